@@ -1,0 +1,30 @@
+import importlib.util
+import os
+import platform
+
+import pytest
+from hypothesis import settings
+from paths import DATA
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("quick")
+
+os.environ.update(ROS_AUTOMATIC_DISCOVERY_RANGE="LOCALHOST", ROS_LOCALHOST_ONLY="1", ROS_PYTHON_CHECK_FIELDS="1")
+os.environ.pop("ROS_STATIC_PEERS", None)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("data") and not DATA.is_dir():
+        pytest.skip(f"no real data in {DATA}")
+    if item.get_closest_marker("ros") and not all(map(importlib.util.find_spec, ["rclpy", "vpr_ros.msg"])):
+        pytest.skip("no rclpy, or the messages are not built")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """CI on x86-64 has all that these tests need, so there a skip is a failure."""
+    report = yield
+    required = any(item.get_closest_marker(name) for name in ("ros", "data", "tool"))
+    if report.skipped and required and os.environ.get("VPR_NO_SKIPS") and platform.machine() == "x86_64":
+        report.outcome, report.longrepr = "failed", f"must not be skipped: {report.longrepr}"
+    return report

@@ -1,0 +1,1 @@
+"""The reference pose graph."""

@@ -1,0 +1,1 @@
+"""Cameras, verification and relative pose."""

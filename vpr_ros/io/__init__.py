@@ -1,0 +1,1 @@
+"""Reading recordings and messages, and writing results."""

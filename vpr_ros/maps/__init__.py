@@ -1,0 +1,1 @@
+"""Keyframes, the map file and merging."""

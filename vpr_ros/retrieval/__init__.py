@@ -1,0 +1,1 @@
+"""Finding earlier keyframes that look like a query."""
