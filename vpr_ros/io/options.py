@@ -1,0 +1,63 @@
+"""What every kind of recording is asked for, and what it offers."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from vpr_ros.errors import InputError
+from vpr_ros.frame import Frame
+
+
+@dataclass(frozen=True)
+class InputOptions:
+    """A topic is "" for automatic, or "none" for off."""
+
+    start_s: float = 0.0  # from the first image, inclusive
+    end_s: float | None = None  # exclusive
+    image_topics: tuple[str, ...] = ()  # one for each camera
+    camera_info_topic: str = ""
+    depth_topic: str = ""
+    right_topic: str = ""
+    odom_topic: str = ""
+    fix_topic: str = ""
+    fps: float = 1.0  # of a folder without stamps
+    tolerance_s: float = 0.02
+    rectified: str = "auto"  # or "yes" or "no"
+    base_frame: str = ""
+    base_T_camera: np.ndarray | None = None
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.start_s < (math.inf if self.end_s is None else self.end_s):
+            raise InputError(f"--start ({self.start_s}) must be at least 0, and less than --end ({self.end_s})")
+        if not 1e-3 <= self.fps <= 1e6:
+            raise InputError(f"--fps must be between 0.001 and 1000000, not {self.fps}")
+        if self.rectified not in ("auto", "yes", "no"):
+            raise InputError(f"rectified must be auto, yes or no, not {self.rectified!r}")
+
+    @property
+    def is_trimmed(self) -> bool:
+        return self.start_s > 0 or self.end_s not in (None, math.inf)
+
+    def includes(self, elapsed_ns: int) -> bool:
+        """An image that is stamped before the first one counts as at the start."""
+        seconds = max(elapsed_ns, 0) / 1e9
+        return self.start_s <= seconds and (self.end_s is None or seconds < self.end_s)
+
+    def nothing_in_range(self, duration_ns: int) -> InputError:
+        return InputError(f"no image lies between --start and --end: the images span {duration_ns / 1e9:.3f} s")
+
+
+class Recording(ABC):
+    frame_count: int | None = None  # None if it is not known before reading
+
+    @abstractmethod
+    def frames(self) -> Iterator[Frame]:
+        """Every image in recorded order, from the start at each call. The loader of a bad one raises BadMessage."""
+
+    @property
+    @abstractmethod
+    def notes(self) -> list[str]:
+        """What the user should know about this input. Complete once `frames` has been read to its end."""

@@ -1,0 +1,27 @@
+"""Opens whatever the user recorded: a bag, a folder of images, or a video."""
+
+from pathlib import Path
+
+from vpr_ros.errors import InputError
+from vpr_ros.io.bag import BagMessage, bag_files
+from vpr_ros.io.bag_recording import BagRecording
+from vpr_ros.io.bag_storage import Topic
+from vpr_ros.io.folders import FolderRecording
+from vpr_ros.io.options import InputOptions, Recording
+from vpr_ros.io.video import VideoRecording
+
+__all__ = ["BagMessage", "BagRecording", "InputOptions", "Recording", "Topic", "find_bag", "open_recording"]
+
+
+def open_recording(path: Path | str, options: InputOptions | None = None) -> Recording:
+    path, options = Path(path), options or InputOptions()
+    if not path.exists():
+        raise InputError(f"{path} does not exist")
+    if bag := find_bag(path):
+        return BagRecording(bag, options)
+    return FolderRecording(path, options) if path.is_dir() else VideoRecording(path, options)
+
+
+def find_bag(path: Path) -> Path | None:
+    """The bag at a path, or in its subfolder `bag`."""
+    return next((place for place in (path, path / "bag") if place.exists() and bag_files(place)), None)
