@@ -159,7 +159,8 @@ def _euroc(root: Path) -> Layout:
     if not all(file.is_file() for file in files):
         return Layout(left)
     sensors = [yaml.safe_load(file.read_text("utf-8-sig").removeprefix("%YAML:1.0")) for file in files]
-    turns, baselines = [None, None], [(0.0, 0.0), (0.0, 0.0)]
+    turns: list[np.ndarray | None] = [None, None]
+    baselines = [(0.0, 0.0), (0.0, 0.0)]
     if right:
         left_T_right = transforms.between(*(np.array(s["T_BS"]["data"], float).reshape(4, 4) for s in sensors))
         along = left_T_right[:3, 3] / transforms.distance_m(left_T_right)
