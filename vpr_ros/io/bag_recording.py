@@ -82,7 +82,7 @@ class _Queue:
 
 class BagRecording(Recording):
     def __init__(self, path: Path, options: InputOptions) -> None:
-        self._bag, self._options = Bag(path), options
+        self.path, self._bag, self._options = path, Bag(path), options
         self.topics = find_topics(self._bag, options)
         images = {camera: topic.name for (role, camera), topic in self.topics.items() if role == "image"}
         self.rectified = {

@@ -38,7 +38,7 @@ class Layout:
 
 class FolderRecording(Recording):
     def __init__(self, path: Path, options: InputOptions) -> None:
-        self._options, self._layout = options, read_layout(path, options.fps)
+        self.path, self._options, self._layout = path, options, read_layout(path, options.fps)
         images = self._layout.images
         self._images = [(stamp, file) for stamp, file in images if options.includes(stamp - images[0][0])]
         if not self._images:

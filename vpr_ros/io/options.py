@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
@@ -51,6 +52,7 @@ class InputOptions:
 
 
 class Recording(ABC):
+    path: Path
     frame_count: int | None = None  # None if it is not known before reading
 
     @abstractmethod

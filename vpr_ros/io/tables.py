@@ -107,7 +107,8 @@ def _delimiter(line: str) -> str:
     if found := next((mark for mark in ";\t|" if mark in line), ""):
         return " " if found == "\t" and re.search(r"\d +[-\d]", line) and "," not in line else found
     words = line.split()
-    decimal_commas = len(words) > 1 and all(map(is_number, words[1:])) and not words[0].endswith(",")
+    decimal_commas = len(words) > 1 and all(map(is_number, words[1:])) and ("," not in words[0] or is_number(words[0]))
+    decimal_commas = decimal_commas and not words[0].endswith(",")
     return "," if "," in line and not decimal_commas else " "
 
 
@@ -133,5 +134,5 @@ def _is_data(line: str) -> bool:
         return False
     numeric = [is_number(cell) for cell in cells if cell]
     if numeric[0]:
-        return len(numeric) == 1 or sum(numeric) >= 2 or "." in cells[-1]
+        return len(numeric) == 1 or sum(numeric) >= 2 or "." in cells[-1] or _delimiter(line) != " "
     return len(numeric) >= 3 and numeric[1] and numeric[2]

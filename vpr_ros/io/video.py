@@ -15,7 +15,7 @@ from vpr_ros.io.options import InputOptions, Recording
 
 class VideoRecording(Recording):
     def __init__(self, path: Path, options: InputOptions) -> None:
-        self._path, self._options = path, options
+        self.path, self._options = path, options
         self._notes: list[str] = []
         video = self._open()
         try:
@@ -53,7 +53,7 @@ class VideoRecording(Recording):
         if not found:
             raise self._options.nothing_in_range(stamp)
         if count < self._stated_count - 1:
-            self._notes = [f"{self._path.name} ends after {count} of its {self._stated_count} frames"]
+            self._notes = [f"{self.path.name} ends after {count} of its {self._stated_count} frames"]
 
     def _open(self) -> "cv2.VideoCapture":
-        return cv2.VideoCapture(str(self._path.resolve()))
+        return cv2.VideoCapture(str(self.path.resolve()))
