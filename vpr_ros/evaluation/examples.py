@@ -73,6 +73,6 @@ def thumbnails(examples: list[Example], recording: Recording | None) -> dict[tup
 
 def _example(scoring: Scoring, query: int, match: int, reason: str, camera: int = 0, match_camera: int = 0) -> Example:
     frames = scoring.run.frames
-    in_map = not frames.single_session or match >= len(frames.queries)
+    in_map = not frames.single_session or int(match) >= len(frames.queries)
     shot = Shot(int(query), int(frames.queries[query]), int(camera))
     return Example(shot, Shot(int(match), int(frames.database[match]), int(match_camera), in_map), reason)

@@ -5,7 +5,6 @@ import io
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
-from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 
 from vpr_ros.evaluation.metrics import aligned
@@ -52,15 +51,16 @@ def similarity(scoring: Scoring) -> bytes:
 
     axes, extent = _axes("Matched frame", "Query frame"), (-0.5, width - 0.5, height - 0.5, -0.5)
     if len(known := scores[np.isfinite(scores)]):
-        low, high = np.percentile(known, [5, 99.5])
+        low, high = np.percentile(known, [30 if run.descriptors else 5, 99.9])
         margin = 0.1 * (high - low) + 1e-9  # so that the lowest score is not white, like no score
         picture = axes.imshow(np.ma.masked_invalid(scores), "Greys", vmin=low - margin, vmax=high, extent=extent)
         axes.figure.colorbar(picture, ax=axes, label="Similarity", shrink=0.8)
-    axes.imshow(np.ma.masked_equal(true, False), ListedColormap([ORANGE]), alpha=0.65, extent=extent)
-    axes.plot([], [], "s", c=ORANGE, label="true revisits")
+    y, x = (np.argwhere(true) + 0.5).T * np.array([[height / shape[0]], [width / shape[1]]]) - 0.5
+    axes.plot(x, y, "s", ms=4.5, mew=0, c=ORANGE, label="true revisits")
+    axes.set(xlim=extent[:2], ylim=extent[2:])
     if run.closures is not None and (verdicts := scoring.verdicts):
         matches, queries, false = run.closures.matches, run.closures.queries, verdicts.scored & ~verdicts.right
-        axes.plot(matches[verdicts.right], queries[verdicts.right], ".", ms=3, c=BLUE, label="right closures")
+        axes.plot(matches[verdicts.right], queries[verdicts.right], ".", ms=2.5, c=BLUE, label="right closures")
         axes.plot(matches[false], queries[false], "x", c=RED, label="false closures")
     axes.set_aspect("auto")
     axes.grid(False)

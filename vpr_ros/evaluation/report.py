@@ -16,9 +16,10 @@ _STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; color: #1c2530; background: #fff; max-width: 1160px; margin: 0 auto;
        padding: 24px; overflow-wrap: anywhere }
 h1 { margin: 0 } h2 { margin: 1.6em 0 .5em; border-bottom: 1px solid #d8dee5 } h3 { margin: .6em 0 .3em }
-p, figcaption, .tiles span { color: #505c69 } img { max-width: 100% } figure { margin: 0 }
+p, figcaption, .tiles span { color: #505c69 } img { max-width: 100% } figure { margin: 0; font-size: 12px }
 .tiles { display: flex; flex-wrap: wrap; gap: 10px; margin: 16px 0 }
-.tiles div { flex: 1 1 125px; padding: 10px 14px; background: #f1f4f8; border-radius: 8px }
+.tiles div { flex: 1 1 100px; display: grid; align-content: space-between;
+             padding: 10px 14px; background: #f1f4f8; border-radius: 8px }
 .tiles b { display: block; font-size: 24px; white-space: nowrap } .tiles .bad b { color: #c3200f }
 .grid { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(100%, 460px), 1fr)); gap: 12px 28px }
 .pair { display: grid; grid-template-columns: 1fr 1fr; gap: 4px } .pair img { width: 100% }

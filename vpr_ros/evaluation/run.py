@@ -14,7 +14,7 @@ from vpr_ros.errors import InputError
 from vpr_ros.evaluation.truth import Frames, index_of
 from vpr_ros.evaluation.truth_loading import distinct
 from vpr_ros.evaluation.truth_pairs import STAMP_TOLERANCE_NS, check_frame_numbers, pair_columns, read_pairs, span
-from vpr_ros.io.tables import Table, number
+from vpr_ros.io.tables import Table, cell_at, number
 from vpr_ros.io.trajectories import pose_columns, poses_of, read_trajectory
 
 DEFAULT_EXCLUDE_RECENT_S = 30.0
@@ -115,8 +115,8 @@ def read_closures(table: Table, frames: Frames) -> Closures:
     kind_column, covariance_column = table.column("pose_kind"), table.column("covariance")
 
     def pose(cells: list[str]) -> tuple[str, list[float]]:
-        implied = "metric" if columns and _cell(cells, columns[0]) else "none"
-        kind = _cell(cells, kind_column).lower() or implied
+        implied = "metric" if columns and cell_at(cells, columns[0]) else "none"
+        kind = cell_at(cells, kind_column).lower() or implied
         if kind not in POSE_KINDS:
             raise ValueError(f"pose_kind must be one of {', '.join(POSE_KINDS)}, not {kind!r}")
         if kind != "none" and not columns:
@@ -124,13 +124,13 @@ def read_closures(table: Table, frames: Frames) -> Closures:
         return kind, [0.0] * 6 + [1.0] if kind == "none" else [number(cells[column]) for column in columns]
 
     def covariance(cells: list[str]) -> np.ndarray:
-        values = [number(word) for word in _cell(cells, covariance_column).split()] or [math.nan] * 36
+        values = [number(word) for word in cell_at(cells, covariance_column).split()] or [math.nan] * 36
         if len(values) != 36:
             raise ValueError(f"a covariance has 36 numbers, not {len(values)}")
         return np.array(values)
 
     posed = list(table.rows(pose))
-    cameras = [_optional_numbers(table, table.column(f"{end}_camera")) for end in ("query", "match")]
+    cameras = [table.optional_numbers(table.column(f"{end}_camera")) for end in ("query", "match")]
     return Closures(
         found.queries,
         found.matches,
@@ -149,19 +149,19 @@ def _add_frame_columns(run: Run, table: Table, stamps: np.ndarray) -> None:
     for column, name in enumerate(table.header):
         if name == "ms" or name.endswith("_ms"):
             stage = {"ms": "total", "latency_ms": "end_to_end"}.get(name, name.removesuffix("_ms"))
-            run.times_ms[stage] = _optional_numbers(table, column)
+            run.times_ms[stage] = table.optional_numbers(column)
     if table.column("keyframe") is not None:
-        run.keyframes = np.isin(run.frames.queries, stamps[_optional_numbers(table, table.column("keyframe")) >= 0])
+        run.keyframes = np.isin(run.frames.queries, stamps[table.optional_numbers(table.column("keyframe")) >= 0])
 
 
 def _read_localization(table: Table, frames: Frames) -> Localization:
     state, match = _column(table, "state"), _column(table, "match_stamp_ns")
-    matched = np.array(list(table.rows(lambda cells: int(_cell(cells, match) or -1))), np.int64)
+    matched = np.array(list(table.rows(lambda cells: int(cell_at(cells, match) or -1))), np.int64)
     return Localization(
         queries=_find(table, frames.queries, table.stamps_ns(_column(table, "stamp_ns"))),
         states=np.array(list(table.rows(lambda cells: cells[state].lower())), str),
         matches=index_of(frames.database, matched),
-        positions=np.column_stack([_optional_numbers(table, table.column(axis)) for axis in "xyz"]),
+        positions=np.column_stack([table.optional_numbers(table.column(axis)) for axis in "xyz"]),
     )
 
 
@@ -187,11 +187,3 @@ def _column(table: Table, name: str) -> int:
     if (column := table.column(name)) is None:
         raise InputError(f"{table.path} has no column {name}")
     return column
-
-
-def _cell(cells: list[str], column: int | None) -> str:
-    return cells[column] if column is not None and column < len(cells) else ""
-
-
-def _optional_numbers(table: Table, column: int | None) -> np.ndarray:
-    return np.fromiter(table.rows(lambda cells: number(text) if (text := _cell(cells, column)) else math.nan), float)

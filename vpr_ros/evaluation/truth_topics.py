@@ -15,7 +15,6 @@ from vpr_ros.io.tf_tree import TfTree
 from vpr_ros.io.timeline import MAX_GAP_NS, pose_values, stamp_ns
 from vpr_ros.io.trajectories import poses_of
 
-_TF_TYPES = ("TFMessage", "tfMessage")
 _TYPES = ("Odometry", "PoseStamped", "PoseWithCovarianceStamped", "TransformStamped", "PointStamped", "NavSatFix")
 _TOLERANCE_NS = 20 * 10**6
 
@@ -23,17 +22,17 @@ _TOLERANCE_NS = 20 * 10**6
 def from_topic(spec: str, bag_path: Path, wanted: np.ndarray, camera_frame: str, offset_ns: int) -> Track:
     """`spec` is TOPIC, or TOPIC:PARENT:CHILD for tf. Poses move to the camera if /tf_static says where that is."""
     bag, (name, *tf_frames) = Bag(bag_path), spec.split(":")
-    usable = bag.names(*_TYPES, *_TF_TYPES)
+    usable = bag.names(*_TYPES, "TFMessage")
     topic = next((topic for topic in usable if topic.strip("/") == name.strip("/")), None)
     if topic is None:
         raise InputError(
             f"truth {spec} is not a file, nor a pose topic of the bag: {', '.join(usable) or 'it has none'}"
         )
     tree = TfTree(capacity=5000)
-    for _, msg in _decoded(bag, [name for name in bag.names(*_TF_TYPES) if name.endswith("tf_static")]):
+    for _, msg in _decoded(bag, [name for name in bag.names("TFMessage") if name.endswith("tf_static")]):
         with suppress(BadMessage):
             tree.add(msg, static=True)
-    if topic in bag.names(*_TF_TYPES):
+    if topic in bag.names("TFMessage"):
         if len(tf_frames) != 2:
             raise InputError(f"name the two frames of the truth, as in {topic}:map:base_link")
         stamps, child = np.unique(wanted) - offset_ns, tf_frames[1]

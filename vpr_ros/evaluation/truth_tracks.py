@@ -59,7 +59,7 @@ def from_positions(table: Table, frames: Frames, recording_path: Path | None, of
         if not are_names and table.width > 2 and (first[0] > 1e9 or (table.width == 4 and not is_counter)):
             stamp_column = 0
         columns = list(range(are_names or is_counter or stamp_column == 0, table.width))
-    positions = table.numbers(columns)
+    positions = np.column_stack([table.optional_numbers(column) for column in columns])
     if table.header and table.header[columns[0]].startswith("lat"):
         positions = local_metres(positions, str(table.path))
     if stamp_column is not None:
@@ -74,17 +74,19 @@ def from_positions(table: Table, frames: Frames, recording_path: Path | None, of
 def position_track(stamps: np.ndarray, positions: np.ndarray) -> Track:
     poses = np.tile(np.eye(4), (len(stamps), 1, 1))
     poses[:, : positions.shape[1], 3] = positions
+    poses[np.isnan(positions).any(axis=1)] = np.nan
     return Track(stamps, poses, has_rotation=False, is_camera=False)
 
 
 def local_metres(degrees: np.ndarray, source: str) -> np.ndarray:
     """Latitudes and longitudes as metres east and north of the first, on the plane that touches the Earth there."""
-    if not (abs(degrees) <= (90, 360)).all():
+    if (abs(degrees) > (90, 360)).any():
         raise InputError(f"{source} has a latitude or longitude that is out of range")
-    latitude, longitude = np.radians(degrees - (0, degrees[0, 1])).T
+    first = np.isfinite(degrees).all(axis=1).argmax()
+    latitude, longitude = np.radians(degrees - (0, degrees[first, 1])).T
     normal = _EARTH_RADIUS_M / np.sqrt(1 - _ECCENTRICITY_SQUARED * np.sin(latitude) ** 2)
     x, z = normal * np.cos(latitude) * np.cos(longitude), normal * (1 - _ECCENTRICITY_SQUARED) * np.sin(latitude)
-    north = (z - z[0]) * np.cos(latitude[0]) - (x - x[0]) * np.sin(latitude[0])
+    north = (z - z[first]) * np.cos(latitude[first]) - (x - x[first]) * np.sin(latitude[first])
     return np.column_stack([normal * np.cos(latitude) * np.sin(longitude), north])
 
 

@@ -19,7 +19,7 @@ from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 from rosbags.typesys.store import Typestore
 
 from vpr_ros.errors import BadMessage, InputError
-from vpr_ros.io.bag_storage import McapStorage, Ros1Storage, SqliteStorage, Storage, Topic
+from vpr_ros.io.bag_storage import TF_TYPE, McapStorage, Ros1Storage, SqliteStorage, Storage, Topic
 
 _STORAGES: dict[str, type[Storage]] = {".mcap": McapStorage, ".db3": SqliteStorage, ".bag": Ros1Storage}
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
@@ -47,8 +47,8 @@ def _storage_of(file: Path) -> type[Storage] | None:
 @cache
 def typestore(ros1: bool = False) -> Typestore:
     store = get_typestore(Stores.ROS1_NOETIC if ros1 else Stores.ROS2_HUMBLE)
-    for name in {"tf2_msgs/msg/TFMessage", "tf/msg/tfMessage"} - set(store.types):
-        store.register(get_types_from_msg("geometry_msgs/TransformStamped[] transforms", name))
+    if TF_TYPE not in store.types:
+        store.register(get_types_from_msg("geometry_msgs/TransformStamped[] transforms", TF_TYPE))
     return store
 
 
@@ -65,7 +65,7 @@ class BagMessage:
         if not self.topic.ros1:
             return self.data
         try:
-            return bytes(typestore(True).ros1_to_cdr(self.data, self.topic.msgtype))
+            return bytes(typestore().ros1_to_cdr(self.data, self.topic.msgtype))
         except SerdeError as error:
             raise BadMessage(f"a message on {self.topic.name} is damaged") from error
 

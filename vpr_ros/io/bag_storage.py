@@ -14,6 +14,8 @@ from mcap.records import Channel, Schema
 from rosbags.rosbag1 import reader as rosbag1
 from rosbags.typesys.msg import normalize_msgtype
 
+TF_TYPE = "tf2_msgs/msg/TFMessage"
+
 
 class Topic(NamedTuple):
     name: str
@@ -132,18 +134,22 @@ class SqliteStorage(Storage):
                 yield topics[key], arrival_ns, data
 
 
+def _ros1_topic(name: str, msgtype: str) -> Topic:
+    return Topic(name, TF_TYPE if msgtype == "tf/msg/tfMessage" else msgtype, True)  # its name before tf2
+
+
 class Ros1Storage(Storage):
     def _count_by_index(self) -> Counter[Topic]:
         counts: Counter[Topic] = Counter()
         with rosbag1.Reader(self.path) as reader:
             for connection in reader.connections:
-                counts[Topic(connection.topic, connection.msgtype, True)] += connection.msgcount
+                counts[_ros1_topic(connection.topic, connection.msgtype)] += connection.msgcount
         return +counts
 
     def _read_by_index(self, names: Collection[str]) -> Iterator[Record]:
         with rosbag1.Reader(self.path) as reader:
             for connection, arrival_ns, data in reader.messages([c for c in reader.connections if c.topic in names]):
-                yield Topic(connection.topic, connection.msgtype, True), arrival_ns, data
+                yield _ros1_topic(connection.topic, connection.msgtype), arrival_ns, data
 
     def _scan(self) -> Iterator[Record]:
         self.cut_off = True
@@ -161,7 +167,7 @@ class Ros1Storage(Storage):
             if kind == rosbag1.RecordType.CONNECTION:
                 stream.seek(-4, io.SEEK_CUR)
                 msgtype = normalize_msgtype(rosbag1.Header.read(stream).get_string("type"))
-                topics[header.get_uint32("conn")] = Topic(header.get_string("topic"), msgtype, True)
+                topics[header.get_uint32("conn")] = _ros1_topic(header.get_string("topic"), msgtype)
                 continue
             data = rosbag1.read_bytes(stream, size)
             if kind == rosbag1.RecordType.CHUNK:

@@ -64,6 +64,15 @@ class Table:
         rows = self.rows(lambda cells: [number(cells[i]) for i in columns])
         return np.fromiter((value for row in rows for value in row), float).reshape(len(self), len(columns))
 
+    def optional_numbers(self, column: int | None) -> np.ndarray:
+        """NaN where a cell is empty or NaN, or there is no such column."""
+
+        def convert(cells: list[str]) -> float:
+            text = cell_at(cells, column)
+            return np.nan if text.lower() in ("", "nan") else number(text)
+
+        return np.full(len(self), np.nan) if column is None else np.fromiter(self.rows(convert), float)
+
     def stamps_ns(self, column: int, unit: str = "") -> np.ndarray:
         """Exact stamps. The unit is the one in the column's name, else `unit`, else the one that suits their size."""
         values = list(self.rows(lambda cells: decimal(cells[column])))
@@ -80,6 +89,11 @@ class Table:
 
     def _cells(self, line: str) -> list[str]:
         return _split(line, self._delimiter)
+
+
+def cell_at(cells: list[str], column: int | None) -> str:
+    """Empty if the row ends before that column."""
+    return cells[column] if column is not None and column < len(cells) else ""
 
 
 def decimal(cell: str) -> Decimal:

@@ -42,7 +42,7 @@ def find_topics(bag: Bag, options: InputOptions) -> dict[tuple[str, int], Topic]
         sensors = [name for name in bag.names(msgtype) if not _has_word(name, "(ground)?truth|gt|mocap|vicon")]
         names[role, 0] = _choose(wish, sensors, bag.names(msgtype), f"--{role}-topic")
     for role in ("tf", "tf_static"):
-        found = [name for name in bag.names("TFMessage", "tfMessage") if name.split("/")[-1] == role]
+        found = [name for name in bag.names("TFMessage") if name.split("/")[-1] == role]
         names[role, 0] = max(found, key=lambda name: (_shared_depth(name, main), -len(name)), default="")
     return {key: bag.topics[name] for key, name in names.items() if name}
 
@@ -80,9 +80,9 @@ def _is_depth(bag: Bag, name: str) -> bool:
 
 
 def _depths_of(image: str, depths: list[str]) -> list[str]:
-    def fit(name: str) -> tuple[int, bool, bool]:
+    def fit(name: str) -> tuple[int, int, bool]:
         target = re.search(r"aligned_depth_to_(\w+)", name)
-        ours = bool(target and target[1] in image.split("/"))
+        ours = 0 if not target else 1 if target[1] in image.split("/") else -1
         return _shared_depth(name, image), ours, "registered" in name
 
     depths = [name for name in depths if "disparity" not in name]

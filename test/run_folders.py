@@ -1,0 +1,31 @@
+"""Run folders with chosen contents, for the evaluator's tests."""
+
+import csv
+
+from vpr_ros.geometry import transforms
+
+
+def write_csv(path, header, rows):
+    with path.open("w", newline="") as file:
+        csv.writer(file).writerows([header.split(","), *rows])
+    return path
+
+
+def closure(query, match, pose=None, kind="metric", covariance=None, score=0.9):
+    values = [""] * 7 if pose is None else transforms.to_xyz_quat(pose)
+    spread = "" if covariance is None else " ".join(map(str, covariance.ravel()))
+    return [query, match, score, "none" if pose is None else kind, *values, 50, spread]
+
+
+def write_run(folder, stamps, closures=(), candidates=None):
+    folder.mkdir(exist_ok=True)
+    frames = [
+        [stamp, "no_match" if i else "first", 10 + i % 3, i, 0, 0, 7 if i else ""] for i, stamp in enumerate(stamps)
+    ]
+    write_csv(folder / "frames.csv", "stamp_ns,outcome,ms,keyframe,session,camera,describe_ms", frames)
+    header = "query_stamp_ns,match_stamp_ns,score,pose_kind,x,y,z,qx,qy,qz,qw,inliers,covariance"
+    write_csv(folder / "closures.csv", header, closures)
+    if candidates is not None:
+        rows = [[query, match, 1, score] for query, match, score in candidates]
+        write_csv(folder / "candidates.csv", "query_stamp_ns,match_stamp_ns,rank,score", rows)
+    return folder

@@ -1,0 +1,38 @@
+from itertools import permutations
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn import metrics
+
+from vpr_ros.evaluation.curves import Curve, expected_hits
+
+PROPOSAL = st.tuples(st.integers(0, 4).map(float), st.booleans())  # few scores, so many ties
+
+
+@given(st.lists(PROPOSAL, min_size=1, max_size=40).filter(lambda pairs: any(right for _, right in pairs)))
+def test_the_curve_is_that_of_scikit_learn(pairs):
+    scores, right = map(np.array, zip(*pairs, strict=True))
+    curve = Curve.of(scores, right, right.sum())
+    precision, recall, thresholds = metrics.precision_recall_curve(right, scores)
+    np.testing.assert_allclose([curve.precision, curve.recall], [precision[-2::-1], recall[-2::-1]])
+    np.testing.assert_array_equal(curve.thresholds, thresholds[::-1])
+    figures = curve.figures()
+    assert figures["average_precision"] == pytest.approx(metrics.average_precision_score(right, scores))
+    assert figures["area"] == pytest.approx(metrics.auc(recall, precision))
+    assert figures["recall_at_100_precision"] == recall[precision == 1].max()
+
+
+def test_recall_at_a_precision_and_unproposed_positives():
+    right = np.array([True] * 9 + [False] + [True] * 10 + [False])
+    figures = Curve.of(-np.arange(21.0), right, 38).figures()
+    assert (figures["recall_at_99_precision"], figures["recall_at_95_precision"]) == (9 / 38, 0.5)
+    assert Curve.of(np.zeros(0), np.zeros(0, bool), 3).figures()["area"] == 0
+
+
+@given(st.lists(PROPOSAL, min_size=1, max_size=5), st.integers(1, 8))
+def test_recall_at_k_is_the_mean_over_all_orders_of_ties(pairs, k):
+    hits = [any(right for _, right in sorted(order, key=lambda pair: -pair[0])[:k]) for order in permutations(pairs)]
+    scores, right = map(np.array, zip(*pairs, strict=True))
+    assert expected_hits(np.ones(len(pairs), int), scores, right, k) == pytest.approx([0, np.mean(hits)])
