@@ -267,3 +267,9 @@ def test_real_images_whose_data_is_too_short():
     frame = next(open_recording(DATA / "bags/rosbags-rs/test_bag_mcap", options).frames())
     with pytest.raises(BadMessage, match="bytes, but has"):
         frame.image()
+
+
+def test_a_stray_stamp_does_not_end_a_trimmed_run(tmp_path):
+    records = [("/image", i, grey(t)) for i, t in enumerate([0, 9000, 1, 2, *range(3, 150)])]
+    frames = open_recording(write_bag(tmp_path / "bag", records), InputOptions(end_s=2)).frames()
+    assert [frame.stamp_ns for frame in frames] == [ns(0), ns(1)]

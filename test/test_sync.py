@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from bag_writing import at, depth, fix, grey, info, ns, odom, tf
+from bag_writing import at, depth, fix, grey, info, ns, odom, serialized, tf
 
 from vpr_ros.frame import Fix
 from vpr_ros.io.sync import Synchronizer, is_rectified
@@ -121,3 +121,23 @@ def test_fixes():
 
 def test_rectified_by_name():
     assert is_rectified("/left/image_rect_color/compressed") and not is_rectified("/rect/image_raw")
+
+
+@pytest.mark.ros
+def test_rclpy_messages_give_the_same_frame():
+    from nav_msgs.msg import Odometry
+    from rclpy.serialization import deserialize_message
+    from sensor_msgs.msg import CameraInfo, Image, NavSatFix
+
+    def real(msg, msgtype):
+        return deserialize_message(serialized(msg), msgtype)
+
+    sync = fed(
+        ("camera_info", real(info(1), CameraInfo)),
+        ("depth", real(depth(1, 2), Image)),
+        ("odom", real(odom(1, 4), Odometry)),
+        ("fix", real(fix(1, 47), NavSatFix)),
+    )
+    frame = sync.frame(real(grey(1, 9), Image))
+    assert (frame.image()[0, 0], frame.depth()[0, 0], frame.odom_T_base[0, 3]) == (9, 2, 4)
+    assert (frame.calibration.size, frame.fix) == ((32, 24), Fix(47, 8, 3))

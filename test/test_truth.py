@@ -94,6 +94,7 @@ def test_a_clock_offset_is_an_error_until_it_is_given(tmp_path):
         f"\ufeffLoops;;\r\nHard;Match Stamp (ns);QUERY_STAMP_NS\r\n;;\r\nTRUE;{ns(0)};{ns(3)}\r\n0;{ns(1)};{ns(4)}\r\n",
         "1700000000.0000004 1700000003.0 1\n1700000001.0 1700000004.0 0\n",
         "0 3 1\n4 1 0\n",
+        "hard,query,match\n-,frame,frame\n1,3,0\n0,4,1\n",
         "query,match,hard\n3,0,yes\n4,1,no\n",
     ],
 )
@@ -127,6 +128,10 @@ def test_every_form_of_matrix(tmp_path, form):
         ("query_stamp,match_stamp\n3.0,1.0\n", "not among the images"),
         ("query,match,hard\n3,1,2\n", "line 2: hard must be 0 or 1"),
         ("0.5 1\n2.5 1\n", "2 rows and no stamps, but there are 6 images"),
+        ("query,match\n#REF!,1\n4,1\n", "line 2: '#REF!'"),
+        ("image,x,y\na1.jpg,n/a,2\na2.jpg,1,2\n", "line 2: 'n/a'"),
+        ("x,y\n1.5,2\n1,5,2\n", "line 3: 3 values under a header of 2"),
+        ("image,x,y\n" + "a1.jpg,,2\n" * 6, "no row with a complete position"),
         ("1 2\n" * 6, "could be pairs or positions"),
         ("1 2 3 4 5 6\n", "fits no kind of truth"),
         ("lat,lon\n" + "470,8\n" * 6, "out of range"),

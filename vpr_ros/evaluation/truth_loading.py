@@ -139,6 +139,8 @@ def _from_track(track: Track, kind: str, source: str, frames: Frames, options: T
 
 
 def _fitted(track: Track, source: str, frames: Frames, options: TruthOptions) -> Track:
+    if np.isnan(track.poses[:, 0, 3]).all():
+        raise InputError(f"{source} has no row with a complete position")
     if not frames.single_session and np.isin(frames.database, frames.queries).any():
         raise InputError("the map and the queries share stamps, so one trajectory cannot tell them apart")
     for what, stamps in (("images", frames.queries), ("map's keyframes", frames.database))[: 2 - frames.single_session]:

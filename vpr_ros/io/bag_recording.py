@@ -17,6 +17,7 @@ WINDOW_NS = 3 * 10**9  # how much earlier or later than its image a companion ma
 TF_WINDOW_NS = 10**9 // 2
 MAX_QUEUE_BYTES = 2**27  # for each topic
 
+_IMAGES_PAST_END = 100  # reading stops after these, so that one stray stamp does not end it
 _LATCHED = ("camera_info", "right_camera_info", "tf_static")
 _COUNTED = {
     "zero_stamp": ("image", "images had no stamp"),
@@ -101,13 +102,15 @@ class BagRecording(Recording):
         queues = {key: _Queue(*key) for key in self.topics}
         companions = [queue for queue in queues.values() if queue.role != "image"]
         tolerance_ns = round(self._options.tolerance_s * 1e9)
-        first_ns, duration_ns, found = None, 0, False
+        first_ns, duration_ns, found, outside = None, 0, False, 0
         for image in self._images(queues):
             first_ns = image.stamp_ns if first_ns is None else first_ns
             duration_ns = max(duration_ns, image.stamp_ns - first_ns)
             if self._options.includes(image.stamp_ns - first_ns):
-                found = True
+                found, outside = True, 0
                 yield [*(message for queue in companions for message in queue.take(image, tolerance_ns)), image]
+            elif found and (outside := outside + 1) > _IMAGES_PAST_END:
+                return
         if not found:
             raise self._options.nothing_in_range(duration_ns)
 

@@ -15,6 +15,8 @@ T = TypeVar("T")
 
 MAX_TABLE_BYTES = 2**29
 _NUMBER = re.compile(r"[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]{1,3})?|[-+]?(?i:nan|inf)")
+# A header is told from a title by having one of these.
+_COLUMN_NAME = re.compile(r"(\w+_|[tpq])?[xy](_m)?|(query|match|time|stamp|lat|lon|east|north|utm)\w*")
 _UNITS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9}
 
 
@@ -33,14 +35,20 @@ class Table:
         lines = [(n, line.strip()) for n, line in enumerate(text.split("\n"), 1) if re.search(r'[^\s,;"\x1a]', line)]
         lines = [(n, line) for n, line in lines if not line.lower().startswith("sep=")]
         start = next((i for i, (_, line) in enumerate(lines) if _is_data(line)), len(lines))
-        self._lines = [(n, line) for n, line in lines[start:] if not _is_comment(line)]
-        sample = (self._lines or lines[-1:] or [(0, "")])[0][1]
+        sample = lines[min(start, len(lines) - 1)][1] if lines else ""
         self._delimiter = _delimiter(sample)
-        self.width = len(self._cells(sample)) if self._lines else 0
-        above = [line.lstrip("#% ") for _, line in lines[:start]]
-        names = [cells for line in above if len(cells := self._cells(line)) >= max(self.width, 1)]
-        self.header = [re.sub(r"[\W_]+", "_", name.lower()).strip("_") for name in names[-1]] if names else []
-        self._lines = [(n, line) for n, line in self._lines if line not in above[-1:]]  # of joined files
+        self.width = len(self._cells(sample)) if start < len(lines) else 0
+        self.header: list[str] = []
+        header_line = ""
+        for index, (_, line) in reversed(list(enumerate(lines[:start]))):
+            names = [re.sub(r"[\W_]+", "_", cell.lower()).strip("_") for cell in self._cells(line.lstrip("#% "))]
+            if len(names) >= self.width and any(map(_COLUMN_NAME.fullmatch, names)):
+                self.header, header_line = names, line
+                # Below the header, a row with a digit is data, even if it is faulty. One without gives the units.
+                start = next((i for i in range(index + 1, start) if re.search(r"\d", lines[i][1])), start)
+                break
+        self._lines = [(n, line) for n, line in lines[start:] if not _is_comment(line) and line != header_line]
+        self.width = self.width or (len(self.header) if self._lines else 0)
 
     def __len__(self) -> int:
         return len(self._lines)
@@ -53,7 +61,10 @@ class Table:
         """Convert each row; a ValueError or a missing cell becomes an error that names the line."""
         for number, line in self._lines:
             try:
-                yield convert(self._cells(line))
+                cells = self._cells(line)
+                if self.header and len(cells) > len(self.header):
+                    raise ValueError(f"{len(cells)} values under a header of {len(self.header)}")
+                yield convert(cells)
             except IndexError:
                 raise InputError(f"{self.path}, line {number}: too few values in {line[:60]!r}") from None
             except ValueError as error:
@@ -138,7 +149,7 @@ def _split(line: str, delimiter: str) -> list[str]:
 
 
 def _is_comment(line: str) -> bool:
-    return line.lstrip('"').startswith(("#", "%", "//"))
+    return bool(re.match(r'"?(#(?!N/A|[A-Z/0]+[!?])|%|//)', line))  # #DIV/0! and the like are faulty cells
 
 
 def _is_data(line: str) -> bool:
