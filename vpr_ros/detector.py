@@ -1,0 +1,234 @@
+"""Decides, for one stream of keyframes, which of them close a loop."""
+
+from collections import deque
+from collections.abc import Iterator
+
+import numpy as np
+
+from vpr_ros.closing import Seen, measure, odometry_allows
+from vpr_ros.config import Config
+from vpr_ros.features.appearance import unit
+from vpr_ros.geometry.patches import agreement
+from vpr_ros.geometry.verification import verify
+from vpr_ros.maps.keyframe import Closure, Keyframe, View
+from vpr_ros.maps.place_map import PlaceMap, Ranking
+from vpr_ros.outcomes import Outcome, Result
+from vpr_ros.relocalization import Relocalizer
+from vpr_ros.retrieval.candidates import SAME_PLACE, Candidate, compare_with_rivals, same_place
+from vpr_ros.retrieval.positions import may_coincide
+from vpr_ros.retrieval.sequence_filter import Query, SequenceFilter, Track
+from vpr_ros.stopwatch import Stopwatch
+
+WORD_CANDIDATES = 4
+_NEAR_AGREEMENT = 0.05  # below this, views that share features were taken far apart
+_MAX_ZOOM = 0.45
+_AMBIGUOUS_WITHIN = 2.0  # evidence
+
+
+class Detector:
+    def __init__(self, config: Config, places: PlaceMap) -> None:
+        self._config, self._places = config, places
+        self._recent: deque[tuple[Query, np.ndarray | None]] = deque(maxlen=64)
+        self._usual_agreement = 0.1  # of the best rival place; cautious until some have been seen
+        self.forget_position()
+
+    def forget_position(self) -> None:
+        self._filter = SequenceFilter(self._config.min_evidence)
+        self._relocalizer = Relocalizer(self._config.min_evidence)
+
+    def query(
+        self, keyframe: Keyframe, view: View, descriptor: np.ndarray | None, by_words: Ranking, before: int
+    ) -> Result:
+        """Match a keyframe against those with an id under `before`."""
+        watch = Stopwatch()
+        step = min(keyframe.travel - self._recent[-1][0].keyframe.travel, 1.0) if self._recent else 1.0
+        query = Query(keyframe, view, step)
+        candidates = self._gather(query, descriptor, by_words, before)
+        watch.lap("retrieve")
+
+        self._compare(query, candidates, self._recent_rivals(query, descriptor, before))
+        watch.lap("verify")
+
+        self._filter.update(query, candidates, [self._geometry_evidence(query, c) for c in candidates])
+        self._recent.append((query, descriptor))
+        outcome, track = self._choose(keyframe) if candidates else (Outcome.NO_CANDIDATES, None)
+        watch.lap("filter")
+
+        closures = self._close(track) if track else []
+        own = next((closure for closure in closures if closure.query is keyframe), None)
+        if track and not own:
+            outcome = Outcome.ODOMETRY_CONFLICT
+        if track and own:
+            closures += self._other_passes(track, candidates)
+        watch.lap("pose")
+
+        result = Result(keyframe.stamp_ns, keyframe.camera, outcome, "", keyframe, descriptor, closures=closures)
+        result.candidates, result.stage_ms = sorted(candidates, key=lambda c: -c.quality), watch.ms
+        result.localization = self._relocalizer.update(keyframe, self._filter.tracks, own, outcome is Outcome.AMBIGUOUS)
+        return result
+
+    def _gather(self, query: Query, descriptor: np.ndarray | None, by_words: Ranking, before: int) -> list[Candidate]:
+        """Pool what both retrievers propose with where the strongest tracks are heading."""
+        places, fix = self._places, query.keyframe.fix
+        looks = {} if descriptor is None else dict(places.by_descriptor(descriptor, self._config.candidates, before, fix))
+        words = dict(by_words)
+        ahead = [
+            keyframe
+            for track in self._leaders()
+            for keyframe in places.along(track.candidate.keyframe, range(0, 4 * track.direction, track.direction))
+            if keyframe.id < before and may_coincide(fix, keyframe.fix)
+        ]
+        pooled = dict.fromkeys([*looks, *words, *ahead])
+        return [Candidate(k, places.view(k), looks.get(k, 0.0), words.get(k, 0.0)) for k in pooled]
+
+    def _leaders(self) -> list[Track]:
+        return [track for track in self._filter.tracks[:2] if track.evidence > 0.5]
+
+    def _recent_rivals(self, query: Query, descriptor: np.ndarray | None, before: int) -> list[Candidate]:
+        """Places passed too recently to be matched still show what a look-alike scores around here."""
+        passed = [
+            (earlier, vector)
+            for earlier, vector in self._recent
+            if query.keyframe.travel - earlier.keyframe.travel > 2 * SAME_PLACE and earlier.keyframe.id >= before
+        ]
+        if descriptor is None or not passed:
+            return []
+        earlier = passed[int((unit(np.array([vector for _, vector in passed])) @ unit(descriptor)).argmax())][0]
+        return [Candidate(earlier.keyframe, earlier.view)]
+
+    def _compare(self, query: Query, candidates: list[Candidate], rivals: list[Candidate]) -> None:
+        if query.view.patches is not None:
+            patches = unit(query.view.patches)
+            for candidate in candidates + rivals:
+                assert candidate.view.patches is not None
+                candidate.agreement = agreement(patches, candidate.view.patches)
+        for candidate in self._worth_verifying(query, candidates):
+            candidate.verification = verify(query.view.features, candidate.view.features)
+        compare_with_rivals(candidates, rivals, self._usual_agreement)
+        if query.view.patches is None:
+            for candidate in candidates:
+                candidate.contrast = 0.0
+        elif candidates:
+            best = max(candidates, key=lambda candidate: candidate.agreement)
+            self._usual_agreement += 0.1 * (best.agreement * np.exp(-best.contrast) - self._usual_agreement)
+
+    def _worth_verifying(self, query: Query, candidates: list[Candidate]) -> Iterator[Candidate]:
+        """Local features cost ten times what patches do, so only a few candidates get them. Lazy on purpose."""
+        ranked = sorted(candidates, key=lambda c: (-c.agreement, -c.word_score))
+        if not ranked:
+            return
+        best = ranked[0]
+        yield best
+        by_words = max(ranked, key=lambda candidate: candidate.word_score)
+        wanted = [by_words]
+        if best.inliers < 3 * self._config.min_inliers and (leaders := self._leaders()):
+            # A rolled or blurred image may have nothing left but its place in the sequence.
+            lead = leaders[0]
+            expected = self._places.along(lead.candidate.keyframe, range(0, 3 * lead.direction, lead.direction))
+            wanted += [c for c in ranked if c.keyframe in expected]
+        if query.view.patches is None:
+            wanted += ranked[1:3]
+        yield from (candidate for candidate in wanted if not candidate.verification)
+        winner = max(ranked, key=lambda candidate: candidate.inliers)
+        if winner.inliers >= self._config.min_inliers:
+            rival = next((c for c in ranked if not same_place(c.keyframe, winner.keyframe)), None)
+            if rival and not rival.verification and rival.agreement >= 0.5 * winner.agreement:
+                yield rival
+
+    def _geometry_evidence(self, query: Query, candidate: Candidate) -> float:
+        needed, threshold = self._config.min_inliers, self._config.min_evidence
+        if candidate.inliers <= needed or candidate.outmatched:
+            return 0.0
+        # Mapping never trusts one image. A robot that starts up standing still has no second one to offer.
+        if self._config.localize_only and candidate.inliers >= 4 * needed and candidate.contrast > 0.7:
+            return threshold
+        return min(3 * (candidate.inliers - needed) / needed, 3.0) * query.step
+
+    def _supports(self, track: Track) -> bool:
+        """Whether this one image shows the matched place, from about the same spot."""
+        candidate, verification = track.candidate, track.candidate.verification
+        advancing = track.progress > 0
+        if verification and not candidate.outmatched and verification.zoom <= _MAX_ZOOM:
+            needed = self._config.min_inliers
+            near = candidate.agreement >= _NEAR_AGREEMENT
+            if candidate.inliers >= (0.75 if advancing else 1 if near else 2.5) * needed:
+                return True
+        return advancing and candidate.contrast > 0.4
+
+    def _choose(self, keyframe: Keyframe) -> tuple[Outcome, Track | None]:
+        threshold, drift = self._config.min_evidence, self._config.max_odometry_drift
+        tracks = self._filter.tracks
+        confirmed = [track for track in tracks if track.evidence >= threshold]
+        if not confirmed:
+            return Outcome.UNCONFIRMED if tracks and tracks[0].evidence >= 0.3 * threshold else Outcome.NEW_PLACE, None
+        supported = [track for track in confirmed if self._supports(track)]
+        possible = [track for track in supported if odometry_allows(keyframe, track.candidate.keyframe, drift)]
+        if not possible:
+            return Outcome.ODOMETRY_CONFLICT if supported else Outcome.UNVERIFIED, None
+        lead = possible[0]
+        here = [track for track in possible if same_place(track.candidate.keyframe, lead.candidate.keyframe)]
+        best = max(here, key=lambda track: track.candidate.quality)
+        for other in tracks:
+            if (
+                other.evidence > lead.evidence - _AMBIGUOUS_WITHIN
+                and other.candidate.quality > 0.6 * best.candidate.quality
+                and not any(same_place(other.candidate.keyframe, track.candidate.keyframe) for track in here)
+                and odometry_allows(keyframe, other.candidate.keyframe, drift)
+            ):
+                return Outcome.AMBIGUOUS, None
+        return Outcome.CLOSURE, best
+
+    def _close(self, track: Track) -> list[Closure]:
+        """The closures of a confirmed track: this keyframe's, and those of earlier ones that were waiting."""
+        history, closures = track.history(), []
+        for number, state in enumerate(history):
+            if state.query.settled or not (self._supports(state) or self._is_bridged(history, number)):
+                continue
+            # On the way into or out of a mapped stretch, one keyframe is the best match from ever further away.
+            alike = [other.candidate for other in history if other.candidate.keyframe is state.candidate.keyframe]
+            if state is not track and state.candidate.quality < 0.5 * max(other.quality for other in alike):
+                continue
+            state.query.settled = True
+            if closure := self._measure(state.query, state.candidate):
+                closure.query.anchor = closure.match.anchor or closure.match
+                closures.append(closure)
+        return closures
+
+    def _is_bridged(self, history: list[Track], number: int) -> bool:
+        """Whether a weak match lies in step between two good ones that are close together."""
+        before = next((i for i in range(number - 1, max(number - 3, -1), -1) if self._supports(history[i])), None)
+        after = next((i for i in range(number + 1, min(number + 3, len(history))) if self._supports(history[i])), None)
+        return before is not None and after is not None and history[number].candidate.contrast > -0.5
+
+    def _measure(self, query: Query, candidate: Candidate) -> Closure | None:
+        if not candidate.verification and query.view.features.focal_px:
+            candidate.verification = verify(query.view.features, candidate.view.features)
+        around = self._places.along(candidate.keyframe, range(-3, 4))
+        near_match = ((k, self._places.view(k)) for k in _by_baseline(candidate.keyframe, around))
+        recent = {earlier.keyframe: earlier.view for earlier, _ in self._recent}
+        near_query: Iterator[Seen] = ((k, recent[k]) for k in _by_baseline(query.keyframe, list(recent)))
+        closure = measure((query.keyframe, query.view), candidate, near_query, near_match)
+        allowed = odometry_allows(closure.query, closure.match, self._config.max_odometry_drift, closure.pose)
+        return closure if allowed else None
+
+    def _other_passes(self, track: Track, candidates: list[Candidate]) -> list[Closure]:
+        """For multi-match output: the best view of this place from each other pass."""
+        chosen, closures = [track.candidate.keyframe], []
+        for candidate in sorted(candidates, key=lambda c: -c.quality):
+            keyframe = candidate.keyframe
+            offset = chosen[0].offset_to(keyframe)
+            if len(chosen) == self._config.max_matches or offset is None or abs(offset) > 2:
+                continue
+            if any(k.chain == keyframe.chain and abs(k.travel - keyframe.travel) <= SAME_PLACE for k in chosen):
+                continue
+            candidate.verification = candidate.verification or verify(track.query.view.features, candidate.view.features)
+            if candidate.inliers >= self._config.min_inliers or candidate.contrast > 0.7:
+                chosen.append(keyframe)
+                closures += filter(None, [self._measure(track.query, candidate)])
+        return closures
+
+
+def _by_baseline(keyframe: Keyframe, others: list[Keyframe]) -> list[Keyframe]:
+    """The two that are closest to one step away: far enough to triangulate, near enough to match."""
+    gaps = {other: abs(other.travel - keyframe.travel) for other in others if other is not keyframe}
+    return sorted((other for other in gaps if gaps[other] <= 3), key=lambda other: abs(gaps[other] - 1))[:2]

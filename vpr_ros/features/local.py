@@ -1,0 +1,107 @@
+"""Local features: keypoints with descriptors, and what calibration and depth add to them."""
+
+import functools
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+WORKING_PIXELS = 120_000  # Every image is scaled to about this, so that one set of thresholds serves every camera.
+CODE_BYTES = {"sift": 64, "mser": 64, "orb": 32}
+DIMENSIONS = {"sift": 128, "mser": 128, "orb": 256}
+
+
+def point_type(code_bytes: int) -> np.dtype:
+    return np.dtype(
+        [
+            ("xy", "<f4", 2),  # in the working image
+            ("size", "<f2"),
+            ("angle_deg", "<f2"),
+            ("ray", "<f4", 2),  # undistorted, on the plane z = 1; NaN without calibration
+            ("inverse_depth", "<f4"),  # 1 / z in 1 / metres; NaN where unknown
+            ("inverse_depth_sigma", "<f4"),
+            ("code", "u1", code_bytes),  # RootSIFT at four bits a component, or ORB's bits
+        ]
+    )
+
+
+@dataclass(frozen=True)
+class LocalFeatures:
+    points: np.ndarray  # of point_type, strongest first
+    focal_px: float = 0.0  # in the working image; 0 without calibration
+
+    @functools.cached_property
+    def descriptors(self) -> np.ndarray:
+        """(N, D) uint8, comparable by Euclidean distance."""
+        codes = self.points["code"]
+        if codes.shape[1] == CODE_BYTES["orb"]:
+            return np.unpackbits(codes, axis=1) * np.uint8(255)
+        return np.hstack([codes & 0xF0, codes << 4])
+
+
+def to_grey(image: np.ndarray) -> np.ndarray:
+    return image if image.ndim == 2 else cv2.cvtColor(image, cv2.COLOR_BGR2GRAY)
+
+
+def working_size(shape: tuple[int, ...]) -> tuple[int, int]:
+    scale = min(2.0, (WORKING_PIXELS / (shape[0] * shape[1])) ** 0.5)
+    return max(round(shape[1] * scale), 1), max(round(shape[0] * scale), 1)
+
+
+def working_image(grey: np.ndarray) -> np.ndarray:
+    size = working_size(grey.shape)
+    return cv2.resize(grey, size, interpolation=cv2.INTER_AREA if size[0] < grey.shape[1] else cv2.INTER_CUBIC)
+
+
+class Extractor:
+    def __init__(self, kind: str, count: int) -> None:
+        self._kind, self._count = kind, count
+        self._equalizer = cv2.createCLAHE(2.0, (4, 4))
+        self._sift = cv2.SIFT_create(contrastThreshold=0.02)
+        self._orb = cv2.ORB_create(count, edgeThreshold=19, fastThreshold=10)
+        self._mser = cv2.MSER_create(3, 15, WORKING_PIXELS // 20)
+
+    def __call__(self, grey: np.ndarray, mask: np.ndarray | None = None) -> np.ndarray:
+        """The points of a working image, outside the zeros of `mask`."""
+        grey = self._equalizer.apply(grey)
+        if self._kind == "mser":
+            keypoints, descriptors = self._sift.compute(grey, self._regions(grey, mask))
+        elif self._kind == "orb":
+            keypoints, descriptors = self._orb.detectAndCompute(grey, mask)
+        else:
+            # SIFT picks its strongest before it applies the mask, so leave room for those that the mask takes.
+            self._sift.setNFeatures(self._count if mask is None else 2 * self._count)
+            keypoints, descriptors = self._sift.detectAndCompute(grey, mask)
+        table = np.array([(*k.pt, k.size, k.angle, -k.response) for k in keypoints]).reshape(-1, 5)
+        order = np.lexsort(table.T)[: self._count]
+        points = np.zeros(len(order), point_type(CODE_BYTES[self._kind]))
+        if len(order):
+            points["xy"], points["size"], points["angle_deg"] = table[order, :2], table[order, 2], table[order, 3]
+            points["code"] = descriptors[order] if self._kind == "orb" else _pack(descriptors[order])
+            if self._kind == "sift":
+                points["xy"] -= 0.25  # OpenCV's doubled first octave shifts every keypoint by a quarter pixel.
+        points["ray"] = points["inverse_depth"] = points["inverse_depth_sigma"] = np.nan
+        return points
+
+    def _regions(self, grey: np.ndarray, mask: np.ndarray | None) -> list[cv2.KeyPoint]:
+        """A keypoint for each MSER region: its centre, its mean radius, and the direction in which it brightens."""
+        keypoints: dict[tuple[int, int, int], cv2.KeyPoint] = {}
+        for region in self._mser.detectRegions(grey)[0]:
+            (x, y), radius = region.mean(0), (len(region) / np.pi) ** 0.5
+            key = round(x / 3), round(y / 3), round(np.log2(radius))  # nested regions repeat each other
+            if key in keypoints or (mask is not None and not mask[round(y), round(x)]):
+                continue
+            side = 2 * round(2 * radius) + 1
+            window = cv2.getGaussianKernel(side, radius, cv2.CV_32F)
+            patch = cv2.getRectSubPix(grey, (side, side), (x, y)).astype(np.float32)
+            slope = (patch - patch.mean()) * window * window.T
+            offsets = np.arange(side) - side // 2
+            angle = np.degrees(np.arctan2(slope.sum(1) @ offsets, slope.sum(0) @ offsets)) % 360
+            keypoints[key] = cv2.KeyPoint(x, y, radius, angle, float(patch.std()))
+        return sorted(keypoints.values(), key=lambda keypoint: -keypoint.response)[: self._count]
+
+
+def _pack(sift: np.ndarray) -> np.ndarray:
+    root = np.sqrt(sift / np.maximum(sift.sum(1, keepdims=True), 1))
+    levels = np.minimum(np.rint(root * 56), 15).astype(np.uint8)
+    return levels[:, :64] << 4 | levels[:, 64:]

@@ -1,0 +1,41 @@
+"""Keyframe selection: a cheap test, on a thumbnail, of whether the view has changed."""
+
+import cv2
+import numpy as np
+
+from vpr_ros.features.masks import resize_mask
+
+_SIZE, _BLOCK = (96, 72), 12
+_NOISE = 2.0  # grey levels in a thumbnail
+
+
+def thumbnail(grey: np.ndarray) -> np.ndarray:
+    """(blocks, pixels)."""
+    return _blocks(cv2.resize(grey, _SIZE, interpolation=cv2.INTER_AREA).astype(np.float32))
+
+
+def _blocks(image: np.ndarray) -> np.ndarray:
+    return image.reshape(-1, _BLOCK, _SIZE[0] // _BLOCK, _BLOCK).swapaxes(1, 2).reshape(-1, _BLOCK**2)
+
+
+def usable_blocks(mask: np.ndarray | None) -> np.ndarray | slice:
+    if mask is None:
+        return slice(None)
+    share = _blocks(resize_mask(mask, _SIZE)).mean(1)
+    return share >= min(share.max(), 230)
+
+
+def is_blank(blocks: np.ndarray) -> bool:
+    """Black, white or evenly grey but for noise and a few small marks. A bare wall still has shading."""
+    low, high = np.percentile(blocks, [2, 98])
+    return bool(high - low < 3 * _NOISE)
+
+
+def changed_share(before: np.ndarray, after: np.ndarray) -> float:
+    """The share of blocks with texture whose pattern differs. Exposure and noise change none, a passer-by few."""
+    before, after = before - before.mean(1, keepdims=True), after - after.mean(1, keepdims=True)
+    power_before, power_after = (before**2).mean(1), (after**2).mean(1)
+    textured = np.maximum(power_before, power_after) > _NOISE**2
+    slack = _NOISE**2
+    correlation = ((before * after).mean(1) + slack) / np.sqrt((power_before + slack) * (power_after + slack))
+    return float((correlation[textured] < 0.7).sum() / max(textured.sum(), 4))

@@ -1,0 +1,143 @@
+"""The relative pose of two keyframes, of the best kind that their sensors and the geometry allow."""
+
+from dataclasses import dataclass, field
+from enum import Enum
+
+import numpy as np
+import poselib
+
+from vpr_ros.features.local import LocalFeatures
+from vpr_ros.geometry.bundle import Adjustment, adjust
+from vpr_ros.geometry.transforms import angle_rad, between, distance_m, inverse, rigid
+from vpr_ros.geometry.verification import match_features
+
+_MIN_POINTS = 15
+_MAX_ROTATION_SIGMA = np.radians(1.0)
+_MAX_TRANSLATION_SIGMA = 0.025  # as a share of the distance to the scene
+_ODOMETRY_SCALE_SIGMA = 0.03
+# Errors that all points share, such as those of the calibration, do not average out or show in the residuals.
+_SHARED_ROTATION_SIGMA = np.radians(0.15)
+_SHARED_SCALE_SIGMA = 0.01
+_UNIT_CAMERA = {"model": "SIMPLE_PINHOLE", "width": 1, "height": 1, "params": [1.0, 0.0, 0.0]}
+
+
+class PoseKind(str, Enum):
+    NONE = "none"
+    UP_TO_SCALE = "up_to_scale"
+    METRIC = "metric"
+
+
+@dataclass(frozen=True)
+class RelativePose:
+    kind: PoseKind = PoseKind.NONE
+    match_T_query: np.ndarray = field(default_factory=lambda: np.eye(4))
+    covariance: np.ndarray = field(default_factory=lambda: np.zeros((6, 6)))  # ROS convention
+
+
+def relative_pose(query: LocalFeatures, match: LocalFeatures, pairs: np.ndarray, by_odometry: bool) -> RelativePose:
+    """`by_odometry` says that the depths came from `triangulated`, and so share odometry's error of scale."""
+    if not (query.focal_px and match.focal_px) or len(pairs) < _MIN_POINTS:
+        return RelativePose()
+    q, m, focal_px = query.points[pairs[:, 0]], match.points[pairs[:, 1]], (match.focal_px, query.focal_px)
+    return _metric(m, q, focal_px, by_odometry) or _up_to_scale(m, q, focal_px) or RelativePose()
+
+
+def _metric(a: np.ndarray, b: np.ndarray, focal_px: tuple[float, float], by_odometry: bool) -> RelativePose | None:
+    guesses = [_locate(b, a, focal_px[0])]
+    if (b_T_a := _locate(a, b, focal_px[1])) is not None:
+        guesses.append(inverse(b_T_a))
+    starts = [guess for guess in guesses if guess is not None]
+    if len(starts) == 2 and angle_rad(between(*starts)) < np.radians(1):
+        del starts[1]
+    solutions = [adjust(a, b, focal_px, start, metric=True) for start in starts]
+    if not solutions or (best := _undisputed(solutions)) is None:
+        return None
+    with_depth = best.inliers & (_has_depth(a) | _has_depth(b))
+    if with_depth.sum() < _MIN_POINTS or best.inliers.mean() < 0.4:
+        return None
+    scene_m = 1 / max(float(np.median(best.inverse_depth[with_depth])), 1e-3)
+    if _largest_sigma(best.covariance[:3, :3]) > _MAX_TRANSLATION_SIGMA * scene_m:
+        return None
+    translation = best.a_T_b[:3, 3]
+    covariance = best.covariance + np.diag([(_SHARED_ROTATION_SIGMA * scene_m) ** 2] * 3 + [_SHARED_ROTATION_SIGMA**2] * 3)
+    scale_sigma = _ODOMETRY_SCALE_SIGMA if by_odometry else _SHARED_SCALE_SIGMA
+    covariance[:3, :3] += scale_sigma**2 * np.outer(translation, translation)
+    return RelativePose(PoseKind.METRIC, best.a_T_b, covariance)
+
+
+def _up_to_scale(a: np.ndarray, b: np.ndarray, focal_px: tuple[float, float]) -> RelativePose | None:
+    if len(a) < 2 * _MIN_POINTS:
+        return None
+    # A plane, or a narrow view, fits two motions equally well. Three draws show whether there is a second.
+    best = _undisputed([adjust(a, b, focal_px, _essential(a, b, focal_px[0], seed), metric=False) for seed in range(3)])
+    if best is None or best.inliers.sum() < max(2 * _MIN_POINTS, 0.5 * len(a)):
+        return None
+    rays_a, rays_b = a["ray"][best.inliers].astype(float), b["ray"][best.inliers].astype(float)
+    options = {"max_reproj_error": 2 / focal_px[0], "min_iterations": 20, "max_iterations": 50}
+    planar = poselib.estimate_homography(rays_a, rays_b, options, {})[1]["num_inliers"] > 0.85 * len(rays_a)
+    if planar or _largest_sigma(best.covariance[:3, :3]) > 0.15:  # also when the camera only turned
+        return None
+    direction = best.a_T_b[:3, 3] / distance_m(best.a_T_b)
+    covariance = best.covariance + np.diag([0.0] * 3 + [_SHARED_ROTATION_SIGMA**2] * 3)
+    return RelativePose(PoseKind.UP_TO_SCALE, rigid(best.a_T_b[:3, :3], direction), covariance)
+
+
+def _undisputed(solutions: list[Adjustment]) -> Adjustment | None:
+    """The solution with most inliers, if it is precise and no other nearly as good disagrees."""
+    best = max(solutions, key=lambda solution: solution.inliers.sum())
+    rivals = [other for other in solutions if other.inliers.sum() >= 0.9 * best.inliers.sum()]
+    if any(angle_rad(between(best.a_T_b, other.a_T_b)) > np.radians(2) for other in rivals):
+        return None
+    return best if _largest_sigma(best.covariance[3:, 3:]) <= _MAX_ROTATION_SIGMA else None
+
+
+def triangulated(features: LocalFeatures, neighbour: LocalFeatures, own_T_neighbour: np.ndarray) -> LocalFeatures | None:
+    """`features` with depths from a nearby keyframe. The images give the motion, and odometry only its length."""
+    pairs, baseline_m = match_features(features, neighbour), distance_m(own_T_neighbour)
+    if len(pairs) < 2 * _MIN_POINTS or baseline_m < 0.03 or not (features.focal_px and neighbour.focal_px):
+        return None
+    a, b = features.points[pairs[:, 0]], neighbour.points[pairs[:, 1]]
+    solution = adjust(a, b, (features.focal_px, neighbour.focal_px), _essential(a, b, features.focal_px, 0), False)
+    direction = solution.a_T_b[:3, 3] / max(distance_m(solution.a_T_b), 1e-9)
+    if (
+        angle_rad(between(solution.a_T_b, own_T_neighbour)) > np.radians(5)
+        or direction @ own_T_neighbour[:3, 3] / baseline_m < np.cos(np.radians(20))
+        or _largest_sigma(solution.covariance[:3, :3]) > 0.1
+    ):
+        return None
+    points, scale = features.points.copy(), distance_m(solution.a_T_b) / baseline_m
+    rows, inverse_depth = pairs[solution.inliers, 0], solution.inverse_depth[solution.inliers] * scale
+    points["inverse_depth"][rows] = inverse_depth
+    sigma = solution.inverse_depth_sigma[solution.inliers] * scale
+    points["inverse_depth_sigma"][rows] = np.hypot(sigma, _ODOMETRY_SCALE_SIGMA * inverse_depth)
+    return LocalFeatures(points, features.focal_px)
+
+
+def _has_depth(points: np.ndarray) -> np.ndarray:
+    return points["inverse_depth"] > 3 * points["inverse_depth_sigma"]
+
+
+def _locate(structure: np.ndarray, seen: np.ndarray, focal_px: float) -> np.ndarray | None:
+    """seen_T_structure, from the points with depth."""
+    usable = _has_depth(structure)
+    if usable.sum() < 10:
+        return None
+    rays = np.column_stack([structure["ray"][usable], np.ones(usable.sum())])
+    options = {"max_reproj_error": 3 / focal_px, "min_iterations": 50, "max_iterations": 500}
+    pose, info = poselib.estimate_absolute_pose(
+        seen["ray"][usable].astype(float), rays / structure["inverse_depth"][usable, None], _UNIT_CAMERA, options, {}
+    )
+    return rigid(pose.R, pose.t) if info["num_inliers"] >= 8 else None
+
+
+def _essential(a: np.ndarray, b: np.ndarray, focal_px: float, seed: int) -> np.ndarray:
+    """a_T_b with a unit translation."""
+    options = {"max_epipolar_error": 1 / focal_px, "min_iterations": 15, "max_iterations": 100, "seed": seed}
+    rays_a, rays_b = a["ray"].astype(float), b["ray"].astype(float)
+    pose, _ = poselib.estimate_relative_pose(rays_b, rays_a, _UNIT_CAMERA, _UNIT_CAMERA, options, {"max_iterations": 0})
+    length = np.linalg.norm(pose.t)
+    return rigid(pose.R, pose.t / length) if length > 0 else rigid(np.eye(3), [0, 0, 1])
+
+
+def _largest_sigma(covariance: np.ndarray) -> float:
+    return float(np.sqrt(np.linalg.eigvalsh(covariance)[-1])) if np.isfinite(covariance).all() else np.inf

@@ -1,0 +1,133 @@
+"""A map that can be searched: its file, and the indexes that are rebuilt from it."""
+
+import bisect
+from collections import OrderedDict, defaultdict
+from pathlib import Path
+
+import numpy as np
+
+from vpr_ros.config import Config
+from vpr_ros.features.local import DIMENSIONS, LocalFeatures
+from vpr_ros.features.weights import file_hash
+from vpr_ros.frame import Fix
+from vpr_ros.maps.keyframe import Closure, Keyframe, View
+from vpr_ros.maps.map_file import MapFile
+from vpr_ros.retrieval.descriptor_index import DescriptorIndex
+from vpr_ros.retrieval.positions import PositionIndex, may_coincide
+from vpr_ros.retrieval.vocabulary import Vocabulary
+from vpr_ros.retrieval.vocabulary_tree import Scoring, VocabularyTree
+
+SPLIT_AT = 60
+TREE_FEATURES = 400
+_CACHED_VIEWS = 200
+_CACHE_TREE_FROM = 500  # keyframes that would have to be indexed again at the next start
+
+Ranking = list[tuple[Keyframe, float]]
+
+
+class PlaceMap:
+    def __init__(self, config: Config, signature: dict[str, str] | None) -> None:
+        scoring = Scoring(norm=config.tree_norm, leaf_limit=config.tree_stop_images)
+        if config.vocabulary:
+            source = Path(config.vocabulary).expanduser()
+            self._tree = VocabularyTree(Vocabulary.load(source, config.local_features), scoring, None)
+            self._tree_settings = [repr(scoring), file_hash(source)]
+        else:
+            vocabulary = Vocabulary(config.tree_branching, config.tree_depth, DIMENSIONS[config.local_features])
+            self._tree = VocabularyTree(vocabulary, scoring, SPLIT_AT)
+            self._tree_settings = [repr(scoring), f"{config.tree_branching}^{config.tree_depth}"]
+        path = Path(config.map_path).expanduser() if config.map_path else None
+        self.file = MapFile(path, not config.localize_only, signature)
+        self.keyframes = self.file.keyframes
+        self.viewed: list[Keyframe] = []  # those with a view; a keyframe's position here is its row in the indexes
+        self._chains: dict[tuple[int, int], list[Keyframe]] = defaultdict(list)
+        self._views: OrderedDict[int, View] = OrderedDict()
+        self._descriptors, self._positions = DescriptorIndex(), PositionIndex()
+        try:
+            for keyframe in self.keyframes:
+                self._list(keyframe)
+            self._descriptors.add(self.file.descriptors())
+            if state := self.file.read_tree(self._tree_settings):
+                self._tree.restore(state)
+            self._cached_rows = len(self._tree)
+            self.update_tree()
+        except BaseException:
+            self.file.database.close()
+            raise
+
+    def _list(self, keyframe: Keyframe) -> None:
+        if keyframe.has_view:
+            if keyframe.fix:
+                self._positions.add(len(self.viewed), keyframe.fix)
+            self.viewed.append(keyframe)
+            self._chains[keyframe.chain].append(keyframe)
+
+    def add(self, keyframe: Keyframe, view: View, descriptor: np.ndarray | None, jpeg: bytes | None = None) -> None:
+        keyframe.has_view &= self.file.has_room()
+        self.file.add_keyframe(keyframe, view, descriptor, jpeg)
+        self._list(keyframe)
+        if keyframe.has_view:
+            self._remember(keyframe, view)
+            if descriptor is not None:
+                self._descriptors.add(descriptor[None])
+
+    def add_closure(self, closure: Closure) -> None:
+        self.file.add_closure(closure)
+
+    def update_tree(self) -> None:
+        """Index the keyframes added since the last call. Kept apart from `add` so that it can run beside other work."""
+        for keyframe in self.viewed[len(self._tree) :]:
+            self._tree.add(self.view(keyframe).features.descriptors[:TREE_FEATURES])
+
+    def view(self, keyframe: Keyframe) -> View:
+        view = self._views.get(keyframe.id) or View.from_bytes(self.file.stored(keyframe.id) or b"")
+        self._remember(keyframe, view)
+        return view
+
+    def _remember(self, keyframe: Keyframe, view: View) -> None:
+        self._views[keyframe.id] = view
+        self._views.move_to_end(keyframe.id)
+        if len(self._views) > _CACHED_VIEWS:
+            self._views.popitem(last=False)
+
+    def _rows_before(self, keyframe_id: int) -> int:
+        return bisect.bisect_left(self.viewed, keyframe_id, key=lambda keyframe: keyframe.id)
+
+    def by_descriptor(self, descriptor: np.ndarray, k: int, before: int, fix: Fix | None) -> Ranking:
+        """The k keyframes with an id under `before` that look most alike, and that `fix` allows."""
+        limit = self._rows_before(before)
+        if not limit:
+            return []
+        rows, scores = self._descriptors.search(descriptor, k, limit)
+        if fix:
+            nearby = self._positions.around(fix)
+            rows, scores = self._descriptors.best_of(descriptor, np.append(rows, nearby[nearby < limit]), 2 * k)
+        return self._ranking(rows, scores, fix)[:k]
+
+    def by_words(self, features: LocalFeatures, k: int, before: int, fix: Fix | None) -> Ranking:
+        self.update_tree()
+        found = self._tree.search(features.descriptors[:TREE_FEATURES], 5 * k if fix else k, self._rows_before(before))
+        return self._ranking(*found, fix)[:k]
+
+    def _ranking(self, rows: np.ndarray, scores: np.ndarray, fix: Fix | None) -> Ranking:
+        ranking = [(self.viewed[row], score) for row, score in zip(rows.tolist(), scores.tolist(), strict=True)]
+        return [entry for entry in ranking if may_coincide(fix, entry[0].fix)]
+
+    def along(self, keyframe: Keyframe, offsets: range) -> list[Keyframe]:
+        """The keyframes with views that lie these many places further along `keyframe`'s chain."""
+        chain = self._chains.get(keyframe.chain, [])
+        here = bisect.bisect_left(chain, keyframe.id, key=lambda other: other.id)
+        return [chain[here + offset] for offset in offsets if 0 <= here + offset < len(chain)]
+
+    def cache_tree(self) -> None:
+        """Store the vocabulary tree, if that will spare the next start a noticeable wait."""
+        database = self.file.database
+        if database.writable and database.path and len(self.viewed) - self._cached_rows >= _CACHE_TREE_FROM:
+            self.update_tree()
+            if database.commit():
+                self.file.save_tree(self._tree_settings, self._tree.state())
+                self._cached_rows = len(self.viewed)
+
+    def close(self) -> None:
+        self.cache_tree()
+        self.file.database.close()

@@ -1,0 +1,110 @@
+"""Typed parameters: one dataclass field serves ROS, the command line, YAML files and the reference page."""
+
+import dataclasses
+import difflib
+import fnmatch
+import math
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import yaml
+
+from vpr_ros.errors import ConfigError
+
+T = TypeVar("T")
+
+_ROS_OWN = ("use_sim_time", "start_type_description_service", "qos_overrides")
+
+
+def parameter(default: T, description: str, limits: tuple[float, float] | None = None, choices: str = "") -> T:
+    metadata = {"description": description, "limits": limits, "choices": choices.split()}
+    return dataclasses.field(default=default, metadata=metadata)
+
+
+def build(kind: type[T], values: Mapping[str, Any]) -> T:
+    """Make a parameter dataclass, or raise a ConfigError that names the parameter at fault."""
+    fields = {field.name: field for field in dataclasses.fields(kind)}  # type: ignore[arg-type]
+    checked = {}
+    for name, value in values.items():
+        if name.split(".")[0] in _ROS_OWN:
+            continue
+        if name not in fields:
+            close = difflib.get_close_matches(name, fields, 1)
+            raise ConfigError(f"unknown parameter {name!r}" + (f"; did you mean {close[0]!r}?" if close else ""))
+        checked[name] = _check(fields[name], value)
+    return kind(**checked)
+
+
+def _check(field: dataclasses.Field, value: Any) -> Any:
+    kind, limits, choices = type(field.default), field.metadata["limits"], field.metadata["choices"]
+    if kind is float and type(value) is int:
+        value = float(value)
+    if kind is str and type(value) is int:
+        value = str(value)  # a robot named 7
+    if type(value) is bool and "yes" in choices:
+        value = "yes" if value else "no"  # YAML reads both words as booleans
+    if type(value) is not kind or (kind is float and not math.isfinite(value)):
+        wanted = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}[kind]
+        raise ConfigError(f"parameter {field.name} must be {wanted}, not {value!r}")
+    if limits and not limits[0] <= value <= limits[1]:
+        raise ConfigError(f"parameter {field.name} must be from {limits[0]} to {limits[1]}, not {value}")
+    if choices and value not in choices:
+        raise ConfigError(f"parameter {field.name} must be one of {', '.join(choices)}, not {value!r}")
+    return value
+
+
+class _RosLoader(yaml.SafeLoader):
+    """Reads 1e3 as a number, as ROS does."""
+
+
+_RosLoader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"^[-+]?[\d.]+[eE][-+]?\d+$"), None)
+
+
+def read_file(path: Path, node: str) -> dict[str, Any]:
+    """The parameters that a ROS 2 parameter file gives to `node`, in whatever namespace."""
+    try:
+        document = yaml.load(path.read_bytes(), _RosLoader)
+    except (yaml.YAMLError, ValueError) as error:
+        raise ConfigError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
+    sections = []
+
+    def collect(name: str, entry: Any) -> None:
+        if isinstance(entry, dict) and "ros__parameters" in entry:
+            if fnmatch.fnmatch(node, name.rsplit("/", 1)[-1]):
+                sections.append(entry["ros__parameters"] or {})
+        elif isinstance(entry, dict):
+            for key, child in entry.items():
+                collect(str(key), child)
+
+    collect("", document)
+    if not sections or not all(isinstance(section, dict) for section in sections):
+        raise ConfigError(f"{path} has no 'ros__parameters:' mapping under '{node}:' or '/**:'")
+    return {str(name): value for section in sections for name, value in section.items()}
+
+
+def read_assignment(text: str) -> tuple[str, Any]:
+    """Split `name:=value`."""
+    name, separator, value = text.partition(":=")
+    if not separator:
+        raise ConfigError(f"a parameter is written name:=value, not {text!r}")
+    try:
+        return name.strip(), yaml.load(value, _RosLoader) if value else ""
+    except (yaml.YAMLError, ValueError) as error:
+        raise ConfigError(f"parameter {name}: cannot read the value {value!r}") from error
+
+
+def to_yaml(parameters: Any, node: str) -> str:
+    return yaml.safe_dump({f"/**/{node}": {"ros__parameters": dataclasses.asdict(parameters)}}, sort_keys=False)
+
+
+def to_markdown(kind: type) -> str:
+    rows = ["| Parameter | Default | Allowed | Meaning |", "|---|---|---|---|"]
+    for field in dataclasses.fields(kind):
+        limits, choices = field.metadata["limits"], field.metadata["choices"]
+        allowed = f"{limits[0]} to {limits[1]}" if limits else ", ".join(choices)
+        default = str(field.default).lower() if isinstance(field.default, bool) else field.default
+        shown = f"`{default}`" if default != "" else ""
+        rows.append(f"| `{field.name}` | {shown} | {allowed} | {field.metadata['description']} |")
+    return "\n".join(rows)

@@ -1,0 +1,61 @@
+"""Earlier keyframes that might show the query's place, and the evidence that one image gives for each."""
+
+import math
+from dataclasses import dataclass
+
+from vpr_ros.geometry.odometry import are_near
+from vpr_ros.geometry.verification import Verification
+from vpr_ros.maps.keyframe import Keyframe, View
+
+SAME_PLACE = 5.0  # travel within which two keyframes are one place, not rivals
+NOISE_AGREEMENT = 0.015  # what the patches of unrelated views reach
+
+
+@dataclass(eq=False)
+class Candidate:
+    keyframe: Keyframe
+    view: View
+    descriptor_score: float = 0.0  # cosine, if the global descriptor proposed it
+    word_score: float = 0.0  # if the vocabulary tree did
+    agreement: float = 0.0  # of patches
+    verification: Verification | None = None
+    contrast: float = 0.0  # log of its agreement over that of the best rival place
+    outmatched: bool = False  # a rival place has far more inliers
+
+    @property
+    def inliers(self) -> int:
+        return self.verification.inliers if self.verification else 0
+
+    @property
+    def quality(self) -> float:
+        """Ranks views of one place; grows as the viewpoints coincide."""
+        return self.agreement + self.inliers / 400 + self.word_score / 100
+
+    @property
+    def score(self) -> float:
+        """`quality` on a scale from 0 to 1."""
+        return self.quality / (self.quality + 0.1)
+
+
+def same_place(a: Keyframe, b: Keyframe) -> bool:
+    offset = a.offset_to(b)
+    if offset is not None and abs(offset) <= SAME_PLACE:
+        return True
+    return a.session is b.session and bool(a.odometry and b.odometry and are_near(a.odometry, b.odometry))
+
+
+def compare_with_rivals(candidates: list[Candidate], others: list[Candidate], usual_agreement: float) -> None:
+    """Set each candidate's standing against the best at any other place, among the candidates and `others`.
+
+    A score means little alone: it is low at night and high in any corridor. Its ratio to the best rival's is
+    comparable across both. Where the map offers no rival, `usual_agreement` stands in.
+    """
+    ranked = sorted(candidates + others, key=lambda candidate: -candidate.agreement)
+    for candidate in candidates:
+        rival = next((other for other in ranked if not same_place(candidate.keyframe, other.keyframe)), None)
+        level = max(rival.agreement if rival else usual_agreement, NOISE_AGREEMENT)
+        candidate.contrast = math.log(max(candidate.agreement, 1e-3) / level)
+        candidate.outmatched = any(
+            0.6 * other.inliers > candidate.inliers > 0 and not same_place(candidate.keyframe, other.keyframe)
+            for other in candidates
+        )

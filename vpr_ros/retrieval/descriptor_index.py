@@ -1,0 +1,62 @@
+"""Nearest global descriptors in FAISS, from the first keyframe to the millionth, with nothing to train."""
+
+import faiss
+import numpy as np
+
+from vpr_ros.features.appearance import DESCRIPTOR_SIZE, projection, unit
+from vpr_ros.retrieval.vocabulary import grown
+
+EXACT_UP_TO = 4096
+_BITS = 512
+_SHORTLIST = 1000
+_SHARD = 32768  # Rows are kept in blocks, so that growing never copies the database.
+
+
+class DescriptorIndex:
+    """Scans the int8 descriptors while they are few; later scans their sign bits and re-ranks the best exactly."""
+
+    def __init__(self) -> None:
+        self._count = 0
+        self._shards: list[np.ndarray] = []
+        self._codes = np.zeros((0, _BITS // 8), np.uint8)
+        self._exact = faiss.IndexFlatIP(DESCRIPTOR_SIZE)
+
+    def __len__(self) -> int:
+        return self._count
+
+    def add(self, descriptors: np.ndarray) -> None:
+        """Append (N, DESCRIPTOR_SIZE) int8 rows."""
+        while len(descriptors):
+            offset = self._count % _SHARD
+            if offset == 0:
+                self._shards.append(np.empty((_SHARD, DESCRIPTOR_SIZE), np.int8))
+            rows, descriptors = descriptors[: _SHARD - offset], descriptors[_SHARD - offset :]
+            self._shards[-1][offset : offset + len(rows)] = rows
+            if self._count < EXACT_UP_TO:
+                self._exact.add(unit(rows[: EXACT_UP_TO - self._count]))
+            self._codes = grown(self._codes, self._count + len(rows))
+            self._codes[self._count : self._count + len(rows)] = _signs(rows)
+            self._count += len(rows)
+
+    def search(self, descriptor: np.ndarray, k: int, before: int) -> tuple[np.ndarray, np.ndarray]:
+        """The best k of the first `before` rows, and their cosine similarities."""
+        if before <= EXACT_UP_TO:
+            among = faiss.IDSelectorRange(0, before)
+            scores, rows = self._exact.search(unit(descriptor)[None], k, params=faiss.SearchParameters(sel=among))
+            return rows[rows >= 0], scores[rows >= 0]
+        _, rows = faiss.knn_hamming(_signs(descriptor[None]), self._codes[:before], _SHORTLIST)
+        rows, _ = self.best_of(descriptor, rows[0], 4 * k)
+        # Keyframes come in sequence, so the neighbours of a good match catch most of what the bits miss.
+        return self.best_of(descriptor, (rows[:, None] + np.arange(-2, 3)).clip(0, before - 1), k)
+
+    def best_of(self, descriptor: np.ndarray, rows: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+        rows = np.unique(rows)
+        groups = np.split(rows % _SHARD, np.searchsorted(rows, np.arange(1, len(self._shards)) * _SHARD))
+        stored = np.concatenate([shard[group] for shard, group in zip(self._shards, groups, strict=True)], dtype="f4")
+        scores = stored @ unit(descriptor) / np.sqrt(np.einsum("nd,nd->n", stored, stored).clip(1))
+        best = np.argsort(-scores, kind="stable")[:k]
+        return rows[best], scores[best]
+
+
+def _signs(descriptors: np.ndarray) -> np.ndarray:
+    return np.packbits(descriptors.astype(np.float32) @ projection(DESCRIPTOR_SIZE, _BITS) > 0, axis=1)

@@ -1,0 +1,89 @@
+"""Follows hypotheses about where in the map the camera is, from keyframe to keyframe.
+
+A track is the best path of matches that ends at one candidate. Its evidence is a log-odds against "this is a new
+place", which always stands at zero. Only the candidates of each query are tracked, so the cost is the same in any map.
+"""
+
+from dataclasses import dataclass
+
+from vpr_ros.maps.keyframe import Keyframe, View
+from vpr_ros.retrieval.candidates import Candidate
+
+_CHANCE_CONTRAST = 0.2  # what the best of many wrong candidates tends to have
+_MAX_CONTRAST = 1.0
+_STALL_COST = 0.2  # for each step that the camera moves and the match does not
+_JUMP_COST = 0.3  # for each step that the match moves beyond twice the camera's pace
+_RESERVE = 3.0  # evidence kept beyond the threshold: how long a confirmed track outlives its support
+_MAX_TRACKS = 12
+MAX_WAITING = 40  # keyframes that may wait for confirmation
+
+
+@dataclass(eq=False)
+class Query:
+    keyframe: Keyframe
+    view: View
+    step: float
+    settled: bool = False  # its closure has been published or refused
+
+
+@dataclass(eq=False)
+class Track:
+    query: Query
+    candidate: Candidate
+    previous: "Track | None"
+    direction: int  # along the map's chain: 1 or -1
+    evidence: float
+    lag: float  # how far the match is behind the furthest that it has reached
+    progress: float  # how far this match went beyond that
+
+    def history(self) -> list["Track"]:
+        """This track and its earlier states, oldest first."""
+        states = [self]
+        while states[-1].previous and len(states) < MAX_WAITING:
+            states.append(states[-1].previous)
+        states[-1].previous = None  # A track may run for hours; its past must not.
+        return states[::-1]
+
+
+class SequenceFilter:
+    def __init__(self, min_evidence: float) -> None:
+        self._ceiling = min_evidence + _RESERVE
+        self.tracks: list[Track] = []  # strongest first
+
+    def update(self, query: Query, candidates: list[Candidate], geometry: list[float]) -> None:
+        """`geometry` is the evidence from each candidate's local features."""
+        tracks = []
+        for candidate, bonus in zip(candidates, geometry, strict=True):
+            for direction in (1, -1):
+                options = [_advance(query, candidate, None, direction, 0, bonus)]
+                for previous in self.tracks:
+                    offset = previous.candidate.keyframe.offset_to(candidate.keyframe)
+                    if previous.direction == direction and offset is not None:
+                        moved = direction * offset
+                        if -2.5 <= moved <= 3 * query.step + 2:
+                            options.append(_advance(query, candidate, previous, direction, moved, bonus))
+                best = max(options, key=lambda track: track.evidence)
+                if best.evidence > 0:
+                    tracks.append(best)
+        tracks.sort(key=lambda track: -track.evidence)
+        self.tracks = tracks[:_MAX_TRACKS]
+        for track in self.tracks:
+            # A soft limit keeps the order of the tracks, so that the best path stays the best.
+            track.evidence -= 0.9 * max(track.evidence - self._ceiling, 0)
+            track.history()
+
+
+def _advance(
+    query: Query, candidate: Candidate, previous: Track | None, direction: int, moved: float, geometry: float
+) -> Track:
+    lag, step = previous.lag if previous else 0.0, query.step
+    progress = max(moved - lag, 0)
+    # Appearance counts only while both ends advance: a look-alike matches well, but does not move on as the camera does.
+    standing = min(max(candidate.contrast - _CHANCE_CONTRAST, -_MAX_CONTRAST), _MAX_CONTRAST)
+    gain = standing * (min(step, progress if previous else step / 2) if standing > 0 else step)
+    if geometry > 0:
+        gain = max(gain, 0) + geometry
+    if previous:
+        gain -= _STALL_COST * max(step - progress + max(-moved, 0), 0) + _JUMP_COST * max(moved - 2 * step, 0)
+    evidence = gain + (previous.evidence if previous else 0)
+    return Track(query, candidate, previous, direction, evidence, min(max(lag - moved, 0), 3), progress)

@@ -1,0 +1,177 @@
+"""Image retrieval with inverted files over a vocabulary that may grow as images arrive."""
+
+from array import array
+from dataclasses import dataclass
+
+import numpy as np
+
+from vpr_ros.retrieval.vocabulary import ROOT, Vocabulary, grown
+
+_COUNT_BITS = 10  # A posting is one uint32: the image's number, then how many of its features pass the node.
+MAX_FEATURES = 2**_COUNT_BITS - 1
+MAX_IMAGES = 2 ** (32 - _COUNT_BITS)
+_SWEEP = 200  # Nodes whose weight is checked in turn at each insertion, besides those that the image touches.
+_STALE = 0.1  # Insertions keep a weight about this close to ln(N / Ni).
+
+
+@dataclass(frozen=True)
+class Scoring:
+    norm: int = 1  # 1 or 2
+    weighted: bool = True  # entropy weights, or 1 for every node
+    leaf_limit: int = 4000  # stop list: a leaf seen in more images than this counts for nothing
+    inner_limit: int = 100  # the same for inner nodes; 0 scores leaves alone
+
+
+class VocabularyTree:
+    """Scores are 1 - |q - d|^p / 2 for the weighted, normalized node histograms q and d: 0 to 1.
+
+    Each image's norm is corrected whenever a weight changes, so scores are always exact for the weights in force.
+    """
+
+    def __init__(self, vocabulary: Vocabulary, scoring: Scoring, split_at: int | None) -> None:
+        """A leaf splits when it holds `split_at` descriptors; None keeps the vocabulary fixed."""
+        self.vocabulary, self.scoring, self._split_at = vocabulary, scoring, split_at
+        self._images = 0
+        self._lists = [array("I") for _ in range(len(vocabulary))]
+        self._seen_in = np.zeros(len(vocabulary), np.int32)  # Ni
+        self._weights = np.zeros(len(vocabulary))
+        self._norms = np.zeros(1)  # per image, to the power p
+        self._slots = np.zeros(1, np.int32)  # scratch, per image
+        self._held: dict[int, bytearray] = {}  # per leaf that may still split: its descriptors, each with its image
+
+    def __len__(self) -> int:
+        return self._images
+
+    @property
+    def weights(self) -> np.ndarray:
+        return self._weights[: len(self.vocabulary)]
+
+    def add(self, descriptors: np.ndarray) -> None:
+        """Index the next image. Images are numbered from 0, and the first MAX_FEATURES descriptors count."""
+        if self._images == MAX_IMAGES:
+            raise OverflowError(f"a vocabulary tree holds at most {MAX_IMAGES} images")
+        image, descriptors = self._images, descriptors[:MAX_FEATURES]
+        self._images += 1
+        self._norms, self._slots = grown(self._norms, self._images), grown(self._slots, self._images)
+        paths = self.vocabulary.paths(descriptors)
+        nodes, counts = np.unique(paths[paths != ROOT], return_counts=True)
+        self._seen_in[nodes] += 1
+        listed = ~self._stopped(nodes)
+        self._reweigh(nodes[~listed], 0)
+        for node in nodes[~listed].tolist():
+            del self._lists[node][:]
+        nodes, counts = nodes[listed], counts[listed]
+        for node, posting in zip(nodes.tolist(), (image << _COUNT_BITS | counts).tolist(), strict=True):
+            self._lists[node].append(posting)
+        self._norms[image] = ((counts * self._weights[nodes]) ** self.scoring.norm).sum()
+
+        sweep = np.arange(image * _SWEEP, (image + 1) * _SWEEP) % len(self.vocabulary)
+        self._reweigh(np.union1d(np.concatenate([nodes, sweep]), self._grow(image, descriptors, paths.max(1))), _STALE)
+
+    def refresh(self) -> None:
+        """Bring every weight to exactly ln(N / Ni) at once."""
+        self._reweigh(np.arange(len(self.vocabulary)), 0)
+
+    def search(self, descriptors: np.ndarray, k: int, before: int = MAX_IMAGES) -> tuple[np.ndarray, np.ndarray]:
+        """The best k of the first `before` images that share a weighted node with the query, and their scores."""
+        paths = self.vocabulary.paths(descriptors[:MAX_FEATURES])
+        nodes, counts = np.unique(paths[paths != ROOT], return_counts=True)
+        nodes, counts = nodes[self._weights[nodes] > 0], counts[self._weights[nodes] > 0]
+        if not len(nodes):
+            return np.zeros(0, int), np.zeros(0)
+        weights = self._weights[nodes]
+        query = counts * weights / np.linalg.norm(counts * weights, self.scoring.norm)
+        images, stored, lengths = self._postings(nodes)
+        stored = stored * np.repeat(weights, lengths)
+        if self.scoring.norm == 1:
+            terms = np.minimum(np.repeat(query, lengths), stored / self._norms[images])
+        else:
+            terms = np.repeat(query, lengths) * stored / np.sqrt(self._norms[images])
+        # Sum in the slot of one of each image's postings, so that no array as long as the database is touched.
+        self._slots[images] = np.arange(len(images), dtype=np.int32)
+        scores = np.bincount(self._slots[images], terms)
+        best = np.flatnonzero((scores > 0) & (images[: len(scores)] < before))
+        if len(best) > k:
+            best = best[np.argpartition(-scores[best], k)[:k]]
+        best = best[np.argsort(-scores[best], kind="stable")]
+        return images[best], scores[best]
+
+    def _postings(self, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The images and counts of the nodes' lists, end to end, and each list's length."""
+        lists = [self._lists[node] for node in nodes.tolist()]
+        postings = np.frombuffer(b"".join(lists), np.uint32)
+        lengths = np.fromiter(map(len, lists), int, len(lists))
+        return (postings >> _COUNT_BITS).astype(np.intp), postings & MAX_FEATURES, lengths
+
+    def _stopped(self, nodes: np.ndarray) -> np.ndarray:
+        limits = np.where(self.vocabulary.is_leaf(nodes), self.scoring.leaf_limit, self.scoring.inner_limit)
+        return self._seen_in[nodes] > limits
+
+    def _reweigh(self, nodes: np.ndarray, tolerance: float) -> None:
+        seen_in = self._seen_in[nodes]
+        target = np.log(max(self._images, 1) / np.maximum(seen_in, 1)) if self.scoring.weighted else 1.0
+        target = np.where(self._stopped(nodes) | (seen_in == 0), 0.0, target)
+        stale = (np.abs(target - self._weights[nodes]) > tolerance) | ((target == 0) != (self._weights[nodes] == 0))
+        nodes, target, p = nodes[stale], target[stale], self.scoring.norm
+        images, counts, lengths = self._postings(nodes)
+        np.add.at(self._norms, images, counts**p * np.repeat(target**p - self._weights[nodes] ** p, lengths))
+        self._weights[nodes] = target
+
+    def _grow(self, image: int, descriptors: np.ndarray, leaves: np.ndarray) -> np.ndarray:
+        """Keep the descriptors at their leaves, and split those that are full. Returns the nodes to reweigh."""
+        if self._split_at is None:
+            return np.zeros(0, int)
+        first_new = len(self.vocabulary)
+        tag = np.frombuffer(image.to_bytes(4, "little"), np.uint8)
+        records = np.hstack([descriptors, np.tile(tag, (len(descriptors), 1))])
+        self._hold(leaves, records)
+        full = []
+        for leaf in np.unique(leaves).tolist():
+            # The top levels steer every later descriptor, so they wait for a larger sample.
+            capacity = self._split_at * {0: 16, 1: 4}.get(int(self.vocabulary.level(leaf)), 1)
+            if len(self._held.get(leaf, b"")) >= capacity * records.shape[1]:
+                self._split(leaf, np.frombuffer(self._held.pop(leaf), np.uint8).reshape(-1, records.shape[1]))
+                full.append(leaf)
+        return np.concatenate([np.array(full, int), np.arange(first_new, len(self.vocabulary))])
+
+    def _hold(self, leaves: np.ndarray, records: np.ndarray) -> None:
+        splittable = self.vocabulary.level(leaves) < self.vocabulary.depth
+        for leaf, record in zip(leaves[splittable].tolist(), records[splittable], strict=True):
+            self._held.setdefault(leaf, bytearray()).extend(record.data)
+
+    def _split(self, leaf: int, records: np.ndarray) -> None:
+        first = len(self.vocabulary)
+        children = self.vocabulary.split(leaf, records[:, :-4])
+        self._hold(children, records)
+        size = len(self.vocabulary)
+        self._seen_in, self._weights = grown(self._seen_in, size), grown(self._weights, size)
+        self._lists.extend(array("I") for _ in range(size - first))
+        images = records[:, -4:].copy().view("<u4")[:, 0]
+        pairs, counts = np.unique(children.astype(np.int64) << 32 | images, return_counts=True)
+        for pair, count in zip(pairs.tolist(), counts.tolist(), strict=True):
+            self._lists[pair >> 32].append((pair & 0xFFFFFFFF) << _COUNT_BITS | count)
+        self._seen_in[first:size] = [len(postings) for postings in self._lists[first:]]
+
+    def state(self) -> dict[str, np.ndarray]:
+        nodes = len(self.vocabulary)
+        return {
+            **self.vocabulary.state(),
+            "postings": np.frombuffer(b"".join(self._lists), np.uint32),
+            "lengths": np.array([len(postings) for postings in self._lists]),
+            "seen_in": self._seen_in[:nodes],
+            "weights": self.weights,
+            "norms": self._norms[: self._images],
+            "held": np.frombuffer(b"".join(self._held.values()), np.uint8),
+            "held_sizes": np.array([(leaf, len(held)) for leaf, held in self._held.items()], int).reshape(-1, 2),
+        }
+
+    def restore(self, state: dict[str, np.ndarray]) -> None:
+        """Continue from the `state` of a tree with the same scoring."""
+        self.vocabulary = Vocabulary.from_state(state)
+        lists = np.split(state["postings"], np.cumsum(state["lengths"])[:-1])
+        self._lists = [array("I", postings.tobytes()) for postings in lists]
+        self._seen_in, self._weights, self._norms = state["seen_in"], state["weights"], state["norms"]
+        self._images, self._slots = len(self._norms), np.zeros(len(self._norms), np.int32)
+        leaves, sizes = state["held_sizes"].T
+        held = np.split(state["held"], np.cumsum(sizes))[:-1]
+        self._held = {leaf: bytearray(part.data) for leaf, part in zip(leaves.tolist(), held, strict=True)}
