@@ -22,7 +22,7 @@ def odometry_allows(query: Keyframe, match: Keyframe, max_drift: float, pose: Re
 def measure(query: Seen, candidate: Candidate, near_query: Iterable[Seen], near_match: Iterable[Seen]) -> Closure:
     """The neighbours give depth to a single camera with odometry. They are read only if they are needed."""
     pose = RelativePose()
-    if candidate.verification and candidate.inliers and query[1].features.focal_px:
+    if candidate.verification and query[1].features.focal_px:
         own, other = query[1].features, candidate.view.features
         by_odometry = not (_has_depth(own) or _has_depth(other))
         if by_odometry:

@@ -14,7 +14,8 @@ from vpr_ros.maps.keyframe import Closure, Keyframe, View
 from vpr_ros.maps.place_map import PlaceMap, Ranking
 from vpr_ros.outcomes import Outcome, Result
 from vpr_ros.relocalization import Relocalizer
-from vpr_ros.retrieval.candidates import SAME_PLACE, Candidate, compare_with_rivals, same_place
+from vpr_ros.retrieval.bridging import bridges
+from vpr_ros.retrieval.candidates import NOISE_AGREEMENT, SAME_PLACE, Candidate, compare_with_rivals, same_place
 from vpr_ros.retrieval.positions import may_coincide
 from vpr_ros.retrieval.sequence_filter import Query, SequenceFilter, Track
 from vpr_ros.stopwatch import Stopwatch
@@ -22,6 +23,7 @@ from vpr_ros.stopwatch import Stopwatch
 WORD_CANDIDATES = 4
 _NEAR_AGREEMENT = 0.05  # below this, views that share features were taken far apart
 _MAX_ZOOM = 0.45
+_MAX_GAP = 4  # keyframes with weak matches that two good ones may vouch for
 _AMBIGUOUS_WITHIN = 2.0  # evidence
 
 
@@ -43,7 +45,7 @@ class Detector:
         watch = Stopwatch()
         step = min(keyframe.travel - self._recent[-1][0].keyframe.travel, 1.0) if self._recent else 1.0
         query = Query(keyframe, view, step)
-        candidates = self._gather(query, descriptor, by_words, before)
+        query.candidates = candidates = self._gather(query, descriptor, by_words, before)
         watch.lap("retrieve")
 
         self._compare(query, candidates, self._recent_rivals(query, descriptor, before))
@@ -102,6 +104,10 @@ class Detector:
             for candidate in candidates + rivals:
                 assert candidate.view.patches is not None
                 candidate.agreement = agreement(patches, candidate.view.patches)
+            for flank in self._flanks(candidates):
+                assert flank.view.patches is not None
+                flank.agreement = agreement(patches, flank.view.patches)
+                rivals.append(flank)
         for candidate in self._worth_verifying(query, candidates):
             candidate.verification = verify(query.view.features, candidate.view.features)
         compare_with_rivals(candidates, rivals, self._usual_agreement)
@@ -111,6 +117,14 @@ class Detector:
         elif candidates:
             best = max(candidates, key=lambda candidate: candidate.agreement)
             self._usual_agreement += 0.1 * (best.agreement * np.exp(-best.contrast) - self._usual_agreement)
+
+    def _flanks(self, candidates: list[Candidate]) -> list[Candidate]:
+        """The places just before and after the best candidate's. A revisit stands out from them; a look-alike does not."""
+        best = max(candidates, key=lambda candidate: candidate.agreement, default=None)
+        if best is None or best.agreement < 2 * NOISE_AGREEMENT:
+            return []
+        beyond = (self._places.beyond(best.keyframe, travel) for travel in (-SAME_PLACE, SAME_PLACE))
+        return [Candidate(keyframe, self._places.view(keyframe)) for keyframe in beyond if keyframe]
 
     def _worth_verifying(self, query: Query, candidates: list[Candidate]) -> Iterator[Candidate]:
         """Local features cost ten times what patches do, so only a few candidates get them. Lazy on purpose."""
@@ -147,13 +161,18 @@ class Detector:
     def _supports(self, track: Track) -> bool:
         """Whether this one image shows the matched place, from about the same spot."""
         candidate, verification = track.candidate, track.candidate.verification
-        advancing = track.progress > 0
+        advancing, near = track.progress > 0, candidate.agreement >= _NEAR_AGREEMENT
         if verification and not candidate.outmatched and verification.zoom <= _MAX_ZOOM:
-            needed = self._config.min_inliers
-            near = candidate.agreement >= _NEAR_AGREEMENT
-            if candidate.inliers >= (0.75 if advancing else 1 if near else 2.5) * needed:
+            share = (0.75 if advancing else 1) if near else (1.25 if advancing else 2.5)
+            if candidate.inliers >= share * self._config.min_inliers:
                 return True
-        return advancing and candidate.contrast > 0.4
+        return advancing and candidate.contrast > 0.4 and candidate.shortfall < 0.4
+
+    def _is_steady(self, track: Track) -> bool:
+        """A track outlives its support for a while, and one weak match must not revive it."""
+        recently = track.history()[-3:-1]
+        strong = track.candidate.inliers >= 1.5 * self._config.min_inliers
+        return self._supports(track) and (strong or any(map(self._supports, recently)))
 
     def _choose(self, keyframe: Keyframe) -> tuple[Outcome, Track | None]:
         threshold, drift = self._config.min_evidence, self._config.max_odometry_drift
@@ -161,7 +180,7 @@ class Detector:
         confirmed = [track for track in tracks if track.evidence >= threshold]
         if not confirmed:
             return Outcome.UNCONFIRMED if tracks and tracks[0].evidence >= 0.3 * threshold else Outcome.NEW_PLACE, None
-        supported = [track for track in confirmed if self._supports(track)]
+        supported = [track for track in confirmed if self._is_steady(track)]
         possible = [track for track in supported if odometry_allows(keyframe, track.candidate.keyframe, drift)]
         if not possible:
             return Outcome.ODOMETRY_CONFLICT if supported else Outcome.UNVERIFIED, None
@@ -181,24 +200,23 @@ class Detector:
     def _close(self, track: Track) -> list[Closure]:
         """The closures of a confirmed track: this keyframe's, and those of earlier ones that were waiting."""
         history, closures = track.history(), []
-        for number, state in enumerate(history):
-            if state.query.settled or not (self._supports(state) or self._is_bridged(history, number)):
+        for state in history:
+            if state.query.settled or not self._supports(state):
                 continue
             # On the way into or out of a mapped stretch, one keyframe is the best match from ever further away.
             alike = [other.candidate for other in history if other.candidate.keyframe is state.candidate.keyframe]
-            if state is not track and state.candidate.quality < 0.5 * max(other.quality for other in alike):
-                continue
-            state.query.settled = True
-            if closure := self._measure(state.query, state.candidate):
-                closure.query.anchor = closure.match.anchor or closure.match
-                closures.append(closure)
-        return closures
+            if state is track or state.candidate.quality >= 0.5 * max(other.quality for other in alike):
+                closures += self._settle(state.query, state.candidate)
+        for query, candidate in bridges([query for query, _ in self._recent][-len(history) :], _MAX_GAP):
+            closures += self._settle(query, candidate)
+        return sorted(closures, key=lambda closure: closure.query.id)
 
-    def _is_bridged(self, history: list[Track], number: int) -> bool:
-        """Whether a weak match lies in step between two good ones that are close together."""
-        before = next((i for i in range(number - 1, max(number - 3, -1), -1) if self._supports(history[i])), None)
-        after = next((i for i in range(number + 1, min(number + 3, len(history))) if self._supports(history[i])), None)
-        return before is not None and after is not None and history[number].candidate.contrast > -0.5
+    def _settle(self, query: Query, candidate: Candidate) -> list[Closure]:
+        query.settled = True
+        if not (closure := self._measure(query, candidate)):
+            return []
+        query.match, closure.query.anchor = closure.match, closure.match.anchor or closure.match
+        return [closure]
 
     def _measure(self, query: Query, candidate: Candidate) -> Closure | None:
         if not candidate.verification and query.view.features.focal_px:

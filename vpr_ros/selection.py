@@ -82,7 +82,8 @@ class Selector:
         thumbnail = motion.thumbnail(working)[self._blocks if frame.camera == 0 else slice(None)]
         if motion.is_blank(thumbnail):
             return skipped(Outcome.BLANK)
-        change = 1.0 if camera.thumbnail is None else motion.changed_share(camera.thumbnail, thumbnail)
+        elapsed_s = (stamp_ns - camera.keyframe_ns) / 1e9
+        change = 1.0 if camera.thumbnail is None else motion.changed_share(camera.thumbnail, thumbnail, elapsed_s)
         if change < self._min_change:
             # A slow robot also has frames between keyframes. Only a longer wait is a stop.
             camera.still_ns += max(stamp_ns - max(previous_ns, camera.keyframe_ns + 2 * 10**9), 0)

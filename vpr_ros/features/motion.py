@@ -31,11 +31,14 @@ def is_blank(blocks: np.ndarray) -> bool:
     return bool(high - low < 3 * _NOISE)
 
 
-def changed_share(before: np.ndarray, after: np.ndarray) -> float:
-    """The share of blocks with texture whose pattern differs. Exposure and noise change none, a passer-by few."""
+def changed_share(before: np.ndarray, after: np.ndarray, elapsed_s: float) -> float:
+    """The share of blocks with texture whose pattern differs. Exposure and noise change none, a passer-by few.
+
+    Right after a keyframe it takes a larger difference, so that a fast camera does not fill the map.
+    """
     before, after = before - before.mean(1, keepdims=True), after - after.mean(1, keepdims=True)
     power_before, power_after = (before**2).mean(1), (after**2).mean(1)
     textured = np.maximum(power_before, power_after) > _NOISE**2
     slack = _NOISE**2
     correlation = ((before * after).mean(1) + slack) / np.sqrt((power_before + slack) * (power_after + slack))
-    return float((correlation[textured] < 0.7).sum() / max(textured.sum(), 4))
+    return float((correlation[textured] < min(0.75 + 0.2 * elapsed_s, 0.92)).sum() / max(textured.sum(), 4))

@@ -7,6 +7,7 @@ import numpy as np
 
 from vpr_ros.geometry.transforms import angle_rad, between, distance_m
 
+SIGHT_M = 4.0  # Cameras this far apart often see the same things.
 _TOP_SPEED_M_S = 60.0
 
 
@@ -79,4 +80,4 @@ def are_near(a: Odometry, b: Odometry) -> bool:
 
 
 def _sight_m(a: Odometry, b: Odometry) -> float:
-    return max(4.0, 3 * a.spacing_m, 3 * b.spacing_m)
+    return max(SIGHT_M, 3 * a.spacing_m, 3 * b.spacing_m)

@@ -11,7 +11,8 @@ from vpr_ros.geometry.bundle import Adjustment, adjust
 from vpr_ros.geometry.transforms import angle_rad, between, distance_m, inverse, rigid
 from vpr_ros.geometry.verification import match_features
 
-_MIN_POINTS = 15
+_MIN_POINTS = 12
+_MIN_RAYS = 30  # matches for a motion from the images alone
 _MAX_ROTATION_SIGMA = np.radians(1.0)
 _MAX_TRANSLATION_SIGMA = 0.025  # as a share of the distance to the scene
 _ODOMETRY_SCALE_SIGMA = 0.03
@@ -36,10 +37,16 @@ class RelativePose:
 
 def relative_pose(query: LocalFeatures, match: LocalFeatures, pairs: np.ndarray, by_odometry: bool) -> RelativePose:
     """`by_odometry` says that the depths came from `triangulated`, and so share odometry's error of scale."""
-    if not (query.focal_px and match.focal_px) or len(pairs) < _MIN_POINTS:
+    if not (query.focal_px and match.focal_px):
         return RelativePose()
-    q, m, focal_px = query.points[pairs[:, 0]], match.points[pairs[:, 1]], (match.focal_px, query.focal_px)
-    return _metric(m, q, focal_px, by_odometry) or _up_to_scale(m, q, focal_px) or RelativePose()
+    focal_px = match.focal_px, query.focal_px
+    # Depth tests a match far more strictly than an epipolar line does, so with depth the doubtful ones can be tried.
+    generous = pairs if len(pairs) >= 60 else match_features(query, match, ratio=0.97)
+    return (
+        _metric(match.points[generous[:, 1]], query.points[generous[:, 0]], focal_px, by_odometry)
+        or _up_to_scale(match.points[pairs[:, 1]], query.points[pairs[:, 0]], focal_px)
+        or RelativePose()
+    )
 
 
 def _metric(a: np.ndarray, b: np.ndarray, focal_px: tuple[float, float], by_odometry: bool) -> RelativePose | None:
@@ -53,7 +60,7 @@ def _metric(a: np.ndarray, b: np.ndarray, focal_px: tuple[float, float], by_odom
     if not solutions or (best := _undisputed(solutions)) is None:
         return None
     with_depth = best.inliers & (_has_depth(a) | _has_depth(b))
-    if with_depth.sum() < _MIN_POINTS or best.inliers.mean() < 0.4:
+    if with_depth.sum() < _MIN_POINTS or best.inliers.mean() < 0.25:
         return None
     scene_m = 1 / max(float(np.median(best.inverse_depth[with_depth])), 1e-3)
     if _largest_sigma(best.covariance[:3, :3]) > _MAX_TRANSLATION_SIGMA * scene_m:
@@ -66,11 +73,11 @@ def _metric(a: np.ndarray, b: np.ndarray, focal_px: tuple[float, float], by_odom
 
 
 def _up_to_scale(a: np.ndarray, b: np.ndarray, focal_px: tuple[float, float]) -> RelativePose | None:
-    if len(a) < 2 * _MIN_POINTS:
+    if len(a) < _MIN_RAYS:
         return None
     # A plane, or a narrow view, fits two motions equally well. Three draws show whether there is a second.
     best = _undisputed([adjust(a, b, focal_px, _essential(a, b, focal_px[0], seed), metric=False) for seed in range(3)])
-    if best is None or best.inliers.sum() < max(2 * _MIN_POINTS, 0.5 * len(a)):
+    if best is None or best.inliers.sum() < max(_MIN_RAYS, 0.5 * len(a)):
         return None
     rays_a, rays_b = a["ray"][best.inliers].astype(float), b["ray"][best.inliers].astype(float)
     options = {"max_reproj_error": 2 / focal_px[0], "min_iterations": 20, "max_iterations": 50}
@@ -94,7 +101,7 @@ def _undisputed(solutions: list[Adjustment]) -> Adjustment | None:
 def triangulated(features: LocalFeatures, neighbour: LocalFeatures, own_T_neighbour: np.ndarray) -> LocalFeatures | None:
     """`features` with depths from a nearby keyframe. The images give the motion, and odometry only its length."""
     pairs, baseline_m = match_features(features, neighbour), distance_m(own_T_neighbour)
-    if len(pairs) < 2 * _MIN_POINTS or baseline_m < 0.03 or not (features.focal_px and neighbour.focal_px):
+    if len(pairs) < _MIN_RAYS or baseline_m < 0.03 or not (features.focal_px and neighbour.focal_px):
         return None
     a, b = features.points[pairs[:, 0]], neighbour.points[pairs[:, 1]]
     solution = adjust(a, b, (features.focal_px, neighbour.focal_px), _essential(a, b, features.focal_px, 0), False)

@@ -21,7 +21,7 @@ class Verification:
     zoom: float = 0.0  # |log| of how much larger the scene appears in one view than in the other
 
 
-def match_features(query: LocalFeatures, match: LocalFeatures) -> np.ndarray:
+def match_features(query: LocalFeatures, match: LocalFeatures, ratio: float = _RATIO) -> np.ndarray:
     """Mutual, distinctive matches that agree on the turn and change of scale, and are not fixed to the camera."""
     none = np.zeros((0, 2), int)
     if min(len(query.points), len(match.points)) < _MIN_MATCHES:
@@ -31,7 +31,7 @@ def match_features(query: LocalFeatures, match: LocalFeatures) -> np.ndarray:
     top = similarity[rows, best]
     mutual = top >= similarity.max(0)[best]
     similarity[rows, best] = 0
-    pairs = np.column_stack([rows, best])[mutual & (1 - top < _RATIO**2 * (1 - similarity.max(1)))]
+    pairs = np.column_stack([rows, best])[mutual & (1 - top < ratio**2 * (1 - similarity.max(1)))]
 
     a, b = query.points[pairs[:, 0]], match.points[pairs[:, 1]]
     still = np.linalg.norm(a["xy"] - b["xy"], axis=1) < _STILL_PX

@@ -119,6 +119,12 @@ class PlaceMap:
         here = bisect.bisect_left(chain, keyframe.id, key=lambda other: other.id)
         return [chain[here + offset] for offset in offsets if 0 <= here + offset < len(chain)]
 
+    def beyond(self, keyframe: Keyframe, travel: float) -> Keyframe | None:
+        """The first keyframe with a view that is more than `travel` further along the chain, or back if negative."""
+        chain = self._chains[keyframe.chain]
+        found = bisect.bisect(chain, keyframe.travel + travel * 1.001, key=lambda other: other.travel) - (travel < 0)
+        return chain[found] if 0 <= found < len(chain) else None
+
     def cache_tree(self) -> None:
         """Store the vocabulary tree, if that will spare the next start a noticeable wait."""
         database = self.file.database

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from vpr_ros.geometry.odometry import are_near
+from vpr_ros.geometry.odometry import SIGHT_M, are_near
 from vpr_ros.geometry.verification import Verification
 from vpr_ros.maps.keyframe import Keyframe, View
 
@@ -20,6 +20,7 @@ class Candidate:
     agreement: float = 0.0  # of patches
     verification: Verification | None = None
     contrast: float = 0.0  # log of its agreement over that of the best rival place
+    shortfall: float = 0.0  # log of the best agreement on its own stretch over its own
     outmatched: bool = False  # a rival place has far more inliers
 
     @property
@@ -37,11 +38,18 @@ class Candidate:
         return self.quality / (self.quality + 0.1)
 
 
-def same_place(a: Keyframe, b: Keyframe) -> bool:
+def same_stretch(a: Keyframe, b: Keyframe) -> bool:
     offset = a.offset_to(b)
-    if offset is not None and abs(offset) <= SAME_PLACE:
-        return True
-    return a.session is b.session and bool(a.odometry and b.odometry and are_near(a.odometry, b.odometry))
+    return offset is not None and abs(offset) <= SAME_PLACE
+
+
+def same_place(a: Keyframe, b: Keyframe) -> bool:
+    """Also true for two passes that no closure has linked, if their poses are close."""
+    if a.map_T_camera is not None and b.map_T_camera is not None:
+        near = math.dist(a.map_T_camera[:3, 3], b.map_T_camera[:3, 3]) <= SIGHT_M
+    else:
+        near = a.session is b.session and bool(a.odometry and b.odometry and are_near(a.odometry, b.odometry))
+    return near or same_stretch(a, b)
 
 
 def compare_with_rivals(candidates: list[Candidate], others: list[Candidate], usual_agreement: float) -> None:
@@ -52,7 +60,9 @@ def compare_with_rivals(candidates: list[Candidate], others: list[Candidate], us
     """
     ranked = sorted(candidates + others, key=lambda candidate: -candidate.agreement)
     for candidate in candidates:
-        rival = next((other for other in ranked if not same_place(candidate.keyframe, other.keyframe)), None)
+        rival = next((other for other in ranked if not same_stretch(candidate.keyframe, other.keyframe)), None)
+        peak = next(other for other in ranked if same_stretch(candidate.keyframe, other.keyframe))
+        candidate.shortfall = math.log(max(peak.agreement, 1e-3) / max(candidate.agreement, 1e-3))
         level = max(rival.agreement if rival else usual_agreement, NOISE_AGREEMENT)
         candidate.contrast = math.log(max(candidate.agreement, 1e-3) / level)
         candidate.outmatched = any(

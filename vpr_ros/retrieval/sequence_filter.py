@@ -4,15 +4,15 @@ A track is the best path of matches that ends at one candidate. Its evidence is 
 place", which always stands at zero. Only the candidates of each query are tracked, so the cost is the same in any map.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from vpr_ros.maps.keyframe import Keyframe, View
-from vpr_ros.retrieval.candidates import Candidate
+from vpr_ros.retrieval.candidates import Candidate, same_place
 
 _CHANCE_CONTRAST = 0.2  # what the best of many wrong candidates tends to have
 _MAX_CONTRAST = 1.0
 _STALL_COST = 0.2  # for each step that the camera moves and the match does not
-_JUMP_COST = 0.3  # for each step that the match moves beyond twice the camera's pace
+_JUMP_COST = 0.3  # for each step that the match moves backwards, or beyond twice the camera's pace
 _RESERVE = 3.0  # evidence kept beyond the threshold: how long a confirmed track outlives its support
 _MAX_TRACKS = 12
 MAX_WAITING = 40  # keyframes that may wait for confirmation
@@ -23,7 +23,9 @@ class Query:
     keyframe: Keyframe
     view: View
     step: float
+    candidates: list[Candidate] = field(default_factory=list)
     settled: bool = False  # its closure has been published or refused
+    match: Keyframe | None = None  # of its closure
 
 
 @dataclass(eq=False)
@@ -57,19 +59,21 @@ class SequenceFilter:
             for direction in (1, -1):
                 options = [_advance(query, candidate, None, direction, 0, bonus)]
                 for previous in self.tracks:
+                    if previous.direction != direction:
+                        continue
                     offset = previous.candidate.keyframe.offset_to(candidate.keyframe)
-                    if previous.direction == direction and offset is not None:
-                        moved = direction * offset
-                        if -2.5 <= moved <= 3 * query.step + 2:
-                            options.append(_advance(query, candidate, previous, direction, moved, bonus))
+                    if offset is not None and -2.5 <= direction * offset <= 3 * query.step + 2:
+                        options.append(_advance(query, candidate, previous, direction, direction * offset, bonus))
+                    elif bonus > 0 and same_place(previous.candidate.keyframe, candidate.keyframe):
+                        options.append(_advance(query, candidate, previous, direction, 0, bonus))
                 best = max(options, key=lambda track: track.evidence)
                 if best.evidence > 0:
                     tracks.append(best)
         tracks.sort(key=lambda track: -track.evidence)
-        self.tracks = tracks[:_MAX_TRACKS]
+        excess = max(tracks[0].evidence - self._ceiling, 0) if tracks else 0
+        self.tracks = [track for track in tracks[:_MAX_TRACKS] if track.evidence > excess]
         for track in self.tracks:
-            # A soft limit keeps the order of the tracks, so that the best path stays the best.
-            track.evidence -= 0.9 * max(track.evidence - self._ceiling, 0)
+            track.evidence -= excess  # from all alike, so that they keep their distance from the best
             track.history()
 
 
@@ -79,11 +83,12 @@ def _advance(
     lag, step = previous.lag if previous else 0.0, query.step
     progress = max(moved - lag, 0)
     # Appearance counts only while both ends advance: a look-alike matches well, but does not move on as the camera does.
-    standing = min(max(candidate.contrast - _CHANCE_CONTRAST, -_MAX_CONTRAST), _MAX_CONTRAST)
+    standing = min(candidate.contrast - _CHANCE_CONTRAST, _MAX_CONTRAST - candidate.shortfall)
+    standing = max(standing, -_MAX_CONTRAST)
     gain = standing * (min(step, progress if previous else step / 2) if standing > 0 else step)
     if geometry > 0:
         gain = max(gain, 0) + geometry
     if previous:
-        gain -= _STALL_COST * max(step - progress + max(-moved, 0), 0) + _JUMP_COST * max(moved - 2 * step, 0)
+        gain -= _STALL_COST * max(step - progress, 0) + _JUMP_COST * max(moved - 2 * step, -moved, 0)
     evidence = gain + (previous.evidence if previous else 0)
     return Track(query, candidate, previous, direction, evidence, min(max(lag - moved, 0), 3), progress)

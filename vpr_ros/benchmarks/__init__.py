@@ -1,0 +1,1 @@
+"""What `vpr bench` measures."""

@@ -1,0 +1,38 @@
+"""Closures for keyframes whose own match is weak, but lies in step between two accepted ones."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+
+from vpr_ros.maps.keyframe import Keyframe
+from vpr_ros.retrieval.candidates import NOISE_AGREEMENT, Candidate
+from vpr_ros.retrieval.sequence_filter import Query
+
+_SLACK = 1.1  # travel
+
+
+def bridges(queries: Sequence[Query], max_gap: int) -> Iterator[tuple[Query, Candidate]]:
+    """Matches for the unsettled queries in gaps of at most `max_gap` between queries with closures."""
+    closed = [(number, query.match) for number, query in enumerate(queries) if query.match]
+    for (first, start), (last, end) in itertools.pairwise(closed):
+        span = queries[last].keyframe.travel - queries[first].keyframe.travel
+        for query in queries[first + 1 : last] if last - first <= max_gap + 1 else ():
+            if query.settled:
+                continue
+            fraction = (query.keyframe.travel - queries[first].keyframe.travel) / span
+            fitting = [
+                candidate
+                for candidate in query.candidates
+                if _in_step(candidate.keyframe, start, end, fraction, span, alone=last - first == 2)
+                and candidate.agreement >= 1.5 * NOISE_AGREEMENT
+                and candidate.contrast > -0.5
+            ]
+            if fitting:
+                yield query, max(fitting, key=lambda candidate: candidate.quality)
+
+
+def _in_step(keyframe: Keyframe, start: Keyframe, end: Keyframe, fraction: float, span: float, alone: bool) -> bool:
+    offset, length = start.offset_to(keyframe), start.offset_to(end)
+    if offset is not None and length is not None and span / 3 <= abs(length) <= 2 * span + 1:
+        return abs(offset - fraction * length) <= _SLACK + abs(length) / 5
+    # The two ends may lie on different passes. A single keyframe between them must then be right beside one.
+    return alone and any(gap is not None and abs(gap) <= _SLACK for gap in (offset, end.offset_to(keyframe)))
