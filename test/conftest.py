@@ -6,11 +6,13 @@ import pytest
 from hypothesis import settings
 from paths import DATA
 
+from vpr_ros.nodes.processes import isolate
+
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
 
-os.environ.update(ROS_AUTOMATIC_DISCOVERY_RANGE="LOCALHOST", ROS_LOCALHOST_ONLY="1", ROS_PYTHON_CHECK_FIELDS="1")
-os.environ.pop("ROS_STATIC_PEERS", None)
+isolate()
+os.environ["ROS_PYTHON_CHECK_FIELDS"] = "1"
 
 
 def pytest_runtest_setup(item):

@@ -1,6 +1,7 @@
 """Every parameter of every node. docs/parameters.md is generated from this file."""
 
 import math
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +9,10 @@ import numpy as np
 from vpr_ros.errors import ConfigError
 from vpr_ros.geometry.transforms import from_xyz_quat
 from vpr_ros.parameters import parameter
+
+# These describe the sensors, not the detector, and may change while the node runs.
+INPUT_PARAMETERS = ("image_transport", "depth_transport", "extra_cameras", "rectified", "camera_mounting")
+_TOPIC = re.compile(r"(~/|/)?[A-Za-z_]\w*(/[A-Za-z_]\w*)*", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -57,8 +62,12 @@ class Config:
     store_images: bool = parameter(False, "Keep a JPEG of each keyframe in the map.")
     robot: str = parameter("", "This robot's name in closures and maps. Empty takes the node's namespace.")
 
-    sync_tolerance_s: float = parameter(0.02, "Largest stamp difference between an image and its depth or pair.", (0, 1))
-    rectified: str = parameter("auto", "Whether images are rectified; `auto` goes by topic name.", choices="auto yes no")
+    sync_tolerance_s: float = parameter(
+        0.02, "Largest stamp difference between an image and its depth or pair.", (0, 1)
+    )
+    rectified: str = parameter(
+        "auto", "Whether images are rectified; `auto` goes by topic name.", choices="auto yes no"
+    )
     base_frame: str = parameter("base_link", "The robot's frame when no odometry names it.")
     camera_mounting: str = parameter(
         "", "The main camera's optical frame in the base frame, as `x y z qx qy qz qw`. Empty asks tf."
@@ -78,6 +87,11 @@ class Config:
         self.base_T_camera()
         if self.localize_only and not self.map_path:
             raise ConfigError("parameter localize_only needs a map_path")
+        if self.fleet_topic and self.global_descriptor == "none":
+            raise ConfigError("parameter fleet_topic needs a global descriptor")
+        for name in ("extra_cameras", "fleet_topic"):
+            if not all(map(_TOPIC.fullmatch, getattr(self, name).split())) or " " in self.fleet_topic:
+                raise ConfigError(f"parameter {name} is not a valid topic name: {getattr(self, name)!r}")
 
     def base_T_camera(self) -> np.ndarray | None:
         if not self.camera_mounting:

@@ -43,12 +43,12 @@ class Detector:
     ) -> Result:
         """Match a keyframe against those with an id under `before`."""
         watch = Stopwatch()
-        step = min(keyframe.travel - self._recent[-1][0].keyframe.travel, 1.0) if self._recent else 1.0
+        step = float(np.clip(keyframe.travel - self._recent[-1][0].keyframe.travel, 0, 1)) if self._recent else 1.0
         query = Query(keyframe, view, step)
         query.candidates = candidates = self._gather(query, descriptor, by_words, before)
         watch.lap("retrieve")
 
-        self._compare(query, candidates, self._recent_rivals(query, descriptor, before))
+        self._compare(query, candidates, self._recent_rivals(query, descriptor))
         watch.lap("verify")
 
         self._filter.update(query, candidates, [self._geometry_evidence(query, c) for c in candidates])
@@ -69,29 +69,37 @@ class Detector:
         result.localization = self._relocalizer.update(keyframe, self._filter.tracks, own, outcome is Outcome.AMBIGUOUS)
         return result
 
+    def compare(self, keyframe: Keyframe, others: list[Keyframe]) -> Query:
+        """Compare a stored keyframe with some others, and decide nothing."""
+        query = Query(keyframe, self._places.view(keyframe), 1.0, [Candidate(k, self._places.view(k)) for k in others])
+        self._compare(query, query.candidates, [])
+        return query
+
     def _gather(self, query: Query, descriptor: np.ndarray | None, by_words: Ranking, before: int) -> list[Candidate]:
         """Pool what both retrievers propose with where the strongest tracks are heading."""
         places, fix = self._places, query.keyframe.fix
-        looks = {} if descriptor is None else dict(places.by_descriptor(descriptor, self._config.candidates, before, fix))
+        looks = (
+            {} if descriptor is None else dict(places.by_descriptor(descriptor, self._config.candidates, before, fix))
+        )
         words = dict(by_words)
         ahead = [
             keyframe
-            for track in self._leaders()
+            for track in self.leaders()
             for keyframe in places.along(track.candidate.keyframe, range(0, 4 * track.direction, track.direction))
             if keyframe.id < before and may_coincide(fix, keyframe.fix)
         ]
         pooled = dict.fromkeys([*looks, *words, *ahead])
         return [Candidate(k, places.view(k), looks.get(k, 0.0), words.get(k, 0.0)) for k in pooled]
 
-    def _leaders(self) -> list[Track]:
+    def leaders(self) -> list[Track]:
         return [track for track in self._filter.tracks[:2] if track.evidence > 0.5]
 
-    def _recent_rivals(self, query: Query, descriptor: np.ndarray | None, before: int) -> list[Candidate]:
+    def _recent_rivals(self, query: Query, descriptor: np.ndarray | None) -> list[Candidate]:
         """Places passed too recently to be matched still show what a look-alike scores around here."""
         passed = [
             (earlier, vector)
             for earlier, vector in self._recent
-            if query.keyframe.travel - earlier.keyframe.travel > 2 * SAME_PLACE and earlier.keyframe.id >= before
+            if query.keyframe.travel - earlier.keyframe.travel > 2 * SAME_PLACE
         ]
         if descriptor is None or not passed:
             return []
@@ -119,7 +127,7 @@ class Detector:
             self._usual_agreement += 0.1 * (best.agreement * np.exp(-best.contrast) - self._usual_agreement)
 
     def _flanks(self, candidates: list[Candidate]) -> list[Candidate]:
-        """The places just before and after the best candidate's. A revisit stands out from them; a look-alike does not."""
+        """The places just before and after the best candidate's. A revisit stands out; a look-alike does not."""
         best = max(candidates, key=lambda candidate: candidate.agreement, default=None)
         if best is None or best.agreement < 2 * NOISE_AGREEMENT:
             return []
@@ -135,7 +143,7 @@ class Detector:
         yield best
         by_words = max(ranked, key=lambda candidate: candidate.word_score)
         wanted = [by_words]
-        if best.inliers < 3 * self._config.min_inliers and (leaders := self._leaders()):
+        if best.inliers < 3 * self._config.min_inliers and (leaders := self.leaders()):
             # A rolled or blurred image may have nothing left but its place in the sequence.
             lead = leaders[0]
             expected = self._places.along(lead.candidate.keyframe, range(0, 3 * lead.direction, lead.direction))
@@ -160,13 +168,19 @@ class Detector:
 
     def _supports(self, track: Track) -> bool:
         """Whether this one image shows the matched place, from about the same spot."""
-        candidate, verification = track.candidate, track.candidate.verification
-        advancing, near = track.progress > 0, candidate.agreement >= _NEAR_AGREEMENT
-        if verification and not candidate.outmatched and verification.zoom <= _MAX_ZOOM:
-            share = (0.75 if advancing else 1) if near else (1.25 if advancing else 2.5)
-            if candidate.inliers >= share * self._config.min_inliers:
-                return True
-        return advancing and candidate.contrast > 0.4 and candidate.shortfall < 0.4
+        candidate, advancing = track.candidate, track.progress > 0
+        if candidate.inliers < 1.5 * self._config.min_inliers and candidate.quality < 0.3 * track.level:
+            return False  # A sudden drop: the robot may have left the mapped route, and only see it from afar.
+        stands_out = candidate.contrast > 0.4 and candidate.shortfall < 0.4
+        return self.is_close_view(candidate, advancing) or (advancing and stands_out)
+
+    def is_close_view(self, candidate: Candidate, advancing: bool) -> bool:
+        """By local features. A place is in sight long before it is reached, so a match that stays put needs more."""
+        if not candidate.verification or candidate.outmatched or candidate.verification.zoom > _MAX_ZOOM:
+            return False
+        near = candidate.agreement >= _NEAR_AGREEMENT
+        share = 1 if near else 1.25 if advancing else 2.5
+        return candidate.inliers >= share * self._config.min_inliers
 
     def _is_steady(self, track: Track) -> bool:
         """A track outlives its support for a while, and one weak match must not revive it."""
@@ -206,12 +220,12 @@ class Detector:
             # On the way into or out of a mapped stretch, one keyframe is the best match from ever further away.
             alike = [other.candidate for other in history if other.candidate.keyframe is state.candidate.keyframe]
             if state is track or state.candidate.quality >= 0.5 * max(other.quality for other in alike):
-                closures += self._settle(state.query, state.candidate)
+                closures += self.settle(state.query, state.candidate)
         for query, candidate in bridges([query for query, _ in self._recent][-len(history) :], _MAX_GAP):
-            closures += self._settle(query, candidate)
+            closures += self.settle(query, candidate)
         return sorted(closures, key=lambda closure: closure.query.id)
 
-    def _settle(self, query: Query, candidate: Candidate) -> list[Closure]:
+    def settle(self, query: Query, candidate: Candidate) -> list[Closure]:
         query.settled = True
         if not (closure := self._measure(query, candidate)):
             return []
@@ -231,7 +245,8 @@ class Detector:
 
     def _other_passes(self, track: Track, candidates: list[Candidate]) -> list[Closure]:
         """For multi-match output: the best view of this place from each other pass."""
-        chosen, closures = [track.candidate.keyframe], []
+        chosen = [track.candidate.keyframe]
+        closures: list[Closure] = []
         for candidate in sorted(candidates, key=lambda c: -c.quality):
             keyframe = candidate.keyframe
             offset = chosen[0].offset_to(keyframe)
@@ -239,7 +254,9 @@ class Detector:
                 continue
             if any(k.chain == keyframe.chain and abs(k.travel - keyframe.travel) <= SAME_PLACE for k in chosen):
                 continue
-            candidate.verification = candidate.verification or verify(track.query.view.features, candidate.view.features)
+            candidate.verification = candidate.verification or verify(
+                track.query.view.features, candidate.view.features
+            )
             if candidate.inliers >= self._config.min_inliers or candidate.contrast > 0.7:
                 chosen.append(keyframe)
                 closures += filter(None, [self._measure(track.query, candidate)])

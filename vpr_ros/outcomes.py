@@ -5,7 +5,7 @@ from enum import Enum
 
 import numpy as np
 
-from vpr_ros.maps.keyframe import Closure, Keyframe
+from vpr_ros.maps.keyframe import Closure, Keyframe, View
 from vpr_ros.relocalization import Localization
 from vpr_ros.retrieval.candidates import Candidate
 
@@ -34,6 +34,8 @@ class Result:
     detail: str = ""  # why an image or one of its other streams could not be used
     keyframe: Keyframe | None = None
     descriptor: np.ndarray | None = None
+    view: View | None = None
+    image: np.ndarray | None = None  # the grey working image that the view's points lie in
     candidates: list[Candidate] = field(default_factory=list)  # best first
     closures: list[Closure] = field(default_factory=list)  # also those of earlier keyframes that were waiting
     localization: Localization | None = None

@@ -38,14 +38,15 @@ def build(kind: type[T], values: Mapping[str, Any]) -> T:
 
 
 def _check(field: dataclasses.Field, value: Any) -> Any:
-    kind, limits, choices = type(field.default), field.metadata["limits"], field.metadata["choices"]
+    kind: type = type(field.default)
+    limits, choices = field.metadata["limits"], field.metadata["choices"]
     if kind is float and type(value) is int:
         value = float(value)
     if kind is str and type(value) is int:
         value = str(value)  # a robot named 7
     if type(value) is bool and "yes" in choices:
         value = "yes" if value else "no"  # YAML reads both words as booleans
-    if type(value) is not kind or (kind is float and not math.isfinite(value)):
+    if type(value) is not kind or (isinstance(value, float) and not math.isfinite(value)):
         wanted = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}[kind]
         raise ConfigError(f"parameter {field.name} must be {wanted}, not {value!r}")
     if limits and not limits[0] <= value <= limits[1]:

@@ -19,6 +19,7 @@ from vpr_ros.features.describer import Describer, thread_count
 from vpr_ros.features.local import LocalFeatures
 from vpr_ros.frame import Frame
 from vpr_ros.geometry.odometry import Odometer
+from vpr_ros.maps import poses
 from vpr_ros.maps.keyframe import Keyframe, Session, View
 from vpr_ros.maps.place_map import PlaceMap, Ranking
 from vpr_ros.outcomes import Result
@@ -36,8 +37,11 @@ class Pipeline:
         self.config = config
         self.describer = Describer(config)
         self.places = PlaceMap(config, self.describer.signature)
+        if config.localize_only and poses.is_outdated(self.places.file) and poses.can_optimize():
+            poses.optimize(self.places.file)
         self._selector = Selector(config, self.describer.mask)
         self._helper = ThreadPoolExecutor(1, "local features")
+        self.session = Session(0, 0, config.robot)  # until the first keyframe
         self._odometer: Odometer | None = None
         self._detectors: dict[int, Detector] = {}
         self._next_id = len(self.places.keyframes)
@@ -51,7 +55,9 @@ class Pipeline:
         entries = [self._selector.select(frame) for frame in frames]
         chosen = [entry for entry in entries if isinstance(entry, Selected)]
         watch = Stopwatch()
-        tokens = iter(self.describer.tokens([s.image for s in chosen], [s.frame.camera for s in chosen]) if chosen else ())
+        tokens = iter(
+            self.describer.tokens([s.image for s in chosen], [s.frame.camera for s in chosen]) if chosen else ()
+        )
         watch.lap("network")
         share_ms = watch.ms["network"] / max(len(chosen), 1)
         return [self._process_keyframe(e, next(tokens), share_ms) if isinstance(e, Selected) else e for e in entries]
@@ -86,16 +92,19 @@ class Pipeline:
             jpeg = cv2.imencode(".jpg", image)[1].tobytes() if self.config.store_images else None
             self.places.add(keyframe, view, descriptor, jpeg)
             for closure in result.closures:
-                self.places.add_closure(closure)
+                self.places.file.add_closure(closure)
             self._recent.append((selected.moving_ns, keyframe))
         watch.lap("store")
 
         result.detail, result.ms = detail, selected.watch.ms["select"] + spent_ms + sum(watch.ms.values())
+        result.view, result.image = view, selected.working
         del watch.ms["detect"]
         result.stage_ms = {**selected.watch.ms, **local_ms, **result.stage_ms, **watch.ms}
         return result
 
-    def _describe_locally(self, selected: Selected, before: int) -> tuple[LocalFeatures, str, Ranking, dict[str, float]]:
+    def _describe_locally(
+        self, selected: Selected, before: int
+    ) -> tuple[LocalFeatures, str, Ranking, dict[str, float]]:
         """Runs beside the network, on the other core."""
         watch = Stopwatch()
         features, detail = self.describer.local_features(selected.frame, selected.grey, selected.working)
@@ -106,7 +115,9 @@ class Pipeline:
 
     def _start_session(self, odometer: Odometer) -> None:
         uid, robot, file = secrets.randbits(63), self.config.robot, self.places.file
-        self.session = Session(len(file.sessions), uid, robot) if self.config.localize_only else file.add_session(uid, robot)
+        self.session = (
+            Session(len(file.sessions), uid, robot) if self.config.localize_only else file.add_session(uid, robot)
+        )
         self._odometer, self._detectors = odometer, {}
         self._recent: deque[tuple[int, Keyframe]] = deque()
         self._travel: dict[int, float] = {}
@@ -127,7 +138,9 @@ class Pipeline:
         self._travel[frame.camera] = travel = self._travel.get(frame.camera, 0.0) + step
         odometry = None
         if selected.reading and frame.odom_T_base is not None and mounting is not None:
-            odometry = selected.odometer.at_keyframe(frame.camera, travel, frame.odom_T_base @ mounting, selected.reading)
+            odometry = selected.odometer.at_keyframe(
+                frame.camera, travel, frame.odom_T_base @ mounting, selected.reading
+            )
         self._next_id += 1
         identity = self._next_id - 1, self.session, frame.camera, frame.frame_id, frame.stamp_ns
         return Keyframe(*identity, travel, odometry, mounting, frame.fix)

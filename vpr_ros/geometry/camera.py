@@ -33,7 +33,8 @@ class Calibration:
             raise BadMessage("camera_info has a size, focal length or coefficient that is not usable")
         has_p = p[0, 0] > 0 and p[1, 1] > 0
         rectified = rectified and has_p
-        model, distortion = "plumb_bob", ()
+        model = "plumb_bob"
+        distortion: tuple[float, ...] = ()
         if d.any() and not rectified:
             model = info.distortion_model
             if model not in _COEFFICIENTS:

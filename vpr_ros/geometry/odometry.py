@@ -44,7 +44,9 @@ class Odometer:
         self._last = stamp_ns, odom_T_base
         return self._jumps, self._path_m
 
-    def at_keyframe(self, camera: int, travel: float, odom_T_camera: np.ndarray, reading: tuple[int, float]) -> Odometry:
+    def at_keyframe(
+        self, camera: int, travel: float, odom_T_camera: np.ndarray, reading: tuple[int, float]
+    ) -> Odometry:
         """`reading` is what `follow` returned for this keyframe's frame."""
         jumps, path_m = reading
         earlier = self._keyframes.setdefault(camera, deque(maxlen=10))

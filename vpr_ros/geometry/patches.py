@@ -18,6 +18,11 @@ def agreement(query: np.ndarray, match: np.ndarray) -> float:
     best = similarity.argmax(1)
     top = similarity[np.arange(len(best)), best]
     mutual = np.flatnonzero((top >= similarity.max(0)[best]) & (top > 0))
-    dx, dy = _X[best[mutual]] - _X[mutual], _Y[best[mutual]] - _Y[mutual]
-    alike = (np.abs(dx[:, None] - dx) <= 1) & (np.abs(dy[:, None] - dy) <= 1)
-    return float((_SHARES[mutual][:, mutual] * alike).sum()) / max(int(query.any(1).sum()), 1)
+    shares = _SHARES[mutual][:, mutual] * _alike(_Y[best[mutual]] - _Y[mutual])
+    direct, mirrored = (float((shares * _alike(_X[best[mutual]] - sign * _X[mutual])).sum()) for sign in (1, -1))
+    # The network hardly tells left from right, and the two wings of a building are often mirror images.
+    return direct / max(int(query.any(1).sum()), 1) if mirrored < 0.8 * direct else 0.0
+
+
+def _alike(shifts: np.ndarray) -> np.ndarray:
+    return np.abs(shifts[:, None] - shifts) <= 1

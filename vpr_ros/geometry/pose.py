@@ -17,8 +17,9 @@ _MAX_ROTATION_SIGMA = np.radians(1.0)
 _MAX_TRANSLATION_SIGMA = 0.025  # as a share of the distance to the scene
 _ODOMETRY_SCALE_SIGMA = 0.03
 # Errors that all points share, such as those of the calibration, do not average out or show in the residuals.
-_SHARED_ROTATION_SIGMA = np.radians(0.15)
+_SHARED_ROTATION_SIGMA = np.radians(0.18)
 _SHARED_SCALE_SIGMA = 0.01
+_POINTS_PER_OPINION = 3.0  # Neighbouring points err together, so this many count as one.
 _UNIT_CAMERA = {"model": "SIMPLE_PINHOLE", "width": 1, "height": 1, "params": [1.0, 0.0, 0.0]}
 
 
@@ -66,7 +67,9 @@ def _metric(a: np.ndarray, b: np.ndarray, focal_px: tuple[float, float], by_odom
     if _largest_sigma(best.covariance[:3, :3]) > _MAX_TRANSLATION_SIGMA * scene_m:
         return None
     translation = best.a_T_b[:3, 3]
-    covariance = best.covariance + np.diag([(_SHARED_ROTATION_SIGMA * scene_m) ** 2] * 3 + [_SHARED_ROTATION_SIGMA**2] * 3)
+    covariance = _POINTS_PER_OPINION * best.covariance + np.diag(
+        [(_SHARED_ROTATION_SIGMA * scene_m) ** 2] * 3 + [_SHARED_ROTATION_SIGMA**2] * 3
+    )
     scale_sigma = _ODOMETRY_SCALE_SIGMA if by_odometry else _SHARED_SCALE_SIGMA
     covariance[:3, :3] += scale_sigma**2 * np.outer(translation, translation)
     return RelativePose(PoseKind.METRIC, best.a_T_b, covariance)
@@ -85,7 +88,7 @@ def _up_to_scale(a: np.ndarray, b: np.ndarray, focal_px: tuple[float, float]) ->
     if planar or _largest_sigma(best.covariance[:3, :3]) > 0.15:  # also when the camera only turned
         return None
     direction = best.a_T_b[:3, 3] / distance_m(best.a_T_b)
-    covariance = best.covariance + np.diag([0.0] * 3 + [_SHARED_ROTATION_SIGMA**2] * 3)
+    covariance = _POINTS_PER_OPINION * best.covariance + np.diag([0.0] * 3 + [_SHARED_ROTATION_SIGMA**2] * 3)
     return RelativePose(PoseKind.UP_TO_SCALE, rigid(best.a_T_b[:3, :3], direction), covariance)
 
 
@@ -98,7 +101,9 @@ def _undisputed(solutions: list[Adjustment]) -> Adjustment | None:
     return best if _largest_sigma(best.covariance[3:, 3:]) <= _MAX_ROTATION_SIGMA else None
 
 
-def triangulated(features: LocalFeatures, neighbour: LocalFeatures, own_T_neighbour: np.ndarray) -> LocalFeatures | None:
+def triangulated(
+    features: LocalFeatures, neighbour: LocalFeatures, own_T_neighbour: np.ndarray
+) -> LocalFeatures | None:
     """`features` with depths from a nearby keyframe. The images give the motion, and odometry only its length."""
     pairs, baseline_m = match_features(features, neighbour), distance_m(own_T_neighbour)
     if len(pairs) < _MIN_RAYS or baseline_m < 0.03 or not (features.focal_px and neighbour.focal_px):

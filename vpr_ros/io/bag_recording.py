@@ -134,6 +134,8 @@ class BagRecording(Recording):
             for role in paired:
                 paired[role] += getattr(frame, "odom_T_base" if role == "odom" else role) is not None
             yield frame
+        if ("odom", 0) not in self.topics:  # Only odometry needs the mounting.
+            del sync.counts["no_mounting"]
         self._stream_notes = [_note(counter, count, causes) for counter, count in sync.counts.items()] + [
             f"{self.topics[role, 0].name} was not used for any image: check its stamps and its frame"
             for role, count in paired.items()

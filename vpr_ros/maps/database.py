@@ -40,6 +40,7 @@ class Database:
         self._connection = sqlite3.connect(target, uri=True, isolation_level=None, check_same_thread=False)
         try:
             self._check_format(schema)
+            self.size_bytes = self._size()
         except MapError:
             self.close()
             raise
@@ -92,13 +93,14 @@ class Database:
             for _ in range(count):
                 self._unsaved.popleft()
             self.saved, self.problem = self.saved + count, ""
+            self.size_bytes = self._size()
             return True
 
     def _keep_committing(self) -> None:
         while not self._closing.wait(_COMMIT_EVERY_S):
             self.commit()
 
-    def size_bytes(self) -> int:
+    def _size(self) -> int:
         return int(self.read("PRAGMA page_count")[0][0] * self.read("PRAGMA page_size")[0][0])
 
     def save_as(self, path: Path) -> None:

@@ -62,6 +62,15 @@ class View:
     features: LocalFeatures
     patches: np.ndarray | None  # None with the vocabulary tree alone
 
+    def is_sane(self) -> bool:
+        """Whether a view from elsewhere holds only numbers that the geometry can work with."""
+        points = self.features.points
+        rays, measured = points["ray"] if self.features.focal_px else 0, np.isfinite(points["inverse_depth"])
+        bounded = all(
+            (np.abs(values) < 1e4).all() for values in (points["xy"], points["angle_deg"], points["size"], rays)
+        )
+        return bool(bounded and (points["size"] > 0).all() and (points["inverse_depth_sigma"][measured] > 0).all())
+
     def to_bytes(self) -> bytes:
         points = self.features.points
         patches = np.zeros(0, np.int8) if self.patches is None else self.patches

@@ -65,7 +65,7 @@ class MapFile:
         return MapError(f"map {self.database.path} is damaged: {what}")
 
     def _check_integrity(self) -> None:
-        if self.database.size_bytes() <= _CHECK_WHOLE_UP_TO:
+        if self.database.size_bytes <= _CHECK_WHOLE_UP_TO:
             if (verdict := self.database.read("PRAGMA quick_check(1)")[0][0]) != "ok":
                 raise self._damaged(" ".join(verdict.split()))
             for (keyframe,) in self.database.read("SELECT keyframe FROM descriptors"):
@@ -111,7 +111,9 @@ class MapFile:
         return self._checked(*rows[0]) if rows else None
 
     def image(self, keyframe: int) -> bytes | None:
-        return next((jpeg for (jpeg,) in self.database.read("SELECT jpeg FROM images WHERE keyframe = ?", keyframe)), None)
+        return next(
+            (jpeg for (jpeg,) in self.database.read("SELECT jpeg FROM images WHERE keyframe = ?", keyframe)), None
+        )
 
     def _checked(self, keyframe: int, crc: int, data: bytes) -> bytes:
         if not isinstance(data, bytes) or zlib.crc32(data) != crc:
@@ -129,13 +131,15 @@ class MapFile:
         self.database.write([_insert("sessions", astuple(self.sessions[-1]))])
         return self.sessions[-1]
 
-    def add_keyframe(self, keyframe: Keyframe, view: View, descriptor: np.ndarray | None, jpeg: bytes | None) -> None:
+    def add_keyframe(
+        self, keyframe: Keyframe, view: View | None, descriptor: np.ndarray | None, jpeg: bytes | None
+    ) -> None:
         k, o = keyframe, keyframe.odometry
         row = [k.id, k.session.number, k.camera, k.frame_id, k.stamp_ns, k.travel, _blob(k.base_T_camera)]
         row += [_blob(o.odom_T_camera), o.segment, o.path_m, o.spacing_m] if o else [None] * 4
         statements = [_insert("keyframes", [*row, *(astuple(k.fix) if k.fix else [None] * 3)])]
         self.keyframes.append(keyframe)
-        if not keyframe.has_view:
+        if view is None or not keyframe.has_view:
             self.database.write(statements)
             return
         self._unsaved[k.id] = entries = b"" if descriptor is None else descriptor.tobytes(), view.to_bytes()
@@ -171,6 +175,9 @@ class MapFile:
         data = archive.getbuffer()
         parts = [(at, json.dumps(settings), data[at : at + _PART_BYTES]) for at in range(0, len(data), _PART_BYTES)]
         self.database.write([("DELETE FROM tree_cache", ()), *(_insert("tree_cache", part) for part in parts)])
+
+    def close(self) -> None:
+        self.database.close()
 
 
 def _insert(table: str, row: Any) -> Statement:

@@ -10,7 +10,7 @@ from vpr_ros.config import Config
 from vpr_ros.features.local import DIMENSIONS, LocalFeatures
 from vpr_ros.features.weights import file_hash
 from vpr_ros.frame import Fix
-from vpr_ros.maps.keyframe import Closure, Keyframe, View
+from vpr_ros.maps.keyframe import Keyframe, View
 from vpr_ros.maps.map_file import MapFile
 from vpr_ros.retrieval.descriptor_index import DescriptorIndex
 from vpr_ros.retrieval.positions import PositionIndex, may_coincide
@@ -52,7 +52,7 @@ class PlaceMap:
             self._cached_rows = len(self._tree)
             self.update_tree()
         except BaseException:
-            self.file.database.close()
+            self.file.close()
             raise
 
     def _list(self, keyframe: Keyframe) -> None:
@@ -62,17 +62,16 @@ class PlaceMap:
             self.viewed.append(keyframe)
             self._chains[keyframe.chain].append(keyframe)
 
-    def add(self, keyframe: Keyframe, view: View, descriptor: np.ndarray | None, jpeg: bytes | None = None) -> None:
+    def add(
+        self, keyframe: Keyframe, view: View | None, descriptor: np.ndarray | None, jpeg: bytes | None = None
+    ) -> None:
         keyframe.has_view &= self.file.has_room()
         self.file.add_keyframe(keyframe, view, descriptor, jpeg)
         self._list(keyframe)
-        if keyframe.has_view:
+        if view and keyframe.has_view:
             self._remember(keyframe, view)
             if descriptor is not None:
                 self._descriptors.add(descriptor[None])
-
-    def add_closure(self, closure: Closure) -> None:
-        self.file.add_closure(closure)
 
     def update_tree(self) -> None:
         """Index the keyframes added since the last call. Kept apart from `add` so that it can run beside other work."""
@@ -136,4 +135,4 @@ class PlaceMap:
 
     def close(self) -> None:
         self.cache_tree()
-        self.file.database.close()
+        self.file.close()

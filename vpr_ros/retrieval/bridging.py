@@ -18,7 +18,7 @@ def bridges(queries: Sequence[Query], max_gap: int) -> Iterator[tuple[Query, Can
         for query in queries[first + 1 : last] if last - first <= max_gap + 1 else ():
             if query.settled:
                 continue
-            fraction = (query.keyframe.travel - queries[first].keyframe.travel) / span
+            fraction = (query.keyframe.travel - queries[first].keyframe.travel) / max(span, 1e-9)
             fitting = [
                 candidate
                 for candidate in query.candidates
@@ -32,7 +32,7 @@ def bridges(queries: Sequence[Query], max_gap: int) -> Iterator[tuple[Query, Can
 
 def _in_step(keyframe: Keyframe, start: Keyframe, end: Keyframe, fraction: float, span: float, alone: bool) -> bool:
     offset, length = start.offset_to(keyframe), start.offset_to(end)
-    if offset is not None and length is not None and span / 3 <= abs(length) <= 2 * span + 1:
+    if offset is not None and length is not None and 0.4 * span <= abs(length) <= 2 * span + 1:
         return abs(offset - fraction * length) <= _SLACK + abs(length) / 5
     # The two ends may lie on different passes. A single keyframe between them must then be right beside one.
     return alone and any(gap is not None and abs(gap) <= _SLACK for gap in (offset, end.offset_to(keyframe)))

@@ -37,6 +37,7 @@ class Track:
     evidence: float
     lag: float  # how far the match is behind the furthest that it has reached
     progress: float  # how far this match went beyond that
+    level: float  # the quality that this track's better matches have lately had
 
     def history(self) -> list["Track"]:
         """This track and its earlier states, oldest first."""
@@ -82,7 +83,7 @@ def _advance(
 ) -> Track:
     lag, step = previous.lag if previous else 0.0, query.step
     progress = max(moved - lag, 0)
-    # Appearance counts only while both ends advance: a look-alike matches well, but does not move on as the camera does.
+    # Appearance counts only while both ends advance: a look-alike matches well, but does not move on with the camera.
     standing = min(candidate.contrast - _CHANCE_CONTRAST, _MAX_CONTRAST - candidate.shortfall)
     standing = max(standing, -_MAX_CONTRAST)
     gain = standing * (min(step, progress if previous else step / 2) if standing > 0 else step)
@@ -91,4 +92,6 @@ def _advance(
     if previous:
         gain -= _STALL_COST * max(step - progress, 0) + _JUMP_COST * max(moved - 2 * step, -moved, 0)
     evidence = gain + (previous.evidence if previous else 0)
-    return Track(query, candidate, previous, direction, evidence, min(max(lag - moved, 0), 3), progress)
+    level = previous.level if previous else candidate.quality
+    level += (0.5 if candidate.quality > level else 0.15) * (candidate.quality - level)
+    return Track(query, candidate, previous, direction, evidence, min(max(lag - moved, 0), 3), progress, level)

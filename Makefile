@@ -1,0 +1,21 @@
+.PHONY: setup demo test lint docs
+
+setup: .venv/ready
+
+.venv/ready: scripts/setup setup.py CMakeLists.txt package.xml $(wildcard requirements/* msg/* srv/* launch/*.py config/* test/interfaces/*/*)
+	scripts/setup
+	touch $@
+
+demo: setup
+	scripts/ros-env python -m vpr_ros.nodes.demo out/demo
+
+lint: setup
+	scripts/ros-env ruff check .
+	scripts/ros-env ruff format --check .
+	scripts/ros-env mypy
+
+test: lint
+	scripts/ros-env pytest
+
+docs: setup
+	scripts/ros-env python -m vpr_ros.reference > docs/parameters.md

@@ -1,0 +1,16 @@
+# A keyframe, and where it was taken. a_t_b is the pose of frame b in frame a.
+
+KeyframeId id
+string frame_id                 # the camera's optical frame
+
+bool has_mounting
+geometry_msgs/Pose base_t_camera
+
+bool has_odometry
+string odom_frame_id
+geometry_msgs/Pose odom_t_camera
+uint32 odom_segment             # changes when odometry is reset or the robot is carried
+float64 odom_path_m             # distance driven in this session
+
+bool has_map_pose
+geometry_msgs/Pose map_t_camera

@@ -1,0 +1,25 @@
+"""`vpr doctor`."""
+
+import argparse
+from typing import Any
+
+from vpr_ros.cli import inputs
+
+
+def register(subparsers: Any) -> None:
+    text = "check the installation, weights, GPU, NumPy and DDS settings"
+    parser = subparsers.add_parser("doctor", help=text, description=text)
+    inputs.add_parameter_arguments(parser)
+    parser.set_defaults(run=_doctor)
+
+
+def _doctor(args: argparse.Namespace) -> int:
+    from vpr_ros.doctor import check_libraries, check_ros, check_weights
+
+    findings = check_libraries()
+    if not any(finding.level == "FAIL" for finding in findings):
+        findings += check_weights(inputs.read_config(args))
+    findings += check_ros()
+    for finding in findings:
+        print(f"{finding.level:5}{finding.text}" + (f"\n     To mend: {finding.remedy}" if finding.remedy else ""))
+    return int(any(finding.level == "FAIL" for finding in findings))

@@ -1,0 +1,24 @@
+"""The `vpr` command. Each subcommand imports what it needs only when it runs, so that help and errors come at once."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from vpr_ros.cli import bench, detect, doctor, maps, score, vocab
+from vpr_ros.errors import VprError
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="vpr", description="Visual loop closure and relocalization.")
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+    for module in (detect, score, maps, vocab, bench, doctor):
+        module.register(subparsers)
+    args = parser.parse_args(arguments)
+    try:
+        return int(args.run(args))
+    except (VprError, OSError) as error:
+        print(f"vpr: error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("vpr: interrupted", file=sys.stderr)
+        return 130

@@ -1,0 +1,213 @@
+"""loop_closure_node: the lifecycle, the services, and the thread between the subscriptions and the pipeline."""
+
+import dataclasses
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from nav_msgs.msg import Path as PathMessage
+from rcl_interfaces.msg import SetParametersResult
+from rclpy.lifecycle import LifecycleNode, TransitionCallbackReturn
+from std_srvs.srv import Trigger
+
+from vpr_ros import parameters
+from vpr_ros.config import INPUT_PARAMETERS, Config
+from vpr_ros.errors import ConfigError, VprError
+from vpr_ros.io.sync import stamp_ns
+from vpr_ros.maps import poses
+from vpr_ros.nodes import runtime
+from vpr_ros.nodes.conversions import to_matrix
+from vpr_ros.nodes.diagnostics import Diagnostics
+from vpr_ros.nodes.displays import Displays
+from vpr_ros.nodes.fleet import FleetLink
+from vpr_ros.nodes.inputs import Arrival, Inputs
+from vpr_ros.nodes.outputs import Outputs
+from vpr_ros.outcomes import Outcome, Result
+from vpr_ros.pipeline import Pipeline
+from vpr_ros.srv import SaveMap
+from vpr_ros.worker import Worker
+
+_OPTIMIZE_AT_EXIT_UP_TO = 2000  # keyframes; a larger map would delay the exit, and is optimized when it is next used
+_TAKE_POSES_EVERY_S = 5.0
+
+
+class LoopClosureNode(LifecycleNode):
+    def __init__(self) -> None:
+        super().__init__("loop_closure_node")
+        self.config = runtime.declare(self, Config, read_only=False)
+        self.add_on_set_parameters_callback(self._on_parameters)
+        self._pipeline: Pipeline | None = None
+        self._inputs: Inputs | None = None
+        self._worker: Worker[tuple[Inputs, Arrival]] | None = None
+        self._fleet: FleetLink | None = None
+        self._path: PathMessage | None = None
+        self._path_taken_s = 0.0
+        self.failure: VprError | None = None
+        self._diagnostics = Diagnostics(self)
+        runtime.steady_timer(self, 1.0, self._tick)
+        self.create_service(SaveMap, "~/save_map", self._on_save_map)
+        self.create_service(Trigger, "~/relocalize", self._on_relocalize)
+        self.create_subscription(PathMessage, "map_poses", lambda path: setattr(self, "_path", path), 1)
+
+    def _on_parameters(self, changes: list[Any]) -> SetParametersResult:
+        changed = {change.name: change.value for change in changes}
+        try:
+            config = parameters.build(Config, dataclasses.asdict(self.config) | changed)
+            fixed = [name for name in changed if getattr(config, name, None) != getattr(self.config, name, None)]
+            if self._pipeline and (fixed := sorted(set(fixed) - set(INPUT_PARAMETERS))):
+                raise ConfigError(f"{fixed[0]} can change only while the node is unconfigured")
+        except ConfigError as error:
+            return SetParametersResult(successful=False, reason=str(error))
+        self.config, previous = config, self.config
+        if self._inputs and config != previous:
+            self._inputs.destroy()
+            self._inputs = Inputs(self, config, self._on_image)
+        return SetParametersResult(successful=True)
+
+    def on_configure(self, state: Any) -> TransitionCallbackReturn:
+        try:
+            config = dataclasses.replace(self.config, robot=self.config.robot or self.get_namespace().strip("/"))
+            self._pipeline = pipeline = Pipeline(config)
+        except VprError as error:
+            self.failure = error
+            self.get_logger().error(str(error))
+            return TransitionCallbackReturn.FAILURE
+        self._outputs = Outputs(self, config)
+        self._displays = Displays(self, pipeline.places, config.map_frame)
+        where = f"map {config.map_path}" if config.map_path else "a scratch map, which ~/save_map can save"
+        self.get_logger().info(
+            f"Working on {where} ({len(pipeline.places.viewed)} keyframes); {pipeline.describer.device}"
+        )
+        return TransitionCallbackReturn.SUCCESS
+
+    def on_activate(self, state: Any) -> TransitionCallbackReturn:
+        assert self._pipeline
+        self._worker = Worker(self._process, self.config.queue_size)
+        self._inputs = Inputs(self, self.config, self._on_image)
+        if self.config.fleet_topic:
+            self._fleet = FleetLink(self, self._pipeline, self._worker, self._outputs.closures)
+        self._diagnostics.listening()
+        self.get_logger().info(f"Listening on {self._inputs.streams['image', 0].topic}")
+        return TransitionCallbackReturn.SUCCESS
+
+    def on_deactivate(self, state: Any) -> TransitionCallbackReturn:
+        if self._worker:
+            self._worker.stop()
+        for part in (self._inputs, self._fleet):
+            if part:
+                part.destroy()
+        self._worker = self._inputs = self._fleet = None
+        return TransitionCallbackReturn.SUCCESS
+
+    def on_cleanup(self, state: Any) -> TransitionCallbackReturn:
+        self.on_deactivate(state)
+        if pipeline := self._pipeline:
+            try:
+                self._take_poses()
+                if self.config.map_path and len(pipeline.places.keyframes) <= _OPTIMIZE_AT_EXIT_UP_TO:
+                    self._optimize(pipeline)
+            finally:
+                self._pipeline = None
+                pipeline.close()
+            self._outputs.destroy()
+            self._displays.destroy()
+            if problem := pipeline.places.file.database.problem:
+                self.get_logger().error(f"The latest keyframes are lost: {problem}")
+        return TransitionCallbackReturn.SUCCESS
+
+    def on_shutdown(self, state: Any) -> TransitionCallbackReturn:
+        return self.on_cleanup(state)
+
+    def destroy_node(self) -> None:
+        self.on_cleanup(None)
+        super().destroy_node()
+
+    def _on_image(self, arrival: Arrival) -> None:
+        self._diagnostics.received()
+        if self._worker and self._inputs and (dropped := self._worker.put(arrival.camera, (self._inputs, arrival))):
+            oldest = dropped[1]
+            result = Result(stamp_ns(oldest.message.header), oldest.camera, Outcome.DROPPED)
+            self._outputs.publish(result, oldest.message.header.frame_id)
+            self._diagnostics.handled(result, oldest.monotonic_s)
+
+    def _process(self, item: tuple[Inputs, Arrival]) -> None:
+        assert self._pipeline
+        inputs, arrival = item
+        frame = inputs.frame(arrival)
+        result = self._pipeline.process(frame)
+        self._outputs.publish(result, frame.frame_id, inputs.sync.odom_frame)
+        self._diagnostics.handled(result, arrival.monotonic_s)
+        self._displays.update(result, inputs.sync.odom_frame)
+        if self._fleet:
+            self._fleet.announce_new()
+
+    def _tick(self) -> None:
+        if self._worker and self._worker.failure:
+            raise self._worker.failure
+        if self._worker and self._path and time.monotonic() > self._path_taken_s + _TAKE_POSES_EVERY_S:
+            self._worker.submit(self._take_poses)
+        self._diagnostics.publish(self._pipeline, self._inputs, self._fleet.statistics() if self._fleet else {})
+
+    def _take_poses(self) -> None:
+        """Store the latest trajectory of the user's SLAM system as this session's poses."""
+        path, self._path, self._path_taken_s = self._path, None, time.monotonic()
+        if not (path and path.poses and self._pipeline) or self.config.localize_only:
+            return
+        try:
+            matrices = np.array([to_matrix(pose.pose) for pose in path.poses])
+        except ValueError:
+            matrices = np.array(np.nan)
+        stamps, file = np.array([stamp_ns(pose.header) for pose in path.poses]), self._pipeline.places.file
+        own = [keyframe for keyframe in file.keyframes if keyframe.session is self._pipeline.session]
+        if not np.isfinite(matrices).all():
+            self.get_logger().warning("map_poses holds a pose that is not valid, and is ignored")
+        elif own and not poses.give_poses(file, own, stamps, matrices, of_base=True):
+            self.get_logger().warning("map_poses fits no keyframe: each pose needs a stamp, and the camera a mounting")
+
+    @staticmethod
+    def _optimize(pipeline: Pipeline) -> None:
+        if poses.can_optimize() and not pipeline.config.localize_only:
+            poses.optimize(pipeline.places.file)
+
+    def _on_save_map(self, request: Any, response: Any) -> Any:
+        def save() -> None:
+            try:
+                if not (self._pipeline and request.path):
+                    raise ConfigError("give a path" if self._pipeline else "the node is not configured")
+                self._take_poses()
+                self._optimize(self._pipeline)
+                path = Path(request.path).expanduser().absolute()
+                self._pipeline.places.file.database.save_as(path)
+                response.success, response.message = (
+                    True,
+                    f"saved {len(self._pipeline.places.viewed)} keyframes as {path}",
+                )
+            except VprError as error:
+                response.message = str(error)
+
+        if self._worker and not self._worker.failure:
+            self._worker.submit(save).result()
+        else:
+            save()
+        return response
+
+    def _on_relocalize(self, request: Any, response: Any) -> Any:
+        if self._worker and self._pipeline:
+            self._worker.submit(self._pipeline.relocalize)
+            self._worker.submit(self._outputs.rearm)
+        response.success = self._worker is not None
+        response.message = "relocalizing from the next image" if self._worker else "the node is not active"
+        return response
+
+
+def _work(node: LoopClosureNode, executor: Any) -> int:
+    if node.config.autostart:
+        for transition in (node.trigger_configure, node.trigger_activate):
+            if transition() != TransitionCallbackReturn.SUCCESS:
+                raise node.failure or VprError("the node could not start")
+    return runtime.spin(node, executor)
+
+
+def main() -> int:
+    return runtime.run(LoopClosureNode, _work)

@@ -1,0 +1,47 @@
+"""Starts nodes as processes of their own, on this machine only: for the demo, benchmarks and tests."""
+
+import json
+import os
+import random
+import signal
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+
+def isolate() -> None:
+    """Keep DDS on loopback and in a domain of its own, for this process and those that it starts."""
+    domain = random.SystemRandom().randrange(30, 101)
+    os.environ.update(ROS_DOMAIN_ID=str(domain), ROS_AUTOMATIC_DISCOVERY_RANGE="LOCALHOST")
+    if os.environ.get("ROS_DISTRO") == "humble":
+        os.environ["ROS_LOCALHOST_ONLY"] = "1"
+    for name in ("ROS_STATIC_PEERS", "ROS_DISCOVERY_SERVER"):
+        os.environ.pop(name, None)
+
+
+@contextmanager
+def running(
+    module: str, parameters: Mapping[str, Any] | None = None, remaps: Sequence[str] = (), **options: Any
+) -> Iterator[subprocess.Popen]:
+    """Run the node of vpr_ros.nodes.`module`, and interrupt it at the end. `options` go to Popen."""
+    command = [
+        sys.executable,
+        "-c",
+        f"import sys; from vpr_ros.nodes.{module} import main; sys.exit(main())",
+        "--ros-args",
+    ]
+    for name, value in (parameters or {}).items():
+        command += ["-p", f"{name}:={json.dumps(value, default=str, ensure_ascii=False)}"]
+    for remap in remaps:
+        command += ["-r", remap]
+    with subprocess.Popen(command, **options) as process:
+        try:
+            yield process
+        finally:
+            process.send_signal(signal.SIGINT)
+            try:
+                process.wait(30)
+            finally:
+                process.kill()
