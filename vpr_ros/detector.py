@@ -15,12 +15,21 @@ from vpr_ros.maps.place_map import PlaceMap, Ranking
 from vpr_ros.outcomes import Outcome, Result
 from vpr_ros.relocalization import Relocalizer
 from vpr_ros.retrieval.bridging import bridges
-from vpr_ros.retrieval.candidates import NOISE_AGREEMENT, SAME_PLACE, Candidate, compare_with_rivals, same_place
+from vpr_ros.retrieval.candidates import (
+    NOISE_AGREEMENT,
+    SAME_PLACE,
+    Candidate,
+    compare_appearance,
+    compare_inliers,
+    same_place,
+)
 from vpr_ros.retrieval.positions import may_coincide
 from vpr_ros.retrieval.sequence_filter import Query, SequenceFilter, Track
 from vpr_ros.stopwatch import Stopwatch
 
-WORD_CANDIDATES = 4
+WORD_CANDIDATES = 12  # The best few become candidates; the rest show what chance scores.
+_WORDS_POOLED = 4
+_WORDS_STAND_OUT = 1.25
 _NEAR_AGREEMENT = 0.05  # below this, views that share features were taken far apart
 _MAX_ZOOM = 0.45
 _MAX_GAP = 4  # keyframes with weak matches that two good ones may vouch for
@@ -32,6 +41,7 @@ class Detector:
         self._config, self._places = config, places
         self._recent: deque[tuple[Query, np.ndarray | None]] = deque(maxlen=64)
         self._usual_agreement = 0.1  # of the best rival place; cautious until some have been seen
+        self._words_stand_out = True
         self.forget_position()
 
     def forget_position(self) -> None:
@@ -81,7 +91,8 @@ class Detector:
         looks = (
             {} if descriptor is None else dict(places.by_descriptor(descriptor, self._config.candidates, before, fix))
         )
-        words = dict(by_words)
+        words = dict(by_words[:_WORDS_POOLED])
+        self._words_stand_out = len(by_words) < WORD_CANDIDATES or by_words[0][1] > _WORDS_STAND_OUT * by_words[-1][1]
         ahead = [
             keyframe
             for track in self.leaders()
@@ -116,13 +127,11 @@ class Detector:
                 assert flank.view.patches is not None
                 flank.agreement = agreement(patches, flank.view.patches)
                 rivals.append(flank)
+            compare_appearance(candidates, rivals, self._usual_agreement)
         for candidate in self._worth_verifying(query, candidates):
             candidate.verification = verify(query.view.features, candidate.view.features)
-        compare_with_rivals(candidates, rivals, self._usual_agreement)
-        if query.view.patches is None:
-            for candidate in candidates:
-                candidate.contrast = 0.0
-        elif candidates:
+        compare_inliers(candidates)
+        if query.view.patches is not None and candidates:
             best = max(candidates, key=lambda candidate: candidate.agreement)
             self._usual_agreement += 0.1 * (best.agreement * np.exp(-best.contrast) - self._usual_agreement)
 
@@ -140,16 +149,19 @@ class Detector:
         if not ranked:
             return
         best = ranked[0]
-        yield best
+        if best.contrast > 0.3 or best.agreement >= _NEAR_AGREEMENT or self.leaders():
+            yield best
         by_words = max(ranked, key=lambda candidate: candidate.word_score)
-        wanted = [by_words]
+        wanted = [by_words] if self._words_stand_out or self.leaders() else []
         if best.inliers < 3 * self._config.min_inliers and (leaders := self.leaders()):
             # A rolled or blurred image may have nothing left but its place in the sequence.
             lead = leaders[0]
             expected = self._places.along(lead.candidate.keyframe, range(0, 3 * lead.direction, lead.direction))
             wanted += [c for c in ranked if c.keyframe in expected]
+            wanted += sorted(ranked, key=lambda candidate: -candidate.word_score)[1:3]
+            wanted += [c for c in ranked[:3] if c.agreement >= max(_NEAR_AGREEMENT, 0.7 * best.agreement)]
         if query.view.patches is None:
-            wanted += ranked[1:3]
+            wanted += ranked[:3]
         yield from (candidate for candidate in wanted if not candidate.verification)
         winner = max(ranked, key=lambda candidate: candidate.inliers)
         if winner.inliers >= self._config.min_inliers:

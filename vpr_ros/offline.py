@@ -48,7 +48,7 @@ class OfflineRun:
 
     def feed(self, frames: Iterable[Frame], batch: bool = False) -> None:
         for result in self._results(iter(frames), batch):
-            self._record(result)
+            self.record(result)
         if batch:
             self.closures += look_both_ways(self.pipeline.config, self.pipeline.places, self.keyframes, self.closures)
 
@@ -59,7 +59,7 @@ class OfflineRun:
         else:
             yield from map(self.pipeline.process, frames)
 
-    def _record(self, result: Result) -> None:
+    def record(self, result: Result) -> None:
         files, stamp_ns, keyframe = self.files, result.stamp_ns, result.keyframe
         end = _end(keyframe) if keyframe else None
         files.frames.append(FrameRow(stamp_ns, result.camera, result.outcome.value, result.ms, result.stage_ms, end))

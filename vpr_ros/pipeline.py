@@ -9,9 +9,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import cv2
-import faiss
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from vpr_ros.config import Config
 from vpr_ros.detector import WORD_CANDIDATES, Detector
@@ -25,17 +23,17 @@ from vpr_ros.maps.place_map import PlaceMap, Ranking
 from vpr_ros.outcomes import Result
 from vpr_ros.selection import Selected, Selector
 from vpr_ros.stopwatch import Stopwatch
+from vpr_ros.tuning import tune_process
 
 _MIN_TRAVEL = 6.0  # However slow the robot, a keyframe stays recent until the view has moved on this far.
 
 
 class Pipeline:
     def __init__(self, config: Config) -> None:
-        # The matrices are small: library threads would only spin against the network and the local features.
-        threadpool_limits(1, "blas")
-        cv2.setNumThreads(1)
+        tune_process()
         self.config = config
         self.describer = Describer(config)
+        self.overlap = thread_count(config) > 1  # whether local features run beside the network
         self.places = PlaceMap(config, self.describer.signature)
         if config.localize_only and poses.is_outdated(self.places.file) and poses.can_optimize():
             poses.optimize(self.places.file)
@@ -64,15 +62,15 @@ class Pipeline:
 
     def _process_keyframe(self, selected: Selected, tokens: np.ndarray | None = None, spent_ms: float = 0) -> Result:
         watch, frame, image = Stopwatch(), selected.frame, selected.image
-        faiss.omp_set_num_threads(1)
         if selected.odometer is not self._odometer:
             self._start_session(selected.odometer)
         before = self._first_recent(selected.moving_ns)
 
         local = self._helper.submit(self._describe_locally, selected, before)
-        if thread_count(self.config) == 1:
+        if not self.overlap:
             local.result()
-        tokens = self.describer.tokens([image], [frame.camera])[0] if tokens is None else tokens
+        if tokens is None:
+            tokens = self.describer.tokens([image], [frame.camera], lambda: not local.done())[0]
         appearance = None if tokens is None else self.describer.appearance(image, frame.camera, tokens)
         features, detail, by_words, local_ms = local.result()
         step = appearance.step if appearance else selected.change**2

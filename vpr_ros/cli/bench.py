@@ -1,2 +1,52 @@
-def register(subparsers):
-    pass
+"""`vpr bench`."""
+
+import argparse
+import importlib
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from vpr_ros.cli import inputs
+
+_KINDS = {
+    "speed": "time for each stage, memory, disk, start-up and node latency, beside the plain implementation and RTAB-Map",
+    "accuracy": "recall after each stage; each INPUT is a folder with bag/ and a pair list truth.csv",
+    "stress": "recall and false closures on mirrored, reversed, darkened, blurred, thinned and joined sequences",
+    "ukbench": "the vocabulary tree's experiments; INPUT is a folder whose image n shows object n // 4",
+    "index": "the descriptor index, up to --keyframes (default: a million)",
+    "scale": "the vocabulary tree and the whole pipeline, up to --keyframes (default: 100,000, which takes 9 GB of TMPDIR)",
+    "gpu": "the network on CUDA, against the CPU",
+    "stream": "the node on raw 1280x720 images at 30 Hz, for --minutes",
+}
+
+
+def register(subparsers: Any) -> None:
+    parser = subparsers.add_parser(
+        "bench",
+        help="measure speed, accuracy and scale",
+        epilog="\n".join(f"{kind:10}{text}" for kind, text in _KINDS.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("inputs", type=Path, nargs="*", metavar="INPUT", help="default: a simulated loop")
+    parser.add_argument("--what", choices=_KINDS, default="speed")
+    parser.add_argument("--keyframes", type=int, metavar="N")
+    parser.add_argument("--minutes", type=float, default=20.0)
+    inputs.add_input_arguments(parser)
+    inputs.add_parameter_arguments(parser)
+    parser.set_defaults(run=_bench)
+
+
+def _bench(args: argparse.Namespace) -> int:
+    from vpr_ros.benchmarks.common import Setup, hardware
+    from vpr_ros.simulation import write_demo
+
+    config = inputs.read_config(args, map_path="", localize_only=False, fleet_topic="")
+    with tempfile.TemporaryDirectory(prefix="vpr_bench_") as scratch:
+        paths = args.inputs or [Path(scratch) / "simulated"]
+        if not args.inputs:
+            write_demo(paths[0])
+        recordings = {path: inputs.open_input(path, args, config) for path in paths}
+        print(hardware(), flush=True)
+        setup = Setup(config, recordings, Path(scratch), args.keyframes, args.minutes)
+        importlib.import_module(f"vpr_ros.benchmarks.{args.what}").run(setup)
+    return 0

@@ -1,7 +1,7 @@
 """Runs DINOv2 on the best device and number format that this machine has."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import cv2
 import numpy as np
@@ -28,7 +28,7 @@ def choose_precision(precision: str, device: str) -> str:
         return precision
     if device == "cuda":
         return "float16"
-    return "bfloat16" if torch.cpu._is_avx512_bf16_supported() else "int8" if has_int8 else "float32"
+    return "int8" if has_int8 else "float32"
 
 
 class Backbone:
@@ -50,15 +50,22 @@ class Backbone:
             raise ConfigError(f"weights: cannot run {path} as DINOv2-small on {self.device}: {reason}") from error
 
     @torch.inference_mode()
-    def __call__(self, images: Sequence[np.ndarray]) -> np.ndarray:
-        """(B, patches, TOKEN_SIZE) float32 tokens of grey or BGR images."""
+    def __call__(self, images: Sequence[np.ndarray], core_is_taken: Callable[[], bool] = lambda: False) -> np.ndarray:
+        """(B, patches, TOKEN_SIZE) float32 tokens of grey or BGR images. Leaves one core alone while it is taken."""
         if self.device == "cuda" and len({image.shape for image in images}) == 1:
             return self._graph(len(images), images[0].shape)(images)
         if self.device == "cuda":
             return np.concatenate([self([image]) for image in images])
-        torch.set_num_threads(self._threads)  # OpenMP keeps this for each calling thread.
+
+        def claim_cores() -> None:
+            if (free := max(self._threads - core_is_taken(), 1)) != torch.get_num_threads():
+                torch.set_num_threads(free)
+
+        claim_cores()
         # One at a time: int8 scales are shared within a batch, and a result must not depend on its company.
-        return np.concatenate([self._network(torch.from_numpy(_resized(image))[None]).numpy() for image in images])
+        return np.concatenate(
+            [self._network(torch.from_numpy(_resized(image))[None], claim_cores).numpy() for image in images]
+        )
 
 
 def _resized(image: np.ndarray) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import cv2
 import numpy as np
@@ -31,8 +31,7 @@ class Describer:
         if config.global_descriptor != "none":
             from vpr_ros.features.backbone import Backbone  # Only here, so that the tree alone never loads torch.
 
-            threads = max(thread_count(config) - 1, 1)  # One core is for local features.
-            self._backbone = backbone = Backbone(config.weights, config.device, config.precision, threads)
+            self._backbone = backbone = Backbone(config.weights, config.device, config.precision, thread_count(config))
             self.device = f"{backbone.device}, {backbone.precision}"
             self.signature.update(global_descriptor="dinov2", weights=backbone.weights_hash)
             if config.global_descriptor != "dinov2":
@@ -44,11 +43,13 @@ class Describer:
         self._standardizers: dict[int, Standardizer] = defaultdict(Standardizer)
         self.fixed_parts: dict[int, FixedParts] = defaultdict(FixedParts)
 
-    def tokens(self, images: Sequence[np.ndarray], cameras: Sequence[int]) -> Sequence[np.ndarray | None]:
+    def tokens(
+        self, images: Sequence[np.ndarray], cameras: Sequence[int], core_is_taken: Callable[[], bool] = lambda: False
+    ) -> Sequence[np.ndarray | None]:
         """The network's output for each image. It has no memory, so it may run ahead in batches."""
         if self._backbone is None:
             return [None] * len(images)
-        return list(self._backbone([self._masked(*pair) for pair in zip(images, cameras, strict=True)]))
+        return list(self._backbone([self._masked(*pair) for pair in zip(images, cameras, strict=True)], core_is_taken))
 
     def _masked(self, image: np.ndarray, camera: int) -> np.ndarray:
         if self.mask is None or camera:

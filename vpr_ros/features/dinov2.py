@@ -80,7 +80,7 @@ class Dinov2:
         weight, bias = weight.to(self._device, self.dtype), bias.to(self._device, self.dtype)
         return lambda x: functional.linear(x, weight, bias)
 
-    def __call__(self, images: Tensor) -> Tensor:
+    def __call__(self, images: Tensor, before_layer: Callable[[], None] = lambda: None) -> Tensor:
         """(B, H, W, 3) BGR images of INPUT_SIZE, 0 to 255, to (B, patches, TOKEN_SIZE) layer-normed float32 tokens."""
         batch = len(images)
         pixels = (images / 255 - self._mean).to(self.dtype).reshape(batch, GRID[0], PATCH_PX, GRID[1], PATCH_PX * 3)
@@ -88,8 +88,10 @@ class Dinov2:
         x = functional.linear(patches, self._kernel) + self._positions
         x = torch.cat([self._class_token.expand(batch, -1, -1), x], 1)
         for attend, mix, expand, contract in self._blocks:
+            before_layer()
             heads = attend(_norm(x)).view(batch, -1, 3, _HEADS, TOKEN_SIZE // _HEADS).permute(2, 0, 3, 1, 4)
             x += mix(functional.scaled_dot_product_attention(*heads).transpose(1, 2).flatten(2))
+            before_layer()
             x += contract(functional.gelu(expand(_norm(x))))
         return _norm(x[:, 1:].float())
 

@@ -7,6 +7,8 @@ import cv2
 import numpy as np
 
 WORKING_PIXELS = 120_000  # Every image is scaled to about this, so that one set of thresholds serves every camera.
+# A smaller image with less blur covers the same scales as SIFT's usual settings, in half the time.
+_SIFT_SCALE, _SIFT_SIGMA = 0.8, 1.3
 CODE_BYTES = {"sift": 64, "mser": 64, "orb": 32}
 DIMENSIONS = {"sift": 128, "mser": 128, "orb": 256}
 
@@ -57,7 +59,7 @@ class Extractor:
     def __init__(self, kind: str, count: int) -> None:
         self._kind, self._count = kind, count
         self._equalizer = cv2.createCLAHE(2.0, (4, 4))
-        self._sift = cv2.SIFT_create(contrastThreshold=0.02)
+        self._sift = cv2.SIFT_create(contrastThreshold=0.02, sigma=1.6 if kind == "mser" else _SIFT_SIGMA)
         self._orb = cv2.ORB_create(count, edgeThreshold=19, fastThreshold=10)
         self._mser = cv2.MSER_create(3, 15, WORKING_PIXELS // 20)
 
@@ -69,9 +71,7 @@ class Extractor:
         elif self._kind == "orb":
             keypoints, descriptors = self._orb.detectAndCompute(grey, mask)
         else:
-            # SIFT picks its strongest before it applies the mask, so leave room for those that the mask takes.
-            self._sift.setNFeatures(self._count if mask is None else 2 * self._count)
-            keypoints, descriptors = self._sift.detectAndCompute(grey, mask)
+            keypoints, descriptors = self._blobs(grey, mask)
         table = np.array([(*k.pt, k.size, k.angle, -k.response) for k in keypoints]).reshape(-1, 5)
         order = np.lexsort(table.T)[: self._count]
         points = np.zeros(len(order), point_type(CODE_BYTES[self._kind]))
@@ -79,9 +79,20 @@ class Extractor:
             points["xy"], points["size"], points["angle_deg"] = table[order, :2], table[order, 2], table[order, 3]
             points["code"] = descriptors[order] if self._kind == "orb" else _pack(descriptors[order])
             if self._kind == "sift":
-                points["xy"] -= 0.25  # OpenCV's doubled first octave shifts every keypoint by a quarter pixel.
+                # OpenCV's doubled first octave shifts every keypoint by a quarter pixel.
+                points["xy"], points["size"] = (points["xy"] + 0.25) / _SIFT_SCALE - 0.5, points["size"] / _SIFT_SCALE
         points["ray"] = points["inverse_depth"] = points["inverse_depth_sigma"] = np.nan
         return points
+
+    def _blobs(self, grey: np.ndarray, mask: np.ndarray | None) -> tuple[list[cv2.KeyPoint], np.ndarray]:
+        scale = {"dsize": None, "fx": _SIFT_SCALE, "fy": _SIFT_SCALE}
+        small = cv2.resize(grey, **scale, interpolation=cv2.INTER_AREA)
+        if mask is not None:
+            mask = cv2.resize(mask, **scale, interpolation=cv2.INTER_NEAREST)
+        # SIFT picks its strongest before it applies the mask, so leave room for those that the mask takes.
+        hidden = 0.0 if mask is None else float((mask == 0).mean())
+        self._sift.setNFeatures(round(self._count * (1 + min(8 * hidden, 2))))
+        return self._sift.detectAndCompute(small, mask)
 
     def _regions(self, grey: np.ndarray, mask: np.ndarray | None) -> list[cv2.KeyPoint]:
         """A keypoint for each MSER region: its centre, its mean radius, and the direction in which it brightens."""

@@ -11,13 +11,14 @@ from vpr_ros.geometry.bundle import Adjustment, adjust
 from vpr_ros.geometry.transforms import angle_rad, between, distance_m, inverse, rigid
 from vpr_ros.geometry.verification import match_features
 
-_MIN_POINTS = 12
+_MIN_POINTS = 12  # inliers with a depth
+_MIN_INLIERS = 22
 _MIN_RAYS = 30  # matches for a motion from the images alone
-_MAX_ROTATION_SIGMA = np.radians(1.0)
+_MAX_ROTATION_SIGMA = np.radians(0.55)
 _MAX_TRANSLATION_SIGMA = 0.025  # as a share of the distance to the scene
 _ODOMETRY_SCALE_SIGMA = 0.03
 # Errors that all points share, such as those of the calibration, do not average out or show in the residuals.
-_SHARED_ROTATION_SIGMA = np.radians(0.18)
+_SHARED_ROTATION_SIGMA = np.radians(0.22)
 _SHARED_SCALE_SIGMA = 0.01
 _POINTS_PER_OPINION = 3.0  # Neighbouring points err together, so this many count as one.
 _UNIT_CAMERA = {"model": "SIMPLE_PINHOLE", "width": 1, "height": 1, "params": [1.0, 0.0, 0.0]}
@@ -61,7 +62,7 @@ def _metric(a: np.ndarray, b: np.ndarray, focal_px: tuple[float, float], by_odom
     if not solutions or (best := _undisputed(solutions)) is None:
         return None
     with_depth = best.inliers & (_has_depth(a) | _has_depth(b))
-    if with_depth.sum() < _MIN_POINTS or best.inliers.mean() < 0.25:
+    if with_depth.sum() < _MIN_POINTS or best.inliers.sum() < max(_MIN_INLIERS, 0.35 * len(a)):
         return None
     scene_m = 1 / max(float(np.median(best.inverse_depth[with_depth])), 1e-3)
     if _largest_sigma(best.covariance[:3, :3]) > _MAX_TRANSLATION_SIGMA * scene_m:

@@ -52,7 +52,7 @@ def same_place(a: Keyframe, b: Keyframe) -> bool:
     return near or same_stretch(a, b)
 
 
-def compare_with_rivals(candidates: list[Candidate], others: list[Candidate], usual_agreement: float) -> None:
+def compare_appearance(candidates: list[Candidate], others: list[Candidate], usual_agreement: float) -> None:
     """Set each candidate's standing against the best at any other place, among the candidates and `others`.
 
     A score means little alone: it is low at night and high in any corridor. Its ratio to the best rival's is
@@ -65,6 +65,10 @@ def compare_with_rivals(candidates: list[Candidate], others: list[Candidate], us
         candidate.shortfall = math.log(max(peak.agreement, 1e-3) / max(candidate.agreement, 1e-3))
         level = max(rival.agreement if rival else usual_agreement, NOISE_AGREEMENT)
         candidate.contrast = math.log(max(candidate.agreement, 1e-3) / level)
+
+
+def compare_inliers(candidates: list[Candidate]) -> None:
+    for candidate in candidates:
         candidate.outmatched = any(
             0.6 * other.inliers > candidate.inliers > 0 and not same_place(candidate.keyframe, other.keyframe)
             for other in candidates

@@ -40,6 +40,7 @@ class DescriptorIndex:
 
     def search(self, descriptor: np.ndarray, k: int, before: int) -> tuple[np.ndarray, np.ndarray]:
         """The best k of the first `before` rows, and their cosine similarities."""
+        faiss.omp_set_num_threads(1)  # OpenMP keeps this for each calling thread.
         if before <= EXACT_UP_TO:
             among = faiss.IDSelectorRange(0, before)
             scores, rows = self._exact.search(unit(descriptor)[None], k, params=faiss.SearchParameters(sel=among))

@@ -1,0 +1,79 @@
+"""Time a frame, beside the plain implementation and RTAB-Map on the same frames."""
+
+import importlib.util
+import re
+import shutil
+import subprocess
+import time
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from vpr_ros.benchmarks.common import Setup, memory_mb, print_table, spread
+from vpr_ros.config import Config
+from vpr_ros.frame import Frame
+from vpr_ros.io.results import STAGES
+from vpr_ros.pipeline import Pipeline
+
+_ROUNDS = 2  # The contestants take turns, so that a busy spell on a shared machine does not hit just one.
+
+
+def run(setup: Setup) -> None:
+    for path, recording in setup.recordings.items():
+        frames = list(recording.frames())
+        folder = setup.scratch / "images"
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir()
+        for number, frame in enumerate(frames, 1):
+            cv2.imwrite(str(folder / f"{number}.png"), frame.image())
+        plain = replace(setup.config, device="cpu", precision="float32")
+        runs: dict[str, list[dict[str, float]]] = {"default": [], "plain": [], "RTAB-Map": []}
+        for _ in range(_ROUNDS):
+            runs["RTAB-Map"] += _rtabmap(folder)
+            times, sizes = _time(setup.config, frames, serial=False)
+            runs["default"] += times
+        runs["plain"] += _time(plain, frames, serial=True)[0]
+
+        print(f"\n{path.name}: median / 99th percentile in ms, over keyframes. features and tree run during describe.")
+        rows = [
+            [stage, *(spread([times[stage] for times in run if stage in times]) for run in runs.values())]
+            for stage in (*STAGES, "total")
+        ]
+        print_table(["Stage", *runs], rows)
+        medians = {name: np.median([times["total"] for times in run]) for name, run in runs.items() if run}
+        print("\n" + ", ".join(f"{medians['default'] / medians[n]:.2f} times {n}" for n in medians if n != "default"))
+        print(sizes)
+    if importlib.util.find_spec("rclpy"):
+        from vpr_ros.nodes.stream_benchmark import measure_latency
+
+        print(measure_latency(setup.config, frames))
+
+
+def _time(config: Config, frames: list[Frame], serial: bool) -> tuple[list[dict[str, float]], str]:
+    started_s = time.perf_counter()
+    with closing(Pipeline(config)) as pipeline:
+        pipeline.overlap &= not serial
+        start_s, times, half_mb = time.perf_counter() - started_s, [], 0.0
+        for number, frame in enumerate(frames):
+            result = pipeline.process(frame)
+            half_mb = memory_mb() if number == len(frames) // 2 else half_mb
+            if result.keyframe:
+                times.append({**result.stage_ms, "total": result.ms})
+        pipeline.places.file.database.commit()
+        disk_kb = pipeline.places.file.database.size_bytes / 1e3 / max(len(pipeline.places.viewed), 1)
+        growth_kb = 1e3 * (memory_mb() - half_mb) / max(len(times) / 2, 1)
+        return times, (
+            f"{pipeline.describer.device}; the pipeline starts in {start_s:.1f} s once torch is imported; each keyframe "
+            f"takes {disk_kb:.0f} KB of disk and, over the second half, {growth_kb:.0f} KB of memory"
+        )
+
+
+def _rtabmap(folder: Path) -> list[dict[str, float]]:
+    """RTAB-Map's own timing of each frame, without reading the image, in appearance-only mode with its defaults."""
+    if not (program := shutil.which("rtabmap-console")):
+        return []
+    log = subprocess.run([program, str(folder)], cwd=folder.parent, capture_output=True, text=True, check=False).stdout
+    return [{"total": 1e3 * float(seconds)} for seconds in re.findall(r"iteration.* time=([\d.]+)s/", log)]
