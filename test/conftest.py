@@ -30,3 +30,22 @@ def pytest_runtest_makereport(item):
     if report.skipped and required and os.environ.get("VPR_NO_SKIPS") and platform.machine() == "x86_64":
         report.outcome, report.longrepr = "failed", f"must not be skipped: {report.longrepr}"
     return report
+
+
+@pytest.fixture
+def peers():
+    """Makes participants, each in a namespace of its own."""
+    import rclpy
+    from graph import Peer
+
+    made = []
+    rclpy.init()
+    yield lambda: made.append(Peer()) or made[-1]
+    for participant in made:
+        participant.node.destroy_node()
+    rclpy.shutdown()
+
+
+@pytest.fixture
+def peer(peers):
+    return peers()

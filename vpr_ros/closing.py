@@ -1,46 +1,118 @@
-"""The last step for an accepted match: measure its pose, and hold it against odometry."""
+"""Makes the closures of a confirmed track, each with its pose and checked against odometry."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
+from vpr_ros.acceptance import is_close_view, is_supported, is_too_far, odometry_allows
+from vpr_ros.config import Config
 from vpr_ros.features.local import LocalFeatures
-from vpr_ros.geometry.odometry import explains
-from vpr_ros.geometry.pose import PoseKind, RelativePose, relative_pose, triangulated
+from vpr_ros.geometry.pose import RelativePose, relative_pose, triangulated
 from vpr_ros.geometry.transforms import between
+from vpr_ros.geometry.verification import verify
 from vpr_ros.maps.keyframe import Closure, Keyframe, View
-from vpr_ros.retrieval.candidates import Candidate
+from vpr_ros.maps.place_map import PlaceMap
+from vpr_ros.retrieval.bridging import bridges
+from vpr_ros.retrieval.candidates import SAME_PLACE, Candidate
+from vpr_ros.retrieval.search import Search
+from vpr_ros.retrieval.sequence_filter import Query, Track
 
-Seen = tuple[Keyframe, View]
-
-
-def odometry_allows(query: Keyframe, match: Keyframe, max_drift: float, pose: RelativePose | None = None) -> bool:
-    if query.session is not match.session or not (query.odometry and match.odometry):
-        return True
-    metric = pose.match_T_query if pose and pose.kind is PoseKind.METRIC else None
-    return explains(query.odometry, match.odometry, max_drift, metric)
+_MAX_GAP = 6  # keyframes with weak matches that two good ones may vouch for
+_LOOK_BACK = 2  # keyframes before a closure that get a second look
 
 
-def measure(query: Seen, candidate: Candidate, near_query: Iterable[Seen], near_match: Iterable[Seen]) -> Closure:
-    """The neighbours give depth to a single camera with odometry. They are read only if they are needed."""
-    pose = RelativePose()
-    if candidate.verification and query[1].features.focal_px:
-        own, other = query[1].features, candidate.view.features
-        by_odometry = not (_has_depth(own) or _has_depth(other))
-        if by_odometry:
-            own = _with_depth(query, near_query)
-            other = _with_depth((candidate.keyframe, candidate.view), near_match)
-        pose = relative_pose(own, other, candidate.verification.pairs, by_odometry)
-    return Closure(query[0], candidate.keyframe, candidate.score, candidate.inliers, pose)
+class Closer:
+    def __init__(self, config: Config, places: PlaceMap, search: Search, queries: Sequence[Query]) -> None:
+        """`queries` are the stream's latest, oldest first. The caller keeps them up to date."""
+        self._config, self._places, self._search, self._queries = config, places, search, queries
+
+    def close(self, track: Track) -> list[Closure]:
+        """This keyframe's closure, and those of earlier ones that were waiting."""
+        history, closures = track.history(), []
+        for state in history:
+            if state.query.settled or not is_supported(self._config, state):
+                continue
+            # On the way into or out of a mapped stretch, one keyframe is the best match from ever further away.
+            alike = [other.candidate for other in history if other.candidate.keyframe is state.candidate.keyframe]
+            if state is track or state.candidate.quality >= 0.5 * max(other.quality for other in alike):
+                closures += self._settle(state.query, state.candidate)
+        queries = list(self._queries)
+        if closures:
+            first = next(n for n, query in enumerate(queries) if query.keyframe is closures[0].query)
+            closures += self.look_back(queries[max(first - _LOOK_BACK, 0) : first], closures[0].match)
+        closures += self.bridge(queries[-len(history) :], _MAX_GAP)
+        return sorted(closures, key=lambda closure: closure.query.id)
+
+    def look_back(self, queries: list[Query], match: Keyframe) -> list[Closure]:
+        """Walk back from a closure at `match` for as long as local features vouch for each earlier query in turn."""
+        closures = []
+        for query in reversed(queries):
+            near = [] if query.settled else self._search.revisit(query, self._places.along(match, range(-2, 3)), 3)
+            close = [candidate for candidate in near if is_close_view(self._config, candidate, advancing=False)]
+            if not close:
+                break
+            closures += self._settle(query, best := max(close, key=lambda candidate: candidate.quality))
+            match = best.keyframe
+        return closures
+
+    def bridge(self, queries: list[Query], max_gap: int) -> list[Closure]:
+        return [closure for pair in bridges(queries, max_gap) for closure in self._settle(*pair)]
+
+    def other_passes(self, track: Track) -> list[Closure]:
+        """For multi-match output: the best view of this place from each other pass."""
+        query, chosen = track.query, [track.candidate.keyframe]
+        closures: list[Closure] = []
+        for candidate in sorted(query.candidates, key=lambda c: -c.quality):
+            keyframe = candidate.keyframe
+            offset = chosen[0].offset_to(keyframe)
+            if len(chosen) == self._config.max_matches or offset is None or abs(offset) > 2:
+                continue
+            if any(k.chain == keyframe.chain and abs(k.travel - keyframe.travel) <= SAME_PLACE for k in chosen):
+                continue
+            self._search.revisit(query, [keyframe], 1)
+            if is_close_view(self._config, candidate, advancing=False) or candidate.contrast > 0.7:
+                chosen.append(keyframe)
+                closures += self._measure(query, candidate)
+        return closures
+
+    def _settle(self, query: Query, candidate: Candidate) -> list[Closure]:
+        query.settled = True
+        if closures := self._measure(query, candidate):
+            query.match, query.keyframe.anchor = candidate.keyframe, candidate.keyframe.anchor or candidate.keyframe
+        return closures
+
+    def _measure(self, query: Query, candidate: Candidate) -> list[Closure]:
+        """The closure, or none if its pose or odometry refuses it."""
+        pose, match, own, other = RelativePose(), candidate.keyframe, query.view.features, candidate.view.features
+        if own.focal_px and other.focal_px:
+            candidate.verification = candidate.verification or verify(own, other)
+            if by_odometry := not (_has_depth(own) or _has_depth(other)):
+                views = {earlier.keyframe: earlier.view for earlier in self._queries}
+                own = _with_depth(query.keyframe, own, ((k, views[k]) for k in _by_baseline(query.keyframe, views)))
+                around = _by_baseline(match, self._places.along(match, range(-3, 4)))
+                other = _with_depth(match, other, ((k, self._places.view(k)) for k in around))
+            pose = relative_pose(own, other, candidate.verification.pairs, by_odometry)
+        query.is_too_far = is_too_far(pose, own)
+        allowed = not query.is_too_far and odometry_allows(self._config, query.keyframe, match, pose)
+        return [Closure(query.keyframe, match, candidate.score, candidate.inliers, pose)] if allowed else []
 
 
 def _has_depth(features: LocalFeatures) -> bool:
     return int((features.points["inverse_depth"] > 0).sum()) >= 20
 
 
-def _with_depth(seen: Seen, neighbours: Iterable[Seen]) -> LocalFeatures:
-    own, features = seen[0].odometry, seen[1].features
-    for keyframe, view in neighbours if own else ():
-        if own and keyframe.odometry and keyframe.odometry.segment == own.segment:
-            motion = between(own.odom_T_camera, keyframe.odometry.odom_T_camera)
-            if result := triangulated(features, view.features, motion):
-                return result
+def _by_baseline(keyframe: Keyframe, others: Iterable[Keyframe]) -> list[Keyframe]:
+    """The two that are closest to one step away: far enough to triangulate, near enough to match."""
+    gaps = {other: abs(other.travel - keyframe.travel) for other in others if other is not keyframe}
+    return sorted((other for other in gaps if gaps[other] <= 3), key=lambda other: abs(gaps[other] - 1))[:2]
+
+
+def _with_depth(
+    keyframe: Keyframe, features: LocalFeatures, neighbours: Iterable[tuple[Keyframe, View]]
+) -> LocalFeatures:
+    """Depths for a single camera with odometry, from the first neighbour that gives any."""
+    if own := keyframe.odometry:
+        for other, view in neighbours:
+            if other.odometry and other.odometry.segment == own.segment:
+                motion = between(own.odom_T_camera, other.odometry.odom_T_camera)
+                if result := triangulated(features, view.features, motion):
+                    return result
     return features

@@ -11,7 +11,14 @@ from vpr_ros.geometry.transforms import from_xyz_quat
 from vpr_ros.parameters import parameter
 
 # These describe the sensors, not the detector, and may change while the node runs.
-INPUT_PARAMETERS = ("image_transport", "depth_transport", "extra_cameras", "rectified", "camera_mounting")
+INPUT_PARAMETERS = (
+    "image_transport",
+    "depth_transport",
+    "extra_cameras",
+    "rectified",
+    "camera_mounting",
+    "sync_wait_s",
+)
 _TOPIC = re.compile(r"(~/|/)?[A-Za-z_]\w*(/[A-Za-z_]\w*)*", re.ASCII)
 
 
@@ -26,7 +33,7 @@ class Config:
         0.3, "Share of the image that must change before the next keyframe. Higher stores fewer.", (0, 1)
     )
     min_evidence: float = parameter(
-        5.0, "Evidence that a sequence of matches needs before it closes loops. Higher is safer and later.", (1, 50)
+        5.0, "Evidence that a sequence of matches needs before it closes loops. Higher is safer and later.", (3.5, 50)
     )
     min_inliers: int = parameter(
         20, "Local feature matches under one geometry that count as evidence. Higher is safer.", (10, 500)

@@ -9,11 +9,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from vpr_ros.config import Config
-from vpr_ros.detector import WORD_CANDIDATES, Detector
+from vpr_ros.detector import Detector
 from vpr_ros.geometry.pose import RelativePose
 from vpr_ros.geometry.transforms import compose_covariance, inverse
 from vpr_ros.maps.keyframe import Closure, Keyframe, View
 from vpr_ros.maps.place_map import PlaceMap
+from vpr_ros.retrieval.search import WORD_CANDIDATES
 
 WINDOW = 64  # digests held ahead for each peer
 _PROMISING = 0.35  # cosine of the global descriptors
@@ -61,7 +62,7 @@ class Fleet:
         known = keyframe.id <= self._seen_up_to.get(keyframe.session.uid, -1)
         if known or any(session.uid == keyframe.session.uid for session in places.file.sessions):
             return False
-        if (detector := self._detectors.get(keyframe.chain)) and detector.leaders():
+        if (detector := self._detectors.get(keyframe.chain)) and detector.filter.leaders():
             return True
         return any(
             score >= _PROMISING for _, score in places.by_descriptor(digest.descriptor, 1, len(places.keyframes), None)

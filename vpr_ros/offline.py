@@ -41,7 +41,7 @@ def check_usable(recording: Recording) -> None:
 class OfflineRun:
     def __init__(self, pipeline: Pipeline) -> None:
         self.pipeline, self.files = pipeline, RunFiles()
-        self.keyframes: list[Keyframe] = []
+        self.keyframes: dict[Keyframe, int] = {}  # each with the id from which others were too recent for it
         self.closures: list[Closure] = []
         self._descriptors: dict[int, np.ndarray] = {}
         self._problems: Counter[str] = Counter()
@@ -67,7 +67,7 @@ class OfflineRun:
         self.closures += result.closures
         self._problems.update(filter(None, [result.detail]))
         if keyframe:
-            self.keyframes.append(keyframe)
+            self.keyframes[keyframe] = result.before
         if result.descriptor is not None:
             self._descriptors[stamp_ns] = result.descriptor
         if self.pipeline.config.localize_only and (found := result.localization):
@@ -104,7 +104,9 @@ class OfflineRun:
         write_tum(out / "odometry.txt", [k.stamp_ns for k in main], [o.odom_T_camera for o in main.values()])
         graph = poses.pose_graph(file)
         if not all(keyframe.id in graph.initial_poses() for keyframe in list(main)[-1:]):
-            graph = poses.pose_graph(file, self.keyframes)  # Nothing ties this run to the map: it has its own frame.
+            graph = poses.pose_graph(
+                file, list(self.keyframes)
+            )  # Nothing ties this run to the map: it has its own frame.
         initial = graph.initial_poses()
         write_g2o(
             out / "graph.g2o", initial, [e for e in graph.odometry + graph.closures if {e.a, e.b} <= initial.keys()]

@@ -36,6 +36,7 @@ class Result:
     descriptor: np.ndarray | None = None
     view: View | None = None
     image: np.ndarray | None = None  # the grey working image that the view's points lie in
+    before: int = 0  # keyframes from this id on were too recent to be matched
     candidates: list[Candidate] = field(default_factory=list)  # best first
     closures: list[Closure] = field(default_factory=list)  # also those of earlier keyframes that were waiting
     localization: Localization | None = None

@@ -12,7 +12,7 @@ import cv2
 import numpy as np
 
 from vpr_ros.config import Config
-from vpr_ros.detector import WORD_CANDIDATES, Detector
+from vpr_ros.detector import Detector
 from vpr_ros.features.describer import Describer, thread_count
 from vpr_ros.features.local import LocalFeatures
 from vpr_ros.frame import Frame
@@ -21,6 +21,7 @@ from vpr_ros.maps import poses
 from vpr_ros.maps.keyframe import Keyframe, Session, View
 from vpr_ros.maps.place_map import PlaceMap, Ranking
 from vpr_ros.outcomes import Result
+from vpr_ros.retrieval.search import WORD_CANDIDATES
 from vpr_ros.selection import Selected, Selector
 from vpr_ros.stopwatch import Stopwatch
 from vpr_ros.tuning import tune_process
@@ -95,7 +96,7 @@ class Pipeline:
         watch.lap("store")
 
         result.detail, result.ms = detail, selected.watch.ms["select"] + spent_ms + sum(watch.ms.values())
-        result.view, result.image = view, selected.working
+        result.image = selected.working
         del watch.ms["detect"]
         result.stage_ms = {**selected.watch.ms, **local_ms, **result.stage_ms, **watch.ms}
         return result

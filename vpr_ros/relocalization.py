@@ -62,6 +62,8 @@ class Relocalizer:
             own = max([odds for keyframe, odds in entries if same_place(keyframe, closure.match)], default=0.0)
             others = [(k, min(odds, own) - 3) for k, odds in entries if not same_place(k, closure.match)]
             entries = [(closure.match, own), *others]  # The others had their chance to dispute it on this image.
+        elif ambiguous and len(entries) > 1:
+            entries[1] = entries[1][0], max(entries[1][1], entries[0][1] - 1)  # This image cannot tell the two apart.
         weights = np.exp([0.0, *(odds for _, odds in entries)])
         weights /= weights.sum()
         hypotheses = [_hypothesis(k, float(p), closure) for (k, _), p in zip(entries, weights[1:], strict=True)]

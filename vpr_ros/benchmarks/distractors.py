@@ -37,7 +37,7 @@ def descriptors(real: np.ndarray, block: int = 1000) -> Iterator[np.ndarray]:
 
 
 def views(real: list[View]) -> Iterator[View]:
-    """Real features drawn from all images at random, a quarter of each replaced by another's; real patches, scrambled."""
+    """Real features from all images at random, a quarter of each replaced by another's; real patches, scrambled."""
     rng, pool = np.random.default_rng(0), np.concatenate([view.features.points for view in real])
     codes, quarter = np.ascontiguousarray(pool["code"]), pool["code"].shape[1] // 4
     while True:

@@ -66,7 +66,7 @@ def _time(config: Config, frames: list[Frame], serial: bool) -> tuple[list[dict[
         disk_kb = pipeline.places.file.database.size_bytes / 1e3 / max(len(pipeline.places.viewed), 1)
         growth_kb = 1e3 * (memory_mb() - half_mb) / max(len(times) / 2, 1)
         return times, (
-            f"{pipeline.describer.device}; the pipeline starts in {start_s:.1f} s once torch is imported; each keyframe "
+            f"{pipeline.describer.device}; the pipeline starts in {start_s:.1f} s after its imports; each keyframe "
             f"takes {disk_kb:.0f} KB of disk and, over the second half, {growth_kb:.0f} KB of memory"
         )
 

@@ -84,7 +84,7 @@ def _run(args: argparse.Namespace, config: "Config", recording: "Recording") -> 
             run.feed(frames, args.batch)
         notes = run.write(args.out, str(args.input), recording.notes)
         if args.poses:
-            poses.give_trajectory(file, run.keyframes, args.poses, of_base=False)
+            poses.give_trajectory(file, list(run.keyframes), args.poses, of_base=False)
         if args.map and not config.localize_only and poses.can_optimize():
             poses.optimize(file)
     if file.database.problem:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-GRID = (12, 16)  # rows and columns of patches; every image is stretched to it, so that cameras compare
+GRID = (10, 14)  # rows and columns of patches; every image is stretched to it, so that cameras compare
 TOKEN_SIZE = 384
 PATCH_SIZE = 128
 _CELLS = (2, 3)

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import cv2
 import numpy as np
@@ -80,7 +81,7 @@ class _CudaGraph:
         height, width = shape[:2]
         self._network = network
         self._input = torch.empty((batch, *shape), dtype=torch.uint8, pin_memory=True)
-        self._slots = self._input.numpy()
+        self._slots, self._copiers = self._input.numpy(), ThreadPoolExecutor(torch.get_num_threads())
         self._rows, self._columns = _resampling(height, INPUT_SIZE[1]), _resampling(width, INPUT_SIZE[0])
         stream = torch.cuda.Stream()
         with torch.cuda.stream(stream):
@@ -97,11 +98,11 @@ class _CudaGraph:
         return self._network(small.permute(0, 2, 3, 1).expand(-1, -1, -1, 3))
 
     def __call__(self, images: Sequence[np.ndarray]) -> np.ndarray:
-        for slot, image in zip(self._slots, images, strict=True):
-            slot[...] = image
+        copy = map if len(images) == 1 else self._copiers.map  # One core cannot feed the GPU with a batch.
+        list(copy(np.copyto, self._slots, images))
         self._graph.replay()
         torch.cuda.current_stream().synchronize()
-        return self._output.numpy().copy()
+        return self._output.clone().numpy()
 
 
 def _resampling(source: int, target: int) -> torch.Tensor:

@@ -36,21 +36,28 @@ def adjust(a: np.ndarray, b: np.ndarray, focal_px: tuple[float, float], a_T_b: n
         residuals, by_pose, by_point = _linearize(points, a_T_b, measured, whiten)
         errors = np.einsum("nr,nr->n", residuals, residuals)
         weights = 1 / (1 + errors / _INLIER) if iteration < 4 else (errors < 2 * _INLIER).astype(float)
-        point_covariances = np.linalg.inv(by_point.swapaxes(1, 2) @ by_point + 1e-4 * np.eye(3))
+        point_covariances = _invert(by_point.swapaxes(1, 2) @ by_point)
         solver = point_covariances @ by_point.swapaxes(1, 2)
         reduced = by_pose - by_point @ (solver @ by_pose)  # what a pose change does once the points have adapted
         weighted = (reduced * weights[:, None, None]).reshape(-1, 6)
         if not metric:
             gauge[:3] = a_T_b[:3, 3] * 1e4
-        covariance = np.linalg.inv(weighted.T @ reduced.reshape(-1, 6) + np.outer(gauge, gauge) + 1e-6 * np.eye(6))
+        covariance = _invert(weighted.T @ reduced.reshape(-1, 6) + np.outer(gauge, gauge))
         delta = -covariance @ weighted.T @ residuals.ravel()
         points -= (solver @ (residuals + by_pose @ delta)[..., None])[..., 0]
         a_T_b = perturb(a_T_b, delta)
 
-    inliers = (errors < _INLIER) & (points[:, 2] > -3 * np.sqrt(point_covariances[:, 2, 2]))
+    inverse_depth_sigma = np.sqrt(np.abs(point_covariances[:, 2, 2]))
+    inliers = (errors < _INLIER) & (points[:, 2] > -3 * inverse_depth_sigma)
     freedom = max(int((known.sum(1) - 3) @ weights) - 6, 1)
     noise = max(float(errors @ weights) / freedom, 0.25)  # The residuals say how noisy these points really are.
-    return Adjustment(a_T_b, noise * covariance, inliers, points[:, 2], np.sqrt(point_covariances[:, 2, 2]))
+    return Adjustment(a_T_b, noise * covariance, inliers, points[:, 2], inverse_depth_sigma)
+
+
+def _invert(information: np.ndarray) -> np.ndarray:
+    """A direction that nothing constrains gets a huge variance instead of raising an error."""
+    damping = 1e-4 + 1e-12 * np.abs(information).max((-2, -1), keepdims=True)
+    return np.linalg.inv(information + damping * np.eye(information.shape[-1]))
 
 
 def _sigmas(points: np.ndarray, focal_px: float) -> np.ndarray:

@@ -12,7 +12,7 @@ _SHARES = (_NEIGHBOURS / _NEIGHBOURS.sum(1, keepdims=True)).astype(np.float32)
 def agreement(query: np.ndarray, match: np.ndarray) -> float:
     """0 to 1: the share of neighbouring patch pairs that both have a mutual match and moved alike.
 
-    `query` has unit float32 rows; `match` is as stored. Unrelated views score about 0.01, the same place 0.05 to 0.6.
+    `query` has unit float32 rows; `match` is as stored. Unrelated views score under 0.02, the same place 0.05 to 0.6.
     """
     similarity = query @ unit(match).T
     best = similarity.argmax(1)

@@ -43,7 +43,7 @@ class FrameRow:
     stamp_ns: int
     camera: int
     outcome: str
-    ms: float
+    ms: float | None  # None if it was never processed
     stage_ms: dict[str, float]
     end: End | None = None  # if it became a keyframe
     latency_ms: float | None = None
@@ -104,7 +104,7 @@ def _closure_cells(closure: ClosureRow) -> list[Any]:
 def _frame_cells(frame: FrameRow, closed: bool) -> list[Any]:
     times = [*map(frame.stage_ms.get, STAGES), frame.latency_ms]
     return [
-        *(frame.stamp_ns, "closure" if closed else frame.outcome, f"{frame.ms:.2f}"),
+        *(frame.stamp_ns, "closure" if closed else frame.outcome, "" if frame.ms is None else f"{frame.ms:.2f}"),
         *((frame.end.keyframe, frame.end.session) if frame.end else ("", "")),
         frame.camera,
         *("" if ms is None else f"{ms:.2f}" for ms in times),

@@ -10,13 +10,14 @@ from pathlib import Path
 import numpy as np
 
 from vpr_ros.config import Config
-from vpr_ros.detector import WORD_CANDIDATES, Detector
+from vpr_ros.detector import Detector
 from vpr_ros.errors import MapError
 from vpr_ros.geometry.odometry import Odometry
 from vpr_ros.maps import poses
 from vpr_ros.maps.keyframe import Keyframe, View
 from vpr_ros.maps.map_file import MapFile
 from vpr_ros.maps.place_map import PlaceMap
+from vpr_ros.retrieval.search import WORD_CANDIDATES
 
 
 def merge(sources: Sequence[Path], target: Path) -> int:

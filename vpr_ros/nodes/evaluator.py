@@ -106,6 +106,8 @@ class EvaluatorNode(Node):
             "rectified": "yes" if recording.rectified[0] else "no",
             "extra_cameras": " ".join(f"camera{number}/image" for number in range(1, len(recording.rectified))),
         }
+        if not self._config.rate:  # In lock-step a busy machine must not separate an image from its other streams.
+            changes["sync_wait_s"] = max(detector.sync_wait_s, 2.0)
         if TFMessage is None and ("tf_static", 0) in recording.topics:
             mountings = (frame.base_T_camera for frame in recording.frames() if frame.camera == 0)
             if (mounting := next((m for m in mountings if m is not None), None)) is not None:

@@ -51,7 +51,8 @@ class Recorder:
             dict(zip(outcome.stages, outcome.stage_ms, strict=True)),
             _end(outcome.id) if outcome.is_keyframe else None,
         )
-        self.files.frames.append(FrameRow(*key, outcome.outcome, outcome.processing_ms, stages, end, latency_ms))
+        ms = None if outcome.outcome == "dropped" else outcome.processing_ms
+        self.files.frames.append(FrameRow(*key, outcome.outcome, ms, stages, end, latency_ms))
         self._owed += outcome.closures + 2 * outcome.is_keyframe
 
     def _on_closure(self, closure: Any) -> None:
@@ -78,7 +79,7 @@ class Recorder:
                 self.device = values["device"]
 
     def write(self, out: Path, settings: str, info: dict[str, Any]) -> None:
-        lost = [FrameRow(*key, "lost_in_transport", 0.0, {}) for key, sent in self._sent_s.items() for _ in sent]
+        lost = [FrameRow(*key, "lost_in_transport", None, {}) for key, sent in self._sent_s.items() for _ in sent]
         self.files.frames += lost
         self.files.write(out, settings, info | {"device": self.device})
         stamps = {key_of(keyframe.id): to_ns(keyframe.id.stamp) for keyframe in self._keyframes}

@@ -40,9 +40,9 @@ class RtabmapAdapter(Node):
         self._infos: deque[Any] = deque(maxlen=100)
         self._closures: deque[Any] = deque(maxlen=1000)
         self._linked: set[tuple[int, int]] = set()
-        self.create_subscription(info, "info", self._infos.append, 100)
+        self.create_subscription(info, "info", lambda message: self._infos.append(message), 100)
         self.create_subscription(Odometry, "odom", self._on_odometry, qos_profile_sensor_data)
-        self.create_subscription(msg.LoopClosure, "loop_closures", self._closures.append, 1000)
+        self.create_subscription(msg.LoopClosure, "loop_closures", lambda message: self._closures.append(message), 1000)
         runtime.steady_timer(self, 0.1, self._forward)
 
     def _on_odometry(self, odometry: Odometry) -> None:

@@ -8,7 +8,8 @@ from vpr_ros.geometry.verification import Verification
 from vpr_ros.maps.keyframe import Keyframe, View
 
 SAME_PLACE = 5.0  # travel within which two keyframes are one place, not rivals
-NOISE_AGREEMENT = 0.015  # what the patches of unrelated views reach
+NEAR_AGREEMENT = 0.055  # below this, views that share features were taken far apart
+NOISE_AGREEMENT = 0.018  # what the patches of unrelated views reach
 
 
 @dataclass(eq=False)

@@ -42,7 +42,7 @@ class DescriptorIndex:
         """The best k of the first `before` rows, and their cosine similarities."""
         faiss.omp_set_num_threads(1)  # OpenMP keeps this for each calling thread.
         if before <= EXACT_UP_TO:
-            among = faiss.IDSelectorRange(0, before)
+            among = faiss.IDSelectorRange(0, int(before))
             scores, rows = self._exact.search(unit(descriptor)[None], k, params=faiss.SearchParameters(sel=among))
             return rows[rows >= 0], scores[rows >= 0]
         _, rows = faiss.knn_hamming(_signs(descriptor[None]), self._codes[:before], _SHORTLIST)

@@ -6,6 +6,8 @@ place", which always stands at zero. Only the candidates of each query are track
 
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from vpr_ros.maps.keyframe import Keyframe, View
 from vpr_ros.retrieval.candidates import Candidate, same_place
 
@@ -15,6 +17,7 @@ _STALL_COST = 0.2  # for each step that the camera moves and the match does not
 _JUMP_COST = 0.3  # for each step that the match moves backwards, or beyond twice the camera's pace
 _RESERVE = 3.0  # evidence kept beyond the threshold: how long a confirmed track outlives its support
 _MAX_TRACKS = 12
+MAX_GEOMETRY = 3.0  # evidence from one step's local features
 MAX_WAITING = 40  # keyframes that may wait for confirmation
 
 
@@ -22,9 +25,12 @@ MAX_WAITING = 40  # keyframes that may wait for confirmation
 class Query:
     keyframe: Keyframe
     view: View
+    descriptor: np.ndarray | None
     step: float
+    before: int  # keyframes from this id on are too recent to be its match
     candidates: list[Candidate] = field(default_factory=list)
     settled: bool = False  # its closure has been published or refused
+    is_too_far: bool = False  # refused because its pose shows the match to be far away
     match: Keyframe | None = None  # of its closure
 
 
@@ -53,10 +59,14 @@ class SequenceFilter:
         self._ceiling = min_evidence + _RESERVE
         self.tracks: list[Track] = []  # strongest first
 
-    def update(self, query: Query, candidates: list[Candidate], geometry: list[float]) -> None:
+    def leaders(self) -> list[Track]:
+        """The tracks that are worth following into the next query's candidates."""
+        return [track for track in self.tracks[:2] if track.evidence > 0.5]
+
+    def update(self, query: Query, geometry: list[float]) -> None:
         """`geometry` is the evidence from each candidate's local features."""
         tracks = []
-        for candidate, bonus in zip(candidates, geometry, strict=True):
+        for candidate, bonus in zip(query.candidates, geometry, strict=True):
             for direction in (1, -1):
                 options = [_advance(query, candidate, None, direction, 0, bonus)]
                 for previous in self.tracks:
@@ -88,7 +98,7 @@ def _advance(
     standing = max(standing, -_MAX_CONTRAST)
     gain = standing * (min(step, progress if previous else step / 2) if standing > 0 else step)
     if geometry > 0:
-        gain = max(gain, 0) + geometry
+        gain = min(max(gain, 0) + geometry, max(MAX_GEOMETRY * step, geometry))  # so that identical places tie
     if previous:
         gain -= _STALL_COST * max(step - progress, 0) + _JUMP_COST * max(moved - 2 * step, -moved, 0)
     evidence = gain + (previous.evidence if previous else 0)

@@ -18,8 +18,8 @@ _STALE = 0.1  # Insertions keep a weight about this close to ln(N / Ni).
 class Scoring:
     norm: int = 1  # 1 or 2
     weighted: bool = True  # entropy weights, or 1 for every node
-    leaf_limit: int = 4000  # stop list: a leaf seen in more images than this counts for nothing
-    inner_limit: int = 100  # the same for inner nodes; 0 scores leaves alone
+    leaf_limit: int = 4000  # stop list: a node seen in more images than this counts for nothing
+    inner_limit: int = 100  # a stricter one for inner nodes; 0 scores leaves alone
 
 
 class VocabularyTree:
@@ -104,8 +104,8 @@ class VocabularyTree:
         return (postings >> _COUNT_BITS).astype(np.intp), postings & MAX_FEATURES, lengths
 
     def _stopped(self, nodes: np.ndarray) -> np.ndarray:
-        limits = np.where(self.vocabulary.is_leaf(nodes), self.scoring.leaf_limit, self.scoring.inner_limit)
-        return self._seen_in[nodes] > limits
+        seen_in, inner = self._seen_in[nodes], ~self.vocabulary.is_leaf(nodes)
+        return (seen_in > self.scoring.leaf_limit) | (inner & (seen_in > self.scoring.inner_limit))
 
     def _reweigh(self, nodes: np.ndarray, tolerance: float) -> None:
         seen_in = self._seen_in[nodes]

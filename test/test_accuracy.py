@@ -1,0 +1,88 @@
+"""Default settings on real sequences, judged by the independent scorer."""
+
+import numpy as np
+import pytest
+from paths import DATA
+from sequences import allowed_pairs, real_frames, rows, score
+
+from vpr_ros.benchmarks import stress
+from vpr_ros.benchmarks.accuracy import read_pairs
+from vpr_ros.benchmarks.variations import VARIATIONS, Shot
+from vpr_ros.cli.main import main
+from vpr_ros.config import Config
+from vpr_ros.evaluation import evaluate_run
+from vpr_ros.io.trajectories import read_trajectory
+
+pytestmark = pytest.mark.data
+
+
+def detect(sequence, out, *options):
+    assert main(["detect", str(DATA / sequence / "bag"), "--out", str(out), *options]) == 0
+    return score(sequence, out / "closures.csv")
+
+
+@pytest.mark.parametrize(
+    ("sequence", "recall"), [("rtabmap_samples", 0.975), ("gardens_night", 0.85), ("corridor", 0.6)]
+)
+def test_recall_without_false_closures(sequence, recall, tmp_path):
+    result = detect(sequence, tmp_path)
+    assert result["false"] == 0
+    assert result["recall"] >= recall
+    assert len(rows(tmp_path / "frames.csv")) == len(real_frames(sequence))
+
+
+def test_unrelated_routes_close_nothing(tmp_path):
+    assert detect("no_loops", tmp_path, "--start", "170", "--end", "470")["closures"] == 0
+
+
+@pytest.mark.parametrize(
+    ("sequence", "recall", "error_m", "trajectory_m"),
+    [("euroc_v101", 0.9, 0.025, 0.055), ("hololens", 0.8, 0.05, 0.06), ("kitti00", 0.96, 1.0, 1.0)],
+)
+def test_metric_poses_correct_the_trajectory(sequence, recall, error_m, trajectory_m, tmp_path):
+    result = detect(sequence, tmp_path)
+    assert result["false"] == 0
+    assert result["recall"] >= 0.9
+    assert result["metric_recall"] >= recall
+    assert result["median_error_m"] <= error_m
+
+    truth = dict(zip(*read_trajectory(DATA / sequence / "groundtruth.txt"), strict=True))
+    stamps, poses = read_trajectory(tmp_path / "trajectory.txt")
+    a, b = poses[:, :3, 3], np.array([truth[stamp][:3, 3] for stamp in stamps])
+    a, b = a - a.mean(0), b - b.mean(0)
+    u, _, vt = np.linalg.svd(a.T @ b)
+    assert np.sqrt(((a @ u @ vt - b) ** 2).sum(1).mean()) <= trajectory_m
+    assert evaluate_run(tmp_path, str(DATA / sequence / "truth.csv"))["recall"] == pytest.approx(
+        result["recall"], abs=1e-3
+    )
+
+
+def test_batch_keeps_every_online_closure_and_adds_only_right_ones(tmp_path):
+    online, batch = (detect("corridor", tmp_path / name, *flag) for name, flag in (("a", []), ("b", ["--batch"])))
+    pairs = [{(r["query_stamp_ns"], r["match_stamp_ns"]) for r in rows(tmp_path / n / "closures.csv")} for n in "ab"]
+    assert pairs[0] <= pairs[1]
+    assert batch["false"] == 0
+    assert batch["recall"] >= online["recall"]
+
+
+@pytest.mark.parametrize("features", ["sift", "orb", "mser"])
+def test_the_tree_alone_closes_loops(features, tmp_path):
+    result = detect("rtabmap_samples", tmp_path, "-p", "global_descriptor:=none", "-p", f"local_features:={features}")
+    assert result["false"] == 0
+    assert result["recall"] >= (0.7 if features == "sift" else 0.2)
+
+
+def test_multi_match_adds_the_other_pass(tmp_path):
+    detect("rtabmap_samples", tmp_path, "-p", "max_matches:=2")
+    found = [(int(r["query_stamp_ns"]), int(r["match_stamp_ns"])) for r in rows(tmp_path / "closures.csv")]
+    assert set(found) <= allowed_pairs("rtabmap_samples")
+    assert len(set(found)) == len(found) > len({query for query, _ in found})
+
+
+@pytest.mark.parametrize("variation", ["overlay", "darkened", "reversed"])
+def test_harder_versions(variation):
+    name = "rtabmap_samples"
+    shots = VARIATIONS[variation]([Shot(frame, name, frame.stamp_ns) for frame in real_frames(name)])
+    recall, false = stress.score(Config(), shots, {name: read_pairs(DATA / name)})
+    assert false == 0
+    assert recall >= 0.7

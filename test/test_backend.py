@@ -1,0 +1,88 @@
+import numpy as np
+import pytest
+from scipy.spatial.transform import Rotation
+
+from vpr_ros import simulation
+from vpr_ros.backend.edges import Edge
+from vpr_ros.backend.g2o import write_g2o
+from vpr_ros.backend.pose_graph import PoseGraph
+from vpr_ros.fleet import _swapped
+from vpr_ros.geometry import transforms as tf
+from vpr_ros.geometry.odometry import Odometry
+from vpr_ros.geometry.pose import PoseKind, RelativePose
+from vpr_ros.maps.keyframe import Closure
+
+gtsam = pytest.importorskip("gtsam")
+
+MOTION = tf.rigid(Rotation.from_rotvec([0.3, -0.9, 0.5]).as_matrix(), [1.0, -2.0, 0.4])
+MIXING = np.random.default_rng(0).normal(size=(6, 6)) * [1, 2, 3, 0.1, 0.2, 0.3]
+COVARIANCE = MIXING.T @ MIXING * 1e-4
+DELTA = np.array([1, -2, 3, 0.4, 0.2, -0.1]) * 1e-4
+SQUARED_DISTANCE = DELTA @ np.linalg.solve(COVARIANCE, DELTA)
+
+
+def test_gtsam_sees_the_same_mahalanobis_distance():
+    noise = gtsam.noiseModel.Gaussian.Covariance(Edge(0, 1, MOTION, COVARIANCE).gtsam_covariance())
+    values, origin = gtsam.Values(), simulation.camera_mounting(40)
+    values.insert(0, gtsam.Pose3(origin))
+    values.insert(1, gtsam.Pose3(origin @ tf.perturb(MOTION, DELTA)))
+    factor = gtsam.BetweenFactorPose3(0, 1, gtsam.Pose3(MOTION), noise)
+    assert 2 * factor.error(values) == pytest.approx(SQUARED_DISTANCE, rel=0.01)
+
+
+def test_the_g2o_file_weighs_the_quaternions_vector_part(tmp_path):
+    write_g2o(tmp_path / "graph.g2o", {0: np.eye(4), 1: MOTION}, [Edge(0, 1, MOTION, COVARIANCE)])
+    graph, values = gtsam.readG2o(str(tmp_path / "graph.g2o"), True)
+    assert graph.size() == 1
+    assert graph.error(values) == pytest.approx(0, abs=1e-9)
+    information = np.zeros((6, 6))
+    information[np.triu_indices(6)] = (tmp_path / "graph.g2o").read_text().split()[-21:]
+    error = np.array(tf.to_xyz_quat(tf.between(MOTION, tf.perturb(MOTION, DELTA)))[:6])
+    assert error @ (information + np.triu(information, 1).T) @ error == pytest.approx(SQUARED_DISTANCE, rel=0.01)
+
+
+def test_exchanging_a_closures_ends_keeps_its_uncertainty():
+    pose = _swapped(Closure(None, None, 1, 1, RelativePose(PoseKind.METRIC, MOTION, COVARIANCE))).pose
+    error = tf.difference(pose.match_T_query, tf.inverse(tf.perturb(MOTION, DELTA)))
+    assert error @ np.linalg.solve(pose.covariance, error) == pytest.approx(SQUARED_DISTANCE, rel=0.01)
+
+
+def loop(reset_at=None):
+    bases, mounting = simulation.route(1.5, 60)[1], simulation.camera_mounting()
+    truth, driven, graph = bases @ mounting, simulation.drifting_odometry(bases), PoseGraph()
+    for n, pose in enumerate(driven):
+        segment = reset_at is not None and n >= reset_at
+        pose = tf.between(driven[reset_at], pose) if segment else pose
+        graph.add_keyframe(n, "session", Odometry(pose @ mounting, segment, 0.5 * n, 0.5))
+    for n in range(60, 90):
+        graph.add_closure(Edge(n - 60, n, tf.between(truth[n - 60], truth[n]), np.diag([1e-4] * 3 + [1e-5] * 3)))
+    return graph, tf.inverse(bases[0]) @ truth
+
+
+def rms(poses, truth, keys=range(90)):
+    return np.sqrt(np.mean([np.sum((poses[n][:3, 3] - truth[n][:3, 3]) ** 2) for n in keys]))
+
+
+def test_closures_remove_the_drift():
+    graph, truth = loop()
+    assert rms(graph.optimize(), truth) < 0.35 * rms(graph.initial_poses(), truth)
+    assert not graph.rejected
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_fifth_of_wrong_closures_changes_little(seed):
+    (graph, truth), rng = loop(), np.random.default_rng(seed)
+    clean, run = rms(graph.optimize(), truth), 1 + 3 * (seed % 2)  # singly, or in runs that agree with each other
+    for _ in range(8 // run):
+        a = rng.integers(0, 30)
+        b, model = a + rng.integers(15, 45), graph.closures[rng.integers(30)]
+        for step in range(run):
+            graph.add_closure(Edge(a + step, b + step, model.a_T_b, model.covariance))
+    assert rms(graph.optimize(), truth) < 1.1 * clean
+    assert len(graph.rejected) == 8
+
+
+def test_closures_bridge_an_odometry_reset():
+    graph, truth = loop(reset_at=45)
+    assert rms(graph.optimize(), truth, range(60, 90)) < 0.3
+    assert not graph.rejected

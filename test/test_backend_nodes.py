@@ -1,0 +1,110 @@
+"""pose_graph_node, the RTAB-Map adapter, and the example subscriber, over real DDS."""
+
+import runpy
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from paths import ROOT
+from sequences import SECOND, simulated
+
+from vpr_ros import simulation
+from vpr_ros.geometry import transforms as tf
+from vpr_ros.geometry.odometry import Odometry
+from vpr_ros.geometry.pose import PoseKind, RelativePose
+from vpr_ros.maps.keyframe import Closure, Keyframe, Session
+from vpr_ros.nodes.processes import running
+
+pytestmark = pytest.mark.ros
+BASES, MOUNTING = simulation.route(1.5, 60)[1], simulation.camera_mounting(25)
+DRIVEN = simulation.drifting_odometry(BASES)
+COVARIANCE = np.diag([1, 4, 9, 0.1, 0.4, 0.2]) * 1e-4
+DELTA = np.array([2, -1, 3, 0.5, 0.3, -0.4]) * 1e-3
+SQUARED_DISTANCE = DELTA @ np.linalg.solve(COVARIANCE, DELTA)
+
+
+def keyframe(n):
+    odometry = Odometry(DRIVEN[n] @ MOUNTING, 0, 0.5 * n, 0.5)
+    return Keyframe(n, Session(0, 7, ""), 0, "optical", (n + 1) * SECOND, n, odometry, MOUNTING)
+
+
+def closure(match, query, error=0 * DELTA):
+    from vpr_ros.nodes.conversions import closure_message
+
+    pose = tf.perturb(tf.between(BASES[match] @ MOUNTING, BASES[query] @ MOUNTING), error)
+    return closure_message(
+        Closure(keyframe(query), keyframe(match), 1.0, 99, RelativePose(PoseKind.METRIC, pose, COVARIANCE))
+    )
+
+
+def test_the_corrected_path_loses_the_drift(peer):
+    from graph import MOUNTING
+    from nav_msgs.msg import Path
+
+    from vpr_ros.nodes.conversions import to_matrix
+
+    bases = np.array([frame.odom_T_base for frame in simulated()])
+    driven, paths = simulation.drifting_odometry(bases), peer.listen(Path, "corrected_path")
+    with (
+        running("loop_closure", {"sync_wait_s": 2.0, "camera_mounting": MOUNTING}, peer.remap),
+        running("pose_graph", {}, peer.remap),
+    ):
+        peer.connect_sensors()
+        peer.play([replace(frame, odom_T_base=pose) for frame, pose in zip(simulated(), driven, strict=True)])
+        peer.until(lambda: paths and len(paths[-1].poses) == len(bases))
+    true = tf.between(bases[0], bases[-1])
+    assert tf.distance_m(tf.between(true, driven[-1])) > 0.3
+    assert tf.distance_m(tf.between(true, to_matrix(paths[-1].poses[-1].pose))) < 0.15
+    assert paths[-1].header.frame_id == "map"
+
+
+def test_the_example_builds_the_right_factor(peer):
+    import gtsam
+    import rclpy
+    from vpr_ros.msg import LoopClosure
+
+    backend = runpy.run_path(str(ROOT / "examples/gtsam_factors.py"))["Backend"]()
+    publisher = peer.node.create_publisher(LoopClosure, "/loop_closures", 1)
+    peer.until(
+        lambda: (
+            publisher.publish(closure(2, 70, DELTA))
+            or rclpy.spin_once(backend, timeout_sec=0.1)
+            or backend.graph.size()
+        )
+    )
+    backend.destroy_node()
+    values = gtsam.Values()
+    for n in (2, 70):
+        values.insert(n, gtsam.Pose3(BASES[n]))
+    assert 2 * backend.graph.at(0).error(values) == pytest.approx(SQUARED_DISTANCE, rel=0.02)
+
+
+def test_the_adapter_links_rtabmaps_own_nodes(peer):
+    import rclpy
+    from graph import odometry_message
+    from nav_msgs.msg import Odometry
+    from vpr_ros.msg import LoopClosure
+    from vpr_test_interfaces.msg import Info
+    from vpr_test_interfaces.srv import AddLink
+
+    from vpr_ros.nodes.conversions import header
+    from vpr_ros.nodes.rtabmap_adapter import RtabmapAdapter
+
+    links, adapter = [], RtabmapAdapter(AddLink, Info, namespace=peer.namespace)
+    peer.node.create_service(AddLink, "rtabmap/add_link", lambda request, reply: links.append(request.link) or reply)
+    peer.connect(odom=Odometry, info=Info, loop_closures=LoopClosure)
+    peer.publish("loop_closures", closure(4, 70, DELTA))
+    for n, pose in enumerate(DRIVEN):
+        peer.publish("odom", odometry_message((n + 1) * SECOND, pose))
+        if n % 3 == 0:  # RTAB-Map's nodes are not at our keyframes.
+            peer.publish("info", Info(header=header((n + 1) * SECOND, "map"), ref_id=100 + n))
+        for _ in range(3):
+            rclpy.spin_once(adapter, timeout_sec=0.01)
+    (link,) = peer.until(lambda: rclpy.spin_once(adapter, timeout_sec=0.01) or links)
+    adapter.destroy_node()
+
+    assert (link.from_id, link.to_id, link.type) == (103, 169, 4)
+    t, q = link.transform.translation, link.transform.rotation
+    true = tf.between(DRIVEN[3], DRIVEN[4]) @ tf.between(BASES[4], BASES[70]) @ tf.between(DRIVEN[70], DRIVEN[69])
+    error = tf.difference(np.eye(4), tf.between(tf.from_xyz_quat([t.x, t.y, t.z, q.x, q.y, q.z, q.w]), true))
+    assert error @ np.reshape(link.information, (6, 6)) @ error == pytest.approx(SQUARED_DISTANCE, rel=0.02)

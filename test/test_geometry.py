@@ -1,0 +1,159 @@
+"""Cameras, depths and poses against OpenCV and known geometry."""
+
+from dataclasses import replace
+
+import cv2
+import numpy as np
+import pytest
+from scipy.spatial.transform import Rotation
+from scipy.stats import chi2
+from sequences import WORLD
+
+from vpr_ros import simulation
+from vpr_ros.config import Config
+from vpr_ros.errors import BadMessage
+from vpr_ros.features.describer import Describer
+from vpr_ros.features.local import LocalFeatures, point_type, to_grey, working_image
+from vpr_ros.frame import Frame
+from vpr_ros.geometry import transforms as tf
+from vpr_ros.geometry.bundle import adjust
+from vpr_ros.geometry.camera import Calibration
+from vpr_ros.geometry.pose import PoseKind, relative_pose
+from vpr_ros.simulation import messages
+
+K = np.array([[400.0, 0, 330], [0, 410, 235], [0, 0, 1]])
+MODELS = {
+    "plumb_bob": (-0.28, 0.07, 2e-4, -3e-4, 0.001),
+    "rational_polynomial": (0.5, -0.1, 1e-3, -1e-3, 0.01, 0.8, 0.05, 0.02),
+    "equidistant": (0.02, -0.01, 0.003, -0.001),
+}
+
+
+def info(model="plumb_bob"):
+    return messages.camera_info(messages.header(1, "camera"), Calibration((640, 480), K, model, MODELS[model]))
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_undistortion_inverts_opencvs_projection(model):
+    points = np.column_stack([np.random.default_rng(0).uniform(-0.9, 0.9, (200, 2)), np.ones(200)])
+    project = cv2.fisheye.projectPoints if model == "equidistant" else cv2.projectPoints
+    pixels = project(points[:, None], np.zeros(3), np.zeros(3), K, np.array(MODELS[model]))[0][:, 0]
+    assert Calibration.from_camera_info(info(model), False).normalize(pixels) == pytest.approx(points[:, :2], abs=1e-5)
+
+
+def test_rectified_images_use_p_with_binning_and_roi():
+    message = info()
+    message.p = np.array([300.0, 0, 320, -30, 0, 300, 240, 0, 0, 0, 1, 0])
+    message.binning_x = message.binning_y = 2
+    message.roi = replace(message.roi, x_offset=100, y_offset=40, width=400, height=300)
+    calibration = Calibration.from_camera_info(message, rectified=True)
+    assert calibration.size == (200, 150)
+    assert calibration.normalize(np.array([[(350 - 100) / 2, (180 - 40) / 2]])) == pytest.approx(
+        np.array([[0.1, -0.2]])
+    )
+    assert calibration.baseline_m == pytest.approx((0.1, 0))
+
+
+def test_uncalibrated_and_unknown_models():
+    assert Calibration.from_camera_info(replace(info(), k=np.zeros(9)), False) is None
+    with pytest.raises(BadMessage, match="double_sphere"):
+        Calibration.from_camera_info(replace(info(), distortion_model="double_sphere"), False)
+
+
+@pytest.mark.parametrize("sensor", ["depth at half size", "rectified stereo", "raw stereo"])
+def test_keypoints_get_their_true_depths(sensor):
+    pose, left = simulation.route()[1][3] @ simulation.camera_mounting(), simulation.pinhole()
+    right, left_T_right = simulation.stereo_pair(left)
+    turns = [np.eye(4)] * 2
+    if sensor == "raw stereo":
+        turns = [
+            tf.rigid(Rotation.from_rotvec(v).as_matrix(), [0, 0, 0]) for v in ([0.01, 0.03, 0], [-0.01, 0.01, 0.02])
+        ]
+        left, right = (
+            replace(c, distortion=(-0.2, 0.05, 0, 0, 0), rectified_R_camera=turn[:3, :3])
+            for c, turn in zip((left, right), turns, strict=True)
+        )
+    image, depth = WORLD(0).render(pose @ turns[0], left)
+    other = WORLD(0).render(pose @ left_T_right @ turns[1], right)[0]
+    half = cv2.resize(depth, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+    sensors = (
+        {"depth": lambda: half} if "depth" in sensor else {"right_image": lambda: other, "right_calibration": right}
+    )
+    frame, grey = Frame(1, lambda: image, calibration=left, **sensors), to_grey(image)
+    points = Describer(Config(global_descriptor="none")).local_features(frame, grey, working_image(grey))[0].points
+    points = points[np.isfinite(points["inverse_depth"])]
+    x, y = np.rint(left.project(points["ray"])).astype(int).T
+    assert len(points) > 200
+    assert np.nanmedian(np.abs(points["inverse_depth"] * depth[y, x] - 1)) < 0.02
+
+
+def views(rng, match_T_query, in_match, depth=True):
+    """Both views of some points, with the noise that the estimator assumes."""
+    codes, features = rng.integers(0, 256, (len(in_match), 64)), []
+    for seen in (tf.apply(tf.inverse(match_T_query), in_match), in_match):
+        points = np.zeros(len(seen), point_type(64))
+        points["ray"] = seen[:, :2] / seen[:, 2:] + rng.normal(0, 0.5 / 300, (len(seen), 2))
+        points["inverse_depth"] = 1 / seen[:, 2] + rng.normal(0, 0.005, len(seen)) if depth else np.nan
+        points["xy"], points["size"], points["inverse_depth_sigma"], points["code"] = (
+            300 * points["ray"] + 200,
+            3,
+            0.005,
+            codes,
+        )
+        features.append(LocalFeatures(points, 300.0))
+    return *features, np.column_stack([np.arange(len(in_match))] * 2)
+
+
+MOTION = tf.rigid(Rotation.from_rotvec([0.1, -0.35, 0.4]).as_matrix(), [1.0, -0.2, 0.4])
+
+
+def cloud(rng, count=100):
+    return rng.uniform([-2, -1.5, 3], [2, 1.5, 8], (count, 3))
+
+
+def test_the_bundles_covariance_matches_its_scatter():
+    rng, distances = np.random.default_rng(0), []
+    for _ in range(200):
+        query, match, _ = views(rng, MOTION, cloud(rng, 60))
+        found = adjust(match.points, query.points, (300, 300), tf.perturb(MOTION, rng.normal(0, 0.003, 6)), True)
+        error = tf.difference(found.a_T_b, MOTION)
+        distances.append(error @ np.linalg.solve(found.covariance, error))
+    assert 0.88 <= np.mean(np.array(distances) < chi2.ppf(0.95, 6)) <= 0.99
+    assert np.mean(distances) == pytest.approx(6, rel=0.2)
+
+
+@pytest.mark.parametrize("depth", [True, False])
+def test_the_pose_maps_query_points_into_the_match_despite_outliers(depth):
+    rng = np.random.default_rng(1)
+    query, match, pairs = views(rng, MOTION, cloud(rng, 150), depth)
+    pairs[:30, 1] = np.roll(pairs[:30, 1], 1)
+    pose = relative_pose(query, match, pairs, False)
+    assert pose.kind is (PoseKind.METRIC if depth else PoseKind.UP_TO_SCALE)
+    assert pose.match_T_query[:3, :3] == pytest.approx(MOTION[:3, :3], abs=0.01)
+    assert pose.match_T_query[:3, 3] == pytest.approx(MOTION[:3, 3] / (1 if depth else tf.distance_m(MOTION)), abs=0.03)
+
+
+@pytest.mark.parametrize("scene", ["line", "speck", "too far for depth", "plane without depth", "turn without depth"])
+def test_degenerate_geometry_gives_no_pose(scene):
+    rng = np.random.default_rng(2)
+    points = {
+        "line": np.linspace([-2, -1, 4], [2, 1, 6], 100),
+        "speck": rng.normal([0, 0, 5], 0.03, (100, 3)),
+        "too far for depth": 100 * cloud(rng),
+        "plane without depth": cloud(rng) * [1, 1, 0] + [0, 0, 5],
+    }.get(scene, cloud(rng))
+    motion = tf.rigid(MOTION[:3, :3], [0, 0, 0]) if "turn" in scene else MOTION
+    assert relative_pose(*views(rng, motion, points, "without" not in scene), False).kind is PoseKind.NONE
+
+
+def test_covariance_moves_to_other_frames_as_samples_do():
+    rng = np.random.default_rng(3)
+    before, after = simulation.camera_mounting(30), tf.inverse(simulation.camera_mounting(-80))
+    covariance = np.diag([1, 4, 9, 16, 1, 4]) * 1e-6
+    samples = [
+        tf.difference(before @ MOTION @ after, before @ tf.perturb(MOTION, delta) @ after)
+        for delta in rng.multivariate_normal(np.zeros(6), covariance, 4000)
+    ]
+    assert tf.compose_covariance(before, MOTION, covariance, after) == pytest.approx(
+        np.cov(samples, rowvar=False), abs=1.5e-6
+    )

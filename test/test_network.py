@@ -1,0 +1,100 @@
+"""The real DINOv2 weights, and models that users plug in."""
+
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from paths import ROOT
+from sequences import closures_of, run, simulated
+
+from vpr_ros.errors import ConfigError, MapError
+from vpr_ros.features import weights
+from vpr_ros.features.appearance import unit
+from vpr_ros.features.backbone import Backbone
+from vpr_ros.features.dinov2 import BLOCKS, INPUT_SIZE
+
+
+def cosine(a, b):
+    return float((unit(a) * unit(b)).sum(-1).mean())
+
+
+def test_tokens_equal_those_of_transformers():
+    from transformers import Dinov2Model
+
+    model = Dinov2Model.from_pretrained(weights.REPOSITORY, revision=weights.REVISION).eval()
+    image = simulated()[0].image()[: INPUT_SIZE[1], : INPUT_SIZE[0]]
+    rgb = (image[..., ::-1] / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
+    with torch.inference_mode():
+        states = model(torch.tensor(rgb).float().permute(2, 0, 1)[None], output_hidden_states=True).hidden_states
+    expected = torch.nn.functional.layer_norm(states[BLOCKS][:, 1:], [384], eps=1e-6).numpy()
+    assert Backbone(device="cpu", precision="float32")([image]) == pytest.approx(expected, abs=2e-3)
+
+
+@pytest.mark.parametrize("precision", ["auto", "bfloat16"])
+def test_faster_number_formats_stay_close(precision):
+    images = [simulated()[0].image()]
+    assert cosine(Backbone("", "cpu", precision)(images), Backbone("", "cpu", "float32")(images)) > 0.93
+
+
+def test_a_map_made_in_one_precision_works_in_another(tmp_path):
+    run(simulated()[:20], map_path=str(tmp_path / "map"), precision="float32")
+    assert len(closures_of(run(simulated()[40:], map_path=str(tmp_path / "map"), localize_only=True))) == 12
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has a GPU")
+def test_asking_for_cuda_without_one_is_an_error():
+    with pytest.raises(ConfigError, match="device is cuda"):
+        Backbone(device="cuda")
+
+
+def test_weights_from_a_local_folder(tmp_path):
+    with pytest.raises(ConfigError, match=r"no model\.safetensors"):
+        Backbone(str(tmp_path))
+    shutil.copy(weights.find_weights(""), tmp_path)
+    assert Backbone(str(tmp_path)).weights_hash == Backbone().weights_hash
+    (tmp_path / weights.FILE).write_bytes(b"not weights")
+    with pytest.raises(ConfigError, match="cannot run"):
+        Backbone(str(tmp_path))
+
+
+def test_the_tree_alone_never_loads_torch():
+    code = (
+        "import sys, numpy as np; from vpr_ros.cli.main import main; from vpr_ros.offline import *;"
+        "image = np.random.randint(0, 255, (99, 99), 'u1');"
+        "assert Pipeline(Config(global_descriptor='none')).process(Frame(1, lambda: image)).keyframe;"
+        "assert 'torch' not in sys.modules"
+    )
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def assert_retrieves(name, map_path):
+    results = run(simulated(), global_descriptor=name, map_path=map_path)
+    best = [max(result.candidates, key=lambda c: c.descriptor_score).keyframe.id for result in results[42:]]
+    assert np.mean(np.abs(np.array(best) - np.arange(2, 12)) <= 1) >= 0.8
+    assert len(closures_of(results)) >= 12
+    with pytest.raises(MapError, match="global_descriptor custom"):
+        run([], map_path=map_path)
+
+
+def test_a_model_plugs_in_as_an_entry_point(tmp_path, monkeypatch):
+    (tmp_path / "example-1.0.dist-info").mkdir()
+    (tmp_path / "example-1.0.dist-info/METADATA").write_text("Metadata-Version: 2.1\nName: example\nVersion: 1.0\n")
+    (tmp_path / "example-1.0.dist-info/entry_points.txt").write_text(
+        "[vpr_ros.descriptors]\nmine = custom_descriptor:Descriptor\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    assert_retrieves("mine", str(tmp_path / "map"))
+    with pytest.raises(ConfigError, match="none, mine"):
+        run([], global_descriptor="yours")
+
+
+def test_a_model_plugs_in_as_an_exported_file(tmp_path):
+    subprocess.run([sys.executable, ROOT / "examples/custom_descriptor.py", tmp_path / "model.pt2"], check=True)
+    assert_retrieves(str(tmp_path / "model.pt2"), str(tmp_path / "map"))
+    (tmp_path / "broken.pt2").write_bytes(b"broken")
+    with pytest.raises(ConfigError, match=r"broken\.pt2 does not work"):
+        run([], global_descriptor=str(tmp_path / "broken.pt2"))

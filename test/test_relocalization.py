@@ -1,0 +1,76 @@
+from contextlib import closing
+
+import numpy as np
+import pytest
+from paths import DATA
+from sequences import allowed_pairs, real_frames, rows, run, score, simulated
+
+from vpr_ros.cli.main import main
+from vpr_ros.config import Config
+from vpr_ros.io.trajectories import read_trajectory
+from vpr_ros.pipeline import Pipeline
+from vpr_ros.relocalization import State
+
+
+@pytest.fixture(scope="module")
+def lap(tmp_path_factory):
+    path = tmp_path_factory.mktemp("maps") / "lap.vpr"
+    run(simulated()[:40], map_path=str(path))
+    return path
+
+
+def test_a_carried_robot_notices_and_recovers(lap):
+    frames = simulated(2.0)
+    before, results = lap.read_bytes(), run(frames[42:47] + frames[65:70], map_path=str(lap), localize_only=True)
+    found = [result.localization for result in results]
+    assert sum(f.is_recovery for f in found) == 2
+    assert found[4].state is found[7].state is State.LOCALIZED
+    for number, place in zip([*range(2, 7), *range(25, 30)], found, strict=True):
+        assert place.state is not State.LOCALIZED or abs(place.hypotheses[0].keyframe.id - number) <= 1
+        assert place.not_in_map + sum(h.probability for h in place.hypotheses) == pytest.approx(1)
+    assert lap.read_bytes() == before
+
+
+def test_a_route_that_is_not_in_the_map_stays_lost(lap):
+    results = run(simulated(1.0, world=1)[:20], map_path=str(lap), localize_only=True)
+    assert {result.localization.state for result in results} == {State.LOST}
+    assert min(result.localization.not_in_map for result in results) > 0.5
+
+
+@pytest.mark.data
+def test_random_starts_on_a_real_route(tmp_path):
+    frames, pairs = real_frames("lip6_outdoor"), allowed_pairs("lip6_outdoor")
+    run(frames[:150], map_path=str(tmp_path / "map"))
+    needed = []
+    for start in np.random.default_rng(0).integers(465, 590, 6):
+        with closing(Pipeline(Config(map_path=str(tmp_path / "map"), localize_only=True))) as pipeline:
+            count, closures = next(
+                (n, r.closures) for n, r in enumerate(map(pipeline.process, frames[start:]), 1) if r.closures
+            )
+        assert all((c.query.stamp_ns, c.match.stamp_ns) in pairs for c in closures)
+        needed.append(count)
+    assert np.median(needed) <= 3
+
+
+@pytest.mark.data
+def test_fixes_in_the_frame_of_given_poses(tmp_path):
+    folder, frames = DATA / "euroc_v101", real_frames("euroc_v101")
+    half, common = (
+        str((frames[50].stamp_ns - frames[0].stamp_ns) / 1e9),
+        [str(folder / "bag"), "--map", str(tmp_path / "map")],
+    )
+    assert (
+        main(
+            ["detect", *common, "--out", str(tmp_path / "a"), "--end", half, "--poses", str(folder / "groundtruth.txt")]
+        )
+        == 0
+    )
+    assert main(["localize", *common, "--out", str(tmp_path / "b"), "--start", half]) == 0
+    truth = dict(zip(*read_trajectory(folder / "groundtruth.txt"), strict=True))
+    fixes = [row for row in rows(tmp_path / "b/localization.csv") if row["state"] == "localized"]
+    errors = [
+        np.linalg.norm([float(row[axis]) for axis in "xyz"] - truth[int(row["stamp_ns"])][:3, 3]) for row in fixes
+    ]
+    assert len(errors) >= 25
+    assert np.median(errors) < 0.1
+    assert score("euroc_v101", tmp_path / "b/closures.csv")["false"] == 0

@@ -1,0 +1,119 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from vpr_ros.errors import ConfigError
+from vpr_ros.features.appearance import DESCRIPTOR_SIZE, projection, quantize, unit
+from vpr_ros.retrieval.descriptor_index import EXACT_UP_TO, DescriptorIndex
+from vpr_ros.retrieval.vocabulary import Vocabulary
+from vpr_ros.retrieval.vocabulary_tree import Scoring, VocabularyTree
+
+
+def random_images(seed, count=25):
+    rng = np.random.default_rng(seed)
+    return [rng.integers(0, 256, (rng.integers(0, 60), 6), np.uint8) for _ in range(count)]
+
+
+def histogram(vocabulary, descriptors):
+    """Walks each descriptor down the tree on its own, from the stored centres."""
+    state, counts = vocabulary.state(), np.zeros(len(vocabulary))
+    for descriptor in descriptors.astype(int):
+        node = 0
+        while split := state["split_of"][node]:
+            node = (
+                (split - 1) * vocabulary.branching
+                + 1
+                + ((state["centres"][split - 1] - descriptor) ** 2).sum(1).argmin()
+            )
+            counts[node] += 1
+    return counts
+
+
+def dense_scores(vocabulary, weights, norm, images, query):
+    vectors = np.array([histogram(vocabulary, image) * weights for image in [query, *images]])
+    lengths = np.linalg.norm(vectors, norm, axis=1, keepdims=True)
+    vectors /= np.maximum(lengths, 1e-12)
+    return np.where(lengths[1:, 0] * lengths[0] > 0, 1 - (np.abs(vectors[1:] - vectors[0]) ** norm).sum(1) / 2, 0)
+
+
+def sparse_scores(tree, query):
+    scores, (images, found) = np.zeros(len(tree)), tree.search(query, len(tree))
+    scores[images] = found
+    return scores
+
+
+scorings = st.builds(
+    Scoring, st.sampled_from([1, 2]), st.booleans(), st.sampled_from([6, 99]), st.sampled_from([0, 8, 99])
+)
+
+
+@given(st.integers(0, 999), scorings, st.integers(2, 5), st.integers(1, 5), st.booleans())
+def test_scores_equal_a_dense_computation(seed, scoring, branching, depth, grows):
+    query, *images = random_images(seed)
+    vocabulary = (
+        Vocabulary(branching, depth, 6) if grows else Vocabulary.train(np.concatenate(images), branching, depth)
+    )
+    tree = VocabularyTree(vocabulary, scoring, 6 if grows else None)
+    for image in images:
+        tree.add(image)
+    assert sparse_scores(tree, query) == pytest.approx(
+        dense_scores(vocabulary, tree.weights, scoring.norm, images, query), abs=1e-6
+    )
+
+    seen_in = sum(histogram(vocabulary, image) > 0 for image in images)
+    limits = np.where(vocabulary.state()["split_of"] == 0, scoring.leaf_limit, scoring.inner_limit)
+    weights = np.log(len(images) / np.maximum(seen_in, 1)) if scoring.weighted else 1
+    weights = np.where((seen_in > 0) & (seen_in <= np.minimum(limits, scoring.leaf_limit)), weights, 0)
+    assert tree.weights == pytest.approx(weights, abs=0.4)
+    tree.refresh()
+    assert sparse_scores(tree, query) == pytest.approx(
+        dense_scores(vocabulary, weights, scoring.norm, images, query), abs=1e-6
+    )
+
+
+def test_a_restored_tree_goes_on_as_the_original_does():
+    images = random_images(0, 60)
+    original, restored = (VocabularyTree(Vocabulary(3, 4, 6), Scoring(), 6) for _ in range(2))
+    for image in images[:20]:
+        original.add(image)
+    restored.restore({name: array.copy() for name, array in original.state().items()})
+    for image in images[20:]:
+        original.add(image)
+        restored.add(image)
+    assert original.vocabulary.leaf_count > 50
+    assert sparse_scores(restored, images[3]).tolist() == sparse_scores(original, images[3]).tolist()
+    assert restored.search(images[3], 1)[0] == [3]
+    assert max(restored.search(images[30], 5, before=25)[0]) < 25
+
+
+def test_a_vocabulary_file_is_checked(tmp_path):
+    descriptors = np.concatenate(random_images(1))
+    vocabulary = Vocabulary.train(descriptors, 4, 3)
+    vocabulary.save(tmp_path / "words", "sift")
+    assert (Vocabulary.load(tmp_path / "words", "sift").paths(descriptors) == vocabulary.paths(descriptors)).all()
+    with pytest.raises(ConfigError, match="trained on sift"):
+        Vocabulary.load(tmp_path / "words", "orb")
+    (tmp_path / "cut").write_bytes((tmp_path / "words").read_bytes()[:300])
+    with pytest.raises(ConfigError, match="not a readable"):
+        Vocabulary.load(tmp_path / "cut", "sift")
+
+
+@pytest.mark.parametrize("count", [50, EXACT_UP_TO + 1, 40_000])
+def test_the_index_finds_what_an_exact_search_does(count):
+    rng = np.random.default_rng(count)
+    stored, index = quantize(rng.standard_normal((count, DESCRIPTOR_SIZE), np.float32)), DescriptorIndex()
+    for part in np.array_split(stored, 7):
+        index.add(part)
+    directions = unit(stored)
+    for row in rng.integers(0, count, 10):
+        query = quantize(directions[row] + 1.5 * unit(rng.standard_normal(DESCRIPTOR_SIZE)))
+        rows, scores = index.search(query, 5, count)
+        assert rows[0] == (directions @ unit(query)).argmax() == row
+        assert scores == pytest.approx(directions[rows] @ unit(query), abs=1e-5)
+        assert (index.search(query, 5, row)[0] < row).sum() == min(5, row)
+
+
+def test_the_projection_that_stored_maps_depend_on_is_orthonormal():
+    matrix = projection(384, 128)
+    assert matrix.T @ matrix == pytest.approx(np.eye(128), abs=1e-5)

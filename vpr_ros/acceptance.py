@@ -1,0 +1,95 @@
+"""The rules that turn measurements and tracks into a closure, or into a reason for none."""
+
+import numpy as np
+
+from vpr_ros.config import Config
+from vpr_ros.features.local import LocalFeatures
+from vpr_ros.geometry.odometry import SIGHT_M, explains
+from vpr_ros.geometry.pose import PoseKind, RelativePose
+from vpr_ros.geometry.transforms import distance_m
+from vpr_ros.maps.keyframe import Keyframe
+from vpr_ros.outcomes import Outcome
+from vpr_ros.retrieval.candidates import NEAR_AGREEMENT, Candidate, same_place
+from vpr_ros.retrieval.sequence_filter import MAX_GEOMETRY, Query, Track
+
+_MAX_ZOOM = 0.45
+_AMBIGUOUS_WITHIN = 2.0  # evidence
+
+
+def geometry_evidence(config: Config, query: Query, candidate: Candidate) -> float:
+    needed = config.min_inliers
+    if candidate.inliers <= needed or candidate.outmatched:
+        return 0.0
+    # Mapping never trusts one image. A robot that starts up standing still has no second one to offer.
+    if config.localize_only and candidate.inliers >= 4 * needed:
+        return config.min_evidence
+    return MAX_GEOMETRY * min(candidate.inliers / needed - 1, 1) * query.step
+
+
+def is_close_view(config: Config, candidate: Candidate, advancing: bool) -> bool:
+    """By local features. A place is in sight long before it is reached, so a match that stays put needs more."""
+    if not candidate.verification or candidate.outmatched or candidate.verification.zoom > _MAX_ZOOM:
+        return False
+    share = 1 if candidate.agreement >= NEAR_AGREEMENT else 1.25 if advancing else 2.5
+    return candidate.inliers >= share * config.min_inliers
+
+
+def is_supported(config: Config, track: Track) -> bool:
+    """Whether a track's latest image shows the matched place, from about the same spot."""
+    candidate, advancing = track.candidate, track.progress > 0
+    if not _is_strong(config, candidate) and candidate.quality < 0.3 * track.level:
+        return False  # A sudden drop: the robot may have left the mapped route, and only see it from afar.
+    stands_out = candidate.contrast > 0.4 and candidate.shortfall < 0.4
+    return is_close_view(config, candidate, advancing) or (advancing and stands_out)
+
+
+def _is_strong(config: Config, candidate: Candidate) -> bool:
+    return candidate.inliers >= 1.5 * config.min_inliers
+
+
+def _is_steady(config: Config, track: Track) -> bool:
+    """A track outlives its support for a while, and one weak match must not revive it."""
+    lately = any(is_supported(config, state) for state in track.history()[-3:-1])
+    return is_supported(config, track) and (lately or _is_strong(config, track.candidate))
+
+
+def is_too_far(pose: RelativePose, features: LocalFeatures) -> bool:
+    """Seeing one wall from two ends of a hall is no revisit, and gives the least reliable poses."""
+    inverse_depths = features.points["inverse_depth"][features.points["inverse_depth"] > 0]
+    if pose.kind is not PoseKind.METRIC or not len(inverse_depths):
+        return False
+    return distance_m(pose.match_T_query) > max(SIGHT_M, 0.6 / float(np.median(inverse_depths)))
+
+
+def odometry_allows(config: Config, query: Keyframe, match: Keyframe, pose: RelativePose | None = None) -> bool:
+    if query.session is not match.session or not (query.odometry and match.odometry):
+        return True
+    metric = pose.match_T_query if pose and pose.kind is PoseKind.METRIC else None
+    return explains(query.odometry, match.odometry, config.max_odometry_drift, metric)
+
+
+def choose(config: Config, query: Keyframe, tracks: list[Track]) -> tuple[Outcome, Track | None]:
+    """The track on which the query closes a loop, if there is exactly one such place."""
+    confirmed = [track for track in tracks if track.evidence >= config.min_evidence]
+    if not confirmed:
+        promising = tracks and tracks[0].evidence >= 0.3 * config.min_evidence
+        return Outcome.UNCONFIRMED if promising else Outcome.NEW_PLACE, None
+    supported = [track for track in confirmed if _is_steady(config, track)]
+    possible = [track for track in supported if odometry_allows(config, query, track.candidate.keyframe)]
+    if not possible:
+        return Outcome.ODOMETRY_CONFLICT if supported else Outcome.UNVERIFIED, None
+    lead = possible[0]
+    here = [track for track in possible if same_place(track.candidate.keyframe, lead.candidate.keyframe)]
+    best = max(here, key=lambda track: track.candidate.quality)
+    followed = [other.candidate for other in tracks if other.evidence > lead.evidence - _AMBIGUOUS_WITHIN]
+    rivals = [rival for rival in followed if rival.quality > 0.6 * best.candidate.quality]
+    rivals += [
+        rival
+        for rival in best.query.candidates
+        if rival.inliers >= max(0.7 * best.candidate.inliers, 3 * config.min_inliers)
+    ]
+    for rival in rivals:
+        elsewhere = not any(same_place(rival.keyframe, track.candidate.keyframe) for track in here)
+        if elsewhere and odometry_allows(config, query, rival.keyframe):
+            return Outcome.AMBIGUOUS, None
+    return Outcome.CLOSURE, best
