@@ -27,6 +27,6 @@ setup(
         "tqdm>=4.60",
         "zstandard>=0.20",
     ],
-    extras_require={"backend": ["gtsam>=4.2"]},
+    extras_require={"backend": ["gtsam>=4.2", "numpy<2; python_version < '3.11'"]},  # GTSAM 4.2 crashes on NumPy 2.
     entry_points={"console_scripts": ["vpr = vpr_ros.cli.main:main"]},
 )

@@ -15,7 +15,7 @@ def nodes(context: Any) -> list[Any]:
     evaluator = launching.node(context, "evaluator_node", parameters, on_exit=launching.shut_down)
     # A robot's parameter file must not make a replay write to the robot's map, or talk to its fleet.
     trial = {"map_path": "", "fleet_topic": "", "localize_only": False, "autostart": True}
-    return [launching.detector(context, (), **trial), evaluator]
+    return [launching.detector(context, **trial), evaluator]
 
 
 def generate_launch_description() -> LaunchDescription:
@@ -26,4 +26,4 @@ def generate_launch_description() -> LaunchDescription:
         rate=("0", "Replay speed as a multiple of real time; 0 is lock-step"),
         options=("", "Input, truth and threshold options of `vpr evaluate`"),
     )
-    return LaunchDescription([*arguments, OpaqueFunction(function=nodes)])
+    return LaunchDescription([*arguments, *launching.parameter_arguments(), OpaqueFunction(function=nodes)])

@@ -7,11 +7,9 @@ from launch.actions import OpaqueFunction
 from launch import LaunchDescription
 from vpr_ros.nodes import launching
 
-PARAMETERS = ("image_transport", "depth_transport", "map_path", "camera_mounting", "fleet_topic", "autostart")
-
 
 def nodes(context: Any) -> list[Any]:
-    actions = [launching.detector(context, PARAMETERS)]
+    actions = [launching.detector(context)]
     publish_tf = launching.is_true(context, "publish_tf")
     if publish_tf or launching.is_true(context, "pose_graph"):
         actions.append(launching.node(context, "pose_graph_node", {"publish_tf": publish_tf}))
@@ -23,5 +21,5 @@ def generate_launch_description() -> LaunchDescription:
         pose_graph=("false", "Also start pose_graph_node, which publishes corrected_path"),
         publish_tf=("false", "Start pose_graph_node, and let it publish map -> odom"),
     )
-    arguments += launching.topic_arguments() + launching.parameter_arguments(*PARAMETERS)
+    arguments += launching.topic_arguments() + launching.parameter_arguments()
     return LaunchDescription([*arguments, OpaqueFunction(function=nodes)])

@@ -7,13 +7,11 @@ from launch.actions import OpaqueFunction
 from launch import LaunchDescription
 from vpr_ros.nodes import launching
 
-PARAMETERS = ("image_transport", "depth_transport", "map_path", "camera_mounting", "publish_initial_pose", "autostart")
-
 
 def nodes(context: Any) -> list[Any]:
-    return [launching.detector(context, PARAMETERS, localize_only=True)]
+    return [launching.detector(context, localize_only=True)]
 
 
 def generate_launch_description() -> LaunchDescription:
-    arguments = launching.arguments() + launching.topic_arguments() + launching.parameter_arguments(*PARAMETERS)
+    arguments = launching.arguments() + launching.topic_arguments() + launching.parameter_arguments()
     return LaunchDescription([*arguments, OpaqueFunction(function=nodes)])

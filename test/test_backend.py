@@ -82,6 +82,13 @@ def test_a_fifth_of_wrong_closures_changes_little(seed):
     assert len(graph.rejected) == 8
 
 
+def test_a_false_start_does_not_set_the_frame():
+    graph = PoseGraph()
+    for n in range(13):
+        graph.add_keyframe(n, n > 0, Odometry(np.eye(4), 0, 0.0, 0.0))
+    assert list(graph.optimize()) == list(range(1, 13))
+
+
 def test_closures_bridge_an_odometry_reset():
     graph, truth = loop(reset_at=45)
     assert rms(graph.optimize(), truth, range(60, 90)) < 0.3

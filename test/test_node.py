@@ -177,6 +177,7 @@ def test_map_save_and_relocalize(peer, tmp_path):
         ]
         peer.publish("map_poses", Path(poses=poses))
         assert peer.call(SaveMap, "save_map", path=path).success
+        assert not peer.call(SaveMap, "save_map", path=f"{path}/below a file").success
         assert "File exists" in peer.call(SaveMap, "save_map", path=path).message
     assert closures[-1].query.id.robot == peer.namespace[1:]
     assert to_ns(closures[-1].header.stamp) == frames[48].stamp_ns

@@ -152,6 +152,22 @@ def test_odometry_refuses_an_identical_place_elsewhere():
     assert closures_of(run(twin_route(), max_odometry_drift=0.0))
 
 
+def test_a_passer_by_is_not_taken_for_a_carry():
+    frames = twin_route()
+    parked, stop_s = frames[10], frames[10].stamp_ns / SECOND
+    views = [np.flipud(parked.image()), np.fliplr(parked.image()), parked.image()]
+    stop = [
+        replace(parked, stamp_ns=round((stop_s + 0.3 * n) * SECOND), image=lambda v=v: v)
+        for n, v in enumerate(views, 1)
+    ]
+    assert run(frames[:11] + stop + frames[11:])[-1].outcome is Outcome.ODOMETRY_CONFLICT
+
+
+def test_a_camera_that_stops_does_not_hold_up_the_others():
+    frames = [replace(simulated(1.0, world=1)[0], camera=1), *simulated()]
+    assert len(closures_of(run(frames, global_descriptor="none"))) >= 11
+
+
 def test_two_identical_places_are_ambiguous():
     frames = twin_route(third_visit=True)
     results = run(frames[:-5] + bare(frames[-5:]))

@@ -1,9 +1,10 @@
 from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from paths import DATA
-from sequences import allowed_pairs, real_frames, rows, run, score, simulated
+from sequences import CALIBRATION, allowed_pairs, real_frames, rows, run, score, simulated
 
 from vpr_ros.cli.main import main
 from vpr_ros.config import Config
@@ -29,6 +30,21 @@ def test_a_carried_robot_notices_and_recovers(lap):
         assert place.state is not State.LOCALIZED or abs(place.hypotheses[0].keyframe.id - number) <= 1
         assert place.not_in_map + sum(h.probability for h in place.hypotheses) == pytest.approx(1)
     assert lap.read_bytes() == before
+
+
+def test_one_image_of_elsewhere_does_not_move_a_localized_robot(lap):
+    frames = simulated(2.0)
+    glimpse = replace(frames[65], stamp_ns=frames[46].stamp_ns)
+    results = run([*frames[42:46], glimpse], map_path=str(lap), localize_only=True)
+    assert [result.localization.state is State.LOCALIZED for result in results] == [True] * 4 + [False]
+
+
+def test_a_parked_robot_looks_again_once_its_calibration_has_come(lap):
+    parked = [
+        replace(simulated()[45], stamp_ns=n * 10**9, calibration=None if n == 1 else CALIBRATION) for n in range(1, 8)
+    ]
+    results = run(parked, map_path=str(lap), localize_only=True)
+    assert [result.closures[0].pose.kind.value for result in results if result.keyframe] == ["none"] + ["metric"] * 3
 
 
 def test_a_route_that_is_not_in_the_map_stays_lost(lap):

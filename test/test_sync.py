@@ -59,8 +59,10 @@ def test_a_cycle_in_tf_ends_the_look_up():
     assert sync.frame(grey(1)).base_T_camera is None
 
 
-def test_depth_that_tf_places_elsewhere_is_not_used():
+def test_depth_in_another_frame_is_used_only_if_tf_puts_it_at_the_image():
     sync = fed(("depth", depth(1, frame="ir")))
+    assert sync.frame(grey(1)).depth is None
+    sync.add("tf_static", tf(0, "camera", "ir", at(0.0)))
     assert sync.frame(grey(1)).depth
     sync.add("tf_static", tf(0, "camera", "ir", at(0.015)))
     assert sync.frame(grey(1)).depth is None

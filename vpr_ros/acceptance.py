@@ -16,12 +16,12 @@ _MAX_ZOOM = 0.45
 _AMBIGUOUS_WITHIN = 2.0  # evidence
 
 
-def geometry_evidence(config: Config, query: Query, candidate: Candidate) -> float:
+def geometry_evidence(config: Config, query: Query, candidate: Candidate, is_lost: bool) -> float:
     needed = config.min_inliers
     if candidate.inliers <= needed or candidate.outmatched:
         return 0.0
-    # Mapping never trusts one image. A robot that starts up standing still has no second one to offer.
-    if config.localize_only and candidate.inliers >= 4 * needed:
+    # One image never closes a loop or overturns a fix. But a lost robot that stands still has no second one to offer.
+    if config.localize_only and is_lost and candidate.inliers >= 4 * needed:
         return config.min_evidence
     return MAX_GEOMETRY * min(candidate.inliers / needed - 1, 1) * query.step
 
@@ -37,7 +37,7 @@ def is_close_view(config: Config, candidate: Candidate, advancing: bool) -> bool
 def is_supported(config: Config, track: Track) -> bool:
     """Whether a track's latest image shows the matched place, from about the same spot."""
     candidate, advancing = track.candidate, track.progress > 0
-    if not _is_strong(config, candidate) and candidate.quality < 0.3 * track.level:
+    if not _is_strong(config, candidate) and candidate.quality < 0.4 * track.level:
         return False  # A sudden drop: the robot may have left the mapped route, and only see it from afar.
     stands_out = candidate.contrast > 0.4 and candidate.shortfall < 0.4
     return is_close_view(config, candidate, advancing) or (advancing and stands_out)

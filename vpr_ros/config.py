@@ -33,7 +33,7 @@ class Config:
         0.3, "Share of the image that must change before the next keyframe. Higher stores fewer.", (0, 1)
     )
     min_evidence: float = parameter(
-        5.0, "Evidence that a sequence of matches needs before it closes loops. Higher is safer and later.", (3.5, 50)
+        6.0, "Evidence that a sequence of matches needs before it closes loops. Higher is safer and later.", (4, 50)
     )
     min_inliers: int = parameter(
         20, "Local feature matches under one geometry that count as evidence. Higher is safer.", (10, 500)

@@ -41,7 +41,8 @@ class Detector:
         self._recent.append(query)
         watch.lap("verify")
 
-        self.filter.update(query, [acceptance.geometry_evidence(config, query, c) for c in query.candidates])
+        is_lost = all(track.evidence < config.min_evidence / 2 for track in leaders)
+        self.filter.update(query, [acceptance.geometry_evidence(config, query, c, is_lost) for c in query.candidates])
         outcome, track = acceptance.choose(config, keyframe, self.filter.tracks)
         watch.lap("filter")
 

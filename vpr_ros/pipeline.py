@@ -13,6 +13,7 @@ import numpy as np
 
 from vpr_ros.config import Config
 from vpr_ros.detector import Detector
+from vpr_ros.features.appearance import MIN_STEP
 from vpr_ros.features.describer import Describer, thread_count
 from vpr_ros.features.local import LocalFeatures
 from vpr_ros.frame import Frame
@@ -21,6 +22,7 @@ from vpr_ros.maps import poses
 from vpr_ros.maps.keyframe import Keyframe, Session, View
 from vpr_ros.maps.place_map import PlaceMap, Ranking
 from vpr_ros.outcomes import Result
+from vpr_ros.retrieval.candidates import SAME_PLACE
 from vpr_ros.retrieval.search import WORD_CANDIDATES
 from vpr_ros.selection import Selected, Selector
 from vpr_ros.stopwatch import Stopwatch
@@ -74,7 +76,7 @@ class Pipeline:
             tokens = self.describer.tokens([image], [frame.camera], lambda: not local.done())[0]
         appearance = None if tokens is None else self.describer.appearance(image, frame.camera, tokens)
         features, detail, by_words, local_ms = local.result()
-        step = appearance.step if appearance else selected.change**2
+        step = appearance.step if appearance else max(selected.change**2, MIN_STEP)
         self.describer.fixed_parts[frame.camera].update(selected.working, step)
         keyframe = self._new_keyframe(selected, step)
         view = View(features, appearance.patches if appearance else None)
@@ -92,7 +94,7 @@ class Pipeline:
             self.places.add(keyframe, view, descriptor, jpeg)
             for closure in result.closures:
                 self.places.file.add_closure(closure)
-            self._recent.append((selected.moving_ns, keyframe))
+            self._recent.append((selected.moving_ns, sum(self._travel.values()), keyframe.id))
         watch.lap("store")
 
         result.detail, result.ms = detail, selected.watch.ms["select"] + spent_ms + sum(watch.ms.values())
@@ -118,22 +120,24 @@ class Pipeline:
             Session(len(file.sessions), uid, robot) if self.config.localize_only else file.add_session(uid, robot)
         )
         self._odometer, self._detectors = odometer, {}
-        self._recent: deque[tuple[int, Keyframe]] = deque()
+        self._recent: deque[tuple[int, float, int]] = deque()
         self._travel: dict[int, float] = {}
         self.describer.start_session()
 
     def _first_recent(self, moving_ns: int) -> int:
         """The id from which keyframes are too recent to be matched."""
         while self._recent:
-            then_ns, oldest = self._recent[0]
-            moved_on = self._travel[oldest.camera] - oldest.travel >= _MIN_TRAVEL
+            then_ns, then_travel, oldest = self._recent[0]
+            moved_on = sum(self._travel.values()) - then_travel >= _MIN_TRAVEL
             if moving_ns - then_ns <= self.config.exclude_recent_s * 1e9 or not moved_on:
-                return oldest.id
+                return oldest
             self._recent.popleft()
         return len(self.places.keyframes)
 
     def _new_keyframe(self, selected: Selected, step: float) -> Keyframe:
         frame, mounting = selected.frame, selected.frame.base_T_camera
+        if selected.after_gap and step > 0.4:
+            step += SAME_PLACE  # The camera may have gone anywhere, so no track may cross here unchecked.
         self._travel[frame.camera] = travel = self._travel.get(frame.camera, 0.0) + step
         odometry = None
         if selected.reading and frame.odom_T_base is not None and mounting is not None:

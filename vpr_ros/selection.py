@@ -1,6 +1,8 @@
 """Which frames become keyframes, and on which clock: everything that is decided before any costly work."""
 
-from dataclasses import dataclass
+from collections import deque
+from dataclasses import dataclass, field
+from statistics import median
 
 import numpy as np
 
@@ -9,13 +11,15 @@ from vpr_ros.errors import BadMessage
 from vpr_ros.features import motion
 from vpr_ros.features.local import to_grey, working_image
 from vpr_ros.frame import Frame
-from vpr_ros.geometry.odometry import Odometer
+from vpr_ros.geometry.odometry import Odometer, is_still
+from vpr_ros.geometry.transforms import between
 from vpr_ros.outcomes import Outcome, Result
 from vpr_ros.stopwatch import Stopwatch
 
 _JUMP_BACK_NS = 10**9  # Frames that go on from further back than this are a new session, not stragglers.
 _MIN_INTERVAL_NS = 40_000_000  # Frames that follow a keyframe more closely are not even decoded.
 _MIN_SIDE_PX = 32
+_SECOND_LOOKS = 3  # for a robot that relocalizes standing still: its first image may precede its other streams
 
 
 @dataclass
@@ -28,6 +32,7 @@ class Selected:
     reading: tuple[int, float] | None
     moving_ns: int  # the stamp, less the time spent standing still
     change: float
+    after_gap: bool  # frames are missing before this one
     watch: Stopwatch
 
 
@@ -38,11 +43,28 @@ class _Camera:
     keyframe_ns: int = 0
     thumbnail: np.ndarray | None = None
     still_ns: int = 0
+    looks_left: int = 0
+    usable_ns: deque[int] = field(default_factory=lambda: deque(maxlen=12))  # stamps of the latest usable frames
+    parked: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None  # odometry, and the first and last view from there
+
+    def follows_gap(self, stamp_ns: int) -> bool:
+        self.usable_ns.append(stamp_ns)
+        *usual, latest = np.diff(self.usable_ns).tolist() or [0]
+        return bool(usual) and latest > max(4 * median(usual), 2e9)
+
+    def was_carried(self, odom_T_base: np.ndarray, thumbnail: np.ndarray) -> bool:
+        """Whether the robot drives off facing another view than it stopped at. A passer-by has left by then."""
+        if self.parked and is_still(between(self.parked[0], odom_T_base)):
+            self.parked = *self.parked[:2], thumbnail
+            return False
+        parked, self.parked = self.parked, (odom_T_base, thumbnail, thumbnail)
+        return parked is not None and motion.changed_share(parked[1], parked[2], 0) > 0.7
 
 
 class Selector:
     def __init__(self, config: Config, mask: np.ndarray | None) -> None:
         self._min_change, self._blocks = config.keyframe_change, motion.usable_blocks(mask)
+        self._second_looks = _SECOND_LOOKS * config.localize_only
         self._start_session()
 
     def _start_session(self) -> None:
@@ -82,9 +104,16 @@ class Selector:
         thumbnail = motion.thumbnail(working)[self._blocks if frame.camera == 0 else slice(None)]
         if motion.is_blank(thumbnail):
             return skipped(Outcome.BLANK)
+        if frame.odom_T_base is not None and camera.was_carried(frame.odom_T_base, thumbnail):
+            reading = self._odometer.lose_track()
+        after_gap = camera.follows_gap(stamp_ns)
         elapsed_s = (stamp_ns - camera.keyframe_ns) / 1e9
         change = 1.0 if camera.thumbnail is None else motion.changed_share(camera.thumbnail, thumbnail, elapsed_s)
-        if change < self._min_change:
+        if change >= self._min_change:
+            camera.looks_left = self._second_looks
+        elif camera.looks_left and elapsed_s >= 1:
+            camera.looks_left -= 1
+        else:
             # A slow robot also has frames between keyframes. Only a longer wait is a stop.
             camera.still_ns += max(stamp_ns - max(previous_ns, camera.keyframe_ns + 2 * 10**9), 0)
             return skipped(Outcome.STATIONARY)
@@ -92,7 +121,7 @@ class Selector:
         camera.thumbnail, camera.keyframe_ns = thumbnail, stamp_ns
         moving_ns = stamp_ns - min(other.still_ns for other in self._cameras.values())
         watch.lap("select")
-        return Selected(frame, image, grey, working, self._odometer, reading, moving_ns, change, watch)
+        return Selected(frame, image, grey, working, self._odometer, reading, moving_ns, change, after_gap, watch)
 
     def _check_stamp(self, frame: Frame) -> Outcome | None:
         camera, stamp_ns = self._cameras.get(frame.camera), frame.stamp_ns

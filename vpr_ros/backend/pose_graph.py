@@ -5,7 +5,7 @@ closures are grouped with their consistent neighbours, and a group, largest firs
 cost rises no more than its size explains.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable
 from typing import Any
 
@@ -17,6 +17,7 @@ from vpr_ros.geometry.odometry import Odometry
 from vpr_ros.geometry.transforms import angle_rad, between, distance_m, inverse
 
 _NEIGHBOURS = 8  # keyframes, at both ends
+_ANCHOR_KEYFRAMES = 10
 _COST_OF_ANY = 15.0  # half a squared Mahalanobis distance, as GTSAM counts
 _COST_OF_EACH = 20.0
 
@@ -43,7 +44,7 @@ class PoseGraph:
         self._chained[key], self._session_of[key], self._last[session] = pose, session, (key, odometry)
 
     def fix(self, key: Hashable, map_T_camera: np.ndarray) -> None:
-        """Pin a keyframe, which needs no odometry. Without any, the first keyframe stays where odometry put it."""
+        """Pin a keyframe, which needs no odometry. Without any, the first session's odometry sets the frame."""
         self._fixed[key] = map_T_camera
         self._chained.setdefault(key, map_T_camera)
         self._session_of.setdefault(key, ("fixed", key))
@@ -56,7 +57,13 @@ class PoseGraph:
         return self._placed(self._groups())
 
     def _anchors(self) -> dict[Hashable, np.ndarray]:
-        return self._fixed or dict(list(self._chained.items())[:1])
+        if self._fixed:
+            return self._fixed
+        sizes = Counter(self._session_of.values())  # A false start must not be all that gets poses.
+        keys = [key for key, session in self._session_of.items() if sizes[session] >= _ANCHOR_KEYFRAMES] or list(
+            self._chained
+        )
+        return {key: self._chained[key] for key in keys[:1]}
 
     def _placed(self, groups: list[list[Edge]]) -> dict[Hashable, np.ndarray]:
         session, chained = self._session_of, self._chained

@@ -11,6 +11,7 @@ TOKEN_SIZE = 384
 PATCH_SIZE = 128
 _CELLS = (2, 3)
 DESCRIPTOR_SIZE = _CELLS[0] * _CELLS[1] * PATCH_SIZE
+MIN_STEP = 0.05
 _MEMORY = 30  # keyframes over which the running mean forgets
 
 
@@ -63,7 +64,7 @@ class Standardizer:
             self._mean = np.tile(tokens[usable].mean(0), (len(tokens), 1))
         else:
             likeness = float(np.einsum("nd,nd->", directions, self._previous)) / len(directions)
-            step = float(np.clip((0.92 - likeness) / 0.32, 0.05, 1))
+            step = float(np.clip((0.92 - likeness) / 0.32, MIN_STEP, 1))
         self._previous = directions
         self._seen += step**0.5
         rate = step**0.5 / min(self._seen + 3, _MEMORY)

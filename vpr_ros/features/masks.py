@@ -1,5 +1,6 @@
 """Parts of the image to ignore: those that the user marks, and those found to be fixed to the camera."""
 
+from os.path import expanduser
 from pathlib import Path
 
 import cv2
@@ -14,7 +15,7 @@ _MIN_KEYFRAMES = 6
 
 def read_mask(path: str) -> np.ndarray:
     """255 where the image counts, 0 where it does not."""
-    file = Path(path).expanduser()
+    file = Path(expanduser(path))
     mask = cv2.imread(str(file), cv2.IMREAD_GRAYSCALE) if file.is_file() else None
     if mask is None:
         raise ConfigError(f"parameter mask: {path} is not an image file")

@@ -2,6 +2,7 @@
 
 import os
 from importlib.metadata import entry_points
+from os.path import expanduser
 from pathlib import Path
 from typing import Protocol
 
@@ -53,7 +54,7 @@ def load_descriptor(name: str, device: str) -> GlobalDescriptor:
         raise ConfigError(f"parameter global_descriptor must be a .pt2 file or one of {known}, not {name!r}")
     try:
         descriptor: GlobalDescriptor = (
-            installed[name].load()(device) if name in installed else ExportedDescriptor(Path(name).expanduser(), device)
+            installed[name].load()(device) if name in installed else ExportedDescriptor(Path(expanduser(name)), device)
         )
         if not descriptor.weights_hash or not np.isfinite(descriptor(np.full((240, 320, 3), 128, np.uint8))).all():
             raise ValueError("it needs a weights_hash, and vectors that are finite")

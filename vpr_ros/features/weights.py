@@ -1,6 +1,7 @@
 """Where the DINOv2 weights come from."""
 
 import hashlib
+from os.path import expanduser
 from pathlib import Path
 
 from vpr_ros.errors import ConfigError
@@ -13,7 +14,7 @@ FILE = "model.safetensors"
 def find_weights(folder: str, download: bool = True) -> Path:
     """The file in `folder`, or else the hub's, which is fetched only if it is not cached."""
     if folder:
-        path = Path(folder).expanduser() / FILE
+        path = Path(expanduser(folder)) / FILE
         if not path.is_file():
             raise ConfigError(f"weights: there is no {FILE} in {folder}")
         return path

@@ -23,42 +23,44 @@ class Odometer:
     """Follows one session's odometry. It needs no covariance, which many drivers leave at zero."""
 
     def __init__(self) -> None:
-        self._jumps, self._carries, self._path_m = 0, 0, 0.0
+        self._segment, self._path_m = 0, 0.0
         self._last: tuple[int, np.ndarray] | None = None
         self._speeds = deque([_TOP_SPEED_M_S], maxlen=10)
-        self._keyframes: dict[int, deque[tuple[float, float, np.ndarray]]] = {}
+        self._keyframes: dict[int, deque[tuple[float, float]]] = {}
 
     def follow(self, stamp_ns: int, odom_T_base: np.ndarray) -> tuple[int, float]:
-        """Take any frame's odometry. Returns the number of jumps and the distance so far."""
+        """Take any frame's odometry. Returns the segment and the distance so far."""
         if self._last is not None:
             elapsed_s = max(abs(stamp_ns - self._last[0]) / 1e9, 1e-3)
             motion = between(self._last[1], odom_T_base)
             moved_m = distance_m(motion)
-            zeroed = _is_still(odom_T_base) and (moved_m > 0.3 or angle_rad(motion) > 0.3)
+            zeroed = is_still(odom_T_base) and (moved_m > 0.3 or angle_rad(motion) > 0.3)
             if zeroed or moved_m > 0.5 + 3 * max(self._speeds) * elapsed_s + 2 * elapsed_s**2:
-                self._jumps += 1
+                self._segment += 1
             else:
                 # Across a gap in the images, the robot may have driven further than the straight line.
                 self._path_m += max(moved_m, self._speeds[-1] * (elapsed_s - 5) * (len(self._speeds) > 1))
                 self._speeds.append(moved_m / elapsed_s)
         self._last = stamp_ns, odom_T_base
-        return self._jumps, self._path_m
+        return self._segment, self._path_m
+
+    def lose_track(self) -> tuple[int, float]:
+        """Start a new segment, because the robot has moved without its odometry. Returns what `follow` does."""
+        self._segment += 1
+        return self._segment, self._path_m
 
     def at_keyframe(
         self, camera: int, travel: float, odom_T_camera: np.ndarray, reading: tuple[int, float]
     ) -> Odometry:
         """`reading` is what `follow` returned for this keyframe's frame."""
-        jumps, path_m = reading
+        segment, path_m = reading
         earlier = self._keyframes.setdefault(camera, deque(maxlen=10))
-        standing = [then for then, _, pose in earlier if _is_still(between(pose, odom_T_camera))]
-        if standing and earlier[-1][0] == standing[-1] and travel - standing[0] > 0.99:
-            self._carries += 1  # The view is another one, yet the wheels have not turned.
         spacing_m = (path_m - earlier[0][1]) / (travel - earlier[0][0]) if earlier else 0.0
-        earlier.append((travel, path_m, odom_T_camera))
-        return Odometry(odom_T_camera, jumps + self._carries, path_m, spacing_m)
+        earlier.append((travel, path_m))
+        return Odometry(odom_T_camera, segment, path_m, spacing_m)
 
 
-def _is_still(motion: np.ndarray) -> bool:
+def is_still(motion: np.ndarray) -> bool:
     return distance_m(motion) < 0.01 and angle_rad(motion) < 0.01
 
 

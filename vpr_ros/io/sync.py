@@ -160,10 +160,12 @@ class Synchronizer:
 
     def _registered_depth(self, frame_id: str, stamp: int) -> Any:
         msg = self._paired("depth", stamp)
-        offset = None if msg is None else self._tf.lookup(frame_id, msg.header.frame_id, stamp, self._tolerance_ns)
-        if offset is None or (transforms.distance_m(offset) < 0.003 and transforms.angle_rad(offset) < 0.003):
+        if msg is None or not frame_id or (own := frame_name(msg.header.frame_id)) in ("", frame_id):
             return msg
-        cause = f"depth is in frame {msg.header.frame_id!r}, away from {frame_id!r}: use depth registered to the image"
+        offset = self._tf.lookup(frame_id, own, stamp, self._tolerance_ns)
+        if offset is not None and transforms.distance_m(offset) < 0.003 and transforms.angle_rad(offset) < 0.003:
+            return msg
+        cause = f"depth is in frame {own!r}, which tf does not put at {frame_id!r}: use depth registered to the image"
         self._fail("depth", "unregistered_depth", cause)
         return None
 

@@ -2,6 +2,7 @@
 
 import bisect
 from collections import OrderedDict, defaultdict
+from os.path import expanduser
 from pathlib import Path
 
 import numpy as np
@@ -29,14 +30,14 @@ class PlaceMap:
     def __init__(self, config: Config, signature: dict[str, str] | None) -> None:
         scoring = Scoring(norm=config.tree_norm, leaf_limit=config.tree_stop_images)
         if config.vocabulary:
-            source = Path(config.vocabulary).expanduser()
+            source = Path(expanduser(config.vocabulary))
             self._tree = VocabularyTree(Vocabulary.load(source, config.local_features), scoring, None)
             self._tree_settings = [repr(scoring), file_hash(source)]
         else:
             vocabulary = Vocabulary(config.tree_branching, config.tree_depth, DIMENSIONS[config.local_features])
             self._tree = VocabularyTree(vocabulary, scoring, SPLIT_AT)
             self._tree_settings = [repr(scoring), f"{config.tree_branching}^{config.tree_depth}"]
-        path = Path(config.map_path).expanduser() if config.map_path else None
+        path = Path(expanduser(config.map_path)) if config.map_path else None
         self.file = MapFile(path, not config.localize_only, signature)
         self.keyframes = self.file.keyframes
         self.viewed: list[Keyframe] = []  # those with a view; a keyframe's position here is its row in the indexes

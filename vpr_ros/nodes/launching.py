@@ -1,6 +1,7 @@
 """What the launch files share."""
 
 from collections.abc import Mapping
+from dataclasses import fields
 from typing import Any
 
 from launch.actions import DeclareLaunchArgument, EmitEvent
@@ -9,6 +10,7 @@ from launch_ros.actions import Node
 from launch_ros.parameter_descriptions import ParameterValue
 
 from vpr_ros.config import Config
+from vpr_ros.parameters import read_assignment
 
 TOPICS = {
     "image": "Image topic, without /compressed",
@@ -22,7 +24,7 @@ TOPICS = {
 _COMMON = {
     "namespace": ("", "Namespace of the nodes"),
     "params_file": ("", "YAML file with parameters of loop_closure_node"),
-    "use_sim_time": ("false", "Use the clock on /clock"),
+    "use_sim_time": ("", "Use the clock on /clock (default: false)"),
     "log_level": ("info", "debug, info, warn or error"),
 }
 
@@ -39,12 +41,10 @@ def topic_arguments() -> list[DeclareLaunchArgument]:
     return [DeclareLaunchArgument(name, default_value="", description=text) for name, text in TOPICS.items()]
 
 
-def parameter_arguments(*names: str) -> list[DeclareLaunchArgument]:
-    """Parameters that are also launch arguments. One that is left empty does not override params_file."""
-    fields = Config.__dataclass_fields__
+def parameter_arguments() -> list[DeclareLaunchArgument]:
+    """Each parameter of loop_closure_node is a launch argument too. One left empty does not override params_file."""
     return [
-        DeclareLaunchArgument(name, default_value="", description=fields[name].metadata["description"])
-        for name in names
+        DeclareLaunchArgument(f.name, default_value="", description=f.metadata["description"]) for f in fields(Config)
     ]
 
 
@@ -53,11 +53,13 @@ def node(
 ) -> Node:
     given = context.launch_configurations
     values = {name: ParameterValue(v, value_type=str) if isinstance(v, str) else v for name, v in parameters.items()}
+    if given["use_sim_time"]:
+        values["use_sim_time"] = is_true(context, "use_sim_time")
     return Node(
         package="vpr_ros",
         executable=executable,
         namespace=given["namespace"],
-        parameters=[*(files or []), {"use_sim_time": is_true(context, "use_sim_time"), **values}],
+        parameters=[*(files or []), *([values] if values else [])],
         ros_arguments=["--log-level", given["log_level"]],
         output="screen",
         **options,
@@ -71,11 +73,14 @@ def is_true(context: Any, name: str) -> bool:
     return value in ("true", "1")
 
 
-def detector(context: Any, names: tuple[str, ...], **fixed: Any) -> Node:
-    """loop_closure_node, with those of the parameter arguments `names` that were given."""
+def detector(context: Any, **fixed: Any) -> Node:
+    """loop_closure_node, with the parameters that were given as arguments."""
     given = context.launch_configurations
-    flags = [name for name in names if isinstance(getattr(Config, name), bool)]
-    parameters = {name: is_true(context, name) if name in flags else given[name] for name in names if given[name]}
+    parameters = {
+        f.name: given[f.name] if isinstance(f.default, str) else read_assignment(f"{f.name}:={given[f.name]}")[1]
+        for f in fields(Config)
+        if given[f.name]
+    }
     return node(
         context,
         "loop_closure_node",

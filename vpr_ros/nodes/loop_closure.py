@@ -2,6 +2,7 @@
 
 import dataclasses
 import time
+from os.path import expanduser
 from pathlib import Path
 from typing import Any
 
@@ -79,6 +80,10 @@ class LoopClosureNode(LifecycleNode):
         self.get_logger().info(
             f"Working on {where} ({len(pipeline.places.viewed)} keyframes); {pipeline.describer.device}"
         )
+        if config.localize_only and all(keyframe.map_T_camera is None for keyframe in pipeline.places.keyframes):
+            self.get_logger().warning("The map has no poses, so fixes name only a keyframe: see `vpr map poses`")
+        elif config.map_path and not poses.can_optimize():
+            self.get_logger().warning("Without GTSAM, the map gets poses only from map_poses: pip install gtsam")
         return TransitionCallbackReturn.SUCCESS
 
     def on_activate(self, state: Any) -> TransitionCallbackReturn:
@@ -177,13 +182,13 @@ class LoopClosureNode(LifecycleNode):
                     raise ConfigError("give a path" if self._pipeline else "the node is not configured")
                 self._take_poses()
                 self._optimize(self._pipeline)
-                path = Path(request.path).expanduser().absolute()
+                path = Path(expanduser(request.path)).absolute()
                 self._pipeline.places.file.database.save_as(path)
                 response.success, response.message = (
                     True,
                     f"saved {len(self._pipeline.places.viewed)} keyframes as {path}",
                 )
-            except VprError as error:
+            except Exception as error:  # Whatever went wrong, the node and its scratch map must outlive it.
                 response.message = str(error)
 
         if self._worker and not self._worker.failure:

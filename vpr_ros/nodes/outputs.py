@@ -13,6 +13,7 @@ from vpr_ros.nodes.runtime import latched
 from vpr_ros.outcomes import Result
 from vpr_ros.relocalization import Localization, State
 
+_COARSE_FIXES = 3  # fixes to wait through for a measured pose, before the keyframe's own has to do
 _STILL_LOCALIZED_NS = 3 * 10**9
 
 
@@ -22,7 +23,7 @@ class Outputs:
         self.closures = node.create_publisher(msg.LoopClosure, "loop_closures", 1000)
         self._keyframes = node.create_publisher(msg.Keyframe, "keyframes", latched(10000))
         self._candidates = node.create_publisher(msg.LoopCandidates, "loop_candidates", 100)
-        self._hypotheses = node.create_publisher(msg.RelocalizationHypotheses, "relocalization", 100)
+        self._hypotheses = node.create_publisher(msg.RelocalizationHypotheses, "relocalization", latched(10))
         self._outcomes = node.create_publisher(msg.FrameOutcome, "frame_outcomes", 1000)
         self._seeds: Any = None
         if config.publish_initial_pose:
@@ -31,7 +32,7 @@ class Outputs:
 
     def rearm(self) -> None:
         self._localized_ns: dict[int, int] = {}
-        self._seed_is_due = False
+        self._seed_is_due, self._coarse_fixes = False, 0
 
     def publish(self, result: Result, frame_id: str, odom_frame: str = "") -> None:
         if (keyframe := result.keyframe) and result.localization:
@@ -52,8 +53,11 @@ class Outputs:
         others = [stamp_ns for camera, stamp_ns in self._localized_ns.items() if camera != keyframe.camera]
         self._seed_is_due |= found.is_recovery and all(abs(keyframe.stamp_ns - s) > _STILL_LOCALIZED_NS for s in others)
         self._localized_ns[keyframe.camera] = keyframe.stamp_ns
-        if self._seeds and self._seed_is_due and message.hypotheses[0].pose_kind:
-            self._seeds.publish(PoseWithCovarianceStamped(header=message.header, pose=message.hypotheses[0].map_t_base))
+        best = message.hypotheses[0]
+        self._coarse_fixes = 1 if found.is_recovery else self._coarse_fixes + 1
+        worth_sending = best.pose_kind == best.POSE_METRIC or (best.pose_kind and self._coarse_fixes >= _COARSE_FIXES)
+        if self._seeds and self._seed_is_due and worth_sending:
+            self._seeds.publish(PoseWithCovarianceStamped(header=message.header, pose=best.map_t_base))
             self._seed_is_due = False
 
     def destroy(self) -> None:

@@ -17,7 +17,7 @@ _STALL_COST = 0.2  # for each step that the camera moves and the match does not
 _JUMP_COST = 0.3  # for each step that the match moves backwards, or beyond twice the camera's pace
 _RESERVE = 3.0  # evidence kept beyond the threshold: how long a confirmed track outlives its support
 _MAX_TRACKS = 12
-MAX_GEOMETRY = 3.0  # evidence from one step's local features
+MAX_GEOMETRY = 3.5  # evidence from one step's local features
 MAX_WAITING = 40  # keyframes that may wait for confirmation
 
 
