@@ -1,6 +1,7 @@
 """Every parameter of every node. docs/parameters.md is generated from this file."""
 
 import math
+import os
 import re
 from dataclasses import dataclass
 
@@ -99,6 +100,9 @@ class Config:
         for name in ("extra_cameras", "fleet_topic"):
             if not all(map(_TOPIC.fullmatch, getattr(self, name).split())) or " " in self.fleet_topic:
                 raise ConfigError(f"parameter {name} is not a valid topic name: {getattr(self, name)!r}")
+
+    def thread_count(self) -> int:
+        return self.threads or min(len(os.sched_getaffinity(0)), 4)
 
     def base_T_camera(self) -> np.ndarray | None:
         if not self.camera_mounting:

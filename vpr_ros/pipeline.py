@@ -14,7 +14,7 @@ import numpy as np
 from vpr_ros.config import Config
 from vpr_ros.detector import Detector
 from vpr_ros.features.appearance import MIN_STEP
-from vpr_ros.features.describer import Describer, thread_count
+from vpr_ros.features.describer import Describer
 from vpr_ros.features.local import LocalFeatures
 from vpr_ros.frame import Frame
 from vpr_ros.geometry.odometry import Odometer
@@ -36,7 +36,7 @@ class Pipeline:
         tune_process()
         self.config = config
         self.describer = Describer(config)
-        self.overlap = thread_count(config) > 1  # whether local features run beside the network
+        self.overlap = config.thread_count() > 1  # whether local features run beside the network
         self.places = PlaceMap(config, self.describer.signature)
         if config.localize_only and poses.is_outdated(self.places.file) and poses.can_optimize():
             poses.optimize(self.places.file)

@@ -24,7 +24,16 @@ _FRAMES = 200
 
 def run(setup: Setup) -> None:
     print(f"\nThe pipeline maps the first {_FRAMES} frames of the first input into a map of distractors.")
-    header = ["Keyframes", "Tree query, ms", "Tree insertion, ms", "Open, s", "Frame, ms", "Against 1,000", "Peak MB"]
+    header = [
+        "Keyframes",
+        "Tree query, ms",
+        "Tree insertion, ms",
+        "Open, s",
+        "Frame, ms",
+        "Against 1,000",
+        "Peak MB",
+        "KB for each further keyframe",
+    ]
     print_table(header, _grow(setup, setup.keyframes or 100_000))
 
 
@@ -56,9 +65,19 @@ def _grow(setup: Setup, limit: int) -> Iterator[list[object]]:
             measured.append(
                 in_new_process(_map, replace(setup.config, map_path=str(trial)), next(iter(setup.recordings)))
             )
-        (open_s, times, peak_mb), (_, baseline, _) = measured
+        (open_s, times, peak_mb), (_, baseline, baseline_mb) = measured
         ratio = f"{np.median(times) / np.median(baseline):.2f}"
-        yield [size, spread(queries), spread(insertions), f"{open_s:.1f}", spread(times), ratio, round(peak_mb)]
+        each_kb = f"{1024 * (peak_mb - baseline_mb) / (size - 1000):.1f}" if size > 1000 else "-"
+        yield [
+            size,
+            spread(queries),
+            spread(insertions),
+            f"{open_s:.1f}",
+            spread(times),
+            ratio,
+            round(peak_mb),
+            each_kb,
+        ]
 
 
 def _map(config: Config, path: Path) -> tuple[float, list[float], float]:

@@ -4,7 +4,6 @@ import importlib.util
 import re
 import shutil
 import subprocess
-import time
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -53,22 +52,12 @@ def run(setup: Setup) -> None:
 
 
 def _time(config: Config, frames: list[Frame], serial: bool) -> tuple[list[dict[str, float]], str]:
-    started_s = time.perf_counter()
     with closing(Pipeline(config)) as pipeline:
         pipeline.overlap &= not serial
-        start_s, times, half_mb = time.perf_counter() - started_s, [], 0.0
-        for number, frame in enumerate(frames):
-            result = pipeline.process(frame)
-            half_mb = memory_mb() if number == len(frames) // 2 else half_mb
-            if result.keyframe:
-                times.append({**result.stage_ms, "total": result.ms})
+        times = [{**result.stage_ms, "total": result.ms} for result in map(pipeline.process, frames) if result.keyframe]
         pipeline.places.file.database.commit()
         disk_kb = pipeline.places.file.database.size_bytes / 1e3 / max(len(pipeline.places.viewed), 1)
-        growth_kb = 1e3 * (memory_mb() - half_mb) / max(len(times) / 2, 1)
-        return times, (
-            f"{pipeline.describer.device}; the pipeline starts in {start_s:.1f} s after its imports; each keyframe "
-            f"takes {disk_kb:.0f} KB of disk and, over the second half, {growth_kb:.0f} KB of memory"
-        )
+        return times, f"{pipeline.describer.device}; {disk_kb:.0f} KB of disk a keyframe; {memory_mb():.0f} MB in all"
 
 
 def _rtabmap(folder: Path) -> list[dict[str, float]]:

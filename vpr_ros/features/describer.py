@@ -1,6 +1,5 @@
 """Everything that is computed from a keyframe's own images."""
 
-import os
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
@@ -17,10 +16,6 @@ from vpr_ros.frame import Frame
 from vpr_ros.geometry import depth
 
 
-def thread_count(config: Config) -> int:
-    return config.threads or min(len(os.sched_getaffinity(0)), 4)
-
-
 class Describer:
     def __init__(self, config: Config) -> None:
         self.mask = read_mask(config.mask) if config.mask else None
@@ -31,7 +26,7 @@ class Describer:
         if config.global_descriptor != "none":
             from vpr_ros.features.backbone import Backbone  # Only here, so that the tree alone never loads torch.
 
-            self._backbone = backbone = Backbone(config.weights, config.device, config.precision, thread_count(config))
+            self._backbone = backbone = Backbone(config.weights, config.device, config.precision, config.thread_count())
             self.device = f"{backbone.device}, {backbone.precision}"
             self.signature.update(global_descriptor="dinov2", weights=backbone.weights_hash)
             if config.global_descriptor != "dinov2":

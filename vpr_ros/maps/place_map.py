@@ -43,7 +43,7 @@ class PlaceMap:
         self.viewed: list[Keyframe] = []  # those with a view; a keyframe's position here is its row in the indexes
         self._chains: dict[tuple[int, int], list[Keyframe]] = defaultdict(list)
         self._views: OrderedDict[int, View] = OrderedDict()
-        self._descriptors, self._positions = DescriptorIndex(), PositionIndex()
+        self._descriptors, self._positions = DescriptorIndex(config.thread_count()), PositionIndex()
         try:
             for keyframe in self.keyframes:
                 self._list(keyframe)

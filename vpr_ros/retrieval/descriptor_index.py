@@ -1,5 +1,7 @@
 """Nearest global descriptors in FAISS, from the first keyframe to the millionth, with nothing to train."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import faiss
 import numpy as np
 
@@ -8,14 +10,15 @@ from vpr_ros.retrieval.vocabulary import grown
 
 EXACT_UP_TO = 4096
 _BITS = 512
-_SHORTLIST = 1000
+_SHORTLIST = (400, 1200)  # for each half of the index: one row in 200, within these limits
 _SHARD = 32768  # Rows are kept in blocks, so that growing never copies the database.
 
 
 class DescriptorIndex:
     """Scans the int8 descriptors while they are few; later scans their sign bits and re-ranks the best exactly."""
 
-    def __init__(self) -> None:
+    def __init__(self, threads: int = 2) -> None:
+        self._map = ThreadPoolExecutor(2, "index").map if threads > 1 else map
         self._count = 0
         self._shards: list[np.ndarray] = []
         self._codes = np.zeros((0, _BITS // 8), np.uint8)
@@ -45,8 +48,15 @@ class DescriptorIndex:
             among = faiss.IDSelectorRange(0, int(before))
             scores, rows = self._exact.search(unit(descriptor)[None], k, params=faiss.SearchParameters(sel=among))
             return rows[rows >= 0], scores[rows >= 0]
-        _, rows = faiss.knn_hamming(_signs(descriptor[None]), self._codes[:before], _SHORTLIST)
-        rows, _ = self.best_of(descriptor, rows[0], 4 * k)
+        signs, count = _signs(descriptor[None]), int(np.clip(before // 400, *_SHORTLIST))
+
+        def scan(start: int, end: int) -> np.ndarray:
+            faiss.omp_set_num_threads(1)
+            return self.best_of(
+                descriptor, start + faiss.knn_hamming(signs, self._codes[start:end], count, "mc")[1][0], 4 * k
+            )[0]
+
+        rows = np.concatenate(list(self._map(scan, (0, before // 2), (before // 2, before))))
         # Keyframes come in sequence, so the neighbours of a good match catch most of what the bits miss.
         return self.best_of(descriptor, (rows[:, None] + np.arange(-2, 3)).clip(0, before - 1), k)
 
