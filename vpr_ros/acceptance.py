@@ -39,6 +39,9 @@ def is_supported(config: Config, track: Track) -> bool:
     candidate, advancing = track.candidate, track.progress > 0
     if not _is_strong(config, candidate) and candidate.quality < 0.4 * track.level:
         return False  # A sudden drop: the robot may have left the mapped route, and only see it from afar.
+    alike = (state.candidate for state in track.history() if state.candidate.keyframe is candidate.keyframe)
+    if candidate.quality < 0.35 * max(other.quality for other in alike):
+        return False  # The same keyframe, from much further away than before.
     stands_out = candidate.contrast > 0.4 and candidate.shortfall < 0.4
     return is_close_view(config, candidate, advancing) or (advancing and stands_out)
 
@@ -51,6 +54,15 @@ def _is_steady(config: Config, track: Track) -> bool:
     """A track outlives its support for a while, and one weak match must not revive it."""
     lately = any(is_supported(config, state) for state in track.history()[-3:-1])
     return is_supported(config, track) and (lately or _is_strong(config, track.candidate))
+
+
+def _is_approaching(track: Track) -> bool:
+    """Whether a loop's first match is still coming closer. Its closures wait, so that the farthest can be left out."""
+    *earlier, now = track.history()
+    if not earlier or any(state.query.match for state in earlier):
+        return False
+    last = earlier[-1].candidate
+    return now.candidate.keyframe is last.keyframe and now.candidate.quality > 1.1 * last.quality
 
 
 def is_too_far(pose: RelativePose, features: LocalFeatures) -> bool:
@@ -92,4 +104,6 @@ def choose(config: Config, query: Keyframe, tracks: list[Track]) -> tuple[Outcom
         elsewhere = not any(same_place(rival.keyframe, track.candidate.keyframe) for track in here)
         if elsewhere and odometry_allows(config, query, rival.keyframe):
             return Outcome.AMBIGUOUS, None
+    if not config.localize_only and _is_approaching(best):
+        return Outcome.UNCONFIRMED, None
     return Outcome.CLOSURE, best

@@ -33,6 +33,10 @@ def kmeans(points: np.ndarray, k: int, iterations: int) -> np.ndarray:
     return centres.round().astype(np.uint8)
 
 
+def _half_squares(centres: np.ndarray) -> np.ndarray:
+    return np.einsum("...d,...d->...", centres, centres, dtype=np.float32) / 2
+
+
 class Vocabulary:
     """Node 0 is the root. The children made by the n-th split are nodes n * k + 1 to n * k + k."""
 
@@ -40,6 +44,7 @@ class Vocabulary:
         self.branching, self.depth = branching, depth
         self.splits = 0
         self._centres = np.zeros((1, branching, dimension), np.uint8)
+        self._half_squares = _half_squares(self._centres)
         self._split_of = np.zeros(1, np.int32)  # per node: 1 + the split that made its children, or 0 for a leaf
         self._level = np.zeros(1, np.uint8)
 
@@ -59,6 +64,7 @@ class Vocabulary:
     def paths(self, descriptors: np.ndarray) -> np.ndarray:
         """(N, depth) nodes that (N, D) uint8 descriptors pass below the root; ROOT pads a path that ends early."""
         paths = np.zeros((len(descriptors), self.depth), np.int32)
+        descriptors = descriptors.astype(np.float32)
         rows, nodes = np.arange(len(descriptors)), np.zeros(len(descriptors), np.int32)
         for level in range(self.depth):
             inner = ~self.is_leaf(nodes)
@@ -67,22 +73,22 @@ class Vocabulary:
         return paths
 
     def _child(self, splits: np.ndarray, descriptors: np.ndarray) -> np.ndarray:
-        # Sums of squares of bytes are exact in float32, so every machine picks the same child.
-        offsets = self._centres[splits].astype(np.float32)
-        offsets -= descriptors.astype(np.float32)[:, None]
-        return splits * self.branching + 1 + np.einsum("nkd,nkd->nk", offsets, offsets).argmin(1)
+        # Sums of products of bytes are exact in float32, so every machine picks the same child.
+        products = (self._centres[splits].astype(np.float32) @ descriptors[..., None])[..., 0]
+        return splits * self.branching + 1 + (products - self._half_squares[splits]).argmax(1)
 
     def split(self, leaf: int, descriptors: np.ndarray, iterations: int = 3) -> np.ndarray:
         """Give a leaf children that cluster `descriptors`, and return the child of each."""
         first, split = len(self), self.splits
         self.splits += 1
-        self._centres = grown(self._centres, self.splits)
+        self._centres, self._half_squares = grown(self._centres, self.splits), grown(self._half_squares, self.splits)
         self._split_of, self._level = grown(self._split_of, len(self)), grown(self._level, len(self))
         self._centres[split] = kmeans(descriptors, self.branching, iterations)
+        self._half_squares[split] = _half_squares(self._centres[split])
         self._split_of[leaf] = self.splits
         self._level[first : len(self)] = self._level[leaf] + 1
-        centres = self._centres[split].astype(np.float32)
-        return first + (2 * descriptors.astype(np.float32) @ centres.T - (centres * centres).sum(1)).argmax(1)
+        products = descriptors.astype(np.float32) @ self._centres[split].astype(np.float32).T
+        return first + (products - self._half_squares[split]).argmax(1)
 
     @staticmethod
     def train(descriptors: np.ndarray, branching: int, depth: int) -> "Vocabulary":
@@ -109,7 +115,7 @@ class Vocabulary:
         vocabulary = Vocabulary(branching, int(state["depth"]), dimension)
         vocabulary.splits = splits
         vocabulary._centres, vocabulary._split_of = state["centres"], state["split_of"]
-        vocabulary._level = state["level"]
+        vocabulary._level, vocabulary._half_squares = state["level"], _half_squares(state["centres"])
         return vocabulary
 
     def save(self, path: Path, features: str) -> None:

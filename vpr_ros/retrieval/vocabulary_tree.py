@@ -82,17 +82,23 @@ class VocabularyTree:
         weights = self._weights[nodes]
         query = counts * weights / np.linalg.norm(counts * weights, self.scoring.norm)
         images, stored, lengths = self._postings(nodes)
-        stored = stored * np.repeat(weights, lengths)
+        # Each image's norm is divided out after the sum, and the rest is done in place: these arrays are long.
         if self.scoring.norm == 1:
-            terms = np.minimum(np.repeat(query, lengths), stored / self._norms[images])
+            terms = self._norms.take(images)
+            terms *= np.repeat(query / weights, lengths)
+            np.minimum(terms, stored, out=terms)
+            terms *= np.repeat(weights, lengths)
         else:
-            terms = np.repeat(query, lengths) * stored / np.sqrt(self._norms[images])
-        # Sum in the slot of one of each image's postings, so that no array as long as the database is touched.
-        self._slots[images] = np.arange(len(images), dtype=np.int32)
-        scores = np.bincount(self._slots[images], terms)
-        best = np.flatnonzero((scores > 0) & (images[: len(scores)] < before))
-        if len(best) > k:
-            best = best[np.argpartition(-scores[best], k)[:k]]
+            terms = np.repeat(query * weights, lengths) * stored
+        if len(images) >= self._images:
+            sums = np.bincount(images, terms)
+            images = np.arange(len(sums))
+        else:  # Sum in the slot of one of each image's postings, so that no array as long as the database is touched.
+            self._slots[images] = np.arange(len(images), dtype=np.int32)
+            sums = np.bincount(self._slots[images], terms)
+        found = np.flatnonzero((sums > 0) & (images[: len(sums)] < before))
+        images, scores = images[found], sums[found] / self._norms[images[found]] ** (1 / self.scoring.norm)
+        best = np.argpartition(-scores, k)[:k] if len(found) > k else np.arange(len(found))
         best = best[np.argsort(-scores[best], kind="stable")]
         return images[best], scores[best]
 
@@ -101,7 +107,7 @@ class VocabularyTree:
         lists = [self._lists[node] for node in nodes.tolist()]
         postings = np.frombuffer(b"".join(lists), np.uint32)
         lengths = np.fromiter(map(len, lists), int, len(lists))
-        return (postings >> _COUNT_BITS).astype(np.intp), postings & MAX_FEATURES, lengths
+        return np.right_shift(postings, _COUNT_BITS, dtype=np.intp), postings & MAX_FEATURES, lengths
 
     def _stopped(self, nodes: np.ndarray) -> np.ndarray:
         seen_in, inner = self._seen_in[nodes], ~self.vocabulary.is_leaf(nodes)
