@@ -57,6 +57,12 @@ def test_metric_poses_correct_the_trajectory(sequence, recall, error_m, trajecto
     )
 
 
+def test_one_camera_with_odometry_gives_no_wrong_pose_indoors(tmp_path):
+    result = detect("euroc_v101", tmp_path, "--right-topic", "none")
+    assert result["false"] == 0
+    assert result["metric_recall"] >= 0.4
+
+
 def test_batch_keeps_every_online_closure_and_adds_only_right_ones(tmp_path):
     online, batch = (detect("corridor", tmp_path / name, *flag) for name, flag in (("a", []), ("b", ["--batch"])))
     pairs = [{(r["query_stamp_ns"], r["match_stamp_ns"]) for r in rows(tmp_path / n / "closures.csv")} for n in "ab"]

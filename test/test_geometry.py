@@ -127,7 +127,7 @@ def test_the_pose_maps_query_points_into_the_match_despite_outliers(depth):
     rng = np.random.default_rng(1)
     query, match, pairs = views(rng, MOTION, cloud(rng, 150), depth)
     pairs[:30, 1] = np.roll(pairs[:30, 1], 1)
-    pose = relative_pose(query, match, pairs, False)
+    pose = relative_pose(query, match, pairs)
     assert pose.kind is (PoseKind.METRIC if depth else PoseKind.UP_TO_SCALE)
     assert pose.match_T_query[:3, :3] == pytest.approx(MOTION[:3, :3], abs=0.01)
     assert pose.match_T_query[:3, 3] == pytest.approx(MOTION[:3, 3] / (1 if depth else tf.distance_m(MOTION)), abs=0.03)
@@ -143,7 +143,7 @@ def test_degenerate_geometry_gives_no_pose(scene):
         "plane without depth": cloud(rng) * [1, 1, 0] + [0, 0, 5],
     }.get(scene, cloud(rng))
     motion = tf.rigid(MOTION[:3, :3], [0, 0, 0]) if "turn" in scene else MOTION
-    assert relative_pose(*views(rng, motion, points, "without" not in scene), False).kind is PoseKind.NONE
+    assert relative_pose(*views(rng, motion, points, "without" not in scene)).kind is PoseKind.NONE
 
 
 def test_covariance_moves_to_other_frames_as_samples_do():

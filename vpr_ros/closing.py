@@ -84,12 +84,12 @@ class Closer:
         pose, match, own, other = RelativePose(), candidate.keyframe, query.view.features, candidate.view.features
         if own.focal_px and other.focal_px:
             candidate.verification = candidate.verification or verify(own, other)
-            if by_odometry := not (_has_depth(own) or _has_depth(other)):
+            if not (_has_depth(own) or _has_depth(other)):
                 views = {earlier.keyframe: earlier.view for earlier in self._queries}
                 own = _with_depth(query.keyframe, own, ((k, views[k]) for k in _by_baseline(query.keyframe, views)))
                 around = _by_baseline(match, self._places.along(match, range(-3, 4)))
                 other = _with_depth(match, other, ((k, self._places.view(k)) for k in around))
-            pose = relative_pose(own, other, candidate.verification.pairs, by_odometry)
+            pose = relative_pose(own, other, candidate.verification.pairs)
         query.is_too_far = is_too_far(pose, own)
         allowed = not query.is_too_far and odometry_allows(self._config, query.keyframe, match, pose)
         return [Closure(query.keyframe, match, candidate.score, candidate.inliers, pose)] if allowed else []

@@ -31,6 +31,7 @@ def point_type(code_bytes: int) -> np.dtype:
 class LocalFeatures:
     points: np.ndarray  # of point_type, strongest first
     focal_px: float = 0.0  # in the working image; 0 without calibration
+    scale_sigma: float = 0.01  # relative error that all its depths share; a map stores only those from a sensor
 
     @functools.cached_property
     def descriptors(self) -> np.ndarray:

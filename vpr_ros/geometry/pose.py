@@ -16,10 +16,9 @@ _MIN_INLIERS = 22
 _MIN_RAYS = 30  # matches for a motion from the images alone
 _MAX_ROTATION_SIGMA = np.radians(0.55)
 _MAX_TRANSLATION_SIGMA = 0.025  # as a share of the distance to the scene
-_ODOMETRY_SCALE_SIGMA = 0.03
+_ODOMETRY_SCALE_SIGMA, _ODOMETRY_SIGMA_M = 0.02, 0.02  # of the baseline between two keyframes
 # Errors that all points share, such as those of the calibration, do not average out or show in the residuals.
 _SHARED_ROTATION_SIGMA = np.radians(0.22)
-_SHARED_SCALE_SIGMA = 0.01
 _POINTS_PER_OPINION = 3.0  # Neighbouring points err together, so this many count as one.
 _UNIT_CAMERA = {"model": "SIMPLE_PINHOLE", "width": 1, "height": 1, "params": [1.0, 0.0, 0.0]}
 
@@ -37,21 +36,20 @@ class RelativePose:
     covariance: np.ndarray = field(default_factory=lambda: np.zeros((6, 6)))  # ROS convention
 
 
-def relative_pose(query: LocalFeatures, match: LocalFeatures, pairs: np.ndarray, by_odometry: bool) -> RelativePose:
-    """`by_odometry` says that the depths came from `triangulated`, and so share odometry's error of scale."""
+def relative_pose(query: LocalFeatures, match: LocalFeatures, pairs: np.ndarray) -> RelativePose:
     if not (query.focal_px and match.focal_px):
         return RelativePose()
-    focal_px = match.focal_px, query.focal_px
+    focal_px, scale_sigma = (match.focal_px, query.focal_px), max(match.scale_sigma, query.scale_sigma)
     # Depth tests a match far more strictly than an epipolar line does, so with depth the doubtful ones can be tried.
     generous = pairs if len(pairs) >= 60 else match_features(query, match, ratio=0.97)
     return (
-        _metric(match.points[generous[:, 1]], query.points[generous[:, 0]], focal_px, by_odometry)
+        _metric(match.points[generous[:, 1]], query.points[generous[:, 0]], focal_px, scale_sigma)
         or _up_to_scale(match.points[pairs[:, 1]], query.points[pairs[:, 0]], focal_px)
         or RelativePose()
     )
 
 
-def _metric(a: np.ndarray, b: np.ndarray, focal_px: tuple[float, float], by_odometry: bool) -> RelativePose | None:
+def _metric(a: np.ndarray, b: np.ndarray, focal_px: tuple[float, float], scale_sigma: float) -> RelativePose | None:
     guesses = [_locate(b, a, focal_px[0])]
     if (b_T_a := _locate(a, b, focal_px[1])) is not None:
         guesses.append(inverse(b_T_a))
@@ -62,7 +60,9 @@ def _metric(a: np.ndarray, b: np.ndarray, focal_px: tuple[float, float], by_odom
     if not solutions or (best := _undisputed(solutions)) is None:
         return None
     with_depth = best.inliers & (_has_depth(a) | _has_depth(b))
-    if with_depth.sum() < _MIN_POINTS or best.inliers.sum() < max(_MIN_INLIERS, 0.35 * len(a)):
+    # Triangulated depths are too loose to expose matches that repeated texture has shifted together.
+    needed = _MIN_INLIERS * (3 if scale_sigma > LocalFeatures.scale_sigma else 1)
+    if with_depth.sum() < _MIN_POINTS or best.inliers.sum() < max(needed, 0.35 * len(a)):
         return None
     scene_m = 1 / max(float(np.median(best.inverse_depth[with_depth])), 1e-3)
     if _largest_sigma(best.covariance[:3, :3]) > _MAX_TRANSLATION_SIGMA * scene_m:
@@ -71,7 +71,6 @@ def _metric(a: np.ndarray, b: np.ndarray, focal_px: tuple[float, float], by_odom
     covariance = _POINTS_PER_OPINION * best.covariance + np.diag(
         [(_SHARED_ROTATION_SIGMA * scene_m) ** 2] * 3 + [_SHARED_ROTATION_SIGMA**2] * 3
     )
-    scale_sigma = _ODOMETRY_SCALE_SIGMA if by_odometry else _SHARED_SCALE_SIGMA
     covariance[:3, :3] += scale_sigma**2 * np.outer(translation, translation)
     return RelativePose(PoseKind.METRIC, best.a_T_b, covariance)
 
@@ -83,14 +82,18 @@ def _up_to_scale(a: np.ndarray, b: np.ndarray, focal_px: tuple[float, float]) ->
     best = _undisputed([adjust(a, b, focal_px, _essential(a, b, focal_px[0], seed), metric=False) for seed in range(3)])
     if best is None or best.inliers.sum() < max(_MIN_RAYS, 0.5 * len(a)):
         return None
-    rays_a, rays_b = a["ray"][best.inliers].astype(float), b["ray"][best.inliers].astype(float)
-    options = {"max_reproj_error": 2 / focal_px[0], "min_iterations": 20, "max_iterations": 50}
-    planar = poselib.estimate_homography(rays_a, rays_b, options, {})[1]["num_inliers"] > 0.85 * len(rays_a)
-    if planar or _largest_sigma(best.covariance[:3, :3]) > 0.15:  # also when the camera only turned
+    if _is_planar(a[best.inliers], b[best.inliers], focal_px[0]) or _largest_sigma(best.covariance[:3, :3]) > 0.15:
         return None
     direction = best.a_T_b[:3, 3] / distance_m(best.a_T_b)
     covariance = _POINTS_PER_OPINION * best.covariance + np.diag([0.0] * 3 + [_SHARED_ROTATION_SIGMA**2] * 3)
     return RelativePose(PoseKind.UP_TO_SCALE, rigid(best.a_T_b[:3, :3], direction), covariance)
+
+
+def _is_planar(a: np.ndarray, b: np.ndarray, focal_px: float) -> bool:
+    """Whether one homography explains the matches, as it also does when the camera hardly moved or only turned."""
+    options = {"max_reproj_error": 2 / focal_px, "min_iterations": 20, "max_iterations": 50}
+    found = poselib.estimate_homography(a["ray"].astype(float), b["ray"].astype(float), options, {})[1]
+    return bool(found["num_inliers"] > 0.85 * len(a))
 
 
 def _undisputed(solutions: list[Adjustment]) -> Adjustment | None:
@@ -113,17 +116,19 @@ def triangulated(
     solution = adjust(a, b, (features.focal_px, neighbour.focal_px), _essential(a, b, features.focal_px, 0), False)
     direction = solution.a_T_b[:3, 3] / max(distance_m(solution.a_T_b), 1e-9)
     if (
-        angle_rad(between(solution.a_T_b, own_T_neighbour)) > np.radians(5)
+        angle_rad(between(solution.a_T_b, own_T_neighbour)) > np.radians(1.5)
         or direction @ own_T_neighbour[:3, 3] / baseline_m < np.cos(np.radians(20))
         or _largest_sigma(solution.covariance[:3, :3]) > 0.1
+        or _is_planar(a[solution.inliers], b[solution.inliers], features.focal_px)
     ):
         return None
     points, scale = features.points.copy(), distance_m(solution.a_T_b) / baseline_m
     rows, inverse_depth = pairs[solution.inliers, 0], solution.inverse_depth[solution.inliers] * scale
     points["inverse_depth"][rows] = inverse_depth
     sigma = solution.inverse_depth_sigma[solution.inliers] * scale
-    points["inverse_depth_sigma"][rows] = np.hypot(sigma, _ODOMETRY_SCALE_SIGMA * inverse_depth)
-    return LocalFeatures(points, features.focal_px)
+    scale_sigma = _ODOMETRY_SCALE_SIGMA + _ODOMETRY_SIGMA_M / baseline_m
+    points["inverse_depth_sigma"][rows] = np.hypot(sigma, scale_sigma * inverse_depth)
+    return LocalFeatures(points, features.focal_px, scale_sigma)
 
 
 def _has_depth(points: np.ndarray) -> np.ndarray:
