@@ -46,15 +46,19 @@ def test_the_corrected_path_loses_the_drift(peer):
     bases = np.array([frame.odom_T_base for frame in simulated()])
     driven, paths = simulation.drifting_odometry(bases), peer.listen(Path, "corrected_path")
     with (
-        running("loop_closure", {"sync_wait_s": 2.0, "camera_mounting": MOUNTING}, peer.remap),
+        running("loop_closure", {"sync_wait_s": 5.0, "camera_mounting": MOUNTING}, peer.remap),
         running("pose_graph", {}, peer.remap),
     ):
         peer.connect_sensors()
         peer.play([replace(frame, odom_T_base=pose) for frame, pose in zip(simulated(), driven, strict=True)])
         peer.until(lambda: paths and len(paths[-1].poses) == len(bases))
-    true = tf.between(bases[0], bases[-1])
-    assert tf.distance_m(tf.between(true, driven[-1])) > 0.3
-    assert tf.distance_m(tf.between(true, to_matrix(paths[-1].poses[-1].pose))) < 0.15
+
+    def gap(pose_at):
+        """How far a path is from closing the loop as the true one does."""
+        return tf.distance_m(tf.between(tf.between(bases[5], bases[45]), tf.between(pose_at(5), pose_at(45))))
+
+    assert gap(lambda n: driven[n]) > 0.3
+    assert gap(lambda n: to_matrix(paths[-1].poses[n].pose)) < 0.05
     assert paths[-1].header.frame_id == "map"
 
 

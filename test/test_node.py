@@ -167,7 +167,7 @@ def test_map_save_and_relocalize(peer, tmp_path):
     frames, path, map_T_world = simulated(2.0), str(tmp_path / "site.vpr"), tf.from_xyz_quat([5, 6, 0, 0, 0, 0.6, 0.8])
     closures, markers = peer.listen(LoopClosure, "loop_closures"), peer.listen(MarkerArray, "markers")
     pictures = peer.listen(Image, "match_image")
-    with running("loop_closure", {"sync_wait_s": 2.0, "camera_mounting": MOUNTING}, peer.remap):
+    with running("loop_closure", {"sync_wait_s": 5.0, "camera_mounting": MOUNTING}, peer.remap):
         peer.connect_sensors()
         peer.play(frames[:46] + [replace(frame, depth=None) for frame in frames[46:49]])
         assert "depth" in peer.until(lambda: "depth" in peer.status()["message"] and peer.status()["message"])
@@ -189,7 +189,7 @@ def test_map_save_and_relocalize(peer, tmp_path):
         peer.listen(RelocalizationHypotheses, "relocalization"),
     )
     settings = {
-        "sync_wait_s": 2.0,
+        "sync_wait_s": 5.0,
         "camera_mounting": MOUNTING,
         "map_path": path,
         "localize_only": True,

@@ -27,6 +27,7 @@ from vpr_ros.nodes.recorder import Recorder
 from vpr_ros.nodes.topics import TFMessage, input_streams
 from vpr_ros.offline import check_usable
 
+_RESEND_S = 5.0  # Fast DDS resends a lost reliable message only at its next heartbeat, up to 3 s later.
 _QUIET_S = 5.0  # After this long without an answer, frames replayed at a set rate count as lost.
 
 
@@ -107,7 +108,7 @@ class EvaluatorNode(Node):
             "extra_cameras": " ".join(f"camera{number}/image" for number in range(1, len(recording.rectified))),
         }
         if not self._config.rate:  # In lock-step a busy machine must not separate an image from its other streams.
-            changes["sync_wait_s"] = max(detector.sync_wait_s, 2.0)
+            changes["sync_wait_s"] = max(detector.sync_wait_s, _RESEND_S)
         if TFMessage is None and ("tf_static", 0) in recording.topics:
             mountings = (frame.base_T_camera for frame in recording.frames() if frame.camera == 0)
             if (mounting := next((m for m in mountings if m is not None), None)) is not None:
