@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from vpr_ros.features import sift
+from vpr_ros.features.scale_space import find_blobs
+
 WORKING_PIXELS = 120_000  # Every image is scaled to about this, so that one set of thresholds serves every camera.
-# A smaller image with less blur covers the same scales as SIFT's usual settings, in half the time.
-_SIFT_SCALE, _SIFT_SIGMA = 0.8, 1.3
 CODE_BYTES = {"sift": 64, "mser": 64, "orb": 32}
 DIMENSIONS = {"sift": 128, "mser": 128, "orb": 256}
 
@@ -60,40 +61,38 @@ class Extractor:
     def __init__(self, kind: str, count: int) -> None:
         self._kind, self._count = kind, count
         self._equalizer = cv2.createCLAHE(2.0, (4, 4))
-        self._sift = cv2.SIFT_create(contrastThreshold=0.02, sigma=1.6 if kind == "mser" else _SIFT_SIGMA)
         self._orb = cv2.ORB_create(count, edgeThreshold=19, fastThreshold=10)
         self._mser = cv2.MSER_create(3, 15, WORKING_PIXELS // 20)
 
     def __call__(self, grey: np.ndarray, mask: np.ndarray | None = None) -> np.ndarray:
         """The points of a working image, outside the zeros of `mask`."""
         grey = self._equalizer.apply(grey)
+        if self._kind == "sift":
+            return self._blobs(grey, mask)
         if self._kind == "mser":
-            keypoints, descriptors = self._sift.compute(grey, self._regions(grey, mask))
-        elif self._kind == "orb":
-            keypoints, descriptors = self._orb.detectAndCompute(grey, mask)
+            keypoints, descriptors = cv2.SIFT_create().compute(grey, self._regions(grey, mask))
         else:
-            keypoints, descriptors = self._blobs(grey, mask)
-        table = np.array([(*k.pt, k.size, k.angle, -k.response) for k in keypoints]).reshape(-1, 5)
+            keypoints, descriptors = self._orb.detectAndCompute(grey, mask)
+        if not keypoints:
+            return self._none()
+        table = np.array([(*k.pt, k.size, k.angle, -k.response) for k in keypoints])
         order = np.lexsort(table.T)[: self._count]
-        points = np.zeros(len(order), point_type(CODE_BYTES[self._kind]))
-        if len(order):
-            points["xy"], points["size"], points["angle_deg"] = table[order, :2], table[order, 2], table[order, 3]
-            points["code"] = descriptors[order] if self._kind == "orb" else _pack(descriptors[order])
-            if self._kind == "sift":
-                # OpenCV's doubled first octave shifts every keypoint by a quarter pixel.
-                points["xy"], points["size"] = (points["xy"] + 0.25) / _SIFT_SCALE - 0.5, points["size"] / _SIFT_SCALE
-        points["ray"] = points["inverse_depth"] = points["inverse_depth_sigma"] = np.nan
-        return points
+        codes = descriptors[order] if self._kind == "orb" else _pack(descriptors[order])
+        return _points(table[order, :2], table[order, 2], table[order, 3], codes)
 
-    def _blobs(self, grey: np.ndarray, mask: np.ndarray | None) -> tuple[list[cv2.KeyPoint], np.ndarray]:
-        scale = {"dsize": None, "fx": _SIFT_SCALE, "fy": _SIFT_SCALE}
-        small = cv2.resize(grey, **scale, interpolation=cv2.INTER_AREA)
+    def _none(self) -> np.ndarray:
+        return np.zeros(0, point_type(CODE_BYTES[self._kind]))
+
+    def _blobs(self, grey: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
+        blobs = find_blobs(grey)
         if mask is not None:
-            mask = cv2.resize(mask, **scale, interpolation=cv2.INTER_NEAREST)
-        # SIFT picks its strongest before it applies the mask, so leave room for those that the mask takes.
-        hidden = 0.0 if mask is None else float((mask == 0).mean())
-        self._sift.setNFeatures(round(self._count * (1 + min(8 * hidden, 2))))
-        return self._sift.detectAndCompute(small, mask)
+            x, y = np.rint(blobs.in_image()[0]).astype(int).T
+            blobs = blobs[mask[y, x] > 0]
+        if not len(blobs.sigma):
+            return self._none()
+        blobs, angle = sift.orient(blobs[: self._count])
+        blobs, angle = blobs[: self._count], angle[: self._count]
+        return _points(*blobs.in_image(), np.degrees(angle), _pack(sift.describe(blobs, angle)))
 
     def _regions(self, grey: np.ndarray, mask: np.ndarray | None) -> list[cv2.KeyPoint]:
         """A keypoint for each MSER region: its centre, its mean radius, and the direction in which it brightens."""
@@ -113,7 +112,14 @@ class Extractor:
         return sorted(keypoints.values(), key=lambda keypoint: -keypoint.response)[: self._count]
 
 
-def _pack(sift: np.ndarray) -> np.ndarray:
-    root = np.sqrt(sift / np.maximum(sift.sum(1, keepdims=True), 1))
+def _points(xy: np.ndarray, size: np.ndarray, angle_deg: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    points = np.empty(len(xy), point_type(codes.shape[1]))
+    points["xy"], points["size"], points["angle_deg"], points["code"] = xy, size, angle_deg, codes
+    points["ray"] = points["inverse_depth"] = points["inverse_depth_sigma"] = np.nan
+    return points
+
+
+def _pack(histograms: np.ndarray) -> np.ndarray:
+    root = np.sqrt(histograms / np.maximum(histograms.sum(1, keepdims=True), 1e-9))
     levels = np.minimum(np.rint(root * 56), 15).astype(np.uint8)
     return levels[:, :64] << 4 | levels[:, 64:]

@@ -5,6 +5,7 @@ from collections import deque
 from pathlib import Path
 from typing import Any
 
+import faiss
 import numpy as np
 
 from vpr_ros.errors import ConfigError
@@ -26,15 +27,14 @@ def kmeans(points: np.ndarray, k: int, iterations: int) -> np.ndarray:
     data = points.astype(np.float32)
     centres = data[np.linspace(0, len(data) - 1, k).astype(int)]
     for _ in range(iterations):
-        nearest = (data @ centres.T - 0.5 * (centres * centres).sum(1)).argmax(1)
-        members = (nearest == np.arange(k)[:, None]).astype(np.float32)
+        members = (_nearest(data, centres) == np.arange(k)[:, None]).astype(np.float32)
         sizes = members.sum(1, keepdims=True)
         centres = np.where(sizes > 0, members @ data / np.maximum(sizes, 1), centres)
     return centres.round().astype(np.uint8)
 
 
-def _half_squares(centres: np.ndarray) -> np.ndarray:
-    return np.einsum("...d,...d->...", centres, centres, dtype=np.float32) / 2
+def _nearest(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    return (points @ centres.T - 0.5 * (centres * centres).sum(1)).argmax(1)
 
 
 class Vocabulary:
@@ -43,8 +43,8 @@ class Vocabulary:
     def __init__(self, branching: int, depth: int, dimension: int) -> None:
         self.branching, self.depth = branching, depth
         self.splits = 0
-        self._centres = np.zeros((1, branching, dimension), np.uint8)
-        self._half_squares = _half_squares(self._centres)
+        # Whole numbers under 256: their distances are exact in float32, so every machine picks the same child.
+        self._centres = np.zeros((1, branching, dimension), np.float32)
         self._split_of = np.zeros(1, np.int32)  # per node: 1 + the split that made its children, or 0 for a leaf
         self._level = np.zeros(1, np.uint8)
 
@@ -64,7 +64,8 @@ class Vocabulary:
     def paths(self, descriptors: np.ndarray) -> np.ndarray:
         """(N, depth) nodes that (N, D) uint8 descriptors pass below the root; ROOT pads a path that ends early."""
         paths = np.zeros((len(descriptors), self.depth), np.int32)
-        descriptors = descriptors.astype(np.float32)
+        descriptors = descriptors.astype(np.float32).reshape(len(descriptors), self._centres.shape[2])
+        faiss.omp_set_num_threads(1)  # OpenMP keeps this for each calling thread.
         rows, nodes = np.arange(len(descriptors)), np.zeros(len(descriptors), np.int32)
         for level in range(self.depth):
             inner = ~self.is_leaf(nodes)
@@ -73,22 +74,22 @@ class Vocabulary:
         return paths
 
     def _child(self, splits: np.ndarray, descriptors: np.ndarray) -> np.ndarray:
-        # Sums of products of bytes are exact in float32, so every machine picks the same child.
-        products = (self._centres[splits].astype(np.float32) @ descriptors[..., None])[..., 0]
-        return splits * self.branching + 1 + (products - self._half_squares[splits]).argmax(1)
+        rows = splits[:, None] * self.branching + np.arange(self.branching, dtype=np.int64)
+        distances = np.empty(rows.shape, np.float32)
+        arrays = map(faiss.swig_ptr, (distances, descriptors, self._centres, rows))
+        faiss.fvec_L2sqr_by_idx(*arrays, descriptors.shape[1], *rows.shape)  # reads the centres where they lie
+        return rows[:, 0] + 1 + distances.argmin(1)
 
     def split(self, leaf: int, descriptors: np.ndarray, iterations: int = 3) -> np.ndarray:
         """Give a leaf children that cluster `descriptors`, and return the child of each."""
         first, split = len(self), self.splits
         self.splits += 1
-        self._centres, self._half_squares = grown(self._centres, self.splits), grown(self._half_squares, self.splits)
+        self._centres = grown(self._centres, self.splits)
         self._split_of, self._level = grown(self._split_of, len(self)), grown(self._level, len(self))
         self._centres[split] = kmeans(descriptors, self.branching, iterations)
-        self._half_squares[split] = _half_squares(self._centres[split])
         self._split_of[leaf] = self.splits
         self._level[first : len(self)] = self._level[leaf] + 1
-        products = descriptors.astype(np.float32) @ self._centres[split].astype(np.float32).T
-        return first + (products - self._half_squares[split]).argmax(1)
+        return first + _nearest(descriptors.astype(np.float32), self._centres[split])
 
     @staticmethod
     def train(descriptors: np.ndarray, branching: int, depth: int) -> "Vocabulary":
@@ -104,7 +105,7 @@ class Vocabulary:
     def state(self) -> dict[str, np.ndarray]:
         return {
             "depth": np.array(self.depth),
-            "centres": self._centres[: self.splits],
+            "centres": self._centres[: self.splits].astype(np.uint8),
             "split_of": self._split_of[: len(self)],
             "level": self._level[: len(self)],
         }
@@ -114,8 +115,11 @@ class Vocabulary:
         splits, branching, dimension = state["centres"].shape
         vocabulary = Vocabulary(branching, int(state["depth"]), dimension)
         vocabulary.splits = splits
-        vocabulary._centres, vocabulary._split_of = state["centres"], state["split_of"]
-        vocabulary._level, vocabulary._half_squares = state["level"], _half_squares(state["centres"])
+        vocabulary._centres = state["centres"].astype(np.float32, order="C")
+        vocabulary._split_of, vocabulary._level = state["split_of"], state["level"]
+        split_of = vocabulary._split_of
+        if len(split_of) != len(vocabulary) or not 0 <= split_of.min() <= split_of.max() <= splits:
+            raise ValueError("its nodes do not fit its centres")  # FAISS would read past them.
         return vocabulary
 
     def save(self, path: Path, features: str) -> None:

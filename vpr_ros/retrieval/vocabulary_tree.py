@@ -1,6 +1,7 @@
 """Image retrieval with inverted files over a vocabulary that may grow as images arrive."""
 
 from array import array
+from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
@@ -37,7 +38,7 @@ class VocabularyTree:
         self._weights = np.zeros(len(vocabulary))
         self._norms = np.zeros(1)  # per image, to the power p
         self._slots = np.zeros(1, np.int32)  # scratch, per image
-        self._held: dict[int, bytearray] = {}  # per leaf that may still split: its descriptors, each with its image
+        self._held = defaultdict[int, bytearray](bytearray)  # per leaf that may split: descriptors with their images
 
     def __len__(self) -> int:
         return self._images
@@ -55,18 +56,18 @@ class VocabularyTree:
         self._norms, self._slots = grown(self._norms, self._images), grown(self._slots, self._images)
         paths = self.vocabulary.paths(descriptors)
         nodes, counts = np.unique(paths[paths != ROOT], return_counts=True)
+        was_listed = ~self._stopped(nodes)
         self._seen_in[nodes] += 1
         listed = ~self._stopped(nodes)
-        self._reweigh(nodes[~listed], 0)
-        for node in nodes[~listed].tolist():
-            del self._lists[node][:]
+        self._unlist(nodes[was_listed & ~listed])
         nodes, counts = nodes[listed], counts[listed]
         for node, posting in zip(nodes.tolist(), (image << _COUNT_BITS | counts).tolist(), strict=True):
             self._lists[node].append(posting)
         self._norms[image] = ((counts * self._weights[nodes]) ** self.scoring.norm).sum()
 
         sweep = np.arange(image * _SWEEP, (image + 1) * _SWEEP) % len(self.vocabulary)
-        self._reweigh(np.union1d(np.concatenate([nodes, sweep]), self._grow(image, descriptors, paths.max(1))), _STALE)
+        due = np.sort(np.concatenate([nodes, sweep, self._grow(image, descriptors, paths.max(1))]))
+        self._reweigh(due[np.diff(due, prepend=-1) > 0], _STALE)
 
     def refresh(self) -> None:
         """Bring every weight to exactly ln(N / Ni) at once."""
@@ -113,6 +114,12 @@ class VocabularyTree:
         seen_in, inner = self._seen_in[nodes], ~self.vocabulary.is_leaf(nodes)
         return (seen_in > self.scoring.leaf_limit) | (inner & (seen_in > self.scoring.inner_limit))
 
+    def _unlist(self, stopped: np.ndarray) -> None:
+        if len(stopped):
+            self._reweigh(stopped, 0)
+            for node in stopped.tolist():
+                del self._lists[node][:]
+
     def _reweigh(self, nodes: np.ndarray, tolerance: float) -> None:
         seen_in = self._seen_in[nodes]
         target = np.log(max(self._images, 1) / np.maximum(seen_in, 1)) if self.scoring.weighted else 1.0
@@ -130,20 +137,22 @@ class VocabularyTree:
         first_new = len(self.vocabulary)
         tag = np.frombuffer(image.to_bytes(4, "little"), np.uint8)
         records = np.hstack([descriptors, np.tile(tag, (len(descriptors), 1))])
-        self._hold(leaves, records)
-        full = []
-        for leaf in np.unique(leaves).tolist():
-            # The top levels steer every later descriptor, so they wait for a larger sample.
-            capacity = self._split_at * {0: 16, 1: 4}.get(int(self.vocabulary.level(leaf)), 1)
-            if len(self._held.get(leaf, b"")) >= capacity * records.shape[1]:
-                self._split(leaf, np.frombuffer(self._held.pop(leaf), np.uint8).reshape(-1, records.shape[1]))
-                full.append(leaf)
-        return np.concatenate([np.array(full, int), np.arange(first_new, len(self.vocabulary))])
+        leaves, held = self._hold(leaves, records)
+        # The top levels steer every later descriptor, so they wait for a larger sample.
+        capacity = self._split_at * np.take([16, 4, 1], self.vocabulary.level(leaves), mode="clip")
+        full = np.unique(leaves[held >= capacity])
+        for leaf in full.tolist():
+            self._split(leaf, np.frombuffer(self._held.pop(leaf), np.uint8).reshape(-1, records.shape[1]))
+        self._unlist(full[self._stopped(full)])
+        return np.concatenate([full, np.arange(first_new, len(self.vocabulary))])
 
-    def _hold(self, leaves: np.ndarray, records: np.ndarray) -> None:
-        splittable = self.vocabulary.level(leaves) < self.vocabulary.depth
-        for leaf, record in zip(leaves[splittable].tolist(), records[splittable], strict=True):
-            self._held.setdefault(leaf, bytearray()).extend(record.data)
+    def _hold(self, leaves: np.ndarray, records: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Returns those of the leaves that may still split, and how many records each now holds."""
+        splittable, width = self.vocabulary.level(leaves) < self.vocabulary.depth, records.shape[1]
+        stores = [self._held[leaf] for leaf in leaves[splittable].tolist()]
+        for store, record in zip(stores, records[splittable].view(f"V{width}")[:, 0].tolist(), strict=True):
+            store += record
+        return leaves[splittable], np.fromiter(map(len, stores), int, len(stores)) // width
 
     def _split(self, leaf: int, records: np.ndarray) -> None:
         first = len(self.vocabulary)
@@ -180,4 +189,4 @@ class VocabularyTree:
         self._images, self._slots = len(self._norms), np.zeros(len(self._norms), np.int32)
         leaves, sizes = state["held_sizes"].T
         held = np.split(state["held"], np.cumsum(sizes))[:-1]
-        self._held = {leaf: bytearray(part.data) for leaf, part in zip(leaves.tolist(), held, strict=True)}
+        self._held = defaultdict(bytearray, zip(leaves.tolist(), (bytearray(part.data) for part in held), strict=True))
