@@ -7,6 +7,8 @@ import numpy as np
 from vpr_ros import acceptance
 from vpr_ros.closing import Closer
 from vpr_ros.config import Config
+from vpr_ros.features.local import LocalFeatures
+from vpr_ros.geometry.verification import Verification
 from vpr_ros.maps.keyframe import Keyframe, View
 from vpr_ros.maps.place_map import PlaceMap, Ranking
 from vpr_ros.outcomes import Outcome, Result
@@ -21,11 +23,16 @@ class Detector:
         self._config, self._search = config, Search(config, places)
         self._recent: deque[Query] = deque(maxlen=MAX_WAITING + 8)
         self._closer = Closer(config, places, self._search, self._recent)
+        self._foreseen: dict[Keyframe, Verification] = {}
         self.forget_position()
 
     def forget_position(self) -> None:
         self.filter = SequenceFilter(self._config.min_evidence)
         self._relocalizer = Relocalizer(self._config.min_evidence)
+
+    def prepare(self, features: LocalFeatures, by_words: Ranking) -> None:
+        """Do part of the next `query`'s work, for a caller that has a core to spare until the patches are ready."""
+        self._foreseen = self._search.foresee(features, by_words, self.filter.leaders())
 
     def query(
         self, keyframe: Keyframe, view: View, descriptor: np.ndarray | None, by_words: Ranking, before: int
@@ -33,7 +40,7 @@ class Detector:
         """Match a keyframe against those with an id under `before`."""
         watch, config, leaders = Stopwatch(), self._config, self.filter.leaders()
         step = min(max(keyframe.travel - self._recent[-1].keyframe.travel, 0), 1) if self._recent else 1.0
-        query = Query(keyframe, view, descriptor, step, before)
+        query, self._foreseen = Query(keyframe, view, descriptor, step, before, self._foreseen), {}
         query.candidates = self._search.gather(query, by_words, leaders)
         watch.lap("retrieve")
 

@@ -68,8 +68,10 @@ class Pipeline:
         if selected.odometer is not self._odometer:
             self._start_session(selected.odometer)
         before = self._first_recent(selected.moving_ns)
+        if frame.camera not in self._detectors:
+            self._detectors[frame.camera] = Detector(self.config, self.places)
 
-        local = self._helper.submit(self._describe_locally, selected, before)
+        local = self._helper.submit(self._describe_locally, selected, before, self.overlap and tokens is None)
         if not self.overlap:
             local.result()
         if tokens is None:
@@ -82,8 +84,6 @@ class Pipeline:
         view = View(features, appearance.patches if appearance else None)
         watch.lap("describe")
 
-        if frame.camera not in self._detectors:
-            self._detectors[frame.camera] = Detector(self.config, self.places)
         descriptor = appearance.descriptor if appearance else None
         result = self._detectors[frame.camera].query(keyframe, view, descriptor, by_words, before)
         watch.lap("detect")
@@ -104,7 +104,7 @@ class Pipeline:
         return result
 
     def _describe_locally(
-        self, selected: Selected, before: int
+        self, selected: Selected, before: int, has_time: bool
     ) -> tuple[LocalFeatures, str, Ranking, dict[str, float]]:
         """Runs beside the network, on the other core."""
         watch = Stopwatch()
@@ -112,6 +112,8 @@ class Pipeline:
         watch.lap("features")
         by_words = self.places.by_words(features, WORD_CANDIDATES, before, selected.frame.fix)
         watch.lap("tree")
+        if has_time:
+            self._detectors[selected.frame.camera].prepare(features, by_words)
         return features, detail, by_words, watch.ms
 
     def _start_session(self, odometer: Odometer) -> None:

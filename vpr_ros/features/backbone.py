@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 import torch
 from safetensors import SafetensorError, safe_open
+from threadpoolctl import ThreadpoolController
 
 from vpr_ros.errors import ConfigError
 from vpr_ros.features.dinov2 import INPUT_SIZE, Dinov2, is_used
@@ -37,7 +38,13 @@ class Backbone:
         self.device = choose_device(device)
         self.precision = choose_precision(precision, self.device)
         self._threads = threads
-        torch.set_num_threads(threads)
+        self._set_threads: Callable[[int], object] = torch.set_num_threads
+        if self.precision == "int8":
+            # torch's own call starts a spinning thread each time, for pools that the int8 layers do not use.
+            torch.set_num_threads(1)
+            openmp = ThreadpoolController().select(user_api="openmp")
+            self._set_threads = lambda count: openmp.limit(limits=count)
+        self._set_threads(threads)
         path = find_weights(weights)
         self.weights_hash = file_hash(path)
         try:
@@ -60,7 +67,7 @@ class Backbone:
 
         def claim_cores() -> None:
             if (free := max(self._threads - core_is_taken(), 1)) != torch.get_num_threads():
-                torch.set_num_threads(free)
+                self._set_threads(free)
 
         claim_cores()
         # One at a time: int8 scales are shared within a batch, and a result must not depend on its company.

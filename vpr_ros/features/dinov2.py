@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Callable, Mapping
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from vpr_ros.features.appearance import GRID, TOKEN_SIZE
@@ -28,13 +28,27 @@ def is_used(name: str) -> bool:
     return parts[0] == "embeddings" or (parts[0] == "encoder" and int(parts[2]) < BLOCKS)
 
 
-def _int8_layer(weight: Tensor, bias: Tensor) -> Layer:
-    scales = (weight.abs().amax(1) / 127).clamp(min=1e-12).double()
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", UserWarning)  # torch deprecates quantized tensors; none is as fast on AVX2.
+class _Int8Layer(nn.Module):
+    def __init__(self, weight: Tensor, bias: Tensor) -> None:
+        super().__init__()
+        scales = (weight.abs().amax(1) / 127).clamp(min=1e-12).double()
         quantized = torch.quantize_per_channel(weight, scales, torch.zeros(len(scales)).long(), 0, torch.qint8)
-    packed = torch.ops.quantized.linear_prepack(quantized, bias)
-    return lambda x: torch.ops.quantized.linear_dynamic(x, packed, True)
+        self.packed = torch.ops.quantized.linear_prepack(quantized, bias)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.ops.quantized.linear_dynamic(x, self.packed, True)
+
+
+class _Block(nn.Module):
+    def __init__(self, *layers: Layer) -> None:
+        super().__init__()
+        self.attend, self.mix, self.expand, self.contract = layers
+
+    def forward(self, x: Tensor) -> Tensor:
+        heads = self.attend(_norm(x)).unflatten(2, (3, _HEADS, -1)).permute(2, 0, 3, 1, 4)
+        x += self.mix(functional.scaled_dot_product_attention(*heads.unbind()).transpose(1, 2).flatten(2))
+        x += self.contract(functional.gelu(self.expand(_norm(x))))
+        return x
 
 
 class Dinov2:
@@ -54,7 +68,7 @@ class Dinov2:
         self._class_token = (w["embeddings.cls_token"] + positions[0]).to(device, self.dtype)
         self._blocks = [self._block(w, number) for number in range(BLOCKS)]
 
-    def _block(self, w: Mapping[str, Tensor], number: int) -> list[Layer]:
+    def _block(self, w: Mapping[str, Tensor], number: int) -> Layer:
         """Four linear layers, with the norms' and layer scales' factors folded in."""
 
         def get(*names: str) -> Tensor:
@@ -74,25 +88,28 @@ class Dinov2:
             after_norm("norm2", "mlp.fc1"),
             scaled("layer_scale2", "mlp.fc2"),
         ]
-        return [_int8_layer(*layer) if self._int8 else self._layer(*layer) for layer in layers]
+        if not self._int8:
+            return _Block(*(self._layer(*layer) for layer in layers))
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # torch deprecates quantized tensors and tracing; nothing else is as fast.
+            block = _Block(*(_Int8Layer(*layer) for layer in layers))
+            # Traced, a block takes the GIL once, and no longer waits for the local features at every operation.
+            return torch.jit.trace(block, torch.ones(1, 2, TOKEN_SIZE), check_trace=False)
 
     def _layer(self, weight: Tensor, bias: Tensor) -> Layer:
         weight, bias = weight.to(self._device, self.dtype), bias.to(self._device, self.dtype)
         return lambda x: functional.linear(x, weight, bias)
 
-    def __call__(self, images: Tensor, before_layer: Callable[[], None] = lambda: None) -> Tensor:
+    def __call__(self, images: Tensor, before_block: Callable[[], None] = lambda: None) -> Tensor:
         """(B, H, W, 3) BGR images of INPUT_SIZE, 0 to 255, to (B, patches, TOKEN_SIZE) layer-normed float32 tokens."""
         batch = len(images)
         pixels = (images / 255 - self._mean).to(self.dtype).reshape(batch, GRID[0], PATCH_PX, GRID[1], PATCH_PX * 3)
         patches = pixels.transpose(2, 3).reshape(batch, GRID[0] * GRID[1], -1)
         x = functional.linear(patches, self._kernel) + self._positions
         x = torch.cat([self._class_token.expand(batch, -1, -1), x], 1)
-        for attend, mix, expand, contract in self._blocks:
-            before_layer()
-            heads = attend(_norm(x)).view(batch, -1, 3, _HEADS, TOKEN_SIZE // _HEADS).permute(2, 0, 3, 1, 4)
-            x += mix(functional.scaled_dot_product_attention(*heads).transpose(1, 2).flatten(2))
-            before_layer()
-            x += contract(functional.gelu(expand(_norm(x))))
+        for block in self._blocks:
+            before_block()
+            x = block(x)
         return _norm(x[:, 1:].float())
 
 

@@ -27,8 +27,8 @@ def usable_blocks(mask: np.ndarray | None) -> np.ndarray | slice:
 
 def is_blank(blocks: np.ndarray) -> bool:
     """Black, white or evenly grey but for noise and a few small marks. A bare wall still has shading."""
-    low, high = np.percentile(blocks, [2, 98])
-    return bool(high - low < 3 * _NOISE)
+    levels = np.sort(blocks.astype(np.uint8), None, "stable")  # a counting sort
+    return bool(levels[-len(levels) // 50] - levels[len(levels) // 50] < 3 * _NOISE)
 
 
 def changed_share(before: np.ndarray, after: np.ndarray, elapsed_s: float) -> float:

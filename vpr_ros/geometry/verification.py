@@ -35,7 +35,7 @@ def match_features(query: LocalFeatures, match: LocalFeatures, ratio: float = _R
 
     a, b = query.points[pairs[:, 0]], match.points[pairs[:, 1]]
     still = np.linalg.norm(a["xy"] - b["xy"], axis=1) < _STILL_PX
-    if not _is_same_picture(a["xy"][still], query.points["xy"]):
+    if still.any() and not _is_same_picture(a["xy"][still], query.points["xy"]):
         pairs, a, b = pairs[~still], a[~still], b[~still]
     if len(pairs) < _MIN_MATCHES:
         return none

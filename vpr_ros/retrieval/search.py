@@ -7,8 +7,9 @@ import numpy as np
 
 from vpr_ros.config import Config
 from vpr_ros.features.appearance import unit
-from vpr_ros.geometry.patches import agreement
-from vpr_ros.geometry.verification import verify
+from vpr_ros.features.local import LocalFeatures
+from vpr_ros.geometry.patches import agreements
+from vpr_ros.geometry.verification import Verification, verify
 from vpr_ros.maps.keyframe import Keyframe
 from vpr_ros.maps.place_map import PlaceMap, Ranking
 from vpr_ros.retrieval.candidates import (
@@ -33,6 +34,15 @@ class Search:
         self._config, self._places = config, places
         self._usual_agreement = 0.1  # of the best rival place; cautious until some have been seen
 
+    def foresee(
+        self, features: LocalFeatures, by_words: Ranking, leaders: list[Track]
+    ) -> dict[Keyframe, Verification]:
+        """Verify what `_worth_verifying` will probably ask for. This needs no patches, and changes no result."""
+        likely = [keyframe for keyframe, _ in by_words[:1] if leaders or _words_stand_out(by_words)]
+        if leaders and self._is_weak(leaders[0].candidate):
+            likely += self._ahead(leaders[0], 3) + [keyframe for keyframe, _ in by_words[1:3]]
+        return {k: verify(features, self._places.view(k).features) for k in dict.fromkeys(likely)}
+
     def gather(self, query: Query, by_words: Ranking, leaders: list[Track]) -> list[Candidate]:
         """Pool what both retrievers propose with where the strongest tracks are heading."""
         places, fix = self._places, query.keyframe.fix
@@ -49,9 +59,8 @@ class Search:
         if not query.candidates:
             return
         self._compare_patches(query, query.candidates, _recent_rivals(query, recent))
-        words_stand_out = len(by_words) < WORD_CANDIDATES or by_words[0][1] > _WORDS_STAND_OUT * by_words[-1][1]
-        for candidate in self._worth_verifying(query, words_stand_out, leaders):
-            candidate.verification = candidate.verification or verify(query.view.features, candidate.view.features)
+        for candidate in self._worth_verifying(query, _words_stand_out(by_words), leaders):
+            _verify(query, candidate)
         compare_inliers(query.candidates)
         best = max(query.candidates, key=lambda candidate: candidate.agreement)
         self._usual_agreement += 0.1 * (best.agreement * math.exp(-best.contrast) - self._usual_agreement)
@@ -65,30 +74,29 @@ class Search:
         if fresh:
             self._compare_patches(query, fresh, list(known.values()))
         for candidate in sorted(chosen, key=lambda candidate: -candidate.agreement)[:verified]:
-            candidate.verification = candidate.verification or verify(query.view.features, candidate.view.features)
+            _verify(query, candidate)
         compare_inliers(query.candidates)
         return chosen
 
     def _ahead(self, track: Track, count: int) -> list[Keyframe]:
         return self._places.along(track.candidate.keyframe, range(0, count * track.direction, track.direction))
 
+    def _is_weak(self, candidate: Candidate) -> bool:
+        return candidate.inliers < 3 * self._config.min_inliers
+
     def _compare_patches(self, query: Query, candidates: list[Candidate], rivals: list[Candidate]) -> None:
         if query.view.patches is None:
             return
-        patches = unit(query.view.patches)
-
-        def measured(some: list[Candidate]) -> list[Candidate]:
-            for candidate in some:
-                assert candidate.view.patches is not None
-                candidate.agreement = candidate.agreement or agreement(patches, candidate.view.patches)
-            return some
-
-        best = max(measured(candidates), key=lambda candidate: candidate.agreement)
+        _measure_patches(query.view.patches, candidates + rivals)
+        best = max(candidates, key=lambda candidate: candidate.agreement)
         if best.agreement >= 2 * NOISE_AGREEMENT:
             # A revisit stands out from the places just before and after it. A look-alike stretch does not.
             flanks = (self._places.beyond(best.keyframe, travel) for travel in (-SAME_PLACE, SAME_PLACE))
-            rivals = rivals + [Candidate(keyframe, self._places.view(keyframe)) for keyframe in flanks if keyframe]
-        compare_appearance(candidates, measured(rivals), self._usual_agreement)
+            known = {candidate.keyframe for candidate in candidates}
+            beside = [Candidate(k, self._places.view(k)) for k in flanks if k and k not in known]
+            _measure_patches(query.view.patches, beside)
+            rivals = rivals + beside
+        compare_appearance(candidates, rivals, self._usual_agreement)
 
     def _worth_verifying(self, query: Query, words_stand_out: bool, leaders: list[Track]) -> Iterator[Candidate]:
         """Local features cost ten times what patches do. Each choice here looks at the results of the earlier ones."""
@@ -100,7 +108,7 @@ class Search:
             yield best
         if leaders or words_stand_out:
             yield by_words[0]
-        if leaders and best.inliers < 3 * self._config.min_inliers:
+        if leaders and self._is_weak(best):
             # A rolled or blurred image may have nothing left but its words, or its place in the sequence.
             expected = self._ahead(leaders[0], 3)
             yield from (candidate for candidate in ranked if candidate.keyframe in expected)
@@ -110,6 +118,21 @@ class Search:
             rival = next((c for c in ranked if not same_place(c.keyframe, winner.keyframe)), None)
             if rival and rival.agreement >= min(0.5 * winner.agreement, 2 * NEAR_AGREEMENT):
                 yield rival
+
+
+def _measure_patches(patches: np.ndarray, candidates: list[Candidate]) -> None:
+    if fresh := {c: c.view.patches for c in candidates if not c.agreement and c.view.patches is not None}:
+        for candidate, agreement in zip(fresh, agreements(patches, list(fresh.values())).tolist(), strict=True):
+            candidate.agreement = agreement
+
+
+def _words_stand_out(by_words: Ranking) -> bool:
+    return len(by_words) < WORD_CANDIDATES or by_words[0][1] > _WORDS_STAND_OUT * by_words[-1][1]
+
+
+def _verify(query: Query, candidate: Candidate) -> None:
+    known = candidate.verification or query.foreseen.get(candidate.keyframe)
+    candidate.verification = known or verify(query.view.features, candidate.view.features)
 
 
 def _recent_rivals(query: Query, recent: Sequence[Query]) -> list[Candidate]:

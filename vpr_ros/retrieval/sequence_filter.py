@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from vpr_ros.geometry.verification import Verification
 from vpr_ros.maps.keyframe import Keyframe, View
 from vpr_ros.retrieval.candidates import Candidate, same_place
 
@@ -28,6 +29,7 @@ class Query:
     descriptor: np.ndarray | None
     step: float
     before: int  # keyframes from this id on are too recent to be its match
+    foreseen: dict[Keyframe, Verification] = field(default_factory=dict)  # made while the network ran
     candidates: list[Candidate] = field(default_factory=list)
     settled: bool = False  # its closure has been published or refused
     is_too_far: bool = False  # refused because its pose shows the match to be far away
