@@ -79,7 +79,7 @@ class Pipeline:
         appearance = None if tokens is None else self.describer.appearance(image, frame.camera, tokens)
         features, detail, by_words, local_ms = local.result()
         step = appearance.step if appearance else max(selected.change**2, MIN_STEP)
-        self.describer.fixed_parts[frame.camera].update(selected.working, step)
+        self.describer.fixed_parts[frame.camera].learn(step)
         keyframe = self._new_keyframe(selected, step)
         view = View(features, appearance.patches if appearance else None)
         watch.lap("describe")

@@ -58,7 +58,7 @@ class _Camera:
             self.parked = *self.parked[:2], thumbnail
             return False
         parked, self.parked = self.parked, (odom_T_base, thumbnail, thumbnail)
-        return parked is not None and motion.changed_share(parked[1], parked[2], 0) > 0.7
+        return parked is not None and parked[1] is not parked[2] and motion.changed_share(*parked[1:], 0) > 0.7
 
 
 class Selector:

@@ -66,6 +66,7 @@ class Describer:
         """The features, with rays and depths as far as the sensors allow, and what was wrong with a sensor's data."""
         size = working.shape[1], working.shape[0]
         mask = self.fixed_parts[frame.camera].mask(size)
+        self.fixed_parts[frame.camera].look(working)
         if self.mask is not None and not frame.camera:
             own = cv2.erode(resize_mask(self.mask, size), np.ones((7, 7), np.uint8))
             mask = own if mask is None else mask & own

@@ -35,14 +35,18 @@ class FixedParts:
     def __init__(self) -> None:
         self._seen = 0.0
         self._sums = np.zeros((3, *_SIZE[::-1]), np.float32)  # mean edge direction in x and y, and mean strength
+        self._edges = self._sums  # the same, of the latest image alone
 
-    def update(self, grey: np.ndarray, step: float) -> None:
+    def look(self, grey: np.ndarray) -> None:
         small = cv2.resize(grey, _SIZE, interpolation=cv2.INTER_AREA)
         dx, dy = cv2.Sobel(small, cv2.CV_32F, 1, 0), cv2.Sobel(small, cv2.CV_32F, 0, 1)
         strength = cv2.magnitude(dx, dy)
+        self._edges = np.stack([dx, dy, strength]) / (strength + 30)
+
+    def learn(self, step: float) -> None:
+        """From the image last looked at, once it is known how far the view moved."""
         self._seen += step
-        sample = np.stack([dx, dy, strength]) / (strength + 30)
-        self._sums += step / min(self._seen, _MEMORY) * (sample - self._sums)
+        self._sums += step / min(self._seen, _MEMORY) * (self._edges - self._sums)
 
     def mask(self, size: tuple[int, int]) -> np.ndarray | None:
         """0 around the fixed edges, or None if there are none."""

@@ -48,6 +48,8 @@ class Keyframe:
 
     def offset_to(self, other: "Keyframe") -> float | None:
         """Signed travel from here to `other`, along a chain that both or their anchors lie on."""
+        if not (self.anchor or other.anchor):  # by far the commonest case, some hundred times for each query
+            return other.travel - self.travel if self.chain == other.chain else None
         offsets = [
             b.travel - a.travel
             for a in (self, self.anchor)

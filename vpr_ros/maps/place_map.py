@@ -20,6 +20,7 @@ from vpr_ros.retrieval.vocabulary_tree import Scoring, VocabularyTree
 
 SPLIT_AT = 60
 TREE_FEATURES = 400
+_LONGEST_LISTS = 30  # A query reads at most as many postings as this many lists at the stop limit hold.
 _CACHED_VIEWS = 200
 _CACHE_TREE_FROM = 500  # keyframes that would have to be indexed again at the next start
 
@@ -106,7 +107,8 @@ class PlaceMap:
 
     def by_words(self, features: LocalFeatures, k: int, before: int, fix: Fix | None) -> Ranking:
         self.update_tree()
-        found = self._tree.search(features.descriptors[:TREE_FEATURES], 5 * k if fix else k, self._rows_before(before))
+        words, budget = features.descriptors[:TREE_FEATURES], _LONGEST_LISTS * self._tree.scoring.leaf_limit
+        found = self._tree.search(words, 5 * k if fix else k, self._rows_before(before), budget)
         return self._ranking(*found, fix)[:k]
 
     def _ranking(self, rows: np.ndarray, scores: np.ndarray, fix: Fix | None) -> Ranking:

@@ -70,7 +70,7 @@ def compare_appearance(candidates: list[Candidate], others: list[Candidate], usu
 
 def compare_inliers(candidates: list[Candidate]) -> None:
     for candidate in candidates:
-        candidate.outmatched = any(
-            0.6 * other.inliers > candidate.inliers > 0 and not same_place(candidate.keyframe, other.keyframe)
+        candidate.outmatched = candidate.inliers > 0 and any(
+            0.6 * other.inliers > candidate.inliers and not same_place(candidate.keyframe, other.keyframe)
             for other in candidates
         )

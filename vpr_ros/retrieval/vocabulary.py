@@ -47,6 +47,7 @@ class Vocabulary:
         self._centres = np.zeros((1, branching, dimension), np.float32)
         self._split_of = np.zeros(1, np.int32)  # per node: 1 + the split that made its children, or 0 for a leaf
         self._level = np.zeros(1, np.uint8)
+        self._latest: tuple[bytes, int, np.ndarray] | None = None
 
     def __len__(self) -> int:
         return 1 + self.splits * self.branching
@@ -63,6 +64,12 @@ class Vocabulary:
 
     def paths(self, descriptors: np.ndarray) -> np.ndarray:
         """(N, depth) nodes that (N, D) uint8 descriptors pass below the root; ROOT pads a path that ends early."""
+        question = descriptors.tobytes(), self.splits
+        if not self._latest or self._latest[:2] != question:  # An image is searched for, then inserted.
+            self._latest = *question, self._descend(descriptors)
+        return self._latest[2]
+
+    def _descend(self, descriptors: np.ndarray) -> np.ndarray:
         paths = np.zeros((len(descriptors), self.depth), np.int32)
         descriptors = descriptors.astype(np.float32).reshape(len(descriptors), self._centres.shape[2])
         faiss.omp_set_num_threads(1)  # OpenMP keeps this for each calling thread.

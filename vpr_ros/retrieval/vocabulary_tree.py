@@ -73,8 +73,13 @@ class VocabularyTree:
         """Bring every weight to exactly ln(N / Ni) at once."""
         self._reweigh(np.arange(len(self.vocabulary)), 0)
 
-    def search(self, descriptors: np.ndarray, k: int, before: int = MAX_IMAGES) -> tuple[np.ndarray, np.ndarray]:
-        """The best k of the first `before` images that share a weighted node with the query, and their scores."""
+    def search(
+        self, descriptors: np.ndarray, k: int, before: int = MAX_IMAGES, budget: float = np.inf
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The best k of the first `before` images that share a weighted node with the query, and their scores.
+
+        At most `budget` postings are read. The commonest nodes are left out, as they cost most and say least.
+        """
         paths = self.vocabulary.paths(descriptors[:MAX_FEATURES])
         nodes, counts = np.unique(paths[paths != ROOT], return_counts=True)
         nodes, counts = nodes[self._weights[nodes] > 0], counts[self._weights[nodes] > 0]
@@ -82,7 +87,10 @@ class VocabularyTree:
             return np.zeros(0, int), np.zeros(0)
         weights = self._weights[nodes]
         query = counts * weights / np.linalg.norm(counts * weights, self.scoring.norm)
-        images, stored, lengths = self._postings(nodes)
+        rarest = np.argsort(self._seen_in[nodes], kind="stable")
+        read = np.sort(rarest[np.cumsum(self._seen_in[nodes[rarest]]) <= budget])
+        query, weights = query[read], weights[read]
+        images, stored, lengths = self._postings(nodes[read])
         # Each image's norm is divided out after the sum, and the rest is done in place: these arrays are long.
         if self.scoring.norm == 1:
             terms = self._norms.take(images)
