@@ -9,11 +9,12 @@ from vpr_ros.geometry.pose import PoseKind, RelativePose
 from vpr_ros.geometry.transforms import distance_m
 from vpr_ros.maps.keyframe import Keyframe
 from vpr_ros.outcomes import Outcome
-from vpr_ros.retrieval.candidates import NEAR_AGREEMENT, Candidate, same_place
+from vpr_ros.retrieval.candidates import CLEAR_CONTRAST, NEAR_AGREEMENT, Candidate, same_place
 from vpr_ros.retrieval.sequence_filter import MAX_GEOMETRY, Query, Track
 
 _MAX_ZOOM = 0.45
 _AMBIGUOUS_WITHIN = 2.0  # evidence
+_MIN_PACE = 0.4  # travel of the match for each of the camera
 
 
 def geometry_evidence(config: Config, query: Query, candidate: Candidate, is_lost: bool) -> float:
@@ -30,7 +31,10 @@ def is_close_view(config: Config, candidate: Candidate, advancing: bool) -> bool
     """By local features. A place is in sight long before it is reached, so a match that stays put needs more."""
     if not candidate.verification or candidate.outmatched or candidate.verification.zoom > _MAX_ZOOM:
         return False
-    share = 1 if candidate.agreement >= NEAR_AGREEMENT else 1.25 if advancing else 2.5
+    if candidate.agreement < NEAR_AGREEMENT:
+        share = 1.25 if advancing else 2.5
+    else:  # Along a corridor of like doors, a few inliers are to be had from any of them.
+        share = 1 if advancing or candidate.contrast > CLEAR_CONTRAST else 1.5
     return candidate.inliers >= share * config.min_inliers
 
 
@@ -44,6 +48,25 @@ def is_supported(config: Config, track: Track) -> bool:
         return False  # The same keyframe, from much further away than before.
     stands_out = candidate.contrast > 0.4 and candidate.shortfall < 0.4
     return is_close_view(config, candidate, advancing) or (advancing and stands_out)
+
+
+def is_outshone(config: Config, waiting: Track, history: list[Track]) -> bool:
+    """Whether another image of the track shows that a waiting one saw its match from afar, or saw a look-alike.
+
+    On the way into or out of a mapped stretch, one keyframe is the best match from ever further away. And a weak match
+    is doubtful if the camera moved on to a far better one that is hardly further along, or a strong one behind it.
+    """
+    own = waiting.candidate
+    for state in history:
+        other, span = state.candidate, state.query.keyframe.travel - waiting.query.keyframe.travel
+        far_better = other.quality > 2 * own.quality
+        if far_better and other.keyframe is own.keyframe:
+            return True
+        if span > 0 and not _is_strong(config, own):
+            advance = (own.keyframe.offset_to(other.keyframe) or 0) * state.direction
+            if (far_better and advance < _MIN_PACE * span) or (_is_strong(config, other) and advance < -0.5):
+                return True
+    return False
 
 
 def _is_strong(config: Config, candidate: Candidate) -> bool:

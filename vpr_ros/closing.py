@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from vpr_ros.acceptance import is_close_view, is_supported, is_too_far, odometry_allows
+from vpr_ros.acceptance import is_close_view, is_outshone, is_supported, is_too_far, odometry_allows
 from vpr_ros.config import Config
 from vpr_ros.features.local import LocalFeatures
 from vpr_ros.geometry.pose import RelativePose, relative_pose, triangulated
@@ -11,7 +11,7 @@ from vpr_ros.geometry.verification import verify
 from vpr_ros.maps.keyframe import Closure, Keyframe, View
 from vpr_ros.maps.place_map import PlaceMap
 from vpr_ros.retrieval.bridging import bridges
-from vpr_ros.retrieval.candidates import SAME_PLACE, Candidate
+from vpr_ros.retrieval.candidates import CLEAR_CONTRAST, SAME_PLACE, Candidate, same_stretch
 from vpr_ros.retrieval.search import Search
 from vpr_ros.retrieval.sequence_filter import Query, Track
 
@@ -30,9 +30,7 @@ class Closer:
         for state in history:
             if state.query.settled or not is_supported(self._config, state):
                 continue
-            # On the way into or out of a mapped stretch, one keyframe is the best match from ever further away.
-            alike = [other.candidate for other in history if other.candidate.keyframe is state.candidate.keyframe]
-            if state is track or state.candidate.quality >= 0.5 * max(other.quality for other in alike):
+            if state is track or not is_outshone(self._config, state, history):
                 closures += self._settle(state.query, state.candidate)
         queries = list(self._queries)
         if closures:
@@ -45,7 +43,9 @@ class Closer:
         """Walk back from a closure at `match` for as long as local features vouch for each earlier query in turn."""
         closures = []
         for query in reversed(queries):
-            near = [] if query.settled else self._search.revisit(query, self._places.along(match, range(-2, 3)), 3)
+            # Keyframes that follow each other in the map may lie on the two sides of a gap.
+            around = [other for other in self._places.along(match, range(-2, 3)) if same_stretch(match, other)]
+            near = [] if query.settled else self._search.revisit(query, around, 3)
             close = [candidate for candidate in near if is_close_view(self._config, candidate, advancing=False)]
             if not close:
                 break
@@ -68,7 +68,7 @@ class Closer:
             if any(k.chain == keyframe.chain and abs(k.travel - keyframe.travel) <= SAME_PLACE for k in chosen):
                 continue
             self._search.revisit(query, [keyframe], 1)
-            if is_close_view(self._config, candidate, advancing=False) or candidate.contrast > 0.7:
+            if is_close_view(self._config, candidate, advancing=False) or candidate.contrast > CLEAR_CONTRAST:
                 chosen.append(keyframe)
                 closures += self._measure(query, candidate)
         return closures

@@ -7,11 +7,11 @@ import numpy as np
 
 # Lowe doubles the image to reach small blobs. A low nominal sigma reaches them too, for a quarter of the work, and a
 # stronger first blur than that sigma calls for keeps noise from making any.
-_SIGMA, _FIRST_BLUR = 0.8, 1.05
+_SIGMA, _FIRST_BLUR = 0.8, 1.2
 _STEPS = 2  # levels to an octave
 _BORDER_PX = 3
-_MIN_CONTRAST = 1.4  # grey levels
-_MAX_ELONGATION = 16.0  # ratio of the two curvatures, beyond which an extremum lies on an edge
+_MIN_CONTRAST = 1.2  # grey levels
+_MAX_ELONGATION = 10.0  # ratio of the two curvatures, beyond which an extremum lies on an edge
 
 
 @dataclass(frozen=True)

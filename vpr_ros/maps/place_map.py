@@ -20,7 +20,7 @@ from vpr_ros.retrieval.vocabulary_tree import Scoring, VocabularyTree
 
 SPLIT_AT = 60
 TREE_FEATURES = 400
-_LONGEST_LISTS = 30  # A query reads at most as many postings as this many lists at the stop limit hold.
+_LONGEST_LISTS = 35  # A query reads at most as many postings as this many lists at the stop limit hold.
 _CACHED_VIEWS = 200
 _CACHE_TREE_FROM = 500  # keyframes that would have to be indexed again at the next start
 

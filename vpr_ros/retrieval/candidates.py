@@ -9,6 +9,7 @@ from vpr_ros.maps.keyframe import Keyframe, View
 
 SAME_PLACE = 5.0  # travel within which two keyframes are one place, not rivals
 NEAR_AGREEMENT = 0.055  # below this, views that share features were taken far apart
+CLEAR_CONTRAST = 0.7  # twice the agreement of any rival place
 NOISE_AGREEMENT = 0.018  # what the patches of unrelated views reach
 
 

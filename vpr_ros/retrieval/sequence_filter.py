@@ -17,6 +17,7 @@ _MAX_CONTRAST = 1.0
 _STALL_COST = 0.2  # for each step that the camera moves and the match does not
 _JUMP_COST = 0.3  # for each step that the match moves backwards, or beyond twice the camera's pace
 _RESERVE = 3.0  # evidence kept beyond the threshold: how long a confirmed track outlives its support
+_MAX_LAG = 6.0  # travel that a match which fell back must make up before it counts as advancing again
 _MAX_TRACKS = 12
 MAX_GEOMETRY = 3.5  # evidence from one step's local features
 MAX_WAITING = 40  # keyframes that may wait for confirmation
@@ -106,4 +107,5 @@ def _advance(
     evidence = gain + (previous.evidence if previous else 0)
     level = previous.level if previous else candidate.quality
     level += (0.5 if candidate.quality > level else 0.15) * (candidate.quality - level)
-    return Track(query, candidate, previous, direction, evidence, min(max(lag - moved, 0), 3), progress, level)
+    lag = min(max(lag - moved, 0), _MAX_LAG)
+    return Track(query, candidate, previous, direction, evidence, lag, progress, level)
