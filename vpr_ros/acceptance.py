@@ -14,6 +14,7 @@ from vpr_ros.retrieval.sequence_filter import MAX_GEOMETRY, Query, Track
 
 _MAX_ZOOM = 0.45
 _AMBIGUOUS_WITHIN = 2.0  # evidence
+_FEATURES_MEMORY = 12  # keyframes
 _MIN_PACE = 0.4  # travel of the match for each of the camera
 
 
@@ -41,13 +42,15 @@ def is_close_view(config: Config, candidate: Candidate, advancing: bool) -> bool
 def is_supported(config: Config, track: Track) -> bool:
     """Whether a track's latest image shows the matched place, from about the same spot."""
     candidate, advancing = track.candidate, track.progress > 0
-    if not _is_strong(config, candidate) and candidate.quality < 0.4 * track.level:
+    if not is_strong(config, candidate) and candidate.quality < 0.4 * track.level:
         return False  # A sudden drop: the robot may have left the mapped route, and only see it from afar.
     alike = (state.candidate for state in track.history() if state.candidate.keyframe is candidate.keyframe)
     if candidate.quality < 0.35 * max(other.quality for other in alike):
         return False  # The same keyframe, from much further away than before.
     stands_out = candidate.contrast > 0.4 and candidate.shortfall < 0.4
-    return is_close_view(config, candidate, advancing) or (advancing and stands_out)
+    # Where local features have just worked well, their silence speaks against a match. A bridge may still vouch for it.
+    features_work = any(s.candidate.inliers >= 3 * config.min_inliers for s in track.history()[-_FEATURES_MEMORY:])
+    return is_close_view(config, candidate, advancing) or (advancing and stands_out and not features_work)
 
 
 def is_outshone(config: Config, waiting: Track, history: list[Track]) -> bool:
@@ -62,21 +65,21 @@ def is_outshone(config: Config, waiting: Track, history: list[Track]) -> bool:
         far_better = other.quality > 2 * own.quality
         if far_better and other.keyframe is own.keyframe:
             return True
-        if span > 0 and not _is_strong(config, own):
+        if span > 0 and not is_strong(config, own):
             advance = (own.keyframe.offset_to(other.keyframe) or 0) * state.direction
-            if (far_better and advance < _MIN_PACE * span) or (_is_strong(config, other) and advance < -0.5):
+            if (far_better and advance < _MIN_PACE * span) or (is_strong(config, other) and advance < -0.5):
                 return True
     return False
 
 
-def _is_strong(config: Config, candidate: Candidate) -> bool:
+def is_strong(config: Config, candidate: Candidate) -> bool:
     return candidate.inliers >= 1.5 * config.min_inliers
 
 
 def _is_steady(config: Config, track: Track) -> bool:
     """A track outlives its support for a while, and one weak match must not revive it."""
     lately = any(is_supported(config, state) for state in track.history()[-3:-1])
-    return is_supported(config, track) and (lately or _is_strong(config, track.candidate))
+    return is_supported(config, track) and (lately or is_strong(config, track.candidate))
 
 
 def _is_approaching(track: Track) -> bool:

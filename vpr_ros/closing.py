@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from vpr_ros.acceptance import is_close_view, is_outshone, is_supported, is_too_far, odometry_allows
+from vpr_ros.acceptance import is_close_view, is_outshone, is_strong, is_supported, is_too_far, odometry_allows
 from vpr_ros.config import Config
 from vpr_ros.features.local import LocalFeatures
 from vpr_ros.geometry.pose import RelativePose, relative_pose, triangulated
@@ -46,7 +46,7 @@ class Closer:
             # Keyframes that follow each other in the map may lie on the two sides of a gap.
             around = [other for other in self._places.along(match, range(-2, 3)) if same_stretch(match, other)]
             near = [] if query.settled else self._search.revisit(query, around, 3)
-            close = [candidate for candidate in near if is_close_view(self._config, candidate, advancing=False)]
+            close = [candidate for candidate in near if is_close_view(self._config, candidate, advancing=False) and is_strong(self._config, candidate)]
             if not close:
                 break
             closures += self._settle(query, best := max(close, key=lambda candidate: candidate.quality))
