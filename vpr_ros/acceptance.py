@@ -15,7 +15,7 @@ from vpr_ros.retrieval.sequence_filter import MAX_GEOMETRY, Query, Track
 _MAX_ZOOM = 0.45
 _AMBIGUOUS_WITHIN = 2.0  # evidence
 _FEATURES_MEMORY = 12  # keyframes
-_MIN_PACE = 0.4  # travel of the match for each of the camera
+_LEAD_IN_WAIT = 2  # keyframes
 
 
 def geometry_evidence(config: Config, query: Query, candidate: Candidate, is_lost: bool) -> float:
@@ -49,7 +49,7 @@ def is_supported(config: Config, track: Track) -> bool:
         return False  # The same keyframe, from much further away than before.
     stands_out = candidate.contrast > 0.4 and candidate.shortfall < 0.4
     # Where local features have just worked well, their silence speaks against a match. A bridge may still vouch for it.
-    features_work = any(s.candidate.inliers >= 3 * config.min_inliers for s in track.history()[-_FEATURES_MEMORY:])
+    features_work = _features_work(config, track.history()[-_FEATURES_MEMORY:])
     return is_close_view(config, candidate, advancing) or (advancing and stands_out and not features_work)
 
 
@@ -61,15 +61,39 @@ def is_outshone(config: Config, waiting: Track, history: list[Track]) -> bool:
     """
     own = waiting.candidate
     for state in history:
-        other, span = state.candidate, state.query.keyframe.travel - waiting.query.keyframe.travel
+        other = state.candidate
         far_better = other.quality > 2 * own.quality
         if far_better and other.keyframe is own.keyframe:
             return True
-        if span > 0 and not is_strong(config, own):
-            advance = (own.keyframe.offset_to(other.keyframe) or 0) * state.direction
-            if (far_better and advance < _MIN_PACE * span) or (is_strong(config, other) and advance < -0.5):
+        if state.query.keyframe.id > waiting.query.keyframe.id and not is_strong(config, own):
+            advance, span = _advance(waiting, state)
+            if (far_better and advance < 0.4 * span) or (is_strong(config, other) and advance < -0.5):
                 return True
     return False
+
+
+def doubtful_lead_in(config: Config, history: list[Track]) -> list[Track]:
+    """Weak states from before a track was confirmed, when the camera may only have been nearing the mapped stretch.
+
+    They wait for the next images. If local features work well in those, they must also be in step with them.
+    """
+    confirmed = next((n for n, state in enumerate(history) if state.evidence >= config.min_evidence), 0)
+    weak = [state for state in history[:confirmed] if not is_strong(config, state.candidate)]
+    following = history[confirmed : confirmed + _LEAD_IN_WAIT + 1]
+    if len(following) <= _LEAD_IN_WAIT:
+        return weak
+    paces = {state: _advance(state, following[-1]) for state in weak if _features_work(config, following)}
+    return [state for state, (advance, span) in paces.items() if advance < 0.6 * span]
+
+
+def _advance(earlier: Track, later: Track) -> tuple[float, float]:
+    """How far the match moved in the track's direction, and how far the camera moved."""
+    offset = earlier.candidate.keyframe.offset_to(later.candidate.keyframe) or 0
+    return offset * later.direction, later.query.keyframe.travel - earlier.query.keyframe.travel
+
+
+def _features_work(config: Config, states: list[Track]) -> bool:
+    return any(state.candidate.inliers >= 3 * config.min_inliers for state in states)
 
 
 def is_strong(config: Config, candidate: Candidate) -> bool:

@@ -6,6 +6,7 @@ from vpr_ros.closing import Closer
 from vpr_ros.config import Config
 from vpr_ros.maps.keyframe import Closure, Keyframe
 from vpr_ros.maps.place_map import PlaceMap
+from vpr_ros.retrieval.bridging import HEADING_FROM
 from vpr_ros.retrieval.search import Search
 from vpr_ros.retrieval.sequence_filter import Query
 
@@ -38,8 +39,9 @@ def look_both_ways(
                     search.revisit(
                         query, [keyframe for end in ends for keyframe in places.along(matches[end], reach)], 1
                     )
-                start, end = (Query(k, queries[0].view, None, 1.0, 0, settled=True, match=matches[k]) for k in ends)
-                added += closer.bridge([start, *queries, end], _MAX_GAP)
+                closed = [k for k in (*stream[max(first - HEADING_FROM, 0) : first], *ends) if k in matches]
+                *start, end = (Query(k, queries[0].view, None, 1.0, 0, settled=True, match=matches[k]) for k in closed)
+                added += closer.bridge([*start, *queries, end], _MAX_GAP)
     for closure in added:
         places.file.add_closure(closure)
     return added

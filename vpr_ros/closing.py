@@ -2,7 +2,15 @@
 
 from collections.abc import Iterable, Sequence
 
-from vpr_ros.acceptance import is_close_view, is_outshone, is_strong, is_supported, is_too_far, odometry_allows
+from vpr_ros.acceptance import (
+    doubtful_lead_in,
+    is_close_view,
+    is_outshone,
+    is_strong,
+    is_supported,
+    is_too_far,
+    odometry_allows,
+)
 from vpr_ros.config import Config
 from vpr_ros.features.local import LocalFeatures
 from vpr_ros.geometry.pose import RelativePose, relative_pose, triangulated
@@ -15,7 +23,7 @@ from vpr_ros.retrieval.candidates import CLEAR_CONTRAST, SAME_PLACE, Candidate, 
 from vpr_ros.retrieval.search import Search
 from vpr_ros.retrieval.sequence_filter import Query, Track
 
-_MAX_GAP = 6  # keyframes with weak matches that two good ones may vouch for
+_MAX_GAP = 10  # keyframes with weak matches that two good ones may vouch for
 _LOOK_BACK = 2  # keyframes before a closure that get a second look
 
 
@@ -27,8 +35,9 @@ class Closer:
     def close(self, track: Track) -> list[Closure]:
         """This keyframe's closure, and those of earlier ones that were waiting."""
         history, closures = track.history(), []
+        doubtful = doubtful_lead_in(self._config, history)
         for state in history:
-            if state.query.settled or not is_supported(self._config, state):
+            if state.query.settled or state in doubtful or not is_supported(self._config, state):
                 continue
             if state is track or not is_outshone(self._config, state, history):
                 closures += self._settle(state.query, state.candidate)
@@ -46,7 +55,11 @@ class Closer:
             # Keyframes that follow each other in the map may lie on the two sides of a gap.
             around = [other for other in self._places.along(match, range(-2, 3)) if same_stretch(match, other)]
             near = [] if query.settled else self._search.revisit(query, around, 3)
-            close = [candidate for candidate in near if is_close_view(self._config, candidate, advancing=False) and is_strong(self._config, candidate)]
+            close = [
+                candidate
+                for candidate in near
+                if is_close_view(self._config, candidate, advancing=False) and is_strong(self._config, candidate)
+            ]
             if not close:
                 break
             closures += self._settle(query, best := max(close, key=lambda candidate: candidate.quality))
@@ -54,7 +67,7 @@ class Closer:
         return closures
 
     def bridge(self, queries: list[Query], max_gap: int) -> list[Closure]:
-        return [closure for pair in bridges(queries, max_gap) for closure in self._settle(*pair)]
+        return [closure for pair in bridges(self._places, queries, max_gap) for closure in self._settle(*pair)]
 
     def other_passes(self, track: Track) -> list[Closure]:
         """For multi-match output: the best view of this place from each other pass."""

@@ -127,6 +127,12 @@ class PlaceMap:
         found = bisect.bisect(chain, keyframe.travel + travel * 1.001, key=lambda other: other.travel) - (travel < 0)
         return chain[found] if 0 <= found < len(chain) else None
 
+    def between(self, a: Keyframe, b: Keyframe) -> list[Keyframe]:
+        """The keyframes with views from the earlier of two to the later, if they lie on one chain."""
+        chain = self._chains[a.chain] if a.chain == b.chain else []
+        first, last = sorted(bisect.bisect_left(chain, k.id, key=lambda other: other.id) for k in (a, b))
+        return chain[first : last + 1]
+
     def cache_tree(self) -> None:
         """Store the vocabulary tree, if that will spare the next start a noticeable wait."""
         database = self.file.database

@@ -34,9 +34,7 @@ class Search:
         self._config, self._places = config, places
         self._usual_agreement = 0.1  # of the best rival place; cautious until some have been seen
 
-    def foresee(
-        self, features: LocalFeatures, by_words: Ranking, leaders: list[Track]
-    ) -> dict[Keyframe, Verification]:
+    def foresee(self, features: LocalFeatures, by_words: Ranking, leaders: list[Track]) -> dict[Keyframe, Verification]:
         """Verify what `_worth_verifying` will probably ask for. This needs no patches, and changes no result."""
         likely = [keyframe for keyframe, _ in by_words[:1] if leaders or _words_stand_out(by_words)]
         if leaders and self._is_weak(leaders[0].candidate):
