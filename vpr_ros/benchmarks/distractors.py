@@ -25,6 +25,13 @@ def real_keyframes(setup: Setup) -> list[Result]:
     return results
 
 
+def split(results: list[Result]) -> tuple[list[Result], list[Result]]:
+    """The keyframes to store, and as queries those that closed a loop and were no other's match."""
+    closures = [closure for result in results for closure in result.closures]
+    asking = {closure.query for closure in closures} - {closure.match for closure in closures}
+    return [r for r in results if r.keyframe not in asking], [r for r in results if r.keyframe in asking]
+
+
 def descriptors(real: np.ndarray, block: int = 1000) -> Iterator[np.ndarray]:
     """Blocks of a Gaussian sequence with the covariance of the real descriptors, and their correlation in time."""
     rng, real = np.random.default_rng(0), unit(real)

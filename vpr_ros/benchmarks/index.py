@@ -12,11 +12,8 @@ from vpr_ros.retrieval.descriptor_index import DescriptorIndex
 
 
 def run(setup: Setup) -> None:
-    results = distractors.real_keyframes(setup)
-    closures = [closure for result in results for closure in result.closures]
-    revisiting, matched = {c.query for c in closures}, {c.match for c in closures}
-    queries = np.array([r.descriptor for r in results if r.keyframe in revisiting and r.keyframe not in matched])
-    stored = np.array([r.descriptor for r in results if r.keyframe not in revisiting or r.keyframe in matched])
+    parts = distractors.split(distractors.real_keyframes(setup))
+    stored, queries = (np.array([result.descriptor for result in part]) for part in parts)
     print(f"\n{len(queries)} real queries; {len(stored)} real keyframes, then distractors.")
     header = [
         "Keyframes",

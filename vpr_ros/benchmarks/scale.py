@@ -1,4 +1,4 @@
-"""The vocabulary tree and the whole pipeline in ever larger maps."""
+"""The whole pipeline in ever larger maps."""
 
 import itertools
 import shutil
@@ -24,16 +24,7 @@ _FRAMES = 200
 
 def run(setup: Setup) -> None:
     print(f"\nThe pipeline maps the first {_FRAMES} frames of the first input into a map of distractors.")
-    header = [
-        "Keyframes",
-        "Tree query, ms",
-        "Tree insertion, ms",
-        "Open, s",
-        "Frame, ms",
-        "Against 1,000",
-        "Peak MB",
-        "KB for each further keyframe",
-    ]
+    header = ["Keyframes", "Open, s", "Frame, ms", "Against 1,000", "Peak MB", "KB for each further keyframe"]
     print_table(header, _grow(setup, setup.keyframes or 100_000))
 
 
@@ -43,19 +34,12 @@ def _grow(setup: Setup, limit: int) -> Iterator[list[object]]:
     descriptors = itertools.chain.from_iterable(distractors.descriptors(np.array([r.descriptor for r in results])))
     views, signature = distractors.views(real), Describer(setup.config).signature
     large, small, trial = (setup.scratch / f"{name}.vpr" for name in ("large", "small", "trial"))
-    for size in sorted({min(size, limit) for size in (1000, 10_000, 50_000, 100_000, limit)}):
+    for size in sorted({min(size, limit) for size in (1000, 10_000, 100_000, limit)}):
         with closing(PlaceMap(replace(setup.config, map_path=str(large)), signature)) as places:
-            session, insertions, queries = places.file.add_session(size, "distractors"), [], []
+            session = places.file.add_session(size, "distractors")
             for number in range(len(places.keyframes), size):
                 places.add(Keyframe(number, session, 0, "", number, float(number)), next(views), next(descriptors))
-                started = time.perf_counter()
                 places.update_tree()
-                insertions.append(1e3 * (time.perf_counter() - started))
-            places.file.database.commit()
-            for view in real[:: max(len(real) // 300, 1)]:
-                started = time.perf_counter()
-                places.by_words(view.features, 10, size, None)
-                queries.append(1e3 * (time.perf_counter() - started))
         del places
         if not small.exists():
             shutil.copy(large, small)
@@ -68,16 +52,7 @@ def _grow(setup: Setup, limit: int) -> Iterator[list[object]]:
         (open_s, times, peak_mb), (_, baseline, baseline_mb) = measured
         ratio = f"{np.median(times) / np.median(baseline):.2f}"
         each_kb = f"{1024 * (peak_mb - baseline_mb) / (size - 1000):.1f}" if size > 1000 else "-"
-        yield [
-            size,
-            spread(queries),
-            spread(insertions),
-            f"{open_s:.1f}",
-            spread(times),
-            ratio,
-            round(peak_mb),
-            each_kb,
-        ]
+        yield [size, f"{open_s:.1f}", spread(times), ratio, round(peak_mb), each_kb]
 
 
 def _map(config: Config, path: Path) -> tuple[float, list[float], float]:

@@ -1,5 +1,6 @@
 """Harder versions of a sequence, to show how much margin the default settings leave."""
 
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -61,6 +62,18 @@ def _with_holes(shots: list[Shot]) -> list[Shot]:
     """Stretches of the first half are missing, so the second keeps leaving the map and coming back."""
     stretch = max(len(shots) // 12, 8)
     return _bare([shot for n, shot in enumerate(shots) if n >= len(shots) // 2 or n // stretch % 2 == 0])
+
+
+def with_random_holes(shots: list[Shot], seed: int) -> list[Shot]:
+    """Played in either direction, with holes of random lengths in the first half, and one half at times thinned."""
+    rng, half = np.random.default_rng(seed), len(shots) // 2
+    shots = _reversed(shots) if rng.random() < 0.5 else shots
+    kept, is_kept, start = np.ones(len(shots), bool), rng.random() < 0.5, 0
+    while start < half:
+        end = start + int(rng.integers(5, max(14, len(shots) // 14)))
+        kept[start : min(end, half)], is_kept, start = is_kept, not is_kept, end
+    kept[[slice(0), slice(0), slice(0), slice(half, None, 2), slice(0, half, 2)][rng.integers(5)]] = False
+    return _bare(list(itertools.compress(shots, kept)))
 
 
 def joined(sequences: list[list[Shot]]) -> list[Shot]:

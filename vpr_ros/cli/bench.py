@@ -12,9 +12,11 @@ _KINDS = {
     "speed": "stage times, memory, disk, start-up and node latency, beside the plain implementation and RTAB-Map",
     "accuracy": "recall after each stage; each INPUT is a folder with bag/ and a pair list truth.csv",
     "stress": "recall and false closures on mirrored, reversed, darkened, blurred, thinned and joined sequences",
+    "holes": "false closures with random stretches missing from the map, over --keyframes (default: 5,000) an INPUT",
     "ukbench": "the vocabulary tree's experiments; INPUT is a folder whose image n shows object n // 4",
     "index": "the descriptor index, up to --keyframes (default: a million)",
-    "scale": "the vocabulary tree and the whole pipeline, up to --keyframes (default: 100,000, in 16 GB of TMPDIR)",
+    "tree": "the vocabulary tree, up to --keyframes (default: a million, in about an hour)",
+    "scale": "the whole pipeline, up to --keyframes (default: 100,000, in 16 GB of TMPDIR)",
     "gpu": "the network on CUDA, against the CPU",
     "stream": "the node on raw 1280x720 images at 30 Hz, for --minutes",
 }

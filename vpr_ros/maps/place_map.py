@@ -27,17 +27,22 @@ _CACHE_TREE_FROM = 500  # keyframes that would have to be indexed again at the n
 Ranking = list[tuple[Keyframe, float]]
 
 
+def new_tree(config: Config) -> tuple[VocabularyTree, list[str]]:
+    """An empty tree, and the settings that a cached one must have to stand in for it."""
+    scoring = Scoring(norm=config.tree_norm, leaf_limit=config.tree_stop_images)
+    budget = _LONGEST_LISTS * max(config.tree_stop_images, Scoring.leaf_limit)
+    if config.vocabulary:
+        source = Path(expanduser(config.vocabulary))
+        tree = VocabularyTree(Vocabulary.load(source, config.local_features), scoring, None, budget)
+        return tree, [repr(scoring), file_hash(source)]
+    vocabulary = Vocabulary(config.tree_branching, config.tree_depth, DIMENSIONS[config.local_features])
+    tree = VocabularyTree(vocabulary, scoring, SPLIT_AT, budget)
+    return tree, [repr(scoring), f"{config.tree_branching}^{config.tree_depth}"]
+
+
 class PlaceMap:
     def __init__(self, config: Config, signature: dict[str, str] | None) -> None:
-        scoring = Scoring(norm=config.tree_norm, leaf_limit=config.tree_stop_images)
-        if config.vocabulary:
-            source = Path(expanduser(config.vocabulary))
-            self._tree = VocabularyTree(Vocabulary.load(source, config.local_features), scoring, None)
-            self._tree_settings = [repr(scoring), file_hash(source)]
-        else:
-            vocabulary = Vocabulary(config.tree_branching, config.tree_depth, DIMENSIONS[config.local_features])
-            self._tree = VocabularyTree(vocabulary, scoring, SPLIT_AT)
-            self._tree_settings = [repr(scoring), f"{config.tree_branching}^{config.tree_depth}"]
+        self._tree, self._tree_settings = new_tree(config)
         path = Path(expanduser(config.map_path)) if config.map_path else None
         self.file = MapFile(path, not config.localize_only, signature)
         self.keyframes = self.file.keyframes
@@ -107,8 +112,7 @@ class PlaceMap:
 
     def by_words(self, features: LocalFeatures, k: int, before: int, fix: Fix | None) -> Ranking:
         self.update_tree()
-        words, budget = features.descriptors[:TREE_FEATURES], _LONGEST_LISTS * self._tree.scoring.leaf_limit
-        found = self._tree.search(words, 5 * k if fix else k, self._rows_before(before), budget)
+        found = self._tree.search(features.descriptors[:TREE_FEATURES], 5 * k if fix else k, self._rows_before(before))
         return self._ranking(*found, fix)[:k]
 
     def _ranking(self, rows: np.ndarray, scores: np.ndarray, fix: Fix | None) -> Ranking:

@@ -25,7 +25,7 @@ from vpr_ros.retrieval.positions import may_coincide
 from vpr_ros.retrieval.sequence_filter import Query, Track
 
 WORD_CANDIDATES = 12  # The best few become candidates; the rest show what chance scores.
-_WORDS_POOLED = 4
+WORDS_POOLED = 4
 _WORDS_STAND_OUT = 1.25
 
 
@@ -44,7 +44,7 @@ class Search:
     def gather(self, query: Query, by_words: Ranking, leaders: list[Track]) -> list[Candidate]:
         """Pool what both retrievers propose with where the strongest tracks are heading."""
         places, fix = self._places, query.keyframe.fix
-        looks, words = {}, dict(by_words[:_WORDS_POOLED])
+        looks, words = {}, dict(by_words[:WORDS_POOLED])
         if query.descriptor is not None:
             looks = dict(places.by_descriptor(query.descriptor, self._config.candidates, query.before, fix))
         ahead = [

@@ -26,12 +26,16 @@ class Scoring:
 class VocabularyTree:
     """Scores are 1 - |q - d|^p / 2 for the weighted, normalized node histograms q and d: 0 to 1.
 
-    Each image's norm is corrected whenever a weight changes, so scores are always exact for the weights in force.
+    Each image's norm is corrected whenever a weight changes, so scores are exact for the weights in force and the
+    nodes that a query reads.
     """
 
-    def __init__(self, vocabulary: Vocabulary, scoring: Scoring, split_at: int | None) -> None:
-        """A leaf splits when it holds `split_at` descriptors; None keeps the vocabulary fixed."""
-        self.vocabulary, self.scoring, self._split_at = vocabulary, scoring, split_at
+    def __init__(self, vocabulary: Vocabulary, scoring: Scoring, split_at: int | None, budget: float = np.inf) -> None:
+        """A leaf splits when it holds `split_at` descriptors; None keeps the vocabulary fixed.
+
+        A query reads at most `budget` postings. It leaves out its commonest nodes, which cost most and say least.
+        """
+        self.vocabulary, self.scoring, self._split_at, self._budget = vocabulary, scoring, split_at, budget
         self._images = 0
         self._lists = [array("I") for _ in range(len(vocabulary))]
         self._seen_in = np.zeros(len(vocabulary), np.int32)  # Ni
@@ -73,13 +77,8 @@ class VocabularyTree:
         """Bring every weight to exactly ln(N / Ni) at once."""
         self._reweigh(np.arange(len(self.vocabulary)), 0)
 
-    def search(
-        self, descriptors: np.ndarray, k: int, before: int = MAX_IMAGES, budget: float = np.inf
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The best k of the first `before` images that share a weighted node with the query, and their scores.
-
-        At most `budget` postings are read. The commonest nodes are left out, as they cost most and say least.
-        """
+    def search(self, descriptors: np.ndarray, k: int, before: int = MAX_IMAGES) -> tuple[np.ndarray, np.ndarray]:
+        """The best k of the first `before` images that share a weighted node with the query, and their scores."""
         paths = self.vocabulary.paths(descriptors[:MAX_FEATURES])
         nodes, counts = np.unique(paths[paths != ROOT], return_counts=True)
         nodes, counts = nodes[self._weights[nodes] > 0], counts[self._weights[nodes] > 0]
@@ -88,7 +87,7 @@ class VocabularyTree:
         weights = self._weights[nodes]
         query = counts * weights / np.linalg.norm(counts * weights, self.scoring.norm)
         rarest = np.argsort(self._seen_in[nodes], kind="stable")
-        read = np.sort(rarest[np.cumsum(self._seen_in[nodes[rarest]]) <= budget])
+        read = np.sort(rarest[np.cumsum(self._seen_in[nodes[rarest]]) <= self._budget])
         query, weights = query[read], weights[read]
         images, stored, lengths = self._postings(nodes[read])
         # Each image's norm is divided out after the sum, and the rest is done in place: these arrays are long.
