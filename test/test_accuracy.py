@@ -7,7 +7,7 @@ from sequences import allowed_pairs, real_frames, rows, score
 
 from vpr_ros.benchmarks import stress
 from vpr_ros.benchmarks.accuracy import read_pairs
-from vpr_ros.benchmarks.variations import VARIATIONS, Shot
+from vpr_ros.benchmarks.variations import VARIATIONS, Shot, with_random_holes
 from vpr_ros.cli.main import main
 from vpr_ros.config import Config
 from vpr_ros.evaluation import evaluate_run
@@ -92,3 +92,12 @@ def test_harder_versions(variation):
     recall, false = stress.score(Config(), shots, {name: read_pairs(DATA / name)})
     assert false == 0
     assert recall >= 0.7
+
+
+@pytest.mark.parametrize("seed", [54, 202, 216, 232, 296])  # Each needs another rule of acceptance or bridging.
+def test_look_alike_doors_close_nothing_where_the_map_has_a_hole(seed):
+    name = "rtabmap_samples"
+    shots = with_random_holes([Shot(frame, name, frame.stamp_ns) for frame in real_frames(name)], seed)
+    recall, false = stress.score(Config(), shots, {name: read_pairs(DATA / name)}, batch=True)
+    assert false == 0
+    assert recall >= 0.6

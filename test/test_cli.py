@@ -125,9 +125,10 @@ def test_only_the_nodes_import_ros():
     assert subprocess.run([sys.executable, "-c", code], cwd=ROOT).returncode == 0
 
 
-@pytest.mark.parametrize(("what", "expected"), [("index", "| 5000 |"), ("ukbench", "grown online")])
-def test_benchmarks_run(folder, capsys, what, expected):
-    assert (
-        main(["bench", folder, "--what", what, "--keyframes", "5000", "--end", "52" if what == "index" else "4"]) == 0
-    )
+@pytest.mark.parametrize(
+    ("what", "keyframes", "end_s", "expected"),
+    [("index", 5000, 52, "| 5000 |"), ("tree", 200, 52, "| 200 |"), ("ukbench", 1, 4, "grown online")],
+)
+def test_benchmarks_run(folder, capsys, what, keyframes, end_s, expected):
+    assert main(["bench", folder, "--what", what, "--keyframes", str(keyframes), "--end", str(end_s)]) == 0
     assert expected in capsys.readouterr().out

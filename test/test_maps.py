@@ -223,3 +223,4 @@ def test_every_released_format_opens_whole_and_still_localizes(version, tmp_path
     assert result.localization.state.value == "localized"
     assert max(candidate.descriptor_score for candidate in result.candidates) > 0.5
     assert result.candidates[0].agreement > 0.15
+    assert result.closures[-1].pose.kind.value == "metric"  # from today's local features and the stored ones

@@ -72,6 +72,21 @@ def test_scores_equal_a_dense_computation(seed, scoring, branching, depth, grows
     )
 
 
+@given(st.integers(0, 999), st.integers(0, 150))
+def test_a_budget_leaves_out_the_commonest_words(seed, budget):
+    query, *images = random_images(seed)
+    tree = VocabularyTree(vocabulary := Vocabulary(3, 4, 6), Scoring(), 6, budget)
+    for image in images:
+        tree.add(image)
+    counts = np.array([histogram(vocabulary, image) for image in [query, *images]])
+    seen_in, vectors = (counts[1:] > 0).sum(0), counts * tree.weights
+    vectors /= np.maximum(vectors.sum(1, keepdims=True), 1e-12)
+    read = sorted(np.flatnonzero(vectors[0]), key=lambda node: seen_in[node])
+    while seen_in[read].sum() > budget:
+        read.pop()
+    assert sparse_scores(tree, query) == pytest.approx(np.minimum(vectors[1:], vectors[0])[:, read].sum(1), abs=1e-6)
+
+
 def test_a_restored_tree_goes_on_as_the_original_does():
     images = random_images(0, 60)
     original, restored = (VocabularyTree(Vocabulary(3, 4, 6), Scoring(), 6) for _ in range(2))
@@ -97,6 +112,9 @@ def test_a_vocabulary_file_is_checked(tmp_path):
     (tmp_path / "cut").write_bytes((tmp_path / "words").read_bytes()[:300])
     with pytest.raises(ConfigError, match="not a readable"):
         Vocabulary.load(tmp_path / "cut", "sift")
+    np.savez(tmp_path / "few.npz", features="sift", **vocabulary.state() | {"centres": np.zeros((2, 4, 6), np.uint8)})
+    with pytest.raises(ConfigError, match="do not fit"):
+        Vocabulary.load(tmp_path / "few.npz", "sift")
 
 
 @pytest.mark.parametrize("count", [50, EXACT_UP_TO + 1, 40_000])

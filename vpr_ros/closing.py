@@ -21,7 +21,7 @@ from vpr_ros.maps.place_map import PlaceMap
 from vpr_ros.retrieval.bridging import bridges
 from vpr_ros.retrieval.candidates import CLEAR_CONTRAST, SAME_PLACE, Candidate, same_stretch
 from vpr_ros.retrieval.search import Search
-from vpr_ros.retrieval.sequence_filter import Query, Track
+from vpr_ros.retrieval.sequence_filter import MAX_WAITING, Query, Track
 
 _MAX_GAP = 10  # keyframes with weak matches that two good ones may vouch for
 _LOOK_BACK = 2  # keyframes before a closure that get a second look
@@ -46,6 +46,9 @@ class Closer:
             first = next(n for n, query in enumerate(queries) if query.keyframe is closures[0].query)
             closures += self.look_back(queries[max(first - _LOOK_BACK, 0) : first], closures[0].match)
         closures += self.bridge(queries[-len(history) :], _MAX_GAP)
+        # What spoke against a match would drop out of the history before the match does, so a refusal becomes final.
+        for state in history[: -MAX_WAITING // 2]:
+            state.query.settled |= state not in doubtful
         return sorted(closures, key=lambda closure: closure.query.id)
 
     def look_back(self, queries: list[Query], match: Keyframe) -> list[Closure]:

@@ -61,9 +61,11 @@ class Config:
     max_features: int = parameter(600, "Local features for each keyframe. More cost time and disk.", (100, 1023))
     vocabulary: str = parameter("", "File from `vpr vocab train`. Empty grows a vocabulary online.")
     tree_branching: int = parameter(10, "Branch factor k of the growing vocabulary tree.", (2, 32))
-    tree_depth: int = parameter(5, "Depth L of the growing vocabulary tree.", (1, 8))
+    tree_depth: int = parameter(5, "Depth L of the growing vocabulary tree. A word takes up to 1 KB.", (1, 8))
     tree_norm: int = parameter(1, "Norm of the tree's scores: 1 for L1, 2 for L2.", (1, 2))
-    tree_stop_images: int = parameter(4000, "Stop list: ignore words seen in more keyframes than this.", (10, 4000000))
+    tree_stop_images: int = parameter(
+        4000, "Stop list: ignore words seen in more keyframes. Higher also lets a query read more.", (10, 4000000)
+    )
 
     map_path: str = parameter("", "Map file to create or extend. Empty works on a scratch map.")
     localize_only: bool = parameter(False, "Only relocalize against the map, which stays unchanged.")

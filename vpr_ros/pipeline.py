@@ -71,7 +71,8 @@ class Pipeline:
         if frame.camera not in self._detectors:
             self._detectors[frame.camera] = Detector(self.config, self.places)
 
-        local = self._helper.submit(self._describe_locally, selected, before, self.overlap and tokens is None)
+        has_time = self.overlap and tokens is None and self.describer.network_is_slow
+        local = self._helper.submit(self._describe_locally, selected, before, has_time)
         if not self.overlap:
             local.result()
         if tokens is None:

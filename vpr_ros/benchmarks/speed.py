@@ -17,7 +17,7 @@ from vpr_ros.frame import Frame
 from vpr_ros.io.results import STAGES
 from vpr_ros.pipeline import Pipeline
 
-_ROUNDS = 2  # The contestants take turns, so that a busy spell on a shared machine does not hit just one.
+_ROUNDS = 4  # The contestants take turns, so that a busy spell on a shared machine does not hit just one.
 
 
 def run(setup: Setup) -> None:

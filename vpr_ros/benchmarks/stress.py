@@ -2,6 +2,7 @@
 
 from contextlib import closing
 
+from vpr_ros.batch import look_both_ways
 from vpr_ros.benchmarks.accuracy import read_pairs
 from vpr_ros.benchmarks.common import Setup, print_table
 from vpr_ros.benchmarks.variations import VARIATIONS, Shot, joined
@@ -32,10 +33,16 @@ def run(setup: Setup) -> None:
     )
 
 
-def score(config: Config, shots: list[Shot], pairs: Pairs) -> tuple[float, int]:
+def score(config: Config, shots: list[Shot], pairs: Pairs, batch: bool = False) -> tuple[float, int]:
     """Recall and the number of false closures."""
     with closing(Pipeline(config)) as pipeline:
-        closures = [closure for shot in shots for closure in pipeline.process(shot.frame).closures]
+        closures, limits = [], {}
+        for result in (pipeline.process(shot.frame) for shot in shots):
+            closures += result.closures
+            if result.keyframe:
+                limits[result.keyframe] = result.before
+        if batch:
+            closures += look_both_ways(config, pipeline.places, limits, closures)
     shown = {shot.frame.stamp_ns: shot for shot in shots}
     played = {(shot.sequence, shot.source_ns): shot.frame.stamp_ns for shot in shots}
     revisits = set()

@@ -15,7 +15,7 @@ _KINDS = {
     "holes": "false closures with random stretches missing from the map, over --keyframes (default: 5,000) an INPUT",
     "ukbench": "the vocabulary tree's experiments; INPUT is a folder whose image n shows object n // 4",
     "index": "the descriptor index, up to --keyframes (default: a million)",
-    "tree": "the vocabulary tree, up to --keyframes (default: a million, in about an hour)",
+    "tree": "the vocabulary tree, up to --keyframes (default: a million)",
     "scale": "the whole pipeline, up to --keyframes (default: 100,000, in 16 GB of TMPDIR)",
     "gpu": "the network on CUDA, against the CPU",
     "stream": "the node on raw 1280x720 images at 30 Hz, for --minutes",

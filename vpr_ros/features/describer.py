@@ -21,13 +21,13 @@ class Describer:
         self.mask = read_mask(config.mask) if config.mask else None
         self._extractor = Extractor(config.local_features, config.max_features)
         self.signature = {"local_features": config.local_features, "global_descriptor": "none"}
-        self.device = "cpu, no network"
+        self.device, self.network_is_slow = "cpu, no network", False
         self._backbone = self._custom = None
         if config.global_descriptor != "none":
             from vpr_ros.features.backbone import Backbone  # Only here, so that the tree alone never loads torch.
 
             self._backbone = backbone = Backbone(config.weights, config.device, config.precision, config.thread_count())
-            self.device = f"{backbone.device}, {backbone.precision}"
+            self.device, self.network_is_slow = f"{backbone.device}, {backbone.precision}", backbone.device == "cpu"
             self.signature.update(global_descriptor="dinov2", weights=backbone.weights_hash)
             if config.global_descriptor != "dinov2":
                 self._custom = load_descriptor(config.global_descriptor, backbone.device)

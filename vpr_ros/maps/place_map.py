@@ -20,7 +20,7 @@ from vpr_ros.retrieval.vocabulary_tree import Scoring, VocabularyTree
 
 SPLIT_AT = 60
 TREE_FEATURES = 400
-_LONGEST_LISTS = 35  # A query reads at most as many postings as this many lists at the stop limit hold.
+_LONGEST_LISTS = 30  # A query reads at most as many postings as this many lists at the stop limit hold.
 _CACHED_VIEWS = 200
 _CACHE_TREE_FROM = 500  # keyframes that would have to be indexed again at the next start
 
@@ -132,8 +132,8 @@ class PlaceMap:
         return chain[found] if 0 <= found < len(chain) else None
 
     def between(self, a: Keyframe, b: Keyframe) -> list[Keyframe]:
-        """The keyframes with views from the earlier of two to the later, if they lie on one chain."""
-        chain = self._chains[a.chain] if a.chain == b.chain else []
+        """The keyframes with views from the earlier to the later of two on one chain."""
+        chain = self._chains[a.chain]
         first, last = sorted(bisect.bisect_left(chain, k.id, key=lambda other: other.id) for k in (a, b))
         return chain[first : last + 1]
 

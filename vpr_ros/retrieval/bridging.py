@@ -41,7 +41,8 @@ def _leads_on(places: PlaceMap, before: Keyframe, start: Keyframe, end: Keyframe
     length = start.offset_to(end)
     if length is None or length * (before.offset_to(start) or 0) < 0:
         return False
-    way = places.between(start, end) if length == end.travel - start.travel else []  # or it is by way of an anchor
+    ends = itertools.product(*(filter(None, (keyframe, keyframe.anchor)) for keyframe in (start, end)))
+    way = places.between(*next((a, b) for a, b in ends if a.chain == b.chain and b.travel - a.travel == length))
     return all(b.travel - a.travel <= SAME_PLACE for a, b in itertools.pairwise(way))
 
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from vpr_ros.retrieval.vocabulary import ROOT, Vocabulary, grown
 
-_COUNT_BITS = 10  # A posting is one uint32: the image's number, then how many of its features pass the node.
-MAX_FEATURES = 2**_COUNT_BITS - 1
-MAX_IMAGES = 2 ** (32 - _COUNT_BITS)
+COUNT_BITS = 10  # A posting is one uint32: the image's number, then how many of its features pass the node.
+MAX_FEATURES = 2**COUNT_BITS - 1
+MAX_IMAGES = 2 ** (32 - COUNT_BITS)
 _SWEEP = 200  # Nodes whose weight is checked in turn at each insertion, besides those that the image touches.
 _STALE = 0.1  # Insertions keep a weight about this close to ln(N / Ni).
 
@@ -65,7 +65,7 @@ class VocabularyTree:
         listed = ~self._stopped(nodes)
         self._unlist(nodes[was_listed & ~listed])
         nodes, counts = nodes[listed], counts[listed]
-        for node, posting in zip(nodes.tolist(), (image << _COUNT_BITS | counts).tolist(), strict=True):
+        for node, posting in zip(nodes.tolist(), (image << COUNT_BITS | counts).tolist(), strict=True):
             self._lists[node].append(posting)
         self._norms[image] = ((counts * self._weights[nodes]) ** self.scoring.norm).sum()
 
@@ -115,7 +115,7 @@ class VocabularyTree:
         lists = [self._lists[node] for node in nodes.tolist()]
         postings = np.frombuffer(b"".join(lists), np.uint32)
         lengths = np.fromiter(map(len, lists), int, len(lists))
-        return np.right_shift(postings, _COUNT_BITS, dtype=np.intp), postings & MAX_FEATURES, lengths
+        return np.right_shift(postings, COUNT_BITS, dtype=np.intp), postings & MAX_FEATURES, lengths
 
     def _stopped(self, nodes: np.ndarray) -> np.ndarray:
         seen_in, inner = self._seen_in[nodes], ~self.vocabulary.is_leaf(nodes)
@@ -171,7 +171,7 @@ class VocabularyTree:
         images = records[:, -4:].copy().view("<u4")[:, 0]
         pairs, counts = np.unique(children.astype(np.int64) << 32 | images, return_counts=True)
         for pair, count in zip(pairs.tolist(), counts.tolist(), strict=True):
-            self._lists[pair >> 32].append((pair & 0xFFFFFFFF) << _COUNT_BITS | count)
+            self._lists[pair >> 32].append((pair & 0xFFFFFFFF) << COUNT_BITS | count)
         self._seen_in[first:size] = [len(postings) for postings in self._lists[first:]]
 
     def state(self) -> dict[str, np.ndarray]:
