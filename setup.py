@@ -4,7 +4,7 @@ from setuptools import find_packages, setup
 
 setup(
     name="vpr_ros",
-    version="0.1.0",
+    version="0.2.0",
     description="Visual loop closure and relocalization for ROS 2",
     license="Apache-2.0",
     python_requires=">=3.10",
