@@ -63,6 +63,12 @@ def test_one_camera_with_odometry_gives_no_wrong_pose_indoors(tmp_path):
     assert result["metric_recall"] >= 0.4
 
 
+def test_orb_takes_no_pose_from_a_flat_scene(tmp_path):
+    result = detect("euroc_v101", tmp_path, "-p", "local_features:=orb")
+    assert result["false"] == 0
+    assert result["metric_recall"] >= 0.3
+
+
 def test_batch_keeps_every_online_closure_and_adds_only_right_ones(tmp_path):
     online, batch = (detect("corridor", tmp_path / name, *flag) for name, flag in (("a", []), ("b", ["--batch"])))
     pairs = [{(r["query_stamp_ns"], r["match_stamp_ns"]) for r in rows(tmp_path / n / "closures.csv")} for n in "ab"]
