@@ -28,6 +28,10 @@ def point_type(code_bytes: int) -> np.dtype:
     )
 
 
+def is_orb(points: np.ndarray) -> bool:
+    return bool(points["code"].shape[1] == CODE_BYTES["orb"])
+
+
 @dataclass(frozen=True)
 class LocalFeatures:
     points: np.ndarray  # of point_type, strongest first
@@ -38,7 +42,7 @@ class LocalFeatures:
     def descriptors(self) -> np.ndarray:
         """(N, D) uint8, comparable by Euclidean distance."""
         codes = self.points["code"]
-        if codes.shape[1] == CODE_BYTES["orb"]:
+        if is_orb(self.points):
             return np.unpackbits(codes, axis=1) * np.uint8(255)
         return np.hstack([codes & 0xF0, codes << 4])
 

@@ -6,7 +6,7 @@ from enum import Enum
 import numpy as np
 import poselib
 
-from vpr_ros.features.local import CODE_BYTES, LocalFeatures
+from vpr_ros.features.local import LocalFeatures, is_orb
 from vpr_ros.geometry.bundle import Adjustment, adjust
 from vpr_ros.geometry.transforms import angle_rad, between, distance_m, inverse, rigid
 from vpr_ros.geometry.verification import match_features
@@ -92,7 +92,7 @@ def _up_to_scale(a: np.ndarray, b: np.ndarray, focal_px: tuple[float, float]) ->
 def _is_planar(a: np.ndarray, b: np.ndarray, focal_px: float) -> bool:
     """Whether one homography explains the matches, as it also does when the camera hardly moved or only turned."""
     # ORB places its corners so coarsely that its noise would pass for depth.
-    tolerance_px = 4 if a["code"].shape[1] == CODE_BYTES["orb"] else 2
+    tolerance_px = 4 if is_orb(a) else 2
     options = {"max_reproj_error": tolerance_px / focal_px, "min_iterations": 20, "max_iterations": 50}
     found = poselib.estimate_homography(a["ray"].astype(float), b["ray"].astype(float), options, {})[1]
     return bool(found["num_inliers"] > 0.85 * len(a))
