@@ -11,7 +11,7 @@ from paths import ROOT
 from sequences import closures_of, run, simulated
 
 from vpr_ros.errors import ConfigError, MapError
-from vpr_ros.features import weights
+from vpr_ros.features import int8, weights
 from vpr_ros.features.appearance import unit
 from vpr_ros.features.backbone import Backbone
 from vpr_ros.features.dinov2 import BLOCKS, INPUT_SIZE
@@ -48,6 +48,56 @@ def test_a_map_made_in_one_precision_works_in_another(tmp_path):
 def test_asking_for_cuda_without_one_is_an_error():
     with pytest.raises(ConfigError, match="device is cuda"):
         Backbone(device="cuda")
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has a GPU")
+def test_auto_leaves_a_gpu_that_torch_sees_but_cannot_use(monkeypatch, caplog):
+    expected = Backbone(device="cpu")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    backbone, image = Backbone(), simulated()[0].image()
+    assert (backbone.device, backbone.precision) == ("cpu", expected.precision)
+    assert np.array_equal(backbone([image]), expected([image]))
+    assert "does not run in float16 on cuda" in caplog.text
+    with pytest.raises(ConfigError, match="does not run in float32 on cuda"):
+        Backbone(device="cuda")
+
+
+def unknown_engine(layer, x):
+    raise RuntimeError("unknown architecture")
+
+
+@pytest.mark.parametrize(
+    ("layer", "message"),
+    [
+        (unknown_engine, "does not run in int8 on cpu: RuntimeError: unknown architecture"),
+        (lambda layer, x, real=int8.Int8Linear.__call__: real(layer, x).clamp(-1, 1), "wrong results in int8"),
+        (lambda layer, x, real=int8.Int8Linear.__call__: real(layer, x) * torch.nan, "in int8"),
+    ],
+)
+def test_auto_leaves_int8_that_throws_or_is_wrong(layer, message, monkeypatch, caplog):
+    monkeypatch.setattr(int8, "is_fast_here", lambda: True)
+    monkeypatch.setattr(int8.Int8Linear, "__call__", layer)
+    assert Backbone(device="cpu").precision == "float32"
+    assert message in caplog.text
+    with pytest.raises(ConfigError, match=message):
+        Backbone(precision="int8")
+
+
+@pytest.mark.skipif(not int8.is_fast_here(), reason="no AVX2")
+@pytest.mark.filterwarnings("error")
+def test_int8_needs_nothing_that_torch_has_removed_or_deprecated(monkeypatch):
+    for module, name in ((torch.jit, "trace"), (torch, "quantize_per_channel"), (torch, "qint8")):
+        monkeypatch.delattr(module, name, raising=False)
+    assert Backbone(device="cpu").precision == "int8"
+
+
+@pytest.mark.skipif(not int8.is_fast_here(), reason="no AVX2")
+@pytest.mark.parametrize("offset", [0.0, 5.0, -5.0])
+def test_an_int8_layer_is_close_to_the_exact_product(offset):
+    generator = torch.Generator().manual_seed(0)
+    weight, bias, x = (torch.randn(shape, generator=generator) for shape in ((48, 64), (48,), (7, 64)))
+    expected = (x + offset) @ weight.T + bias
+    assert (int8.Int8Linear(weight, bias, 7)(x + offset) - expected).norm() < 0.03 * expected.norm()
 
 
 def test_weights_from_a_local_folder(tmp_path):

@@ -19,3 +19,11 @@ class BadMessage(InputError):
 
 class MapError(VprError):
     """A map file that cannot be opened or written."""
+
+
+def one_line(error: BaseException) -> str:
+    """The cause of any error: the message of one of ours, or else the error's type and its first line."""
+    if isinstance(error, VprError):
+        return str(error)
+    first_line = str(error).strip().partition("\n")[0]
+    return f"{type(error).__name__}: {first_line}" if first_line else type(error).__name__

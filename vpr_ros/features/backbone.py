@@ -1,118 +1,101 @@
-"""Runs DINOv2 on the best device and number format that this machine has."""
+"""Loads DINOv2, and finds the fastest device and number format on which it gives the right result here."""
 
-import functools
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 
 import cv2
 import numpy as np
 import torch
 from safetensors import SafetensorError, safe_open
-from threadpoolctl import ThreadpoolController
 
-from vpr_ros.errors import ConfigError
-from vpr_ros.features.dinov2 import INPUT_SIZE, Dinov2, is_used
+from vpr_ros.errors import ConfigError, one_line
+from vpr_ros.features import int8
+from vpr_ros.features.appearance import unit
+from vpr_ros.features.dinov2 import is_used
+from vpr_ros.features.engine import Engine
 from vpr_ros.features.weights import file_hash, find_weights
 
-
-def choose_device(device: str) -> str:
-    if device == "cuda" and not torch.cuda.is_available():
-        reason = "finds no usable GPU or driver" if torch.version.cuda else "was built without CUDA"
-        raise ConfigError(f"parameter device is cuda, but torch {torch.__version__} {reason}")
-    return "cuda" if device != "cpu" and torch.cuda.is_available() else "cpu"
+# Mean cosine between a choice's tokens and float32's. int8, the coarsest format, reaches 0.96 on real images.
+_MIN_AGREEMENT = 0.9
+_log = logging.getLogger(__name__)
 
 
-def choose_precision(precision: str, device: str) -> str:
-    has_int8 = device == "cpu" and torch.backends.quantized.engine in ("x86", "fbgemm")
-    if precision == "int8" and not has_int8:
-        raise ConfigError("parameter precision is int8, which needs device cpu on an x86 processor with AVX2")
-    if precision != "auto":
-        return precision
-    if device == "cuda":
-        return "float16"
-    return "int8" if has_int8 else "float32"
+@dataclass(frozen=True)
+class Choice:
+    device: str
+    precision: str
+
+    def __str__(self) -> str:
+        return f"{self.precision} on {self.device}"
+
+
+_REFERENCE = Choice("cpu", "float32")
 
 
 class Backbone:
     def __init__(self, weights: str = "", device: str = "auto", precision: str = "auto", threads: int = 1) -> None:
-        self.device = choose_device(device)
-        self.precision = choose_precision(precision, self.device)
-        self._threads = threads
-        self._set_threads: Callable[[int], object] = torch.set_num_threads
-        if self.precision == "int8":
-            # torch's own call starts a spinning thread each time, for pools that the int8 layers do not use.
-            torch.set_num_threads(1)
-            openmp = ThreadpoolController().select(user_api="openmp")
-            self._set_threads = lambda count: openmp.limit(limits=count)
-        self._set_threads(threads)
+        choices = _choices(device, precision)
         path = find_weights(weights)
         self.weights_hash = file_hash(path)
         try:
             with safe_open(path, "pt") as file:
                 tensors = {name: file.get_tensor(name) for name in filter(is_used, file.keys())}
-            self._network = Dinov2(tensors, self.device, self.precision)
-            self._graph = functools.lru_cache(8)(functools.partial(_CudaGraph, self._network))
-            self([np.zeros((*INPUT_SIZE[::-1], 3), np.uint8)])  # The first call is slow, and shows a wrong shape.
+            expected = Engine(tensors, _REFERENCE.device, _REFERENCE.precision, threads)([_test_image()])
         except (SafetensorError, KeyError, ValueError, RuntimeError) as error:
-            reason = str(error).splitlines()[0]
-            raise ConfigError(f"weights: cannot run {path} as DINOv2-small on {self.device}: {reason}") from error
+            raise ConfigError(f"weights: cannot run {path} as DINOv2-small: {one_line(error)}") from error
+        self._engine = _first_that_works(choices, tensors, threads, expected)
+        self.device = self._engine.device
+        self.precision = self._engine.precision
 
-    @torch.inference_mode()
     def __call__(self, images: Sequence[np.ndarray], core_is_taken: Callable[[], bool] = lambda: False) -> np.ndarray:
         """(B, patches, TOKEN_SIZE) float32 tokens of grey or BGR images. Leaves one core alone while it is taken."""
-        if self.device == "cuda" and len({image.shape for image in images}) == 1:
-            return self._graph(len(images), images[0].shape)(images)
-        if self.device == "cuda":
-            return np.concatenate([self([image]) for image in images])
-
-        def claim_cores() -> None:
-            if (free := max(self._threads - core_is_taken(), 1)) != torch.get_num_threads():
-                self._set_threads(free)
-
-        claim_cores()
-        # One at a time: int8 scales are shared within a batch, and a result must not depend on its company.
-        return np.concatenate(
-            [self._network(torch.from_numpy(_resized(image))[None], claim_cores).numpy() for image in images]
-        )
+        return self._engine(images, core_is_taken)
 
 
-def _resized(image: np.ndarray) -> np.ndarray:
-    small = cv2.resize(image, INPUT_SIZE, interpolation=cv2.INTER_AREA)
-    return cv2.cvtColor(small, cv2.COLOR_GRAY2BGR) if small.ndim == 2 else small
+def _choices(device: str, precision: str) -> list[Choice]:
+    """What the two parameters allow on this machine, fastest first."""
+    if device == "cuda" and not torch.cuda.is_available():
+        reason = "finds no usable GPU or driver" if torch.version.cuda else "was built without CUDA"
+        raise ConfigError(f"parameter device is cuda, but torch {torch.__version__} {reason}")
+    if device == "cuda" and precision == "int8":
+        raise ConfigError("parameter precision is int8, which needs device cpu")
+
+    choices = []
+    if device != "cpu" and precision != "int8" and torch.cuda.is_available():
+        formats = ["float16", "float32"] if precision == "auto" else [precision]
+        choices += [Choice("cuda", name) for name in formats]
+    if device != "cuda":
+        automatic = ["int8", "float32"] if int8.is_fast_here() else ["float32"]
+        formats = automatic if precision == "auto" else [precision]
+        choices += [Choice("cpu", name) for name in formats]
+    return choices
 
 
-class _CudaGraph:
-    """Upload, resizing, network and download for one batch shape, recorded once and replayed as a single launch."""
-
-    def __init__(self, network: Dinov2, batch: int, shape: tuple[int, ...]) -> None:
-        height, width = shape[:2]
-        self._network = network
-        self._input = torch.empty((batch, *shape), dtype=torch.uint8, pin_memory=True)
-        self._slots, self._copiers = self._input.numpy(), ThreadPoolExecutor(torch.get_num_threads())
-        self._rows, self._columns = _resampling(height, INPUT_SIZE[1]), _resampling(width, INPUT_SIZE[0])
-        stream = torch.cuda.Stream()
-        with torch.cuda.stream(stream):
-            self._output = torch.empty(self._tokens().shape, pin_memory=True)
-        stream.synchronize()
-        self._graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(self._graph, stream=stream, capture_error_mode="thread_local"):
-            self._output.copy_(self._tokens(), non_blocking=True)
-
-    def _tokens(self) -> torch.Tensor:
-        images = self._input.to("cuda", non_blocking=True)
-        planes = images[:, None] if images.ndim == 3 else images.permute(0, 3, 1, 2)
-        small = self._rows @ planes.to(torch.float16, memory_format=torch.contiguous_format) @ self._columns.T
-        return self._network(small.permute(0, 2, 3, 1).expand(-1, -1, -1, 3))
-
-    def __call__(self, images: Sequence[np.ndarray]) -> np.ndarray:
-        copy = map if len(images) == 1 else self._copiers.map  # One core cannot feed the GPU with a batch.
-        list(copy(np.copyto, self._slots, images))
-        self._graph.replay()
-        torch.cuda.current_stream().synchronize()
-        return self._output.clone().numpy()
+def _first_that_works(
+    choices: list[Choice], tensors: Mapping[str, torch.Tensor], threads: int, expected: np.ndarray
+) -> Engine:
+    """`expected` holds the tokens that float32 on the CPU gives for the test image."""
+    fault = ""
+    for choice in choices:
+        if fault:
+            _log.warning("%s; trying %s", fault, choice)
+        try:
+            engine = Engine(tensors, choice.device, choice.precision, threads)
+            tokens = engine([_test_image()])
+        except Exception as error:  # Drivers and torch's builds fail with every kind of exception.
+            fault = f"the network does not run in {choice}: {one_line(error)}"
+            continue
+        agreement = float((unit(tokens) * unit(expected)).sum(-1).mean())
+        if agreement >= _MIN_AGREEMENT:
+            return engine
+        fault = f"the network gives wrong results in {choice}: their cosine with {_REFERENCE} is {agreement:.2f}"
+    raise ConfigError(f"parameters device and precision: {fault}")
 
 
-def _resampling(source: int, target: int) -> torch.Tensor:
-    """The (target, source) matrix that resizes as OpenCV does on the CPU, so that both see the same picture."""
-    matrix = cv2.resize(np.eye(source, dtype=np.float32), (source, target), interpolation=cv2.INTER_AREA)
-    return torch.from_numpy(matrix).to("cuda", torch.float16)
+def _test_image() -> np.ndarray:
+    """Coloured blocks of three sizes, at a camera's resolution so that the resizing is tested too."""
+    rng = np.random.default_rng(0)
+    layers = [rng.integers(0, 256, (3 * scale, 4 * scale, 3), np.uint8) for scale in (1, 3, 10)]
+    enlarged = [cv2.resize(layer, (640, 480), interpolation=cv2.INTER_NEAREST) for layer in layers]
+    return np.mean(enlarged, axis=0).astype(np.uint8)

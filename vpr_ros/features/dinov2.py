@@ -4,19 +4,21 @@ Written against torch alone: importing transformers takes seconds of start-up, a
 nor stopped early. A test holds the output to transformers' own.
 """
 
-import warnings
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
 from vpr_ros.features.appearance import GRID, TOKEN_SIZE
+from vpr_ros.features.int8 import Int8Linear
 
 BLOCKS = 8  # Of 12. Later blocks say more about what kind of place this is, and less about which.
 PATCH_PX = 14
 INPUT_SIZE = (GRID[1] * PATCH_PX, GRID[0] * PATCH_PX)  # width, height
 _HEADS = 6
+_TOKENS = 1 + GRID[0] * GRID[1]  # the class token and the patches
 _BGR_MEAN, _BGR_STD = (0.406, 0.456, 0.485), (0.225, 0.224, 0.229)
 
 Layer = Callable[[Tensor], Tensor]
@@ -28,25 +30,21 @@ def is_used(name: str) -> bool:
     return parts[0] == "embeddings" or (parts[0] == "encoder" and int(parts[2]) < BLOCKS)
 
 
-class _Int8Layer(nn.Module):
-    def __init__(self, weight: Tensor, bias: Tensor) -> None:
-        super().__init__()
-        scales = (weight.abs().amax(1) / 127).clamp(min=1e-12).double()
-        quantized = torch.quantize_per_channel(weight, scales, torch.zeros(len(scales)).long(), 0, torch.qint8)
-        self.packed = torch.ops.quantized.linear_prepack(quantized, bias)
+@dataclass(frozen=True)
+class _Block:
+    """One transformer block. Its linear layers take the tokens of all images as the rows of one matrix."""
 
-    def forward(self, x: Tensor) -> Tensor:
-        return torch.ops.quantized.linear_dynamic(x, self.packed, True)
+    attend: Layer
+    mix: Layer
+    expand: Layer
+    contract: Layer
 
-
-class _Block(nn.Module):
-    def __init__(self, *layers: Layer) -> None:
-        super().__init__()
-        self.attend, self.mix, self.expand, self.contract = layers
-
-    def forward(self, x: Tensor) -> Tensor:
-        heads = self.attend(_norm(x)).unflatten(2, (3, _HEADS, -1)).permute(2, 0, 3, 1, 4)
-        x += self.mix(functional.scaled_dot_product_attention(*heads.unbind()).transpose(1, 2).flatten(2))
+    def __call__(self, x: Tensor) -> Tensor:
+        """Updates (B * _TOKENS, TOKEN_SIZE) tokens in place."""
+        heads = self.attend(_norm(x)).view(-1, _TOKENS, 3, _HEADS, TOKEN_SIZE // _HEADS)
+        query, key, value = heads.permute(2, 0, 3, 1, 4).unbind()
+        attended = functional.scaled_dot_product_attention(query, key, value)
+        x += self.mix(attended.transpose(1, 2).reshape(-1, TOKEN_SIZE))
         x += self.contract(functional.gelu(self.expand(_norm(x))))
         return x
 
@@ -88,15 +86,11 @@ class Dinov2:
             after_norm("norm2", "mlp.fc1"),
             scaled("layer_scale2", "mlp.fc2"),
         ]
-        if not self._int8:
-            return _Block(*(self._layer(*layer) for layer in layers))
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # torch deprecates quantized tensors and tracing; nothing else is as fast.
-            block = _Block(*(_Int8Layer(*layer) for layer in layers))
-            # Traced, a block takes the GIL once, and no longer waits for the local features at every operation.
-            return torch.jit.trace(block, torch.ones(1, 2, TOKEN_SIZE), check_trace=False)
+        return _Block(*(self._layer(weight, bias) for weight, bias in layers))
 
     def _layer(self, weight: Tensor, bias: Tensor) -> Layer:
+        if self._int8:
+            return Int8Linear(weight, bias, _TOKENS)
         weight, bias = weight.to(self._device, self.dtype), bias.to(self._device, self.dtype)
         return lambda x: functional.linear(x, weight, bias)
 
@@ -106,11 +100,11 @@ class Dinov2:
         pixels = (images / 255 - self._mean).to(self.dtype).reshape(batch, GRID[0], PATCH_PX, GRID[1], PATCH_PX * 3)
         patches = pixels.transpose(2, 3).reshape(batch, GRID[0] * GRID[1], -1)
         x = functional.linear(patches, self._kernel) + self._positions
-        x = torch.cat([self._class_token.expand(batch, -1, -1), x], 1)
+        x = torch.cat([self._class_token.expand(batch, -1, -1), x], 1).flatten(0, 1)
         for block in self._blocks:
             before_block()
             x = block(x)
-        return _norm(x[:, 1:].float())
+        return _norm(x.view(batch, _TOKENS, TOKEN_SIZE)[:, 1:].float())
 
 
 def _norm(x: Tensor) -> Tensor:
