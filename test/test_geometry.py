@@ -15,6 +15,7 @@ from vpr_ros.errors import BadMessage
 from vpr_ros.features.describer import Describer
 from vpr_ros.features.local import LocalFeatures, point_type, to_grey, working_image
 from vpr_ros.frame import Frame
+from vpr_ros.geometry import solvers
 from vpr_ros.geometry import transforms as tf
 from vpr_ros.geometry.bundle import adjust
 from vpr_ros.geometry.camera import Calibration
@@ -144,6 +145,38 @@ def test_degenerate_geometry_gives_no_pose(scene):
     }.get(scene, cloud(rng))
     motion = tf.rigid(MOTION[:3, :3], [0, 0, 0]) if "turn" in scene else MOTION
     assert relative_pose(*views(rng, motion, points, "without" not in scene)).kind is PoseKind.NONE
+
+
+def test_a_narrow_bundle_of_rays_gives_no_pose_without_depth():
+    rng = np.random.default_rng(4)
+    narrow = cloud(rng, 300) * [0.3, 0.3, 1]
+    assert relative_pose(*views(rng, MOTION, narrow, depth=False)).kind is PoseKind.NONE
+    assert relative_pose(*views(rng, MOTION, narrow, depth=True)).kind is PoseKind.METRIC
+
+
+@pytest.mark.parametrize("is_flat", [False, True])
+@pytest.mark.parametrize("seed", range(5))
+def test_robust_fits_keep_the_right_matches_also_on_a_plane(seed, is_flat):
+    rng = np.random.default_rng(seed)
+    points = cloud(rng) * [1, 1, 0] + [0, 0, 5] if is_flat else cloud(rng)
+    query, match, _ = views(rng, MOTION, points)
+    a, b = (300 * view.points["ray"].astype(float) for view in (query, match))
+    b[:20] = rng.uniform(-150, 150, (20, 2))
+    inliers = solvers.epipolar_inliers(a, b, 1.5)
+    assert inliers[20:].sum() >= 76
+    assert inliers[:20].sum() <= 5
+    assert (solvers.plane_inliers(a, b, 2.0).sum() >= 72) == is_flat
+
+
+@pytest.mark.parametrize("points", [np.zeros((40, 2)), np.linspace([0, 0], [1, 1], 40), np.eye(2).repeat(20, 0)])
+def test_the_solvers_take_degenerate_points_without_an_error(points):
+    assert len(solvers.epipolar_inliers(points, points + 0.1, 0.01)) == 40
+    assert len(solvers.plane_inliers(points, points + 0.1, 0.01)) == 40
+    poses = [
+        solvers.motion(points, points + 0.1, 0.01),
+        solvers.camera_pose(np.column_stack([points, np.ones(40)]), points, 0.01, 8),
+    ]
+    assert all(pose is None or np.isfinite(pose).all() for pose in poses)
 
 
 def test_covariance_moves_to_other_frames_as_samples_do():

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from vpr_ros.config import Config
 
 _LIBRARIES = {"numpy": "numpy", "scipy.spatial": "scipy", "cv2": "opencv-python-headless", "faiss": "faiss-cpu"}
-_LIBRARIES |= {"poselib": "poselib", "rosbags.typesys": "rosbags", "torch": "torch", "gtsam": "gtsam"}
+_LIBRARIES |= {"rosbags.typesys": "rosbags", "torch": "torch", "gtsam": "gtsam"}
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,10 @@ from dataclasses import dataclass, field
 from enum import Enum
 
 import numpy as np
-import poselib
 
+from vpr_ros.features.appearance import unit
 from vpr_ros.features.local import LocalFeatures, is_orb
+from vpr_ros.geometry import solvers
 from vpr_ros.geometry.bundle import Adjustment, adjust
 from vpr_ros.geometry.transforms import angle_rad, between, distance_m, inverse, rigid
 from vpr_ros.geometry.verification import match_features
@@ -14,13 +15,16 @@ from vpr_ros.geometry.verification import match_features
 _MIN_POINTS = 12  # inliers with a depth
 _MIN_INLIERS = 22
 _MIN_RAYS = 30  # matches for a motion from the images alone
+# Without depth, a turn and a sideways step look alike in a narrow bundle of rays, and the covariance does not show it.
+# Matches all over a 60° image spread twice as far as this.
+_MIN_SPREAD = np.radians(7.5)
 _MAX_ROTATION_SIGMA = np.radians(0.55)
 _MAX_TRANSLATION_SIGMA = 0.025  # as a share of the distance to the scene
 _ODOMETRY_SCALE_SIGMA, _ODOMETRY_SIGMA_M = 0.02, 0.02  # of the baseline between two keyframes
 # Errors that all points share, such as those of the calibration, do not average out or show in the residuals.
 _SHARED_ROTATION_SIGMA = np.radians(0.22)
 _POINTS_PER_OPINION = 3.0  # Neighbouring points err together, so this many count as one.
-_UNIT_CAMERA = {"model": "SIMPLE_PINHOLE", "width": 1, "height": 1, "params": [1.0, 0.0, 0.0]}
+_ALL = slice(None)
 
 
 class PoseKind(str, Enum):
@@ -56,8 +60,8 @@ def _metric(a: np.ndarray, b: np.ndarray, focal_px: tuple[float, float], scale_s
     starts = [guess for guess in guesses if guess is not None]
     if len(starts) == 2 and angle_rad(between(*starts)) < np.radians(1):
         del starts[1]
-    solutions = [adjust(a, b, focal_px, start, metric=True) for start in starts]
-    if not solutions or (best := _undisputed(solutions)) is None:
+    best = _undisputed([adjust(a, b, focal_px, start, metric=True) for start in starts])
+    if best is None:
         return None
     with_depth = best.inliers & (_has_depth(a) | _has_depth(b))
     # Triangulated depths are too loose to expose matches that repeated texture has shifted together.
@@ -78,9 +82,13 @@ def _metric(a: np.ndarray, b: np.ndarray, focal_px: tuple[float, float], scale_s
 def _up_to_scale(a: np.ndarray, b: np.ndarray, focal_px: tuple[float, float]) -> RelativePose | None:
     if len(a) < _MIN_RAYS:
         return None
-    # A plane, or a narrow view, fits two motions equally well. Three draws show whether there is a second.
-    best = _undisputed([adjust(a, b, focal_px, _essential(a, b, focal_px[0], seed), metric=False) for seed in range(3)])
+    # A plane, or a narrow view, fits two motions equally well. A few matches then tip the balance, so a search
+    # among each half of them finds the second motion, where another search among all would find the first again.
+    searches = [_from_rays(a, b, focal_px, subset) for subset in (_ALL, slice(0, None, 2), slice(1, None, 2))]
+    best = _undisputed([solution for solution in searches if solution is not None])
     if best is None or best.inliers.sum() < max(_MIN_RAYS, 0.5 * len(a)):
+        return None
+    if _spread_rad(a[best.inliers]) < _MIN_SPREAD:
         return None
     if _is_planar(a[best.inliers], b[best.inliers], focal_px[0]) or _largest_sigma(best.covariance[:3, :3]) > 0.15:
         return None
@@ -89,17 +97,25 @@ def _up_to_scale(a: np.ndarray, b: np.ndarray, focal_px: tuple[float, float]) ->
     return RelativePose(PoseKind.UP_TO_SCALE, rigid(best.a_T_b[:3, :3], direction), covariance)
 
 
+def _spread_rad(points: np.ndarray) -> float:
+    """The standard deviation of the rays' directions: the geometric mean of its widest and narrowest extent."""
+    directions = unit(np.column_stack([points["ray"], np.ones(len(points))]))
+    _, narrowest, widest = np.linalg.eigvalsh(np.cov(directions.T)).clip(0)
+    return float((narrowest * widest) ** 0.25)
+
+
 def _is_planar(a: np.ndarray, b: np.ndarray, focal_px: float) -> bool:
     """Whether one homography explains the matches, as it also does when the camera hardly moved or only turned."""
     # ORB places its corners so coarsely that its noise would pass for depth.
     tolerance_px = 4 if is_orb(a) else 2
-    options = {"max_reproj_error": tolerance_px / focal_px, "min_iterations": 20, "max_iterations": 50}
-    found = poselib.estimate_homography(a["ray"].astype(float), b["ray"].astype(float), options, {})[1]
-    return bool(found["num_inliers"] > 0.85 * len(a))
+    on_plane = solvers.plane_inliers(a["ray"].astype(float), b["ray"].astype(float), tolerance_px / focal_px)
+    return bool(on_plane.sum() > 0.85 * len(a))
 
 
 def _undisputed(solutions: list[Adjustment]) -> Adjustment | None:
     """The solution with most inliers, if it is precise and no other nearly as good disagrees."""
+    if not solutions:
+        return None
     best = max(solutions, key=lambda solution: solution.inliers.sum())
     rivals = [other for other in solutions if other.inliers.sum() >= 0.9 * best.inliers.sum()]
     if any(angle_rad(between(best.a_T_b, other.a_T_b)) > np.radians(2) for other in rivals):
@@ -115,7 +131,9 @@ def triangulated(
     if len(pairs) < _MIN_RAYS or baseline_m < 0.03 or not (features.focal_px and neighbour.focal_px):
         return None
     a, b = features.points[pairs[:, 0]], neighbour.points[pairs[:, 1]]
-    solution = adjust(a, b, (features.focal_px, neighbour.focal_px), _essential(a, b, features.focal_px, 0), False)
+    solution = _from_rays(a, b, (features.focal_px, neighbour.focal_px), _ALL)
+    if solution is None:
+        return None
     direction = solution.a_T_b[:3, 3] / max(distance_m(solution.a_T_b), 1e-9)
     if (
         angle_rad(between(solution.a_T_b, own_T_neighbour)) > np.radians(1.5)
@@ -143,20 +161,17 @@ def _locate(structure: np.ndarray, seen: np.ndarray, focal_px: float) -> np.ndar
     if usable.sum() < 10:
         return None
     rays = np.column_stack([structure["ray"][usable], np.ones(usable.sum())])
-    options = {"max_reproj_error": 3 / focal_px, "min_iterations": 50, "max_iterations": 500}
-    pose, info = poselib.estimate_absolute_pose(
-        seen["ray"][usable].astype(float), rays / structure["inverse_depth"][usable, None], _UNIT_CAMERA, options, {}
-    )
-    return rigid(pose.R, pose.t) if info["num_inliers"] >= 8 else None
+    points = rays / structure["inverse_depth"][usable, None]
+    return solvers.camera_pose(points, seen["ray"][usable].astype(float), 3 / focal_px, min_inliers=8)
 
 
-def _essential(a: np.ndarray, b: np.ndarray, focal_px: float, seed: int) -> np.ndarray:
-    """a_T_b with a unit translation."""
-    options = {"max_epipolar_error": 1 / focal_px, "min_iterations": 15, "max_iterations": 100, "seed": seed}
-    rays_a, rays_b = a["ray"].astype(float), b["ray"].astype(float)
-    pose, _ = poselib.estimate_relative_pose(rays_b, rays_a, _UNIT_CAMERA, _UNIT_CAMERA, options, {"max_iterations": 0})
-    length = np.linalg.norm(pose.t)
-    return rigid(pose.R, pose.t / length) if length > 0 else rigid(np.eye(3), [0, 0, 1])
+def _from_rays(a: np.ndarray, b: np.ndarray, focal_px: tuple[float, float], subset: slice) -> Adjustment | None:
+    """The motion that the images alone give, with a translation of about unit length.
+
+    It is searched for among a subset of the matches, and then refined with all of them.
+    """
+    a_T_b = solvers.motion(a["ray"][subset].astype(float), b["ray"][subset].astype(float), 1 / focal_px[0])
+    return None if a_T_b is None else adjust(a, b, focal_px, a_T_b, metric=False)
 
 
 def _largest_sigma(covariance: np.ndarray) -> float:

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 import numpy as np
-import poselib
 
 from vpr_ros.features.appearance import unit
 from vpr_ros.features.local import LocalFeatures
+from vpr_ros.geometry import solvers
 
 _RATIO = 0.85
 _MIN_MATCHES = 12
@@ -66,8 +66,7 @@ def verify(query: LocalFeatures, match: LocalFeatures) -> Verification:
         xy_a, xy_b = a["xy"].astype(float), b["xy"].astype(float)
     inliers = np.linalg.norm(xy_a - xy_b, axis=1) < _STILL_PX  # No motion is a motion too, but no F describes it.
     if inliers.mean() < 0.8:
-        options = {"max_epipolar_error": _EPIPOLAR_PX, "min_iterations": 10, "max_iterations": 100}
-        inliers = np.array(poselib.estimate_fundamental(xy_a, xy_b, options, {"max_iterations": 0})[1]["inliers"])
+        inliers = solvers.epipolar_inliers(xy_a, xy_b, _EPIPOLAR_PX)
     if inliers.sum() < 8:
         return Verification(pairs)
     spread_a, spread_b = (
