@@ -15,8 +15,8 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from paths import ROOT
-from sequences import SECOND, camera_pose, closures_of, noisy, run, simulated
+from paths import DATA, ROOT
+from sequences import SECOND, camera_pose, closures_of, noisy, rows, run, score, simulated
 
 from vpr_ros.cli.main import main
 from vpr_ros.config import Config
@@ -111,7 +111,7 @@ def test_a_full_disk_loses_nothing_and_detection_goes_on(small, tmp_path, capsys
             problem, facts = database.problem, info(path, capsys)
             resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert "cannot write" in problem
-    assert facts["keyframes"] == 14
+    assert 14 <= facts["keyframes"] < 40  # The log beside the map may grow to the limit too.
     assert len(closures_of(results)) >= 12
     facts = info(path, capsys)  # There is room again, so the rest has been written.
     assert facts["keyframes"] + facts["waypoints"] == 52
@@ -131,13 +131,14 @@ for second in range(1, 10**6):
 @pytest.mark.parametrize("seed", range(int(os.environ.get("VPR_KILLS", 4))))
 def test_a_killed_writer_leaves_a_whole_map(seed, tmp_path):
     path, rng, earlier = tmp_path / "map", random.Random(seed), 0
+    log = path.with_name("map-wal")
     for _ in range(1 + seed % 2):  # also while it extends a map that was itself cut short
         with subprocess.Popen(
             [sys.executable, "-c", WRITER, path, str(rng.randrange(999))], stdout=subprocess.PIPE
         ) as writer:
             first = writer.stdout.readline()
             time.sleep(rng.uniform(0, 2.5))
-            while seed % 4 < 2 and not path.with_name("map-journal").exists():  # in the middle of a commit
+            while seed % 4 < 2 and not (log.exists() and log.stat().st_size):  # in the middle of a commit
                 time.sleep(0.0002)
             killed_s = time.time()
             writer.send_signal(signal.SIGKILL)
@@ -224,3 +225,20 @@ def test_every_released_format_opens_whole_and_still_localizes(version, tmp_path
     assert max(candidate.descriptor_score for candidate in result.candidates) > 0.5
     assert result.candidates[0].agreement > 0.15
     assert result.closures[-1].pose.kind.value == "metric"  # from today's local features and the stored ones
+
+
+@pytest.mark.data
+@pytest.mark.parametrize(
+    ("name", "sequence", "span", "closures"),
+    [
+        ("euroc", "euroc_v101", ["--start", "75"], 45),
+        ("gardens_day", "gardens_night", ["--start", "259", "--end", "339"], 79),
+    ],
+)
+def test_released_maps_of_real_places_localize_as_they_did(name, sequence, span, closures, tmp_path):
+    released = DATA / f"maps/format_1_{name}.vpr"
+    path = shutil.copy(released, tmp_path / "map")
+    assert main(["localize", str(DATA / sequence / "bag"), "--map", str(path), "--out", str(tmp_path), *span]) == 0
+    assert score(sequence, tmp_path / "closures.csv")["false"] == 0
+    assert len(rows(tmp_path / "closures.csv")) >= closures - 1  # Processors round differently, and one is borderline.
+    assert path.read_bytes() == released.read_bytes()

@@ -1,5 +1,6 @@
 """What the pipeline is given: one image and whatever other sensors knew at its stamp."""
 
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -35,3 +36,8 @@ class Frame:
     odom_T_base: np.ndarray | None = None
     base_T_camera: np.ndarray | None = None
     fix: Fix | None = None
+
+    def __post_init__(self) -> None:
+        # NumPy's integers overflow in sums of stamps, and ROS messages refuse them.
+        object.__setattr__(self, "stamp_ns", operator.index(self.stamp_ns))
+        object.__setattr__(self, "camera", operator.index(self.camera))

@@ -45,11 +45,12 @@ class Pipeline:
         self.session = Session(0, 0, config.robot)  # until the first keyframe
         self._odometer: Odometer | None = None
         self._detectors: dict[int, Detector] = {}
-        self._next_id = len(self.places.keyframes)
+        self._unstored = 0  # keyframes that were only localized; their ids follow the map's
 
     def process(self, frame: Frame) -> Result:
+        """After an error, the map is sound and the next frame can follow."""
         selected = self._selector.select(frame)
-        return self._process_keyframe(selected) if isinstance(selected, Selected) else selected
+        return self._try_keyframe(selected) if isinstance(selected, Selected) else selected
 
     def process_batch(self, frames: Sequence[Frame]) -> list[Result]:
         """Like `process` for each frame, but the network sees all their keyframes at once."""
@@ -61,9 +62,18 @@ class Pipeline:
         )
         watch.lap("network")
         share_ms = watch.ms["network"] / max(len(chosen), 1)
-        return [self._process_keyframe(e, next(tokens), share_ms) if isinstance(e, Selected) else e for e in entries]
+        return [self._try_keyframe(e, next(tokens), share_ms) if isinstance(e, Selected) else e for e in entries]
 
-    def _process_keyframe(self, selected: Selected, tokens: np.ndarray | None = None, spent_ms: float = 0) -> Result:
+    def _try_keyframe(self, selected: Selected, tokens: np.ndarray | None = None, spent_ms: float = 0) -> Result:
+        try:
+            return self._process_keyframe(selected, tokens, spent_ms)
+        except BaseException:
+            self._helper.submit(lambda: None).result()  # The local features may still be at work on this frame.
+            # The detector remembers the keyframe, and might close a loop with it although the map never got it.
+            self._detectors.pop(selected.frame.camera, None)
+            raise
+
+    def _process_keyframe(self, selected: Selected, tokens: np.ndarray | None, spent_ms: float) -> Result:
         watch, frame, image = Stopwatch(), selected.frame, selected.image
         if selected.odometer is not self._odometer:
             self._start_session(selected.odometer)
@@ -93,9 +103,11 @@ class Pipeline:
             keyframe.has_view = not _is_redundant(result, view)
             jpeg = cv2.imencode(".jpg", image)[1].tobytes() if self.config.store_images else None
             self.places.add(keyframe, view, descriptor, jpeg)
+            self._recent.append((selected.moving_ns, sum(self._travel.values()), keyframe.id))
             for closure in result.closures:
                 self.places.file.add_closure(closure)
-            self._recent.append((selected.moving_ns, sum(self._travel.values()), keyframe.id))
+        else:
+            self._unstored += 1
         watch.lap("store")
 
         result.detail, result.ms = detail, selected.watch.ms["select"] + spent_ms + sum(watch.ms.values())
@@ -147,8 +159,8 @@ class Pipeline:
             odometry = selected.odometer.at_keyframe(
                 frame.camera, travel, frame.odom_T_base @ mounting, selected.reading
             )
-        self._next_id += 1
-        identity = self._next_id - 1, self.session, frame.camera, frame.frame_id, frame.stamp_ns
+        number = len(self.places.keyframes) + self._unstored
+        identity = number, self.session, frame.camera, frame.frame_id, frame.stamp_ns
         return Keyframe(*identity, travel, odometry, mounting, frame.fix)
 
     def relocalize(self) -> None:

@@ -41,7 +41,7 @@ def _info(args: argparse.Namespace) -> int:
             "waypoints": sum(not keyframe.has_view for keyframe in file.keyframes),
             "sessions": len(file.sessions),
             "robots": sorted({session.robot for session in file.sessions} - {""}),
-            "closures": file.database.read("SELECT count(*) FROM closures")[0][0],
+            "closures": file.closure_count,
             "poses": sum(keyframe.map_T_camera is not None for keyframe in file.keyframes),
             "bytes": file.database.size_bytes,
             **file.signature,

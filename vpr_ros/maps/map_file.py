@@ -2,11 +2,12 @@
 
 import io
 import json
+import math
 import zipfile
 import zlib
 from collections import deque
-from collections.abc import Iterable, Iterator
-from dataclasses import astuple
+from collections.abc import Iterable, Sequence
+from dataclasses import astuple, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -41,7 +42,15 @@ _MAX_UNSAVED_VIEWS = 2000  # about 170 MB that a full disk may hold up in memory
 _PART_BYTES = 64_000_000
 
 
+@dataclass(frozen=True)
+class _UnsavedClosure:
+    ticket: int  # from Database.write
+    row: Sequence[Any]
+
+
 class MapFile:
+    """A reader sees the map as it was when it opened it, whatever a writer adds."""
+
     def __init__(self, path: Path | None, writable: bool, signature: dict[str, str] | None = None) -> None:
         """`signature` names the descriptors. A new map records it, and an existing one must have the same."""
         settings = [("INSERT INTO settings VALUES (?, ?)", item) for item in (signature or {}).items()]
@@ -50,14 +59,17 @@ class MapFile:
         self.database = Database(path, writable, [*((table, ()) for table in _TABLES.split(";")), *settings])
         self._unsaved: dict[int, tuple[bytes, bytes]] = {}
         self._tickets: deque[tuple[int, int]] = deque()
+        self._unsaved_closures: deque[_UnsavedClosure] = deque()
         try:
-            self.signature: dict[str, str] = dict(self.database.read("SELECT name, value FROM settings"))
-            for name, value in (signature or {}).items():
-                if self.signature.get(name) != value:
-                    raise MapError(f"map {path} was made with {name} {self.signature.get(name)}, not {value}")
-            self._check_integrity()
-            self.sessions, self.keyframes = self._read_keyframes()
-        except MapError:
+            with self.database.snapshot():
+                self.signature: dict[str, str] = dict(self.database.read("SELECT name, value FROM settings"))
+                for name, value in (signature or {}).items():
+                    if self.signature.get(name) != value:
+                        raise MapError(f"map {path} was made with {name} {self.signature.get(name)}, not {value}")
+                self._check_integrity()
+                self.sessions, self.keyframes = self._read_keyframes()
+                self.closure_count: int = self.database.read("SELECT count(*) FROM closures")[0][0]
+        except BaseException:
             self.database.close()
             raise
 
@@ -82,7 +94,9 @@ class MapFile:
                     raise self._damaged(f"keyframe {len(keyframes)} is missing")
                 odometry = Odometry(_matrix(row[7]), *row[8:11]) if row[7] else None
                 mounting, fix = _matrix(row[6]) if row[6] else None, None if row[11] is None else Fix(*row[11:])
-                keyframes.append(Keyframe(row[0], sessions[row[1]], *row[2:6], odometry, mounting, fix))  # type: ignore
+                camera, frame_id, stamp_ns, travel = _integer(row[2]), row[3], _integer(row[4]), row[5]
+                session = sessions[row[1]]
+                keyframes.append(Keyframe(row[0], session, camera, frame_id, stamp_ns, travel, odometry, mounting, fix))
                 keyframes[-1].has_view = row[0] in viewed
             for query, match in read("SELECT query, match FROM closures ORDER BY rowid"):
                 keyframes[query].anchor = keyframes[query].anchor or keyframes[match].anchor or keyframes[match]
@@ -92,15 +106,24 @@ class MapFile:
             raise self._damaged(str(error)) from error
         return sessions, keyframes
 
-    def closures(self) -> Iterator[Closure]:
-        self.database.commit()
-        for query, match, score, inliers, kind, pose, covariance in self.database.read("SELECT * FROM closures"):
+    def closures(self) -> list[Closure]:
+        closures = []
+        for query, match, score, inliers, kind, pose, covariance in self._closure_rows():
             relative = RelativePose(PoseKind(kind), _matrix(pose), _matrix(covariance, 6)) if pose else RelativePose()
-            yield Closure(self.keyframes[query], self.keyframes[match], score, inliers, relative)
+            closures.append(Closure(self.keyframes[query], self.keyframes[match], score, inliers, relative))
+        return closures
+
+    def _closure_rows(self) -> list[Any]:
+        """With those that wait for the disk, but without any that another process has added since the map opened."""
+        waiting = list(self._unsaved_closures)
+        saved_count = self.closure_count - len(waiting)
+        saved = self.database.read("SELECT * FROM closures ORDER BY rowid LIMIT ?", saved_count)
+        return saved + [closure.row for closure in waiting]
 
     def descriptors(self) -> np.ndarray:
         """One row for each keyframe with a view."""
-        rows = self.database.read("SELECT * FROM descriptors ORDER BY keyframe")
+        query = "SELECT * FROM descriptors WHERE keyframe < ? ORDER BY keyframe"
+        rows = self.database.read(query, len(self.keyframes))
         return np.frombuffer(b"".join(self._checked(*row) for row in rows), np.int8).reshape(-1, DESCRIPTOR_SIZE)
 
     def stored(self, keyframe: int, table: str = "views") -> bytes | None:
@@ -127,33 +150,46 @@ class MapFile:
         return len(self._unsaved) < _MAX_UNSAVED_VIEWS or not self.database.problem
 
     def add_session(self, uid: int, robot: str) -> Session:
-        self.sessions.append(Session(len(self.sessions), uid, robot))
-        self.database.write([_insert("sessions", astuple(self.sessions[-1]))])
-        return self.sessions[-1]
+        session = Session(len(self.sessions), uid, robot)
+        self.database.write([_insert("sessions", astuple(session))])
+        self.sessions.append(session)
+        return session
 
     def add_keyframe(
         self, keyframe: Keyframe, view: View | None, descriptor: np.ndarray | None, jpeg: bytes | None
     ) -> None:
+        """If this raises, the map is as it was."""
+        if keyframe.id != len(self.keyframes):
+            raise MapError(f"keyframe {keyframe.id} cannot be added to a map of {len(self.keyframes)}")
         k, o = keyframe, keyframe.odometry
         row = [k.id, k.session.number, k.camera, k.frame_id, k.stamp_ns, k.travel, _blob(k.base_T_camera)]
         row += [_blob(o.odom_T_camera), o.segment, o.path_m, o.spacing_m] if o else [None] * 4
         statements = [_insert("keyframes", [*row, *(astuple(k.fix) if k.fix else [None] * 3)])]
-        self.keyframes.append(keyframe)
         if view is None or not keyframe.has_view:
             self.database.write(statements)
+            self.keyframes.append(keyframe)
             return
-        self._unsaved[k.id] = entries = b"" if descriptor is None else descriptor.tobytes(), view.to_bytes()
+        entries = b"" if descriptor is None else descriptor.tobytes(), view.to_bytes()
         for table, data in zip(("descriptors", "views"), entries, strict=True):
             statements.append(_insert(table, (k.id, zlib.crc32(data), data)))
         if jpeg:
             statements.append(_insert("images", (k.id, jpeg)))
+        self._unsaved[k.id] = entries
         self._tickets.append((self.database.write(statements), k.id))
+        self.keyframes.append(keyframe)
 
     def add_closure(self, closure: Closure) -> None:
+        for end in (closure.query, closure.match):
+            if end.id >= len(self.keyframes) or self.keyframes[end.id] is not end:
+                raise MapError(f"a closure names keyframe {end.id}, which is not this map's")
         pose = closure.pose
         matrices = (None, None) if pose.kind is PoseKind.NONE else (_blob(pose.match_T_query), _blob(pose.covariance))
         row = closure.query.id, closure.match.id, closure.score, closure.inliers, pose.kind.value, *matrices
-        self.database.write([_insert("closures", row)])
+        ticket = self.database.write([_insert("closures", row)])
+        self.closure_count += 1
+        self._unsaved_closures.append(_UnsavedClosure(ticket, row))
+        while self._unsaved_closures and self._unsaved_closures[0].ticket <= self.database.saved:
+            self._unsaved_closures.popleft()
 
     def save_poses(self, keyframes: Iterable[Keyframe]) -> None:
         rows = [(k.id, k.pose_is_given, _blob(k.map_T_camera)) for k in keyframes]
@@ -163,7 +199,11 @@ class MapFile:
 
     def read_tree(self, settings: Any) -> dict[str, np.ndarray] | None:
         """The cached state of a vocabulary tree with these settings. A cache that is damaged is just rebuilt."""
-        parts = self.database.read("SELECT data FROM tree_cache WHERE settings = ? ORDER BY part", json.dumps(settings))
+        read = self.database.read
+        with self.database.snapshot():
+            if read("SELECT id FROM keyframes WHERE id = ?", len(self.keyframes)):
+                return None  # A writer has gone on since this map opened, and the cache may know its keyframes.
+            parts = read("SELECT data FROM tree_cache WHERE settings = ? ORDER BY part", json.dumps(settings))
         try:
             return dict(np.load(io.BytesIO(b"".join(part for (part,) in parts)), allow_pickle=False))
         except (EOFError, ValueError, zipfile.BadZipFile):
@@ -180,8 +220,26 @@ class MapFile:
         self.database.close()
 
 
-def _insert(table: str, row: Any) -> Statement:
-    return f"INSERT OR REPLACE INTO {table} VALUES ({', '.join('?' * len(row))})", row
+def _insert(table: str, row: Sequence[Any]) -> Statement:
+    values = [_storable(value, table) for value in row]
+    return f"INSERT OR REPLACE INTO {table} VALUES ({', '.join('?' * len(values))})", values
+
+
+def _storable(value: Any, table: str) -> Any:
+    """Refuses now what SQLite would refuse later, when it would hold up everything that is queued behind it."""
+    if isinstance(value, np.generic):
+        value = value.item()  # SQLite would take a NumPy number for a blob.
+    if isinstance(value, str):
+        return value.encode(errors="replace").decode()
+    is_too_large = isinstance(value, int) and abs(value) >= 2**63
+    if is_too_large or (isinstance(value, float) and not math.isfinite(value)):
+        raise MapError(f"the map cannot store the number {value} in its {table}")
+    return value
+
+
+def _integer(value: int | bytes) -> int:
+    """Format 1 may hold a NumPy integer as a blob of its bytes."""
+    return int.from_bytes(value, "little", signed=True) if isinstance(value, bytes) else value
 
 
 def _blob(matrix: np.ndarray | None) -> bytes | None:
@@ -189,4 +247,4 @@ def _blob(matrix: np.ndarray | None) -> bytes | None:
 
 
 def _matrix(blob: bytes, side: int = 4) -> np.ndarray:
-    return np.ndarray((side, side), "<f8", blob)
+    return np.ndarray((side, side), "<f8", blob).copy()  # SciPy before 1.12 refuses read-only matrices.

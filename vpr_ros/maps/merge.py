@@ -14,6 +14,7 @@ from vpr_ros.detector import Detector
 from vpr_ros.errors import MapError
 from vpr_ros.geometry.odometry import Odometry
 from vpr_ros.maps import poses
+from vpr_ros.maps.database import new_map
 from vpr_ros.maps.keyframe import Keyframe, View
 from vpr_ros.maps.map_file import MapFile
 from vpr_ros.maps.place_map import PlaceMap
@@ -32,18 +33,15 @@ def merge(sources: Sequence[Path], target: Path) -> int:
         if len(set(uids)) < len(uids):
             raise MapError("these maps hold the same session: one is a copy of another, or was merged from it")
 
-        files[0].database.save_as(target)
-        try:
-            config = Config(map_path=str(target), local_features=files[0].signature["local_features"])
+        with new_map(target) as draft:
+            files[0].database.copy_to(draft)
+            config = Config(map_path=str(draft), local_features=files[0].signature["local_features"])
             with closing(PlaceMap(config, files[0].signature)) as places:
                 found = sum(_append(config, places, file) for file in files[1:])
                 if any(keyframe.odometry for keyframe in places.keyframes):
                     poses.optimize(places.file)
             if places.file.database.problem:
                 raise MapError(places.file.database.problem)
-        except BaseException:
-            target.unlink()
-            raise
         return found
 
 

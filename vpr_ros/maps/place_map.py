@@ -147,5 +147,7 @@ class PlaceMap:
                 self._cached_rows = len(self.viewed)
 
     def close(self) -> None:
-        self.cache_tree()
-        self.file.close()
+        try:
+            self.cache_tree()
+        finally:
+            self.file.close()

@@ -9,6 +9,7 @@ import faiss
 import numpy as np
 
 from vpr_ros.errors import ConfigError
+from vpr_ros.io.atomic import new_file
 
 ROOT = 0
 
@@ -130,7 +131,7 @@ class Vocabulary:
         return vocabulary
 
     def save(self, path: Path, features: str) -> None:
-        with open(path, "xb") as file:
+        with new_file(path) as draft, draft.open("wb") as file:
             arrays: dict[str, Any] = {"features": np.array(features), **self.state()}
             np.savez(file, **arrays)
 
