@@ -14,6 +14,7 @@ from vpr_ros.config import Config
 from vpr_ros.errors import InputError
 from vpr_ros.features.appearance import unit
 from vpr_ros.frame import Frame
+from vpr_ros.io.output_folder import OutputFolder
 from vpr_ros.io.recording import Recording
 from vpr_ros.io.results import ClosureRow, End, FrameRow, RunFiles
 from vpr_ros.io.trajectories import write_tum
@@ -75,8 +76,12 @@ class OfflineRun:
             match_ns, pose = (best.keyframe.stamp_ns, best.map_T_camera) if best else (None, None)
             files.fixes.append((stamp_ns, found.state.value, match_ns, best.probability if best else 0.0, pose))
 
-    def write(self, out: Path, source: str, notes: list[str]) -> list[str]:
+    def write(self, out: OutputFolder, source: str, notes: list[str]) -> list[str]:
         """Returns the notes for the user, with the run's own added."""
+        with out.replacing() as folder:
+            return self._write(folder, source, notes)
+
+    def _write(self, out: Path, source: str, notes: list[str]) -> list[str]:
         config, file = self.pipeline.config, self.pipeline.places.file
         notes = notes + [f"{count} frames: {cause}" for cause, count in self._problems.most_common(5)]
         has_odometry = any(keyframe.odometry for keyframe in self.keyframes) and not config.localize_only

@@ -10,6 +10,7 @@ from vpr_ros.errors import InputError
 from vpr_ros.evaluation import TruthOptions
 from vpr_ros.evaluation.evaluate import evaluate
 from vpr_ros.evaluation.run import read_run
+from vpr_ros.io.output_folder import RUN_FILES, OutputFolder
 from vpr_ros.io.recording import Recording
 from vpr_ros.io.tables import Table
 from vpr_ros.offline import OfflineRun
@@ -63,5 +64,5 @@ def _scores(setup: Setup, offline: OfflineRun, folder: Path) -> Iterator[dict]:
             offline.closures += look_both_ways(
                 setup.config, offline.pipeline.places, offline.keyframes, offline.closures
             )
-        offline.write(setup.scratch / "run", str(folder), [])
+        offline.write(OutputFolder(setup.scratch / "run", RUN_FILES), str(folder), [])
         yield evaluate(read_run(setup.scratch / "run"), str(folder / "truth.csv"), TruthOptions(), None, None)

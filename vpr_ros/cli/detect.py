@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from vpr_ros.cli import inputs, score
-from vpr_ros.errors import ConfigError, InputError, MapError
+from vpr_ros.errors import ConfigError, MapError
+from vpr_ros.io.output_folder import RUN_FILES, OutputFolder
 
 if TYPE_CHECKING:
     from vpr_ros.config import Config
@@ -64,6 +65,18 @@ def _evaluate(args: argparse.Namespace) -> int:
     return score.finish(evaluate_run(args.out, args.truth, options, recording), args)
 
 
+def _output_folder(args: argparse.Namespace, config: "Config") -> OutputFolder:
+    from vpr_ros import parameters
+
+    sources = [args.input, args.map, args.poses, getattr(args, "truth", None), config.mask, config.vocabulary]
+    # A run may be repeated with its own params.yaml, as long as that is written back unchanged.
+    if args.params and args.params.read_bytes() != parameters.to_yaml(config, "loop_closure_node").encode():
+        sources.append(args.params)
+    out = OutputFolder(args.out, RUN_FILES, sources)
+    args.out.mkdir(parents=True, exist_ok=True)  # A folder that cannot be made should fail now, not after a long run.
+    return out
+
+
 def _run(args: argparse.Namespace, config: "Config", recording: "Recording") -> None:
     from tqdm import tqdm
 
@@ -75,14 +88,12 @@ def _run(args: argparse.Namespace, config: "Config", recording: "Recording") -> 
     check_usable(recording)
     if args.poses:
         read_trajectory(args.poses)
-    if args.out.exists() and not args.out.is_dir():
-        raise InputError(f"--out {args.out} is a file, not a folder")
-    args.out.mkdir(parents=True, exist_ok=True)
+    out = _output_folder(args, config)
     with closing(Pipeline(config)) as pipeline:
         run, file = OfflineRun(pipeline), pipeline.places.file
         with tqdm(recording.frames(), total=recording.frame_count, unit="frame", disable=None, leave=False) as frames:
             run.feed(frames, args.batch)
-        notes = run.write(args.out, str(args.input), recording.notes)
+        notes = run.write(out, str(args.input), recording.notes)
         if args.poses:
             poses.give_trajectory(file, list(run.keyframes), args.poses, of_base=False)
         if args.map and not config.localize_only and poses.can_optimize():

@@ -96,14 +96,17 @@ def _score(args: argparse.Namespace) -> int:
     from vpr_ros.evaluation.evaluate import evaluate
     from vpr_ros.evaluation.foreign import read_foreign
     from vpr_ros.evaluation.run import read_run
+    from vpr_ros.io.output_folder import SCORE_FILES, OutputFolder
     from vpr_ros.io.recording import InputOptions, open_recording
 
     options = truth_options(args)
     unused: dict[str, Any] = {f"{role}_topic": "none" for role in ("camera_info", "depth", "right", "odom", "fix")}
     reading = InputOptions(image_topics=tuple(args.image_topic), fps=args.fps, **unused)
     recording = open_recording(args.input, reading) if args.input else None
+    folder = args.out or (args.results if args.results.is_dir() else None)
+    out = OutputFolder(folder, SCORE_FILES, [args.results, args.truth, args.input]) if folder else None
     if args.results.is_dir():
-        return finish(evaluate(read_run(args.results), args.truth, options, recording, args.out or args.results), args)
+        return finish(evaluate(read_run(args.results), args.truth, options, recording, out), args)
     stamps = None
     if recording:
         stamps = [frame.stamp_ns for frame in recording.frames()]
@@ -112,7 +115,7 @@ def _score(args: argparse.Namespace) -> int:
             raise InputError(f"--frames must be from 1 to {_MAX_FRAMES:,}")
         stamps = [round(i * 1e9 / args.fps) for i in range(args.frames)]
     run = read_foreign(args.results, args.truth, stamps, args.fps, args.two_sets)
-    return finish(evaluate(run, args.truth, options, recording, args.out), args)
+    return finish(evaluate(run, args.truth, options, recording, out), args)
 
 
 def _compare(args: argparse.Namespace) -> int:

@@ -9,6 +9,7 @@ from vpr_ros.evaluation.options import TruthOptions
 from vpr_ros.evaluation.run import DEFAULT_EXCLUDE_RECENT_S, Run, read_run
 from vpr_ros.evaluation.scoring import Scoring
 from vpr_ros.evaluation.truth_loading import truth_for
+from vpr_ros.io.output_folder import SCORE_FILES, OutputFolder
 from vpr_ros.io.recording import Recording
 
 
@@ -16,11 +17,13 @@ def evaluate_run(
     run_dir: Path, truth_spec: str, options: TruthOptions | None = None, recording: Recording | None = None
 ) -> dict[str, Any]:
     """Without the recording, the report has no images."""
-    return evaluate(read_run(run_dir), truth_spec, options or TruthOptions(), recording, run_dir)
+    run = read_run(run_dir)
+    out = OutputFolder(run_dir, SCORE_FILES, [truth_spec])
+    return evaluate(run, truth_spec, options or TruthOptions(), recording, out)
 
 
 def evaluate(
-    run: Run, truth_spec: str, options: TruthOptions, recording: Recording | None, out: Path | None
+    run: Run, truth_spec: str, options: TruthOptions, recording: Recording | None, out: OutputFolder | None
 ) -> dict[str, Any]:
     path, camera_frame = None, ""
     if recording is not None:
@@ -36,8 +39,8 @@ def evaluate(
     if out is not None:
         from vpr_ros.evaluation.report import render_report  # Matplotlib is slow to import
 
-        out.mkdir(parents=True, exist_ok=True)
-        metrics["report"] = str(out / "report.html")
-        (out / "metrics.json").write_text(json.dumps(metrics, indent=2, allow_nan=False) + "\n", "utf-8")
-        (out / "report.html").write_text(render_report(scoring, metrics, recording), "utf-8", errors="replace")
+        metrics["report"] = str(out.path / "report.html")
+        with out.replacing() as folder:
+            (folder / "metrics.json").write_text(json.dumps(metrics, indent=2, allow_nan=False) + "\n", "utf-8")
+            (folder / "report.html").write_text(render_report(scoring, metrics, recording), "utf-8", errors="replace")
     return metrics

@@ -170,7 +170,7 @@ def _read_info(path: Path) -> dict[str, Any]:
         info = dict(json.loads(path.read_text("utf-8-sig"))) if path.exists() else {}
         info["notes"] = list(map(str, info.get("notes", [])))
         info["exclude_recent_s"] = float(info.get("exclude_recent_s", DEFAULT_EXCLUDE_RECENT_S))
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, RecursionError) as error:
         raise InputError(f"{path} cannot be read: {error}") from None
     return info
 

@@ -109,7 +109,7 @@ def _read_metrics(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} does not exist: score the run first, with vpr evaluate or vpr score")
     try:
         metrics = json.loads(path.read_text("utf-8-sig"))
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not JSON: {error}") from None
     if not isinstance(metrics, dict) or "recall" not in metrics:
         raise InputError(f"{path} is not a metrics.json: it has no recall")

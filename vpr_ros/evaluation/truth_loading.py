@@ -163,5 +163,5 @@ def _read_limits(path: Path) -> dict[str, float]:
     try:
         limits = json.loads(path.read_text("utf-8-sig"))
         return {name: float(limits[name]) for name in ("max_error_m", "max_error_deg")}
-    except (ValueError, KeyError, TypeError):
+    except (ValueError, KeyError, TypeError, RecursionError):
         raise InputError(f"{path} must be JSON with the numbers max_error_m and max_error_deg") from None

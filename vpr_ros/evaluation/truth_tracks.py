@@ -3,10 +3,10 @@
 from pathlib import Path
 
 import numpy as np
-import yaml
 
 from vpr_ros.errors import InputError
 from vpr_ros.evaluation.truth import Frames, Track
+from vpr_ros.io import yaml_text
 from vpr_ros.io.bag import natural_key
 from vpr_ros.io.folders import read_layout
 from vpr_ros.io.recording import find_bag
@@ -26,10 +26,10 @@ def from_trajectory(table: Table, frames: Frames, offset_ns: int) -> Track:
     if not sensor.is_file():
         return Track(stamps + offset_ns, poses, is_camera=False)
     try:
-        values = yaml.safe_load(sensor.read_text("utf-8-sig").removeprefix("%YAML:1.0"))["T_BS"]["data"]
+        values = yaml_text.read(sensor)["T_BS"]["data"]
         return Track(stamps + offset_ns, poses @ np.array(values, float).reshape(4, 4))
-    except (KeyError, TypeError, ValueError, yaml.YAMLError):
-        raise InputError(f"{sensor} has no readable T_BS") from None
+    except (KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{sensor} has no readable T_BS: {error}") from None
 
 
 def position_columns(table: Table) -> list[int] | None:

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-import yaml
 
 from vpr_ros.errors import BadMessage, InputError
 from vpr_ros.frame import Frame
 from vpr_ros.geometry import transforms
 from vpr_ros.geometry.camera import Calibration
+from vpr_ros.io import yaml_text
 from vpr_ros.io.bag import natural_key
 from vpr_ros.io.images import decode_file, decompress, depth_in_metres
 from vpr_ros.io.options import InputOptions, Recording
@@ -85,7 +85,7 @@ def read_layout(path: Path, fps: float = 1.0) -> Layout:
         else:
             layout = Layout([(round(i * 1e9 / fps), file) for i, file in enumerate(_image_files(path))])
             layout.notes.append(f"the images have no stamps, and are taken to be {1 / fps:g} s apart (--fps)")
-    except (KeyError, ValueError, TypeError, yaml.YAMLError, cv2.error) as error:
+    except (KeyError, ValueError, TypeError, cv2.error) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else " ".join(str(error).split())
         raise InputError(f"the calibration in {path} cannot be read: {cause}") from None
     if not layout.images:
@@ -158,7 +158,7 @@ def _euroc(root: Path) -> Layout:
     files = [root / name / "sensor.yaml" for name in (("cam0", "cam1") if right else ("cam0",))]
     if not all(file.is_file() for file in files):
         return Layout(left)
-    sensors = [yaml.safe_load(file.read_text("utf-8-sig").removeprefix("%YAML:1.0")) for file in files]
+    sensors = [yaml_text.read(file) for file in files]
     turns: list[np.ndarray | None] = [None, None]
     baselines = [(0.0, 0.0), (0.0, 0.0)]
     if right:

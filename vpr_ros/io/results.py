@@ -13,8 +13,6 @@ from vpr_ros.geometry.transforms import to_xyz_quat
 
 STAGES = ("decode", "select", "describe", "features", "tree", "retrieve", "verify", "filter", "pose", "store")
 _POSE = ("x", "y", "z", "qx", "qy", "qz", "qw")
-_FILES = "closures.csv frames.csv candidates.csv localization.csv map_stamps.txt descriptors.npz trajectory.txt"
-_FILES += " odometry.txt graph.g2o params.yaml run.json metrics.json report.html"
 
 
 @dataclass(frozen=True)
@@ -61,11 +59,7 @@ class RunFiles:
         self.candidates += [(stamp_ns, match, rank, round(score, 5)) for rank, (match, score) in enumerate(ranked, 1)]
 
     def write(self, folder: Path, parameters: str, info: dict[str, Any]) -> None:
-        """Replaces an earlier run's files, so that none is left to be mistaken for this run's."""
-        folder.mkdir(parents=True, exist_ok=True)
-        if (folder / "run.json").exists():
-            for name in _FILES.split():
-                (folder / name).unlink(missing_ok=True)
+        """`folder` is an empty one, from OutputFolder.replacing."""
         (folder / "run.json").write_text(json.dumps(info, indent=2) + "\n")
         (folder / "params.yaml").write_text(parameters)
         ends = [f"{end}_{name}" for name in ("keyframe", "session", "camera") for end in ("query", "match")]

@@ -20,6 +20,7 @@ from vpr_ros.config import Config, EvaluatorConfig
 from vpr_ros.errors import BadMessage, ConfigError, InputError, VprError
 from vpr_ros.evaluation import evaluate_run, load_truth
 from vpr_ros.geometry.transforms import to_xyz_quat
+from vpr_ros.io.output_folder import RUN_FILES, OutputFolder
 from vpr_ros.io.recording import BagMessage, BagRecording
 from vpr_ros.io.results import FrameRow
 from vpr_ros.nodes import runtime
@@ -47,6 +48,7 @@ class EvaluatorNode(Node):
         self._executor, out, options = executor, Path(self._config.out), score.truth_options(self._args)
         stamps = [frame.stamp_ns for frame in self._open(Config()).frames()]
         load_truth(self._config.truth, stamps, Path(self._config.bag), options)  # Wrong truth should fail now.
+        results = OutputFolder(out, RUN_FILES, [self._config.bag, self._config.truth])
         out.mkdir(parents=True, exist_ok=True)
 
         names = [field.name for field in dataclasses.fields(Config)]
@@ -59,7 +61,8 @@ class EvaluatorNode(Node):
         self._replay(recording, len(stamps))
 
         info = {"input": self._config.bag, "notes": recording.notes, "exclude_recent_s": detector.exclude_recent_s}
-        self._recorder.write(out, parameters.to_yaml(detector, "loop_closure_node"), info)
+        with results.replacing() as folder:
+            self._recorder.write(folder, parameters.to_yaml(detector, "loop_closure_node"), info)
         return score.finish(evaluate_run(out, self._config.truth, options, recording), self._args)
 
     def _open(self, config: Config) -> BagRecording:
