@@ -1,29 +1,28 @@
 """Scores the node on a bag: ros2 launch vpr_ros evaluate.launch.py bag:=my_bag truth:=poses.txt"""
 
-from typing import Any
-
-from launch.actions import OpaqueFunction
+from launch_ros.actions import Node
 
 from launch import LaunchDescription
 from vpr_ros.nodes import launching
+from vpr_ros.nodes.launch_arguments import COMMON, PARAMETERS, Argument
+
+OWN = (
+    Argument("bag", None, "The bag to replay"),
+    Argument("truth", None, "Ground truth: a file, a topic in the bag, or same-index"),
+    Argument("out", "out/evaluation", "Folder for the results"),
+    Argument("rate", "0", "Replay speed as a multiple of real time; 0 is lock-step"),
+    Argument("options", "", "Input, truth and threshold options of `vpr evaluate`"),
+)
 
 
-def nodes(context: Any) -> list[Any]:
-    given = context.launch_configurations
-    parameters = {name: given[name] for name in ("bag", "truth", "out", "options") if given[name]}
-    parameters["rate"] = float(given["rate"])
-    evaluator = launching.node(context, "evaluator_node", parameters, on_exit=launching.shut_down)
+def nodes(given: launching.Given) -> list[Node]:
+    parameters = {argument.name: given[argument.name] for argument in OWN if argument.name in given}
+    without_file = {**given, "params_file": ""}  # In a robot's file, `rate` is some other node's.
+    evaluator = launching.node(without_file, "evaluator_node", parameters, on_exit=launching.shut_down)
     # A robot's parameter file must not make a replay write to the robot's map, or talk to its fleet.
     trial = {"map_path": "", "fleet_topic": "", "localize_only": False, "autostart": True}
-    return [launching.detector(context, **trial), evaluator]
+    return [launching.detector(given, **trial), evaluator]
 
 
 def generate_launch_description() -> LaunchDescription:
-    arguments = launching.arguments(
-        bag=(None, "The bag to replay"),
-        truth=(None, "Ground truth: a file, a topic in the bag, or same-index"),
-        out=("out/evaluation", "Folder for the results"),
-        rate=("0", "Replay speed as a multiple of real time; 0 is lock-step"),
-        options=("", "Input, truth and threshold options of `vpr evaluate`"),
-    )
-    return LaunchDescription([*arguments, *launching.parameter_arguments(), OpaqueFunction(function=nodes)])
+    return launching.description([*COMMON, *OWN, *PARAMETERS], nodes)

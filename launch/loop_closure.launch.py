@@ -1,25 +1,23 @@
 """Loop closure on a robot: ros2 launch vpr_ros loop_closure.launch.py image:=/my/camera"""
 
-from typing import Any
-
-from launch.actions import OpaqueFunction
+from launch_ros.actions import Node
 
 from launch import LaunchDescription
-from vpr_ros.nodes import launching
+from vpr_ros.nodes import launch_arguments, launching
+from vpr_ros.nodes.launch_arguments import COMMON, PARAMETERS, TOPICS, Argument
+
+OWN = (
+    Argument("pose_graph", "false", "Also start pose_graph_node, which publishes corrected_path"),
+    Argument("publish_tf", "false", "Start pose_graph_node, and let it publish map -> odom"),
+)
 
 
-def nodes(context: Any) -> list[Any]:
-    actions = [launching.detector(context)]
-    publish_tf = launching.is_true(context, "publish_tf")
-    if publish_tf or launching.is_true(context, "pose_graph"):
-        actions.append(launching.node(context, "pose_graph_node", {"publish_tf": publish_tf}))
+def nodes(given: launching.Given) -> list[Node]:
+    actions = [launching.detector(given)]
+    if given.get("pose_graph") or given.get("publish_tf"):
+        actions.append(launching.node(given, "pose_graph_node", launch_arguments.pose_graph_parameters(given)))
     return actions
 
 
 def generate_launch_description() -> LaunchDescription:
-    arguments = launching.arguments(
-        pose_graph=("false", "Also start pose_graph_node, which publishes corrected_path"),
-        publish_tf=("false", "Start pose_graph_node, and let it publish map -> odom"),
-    )
-    arguments += launching.topic_arguments() + launching.parameter_arguments()
-    return LaunchDescription([*arguments, OpaqueFunction(function=nodes)])
+    return launching.description([*COMMON, *OWN, *TOPICS, *PARAMETERS], nodes)

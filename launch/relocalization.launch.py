@@ -1,17 +1,15 @@
 """Relocalization in a stored map: ros2 launch vpr_ros relocalization.launch.py map_path:=site.vpr image:=/my/camera"""
 
-from typing import Any
-
-from launch.actions import OpaqueFunction
+from launch_ros.actions import Node
 
 from launch import LaunchDescription
 from vpr_ros.nodes import launching
+from vpr_ros.nodes.launch_arguments import COMMON, PARAMETERS, TOPICS
 
 
-def nodes(context: Any) -> list[Any]:
-    return [launching.detector(context, localize_only=True)]
+def nodes(given: launching.Given) -> list[Node]:
+    return [launching.detector(given, localize_only=True)]
 
 
 def generate_launch_description() -> LaunchDescription:
-    arguments = launching.arguments() + launching.topic_arguments() + launching.parameter_arguments()
-    return LaunchDescription([*arguments, OpaqueFunction(function=nodes)])
+    return launching.description([*COMMON, *TOPICS, *PARAMETERS], nodes)

@@ -8,7 +8,7 @@ import pytest
 from paths import DATA, ROOT
 from sequences import rows, simulated
 
-from vpr_ros import parameters, reference
+from vpr_ros import parameter_files, parameters, reference
 from vpr_ros.cli.main import main
 from vpr_ros.config import Config
 
@@ -83,13 +83,15 @@ def test_parameter_files_as_people_save_them(tmp_path, encoding, node):
         f"{node}\r\n  ros__parameters:\r\n    exclude_recent_s: 1e1\r\n    use_sim_time: true\r\n    rectified: yes\r\n"
     )
     (tmp_path / "p.yaml").write_bytes((text + "other:\r\n  ros__parameters:\r\n    speed: 3\r\n").encode(encoding))
-    config = parameters.build(Config, parameters.read_file(tmp_path / "p.yaml", "loop_closure_node"))
+    config = parameters.build(Config, parameter_files.read_file(tmp_path / "p.yaml", Config, "loop_closure_node"))
     assert config == Config(exclude_recent_s=10.0, rectified="yes")
 
 
 def test_the_shipped_parameter_file_holds_defaults_and_the_reference_is_current():
     assert (
-        parameters.build(Config, parameters.read_file(ROOT / "config/loop_closure.yaml", "loop_closure_node"))
+        parameters.build(
+            Config, parameter_files.read_file(ROOT / "config/loop_closure.yaml", Config, "loop_closure_node")
+        )
         == Config()
     )
     assert (ROOT / "docs/parameters.md").read_text() == reference.page(), "run `make docs`"

@@ -1,7 +1,9 @@
 """What needs packages that only a full ROS 2 installation has: launch, ros2cli and tf2_msgs."""
 
+import dataclasses
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -10,6 +12,7 @@ from contextlib import contextmanager
 import pytest
 from sequences import run, simulated
 
+from vpr_ros.config import Config
 from vpr_ros.geometry import transforms as tf
 from vpr_ros.nodes.processes import running
 from vpr_ros.simulation import camera_mounting, write_demo
@@ -18,9 +21,10 @@ needs_launch = pytest.mark.skipif(not shutil.which("ros2"), reason="ros2 launch 
 
 
 @contextmanager
-def launched(name, *arguments):
-    command = ["ros2", "launch", "vpr_ros", f"{name}.launch.py", *arguments]
-    with subprocess.Popen(command, start_new_session=True) as process:
+def launched(name, *arguments, **options):
+    """`name` is that of one of our launch files, or the path of another."""
+    file = ["vpr_ros", f"{name}.launch.py"] if isinstance(name, str) else [name]
+    with subprocess.Popen(["ros2", "launch", *file, *arguments], start_new_session=True, **options) as process:
         try:
             yield process
         finally:
@@ -63,6 +67,102 @@ def test_evaluate_launch(tmp_path):
         with launched("evaluate", *arguments, f"options:={options}") as process:
             assert bool(process.wait(200)) == fails
     assert json.loads((tmp_path / "out/metrics.json").read_text())["recall"] > 0.9
+
+
+def parent_file(folder, passed):
+    """A robot's launch file, which includes ours and then one with Nav2's arguments."""
+    (folder / "nav2.launch.xml").write_text(
+        """<launch>
+          <arg name="params_file" default="nav2.yaml"/> <arg name="autostart" default="true"/>
+          <arg name="use_sim_time" default="True"/> <arg name="log_level" default="warn"/>
+          <executable output="screen" cmd="echo NAV2 $(var params_file) $(var autostart) $(var use_sim_time)
+            $(var log_level) $(var device)"/>
+        </launch>"""
+    )
+    arguments = "".join(f'<arg name="{name}" value="{value}"/>' for name, value in passed.items())
+    (folder / "robot.launch.xml").write_text(
+        f"""<launch>
+          <arg name="device" default="/dev/video0"/> <arg name="publish_tf" default="true"/>
+          <set_parameter name="wheel_radius" value="0.1"/> <set_parameter name="min_inliers" value="25"/>
+          <include file="$(find-pkg-share vpr_ros)/launch/loop_closure.launch.py">{arguments}</include>
+          <include file="{folder}/nav2.launch.xml"/>
+        </launch>"""
+    )
+    return folder / "robot.launch.xml"
+
+
+def parameters_of(peer, *names):
+    from rcl_interfaces.srv import GetParameters
+    from rclpy.parameter import parameter_value_to_python
+
+    return [
+        parameter_value_to_python(value) for value in peer.call(GetParameters, "get_parameters", names=names).values
+    ]
+
+
+@needs_launch
+def test_included_between_other_launch_files(peer, tmp_path):
+    robot = parent_file(tmp_path, {"namespace": peer.namespace, "candidates": 5})
+    with (tmp_path / "log").open("w") as log, launched(robot, "max_matches:=2", stdout=log):
+        values = parameters_of(peer, "device", "candidates", "max_matches", "min_inliers")
+    assert values == ["auto", 5, 2, 25]
+    output = (tmp_path / "log").read_text()
+    assert "NAV2 nav2.yaml true True warn /dev/video0" in output
+    assert "device:=/dev/video0 is taken to be meant for another launch file" in output
+    assert "pose_graph_node" not in output
+
+
+@needs_launch
+def test_a_wrong_argument_that_is_passed_to_us_stops_the_launch(tmp_path):
+    for target in (["vpr_ros", "loop_closure.launch.py", "device:=tpu"], [parent_file(tmp_path, {"device": "tpu"})]):
+        result = subprocess.run(["ros2", "launch", *target], capture_output=True, text=True, timeout=60)
+        assert result.returncode
+        assert "device must be one of" in result.stdout
+
+
+@needs_launch
+def test_show_args_gives_the_real_defaults():
+    command = ["ros2", "launch", "vpr_ros", "loop_closure.launch.py", "--show-args"]
+    shown = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    defaults = dict(re.findall(r"'(\w+)':\n.*\n *\(default: '(.*)'\)", shown))
+    for field in dataclasses.fields(Config):
+        assert defaults[field.name].lower() == str(field.default).lower()
+    assert (defaults["image"], defaults["use_sim_time"]) == ("image", "false")
+
+
+@needs_launch
+@pytest.mark.parametrize("frame", ["site", "from_argument"])
+def test_a_robots_parameter_file_and_namespaced_tf(peer, tmp_path, frame):
+    """The mounting is latched, and a second publisher on its topic is volatile."""
+    from geometry_msgs.msg import TransformStamped
+    from nav_msgs.msg import Odometry
+    from sensor_msgs.msg import Image
+    from tf2_msgs.msg import TFMessage
+    from vpr_ros.msg import Keyframe
+
+    from vpr_ros.nodes.conversions import header, to_matrix, to_transform
+    from vpr_ros.nodes.runtime import latched
+
+    (tmp_path / "robot.yaml").write_text(
+        "/**:\n  ros__parameters: {wheel_radius: 0.1}\n"
+        "/**/loop_closure_node:\n  ros__parameters: {map_frame: site, candidates: 5, min_inliers: 30}\n"
+        "/**/pose_graph_node:\n  ros__parameters: {publish_tf: true}\n"
+    )
+    mounting = TransformStamped(
+        header=header(0, "base_link"), child_frame_id="optical", transform=to_transform(camera_mounting())
+    )
+    peer.node.create_publisher(TFMessage, "tf_static", latched(1)).publish(TFMessage(transforms=[mounting]))
+    peer.node.create_publisher(TFMessage, "tf_static", 1)
+    keyframes, transforms = peer.listen(Keyframe, "keyframes"), peer.listen(TFMessage, "tf")
+    arguments = [f"namespace:={peer.namespace}", f"params_file:={tmp_path}/robot.yaml", "pose_graph:=true", "tf:=tf"]
+    arguments += ["min_inliers:=40"] + ([] if frame == "site" else [f"map_frame:={frame}"])
+    with launched("loop_closure", *arguments):
+        peer.connect(image=Image, odom=Odometry)
+        peer.play(simulated()[:2])
+        (transform,) = peer.until(lambda: transforms)[-1].transforms
+        assert parameters_of(peer, "candidates", "min_inliers", "map_frame") == [5, 40, frame]
+    assert tf.distance_m(tf.between(to_matrix(keyframes[0].base_t_camera), camera_mounting())) < 1e-9
+    assert (transform.header.frame_id, transform.child_frame_id) == (frame, "odom")
 
 
 def test_mounting_from_tf_and_map_to_odom(request):

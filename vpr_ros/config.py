@@ -1,15 +1,19 @@
-"""Every parameter of every node. docs/parameters.md is generated from this file."""
+"""Every parameter of every node. docs/parameters.md is generated from this file.
+
+The launch files import it in the system's Python, which has PyYAML but none of the libraries that pip installs.
+"""
 
 import math
 import os
 import re
 from dataclasses import dataclass
-
-import numpy as np
+from typing import TYPE_CHECKING
 
 from vpr_ros.errors import ConfigError
-from vpr_ros.geometry.transforms import from_xyz_quat
 from vpr_ros.parameters import parameter
+
+if TYPE_CHECKING:
+    import numpy as np
 
 # These describe the sensors, not the detector, and may change while the node runs.
 INPUT_PARAMETERS = (
@@ -20,7 +24,7 @@ INPUT_PARAMETERS = (
     "camera_mounting",
     "sync_wait_s",
 )
-_TOPIC = re.compile(r"(~/|/)?[A-Za-z_]\w*(/[A-Za-z_]\w*)*", re.ASCII)
+TOPIC_NAME = re.compile(r"(~/|/)?[A-Za-z_]\w*(/[A-Za-z_]\w*)*", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -94,28 +98,33 @@ class Config:
     fleet_topic: str = parameter("", "Node: topic prefix shared with other robots, such as `/fleet`. Empty is off.")
 
     def __post_init__(self) -> None:
-        self.base_T_camera()
+        self._mounting_values()
         if self.localize_only and not self.map_path:
             raise ConfigError("parameter localize_only needs a map_path")
         if self.fleet_topic and self.global_descriptor == "none":
             raise ConfigError("parameter fleet_topic needs a global descriptor")
         for name in ("extra_cameras", "fleet_topic"):
-            if not all(map(_TOPIC.fullmatch, getattr(self, name).split())) or " " in self.fleet_topic:
+            if not all(map(TOPIC_NAME.fullmatch, getattr(self, name).split())) or " " in self.fleet_topic:
                 raise ConfigError(f"parameter {name} is not a valid topic name: {getattr(self, name)!r}")
 
     def thread_count(self) -> int:
         return self.threads or min(len(os.sched_getaffinity(0)), 4)
 
-    def base_T_camera(self) -> np.ndarray | None:
+    def base_T_camera(self) -> "np.ndarray | None":
+        from vpr_ros.geometry.transforms import from_xyz_quat
+
+        return from_xyz_quat(self._mounting_values()) if self.camera_mounting else None
+
+    def _mounting_values(self) -> list[float]:
         if not self.camera_mounting:
-            return None
+            return []
         try:
             values = [float(word) for word in self.camera_mounting.replace(",", " ").split()]
         except ValueError:
             values = []
-        if len(values) != 7 or not np.isfinite(values).all() or abs(math.hypot(*values[3:]) - 1) > 0.01:
+        if len(values) != 7 or not all(map(math.isfinite, values)) or abs(math.hypot(*values[3:]) - 1) > 0.01:
             raise ConfigError("parameter camera_mounting must be 'x y z qx qy qz qw' with a unit quaternion")
-        return from_xyz_quat(values)
+        return values
 
 
 @dataclass(frozen=True)

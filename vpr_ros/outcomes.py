@@ -24,6 +24,7 @@ class Outcome(str, Enum):
     REPEATED_STAMP = "repeated_stamp"
     OUT_OF_ORDER = "out_of_order"
     DROPPED = "dropped"  # by an overloaded node
+    FAILED = "failed"  # an error stopped this frame; the node goes on with the next
 
 
 @dataclass

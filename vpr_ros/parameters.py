@@ -2,20 +2,23 @@
 
 import dataclasses
 import difflib
-import fnmatch
 import math
-import re
+import reprlib
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, TypeVar
 
 import yaml
 
 from vpr_ros.errors import ConfigError
+from vpr_ros.io import yaml_text
 
 T = TypeVar("T")
 
 _ROS_OWN = ("use_sim_time", "start_type_description_service", "qos_overrides")
+
+
+class NotOurParameter(ConfigError):
+    """An unknown name, or a value of another kind than ours: a mistake, or else a setting of another node."""
 
 
 def parameter(default: T, description: str, limits: tuple[float, float] | None = None, choices: str = "") -> T:
@@ -25,16 +28,20 @@ def parameter(default: T, description: str, limits: tuple[float, float] | None =
 
 def build(kind: type[T], values: Mapping[str, Any]) -> T:
     """Make a parameter dataclass, or raise a ConfigError that names the parameter at fault."""
-    fields = {field.name: field for field in dataclasses.fields(kind)}  # type: ignore[arg-type]
-    checked = {}
-    for name, value in values.items():
-        if name.split(".")[0] in _ROS_OWN:
-            continue
-        if name not in fields:
-            close = difflib.get_close_matches(name, fields, 1)
-            raise ConfigError(f"unknown parameter {name!r}" + (f"; did you mean {close[0]!r}?" if close else ""))
-        checked[name] = _check(fields[name], value)
-    return kind(**checked)
+    return kind(**{name: checked(kind, name, value) for name, value in values.items() if not is_ros_own(name)})
+
+
+def is_ros_own(name: str) -> bool:
+    return name.split(".")[0] in _ROS_OWN
+
+
+def checked(kind: type, name: str, value: Any) -> Any:
+    """The value as that parameter of `kind` holds it. Raises ConfigError."""
+    fields = {field.name: field for field in dataclasses.fields(kind)}
+    if name not in fields:
+        close = difflib.get_close_matches(name, fields, 1)
+        raise NotOurParameter(f"unknown parameter {name!r}" + (f"; did you mean {close[0]!r}?" if close else ""))
+    return _check(fields[name], value)
 
 
 def _check(field: dataclasses.Field, value: Any) -> Any:
@@ -48,41 +55,12 @@ def _check(field: dataclasses.Field, value: Any) -> Any:
         value = "yes" if value else "no"  # YAML reads both words as booleans
     if type(value) is not kind or (isinstance(value, float) and not math.isfinite(value)):
         wanted = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}[kind]
-        raise ConfigError(f"parameter {field.name} must be {wanted}, not {value!r}")
+        raise NotOurParameter(f"parameter {field.name} must be {wanted}, not {reprlib.repr(value)}")
     if limits and not limits[0] <= value <= limits[1]:
         raise ConfigError(f"parameter {field.name} must be from {limits[0]} to {limits[1]}, not {value}")
     if choices and value not in choices:
-        raise ConfigError(f"parameter {field.name} must be one of {', '.join(choices)}, not {value!r}")
+        raise NotOurParameter(f"parameter {field.name} must be one of {', '.join(choices)}, not {value!r}")
     return value
-
-
-class _RosLoader(yaml.SafeLoader):
-    """Reads 1e3 as a number, as ROS does."""
-
-
-_RosLoader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"^[-+]?[\d.]+[eE][-+]?\d+$"), None)
-
-
-def read_file(path: Path, node: str) -> dict[str, Any]:
-    """The parameters that a ROS 2 parameter file gives to `node`, in whatever namespace."""
-    try:
-        document = yaml.load(path.read_bytes(), _RosLoader)
-    except (yaml.YAMLError, ValueError) as error:
-        raise ConfigError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
-    sections = []
-
-    def collect(name: str, entry: Any) -> None:
-        if isinstance(entry, dict) and "ros__parameters" in entry:
-            if fnmatch.fnmatch(node, name.rsplit("/", 1)[-1]):
-                sections.append(entry["ros__parameters"] or {})
-        elif isinstance(entry, dict):
-            for key, child in entry.items():
-                collect(str(key), child)
-
-    collect("", document)
-    if not sections or not all(isinstance(section, dict) for section in sections):
-        raise ConfigError(f"{path} has no 'ros__parameters:' mapping under '{node}:' or '/**:'")
-    return {str(name): value for section in sections for name, value in section.items()}
 
 
 def read_assignment(text: str) -> tuple[str, Any]:
@@ -91,9 +69,9 @@ def read_assignment(text: str) -> tuple[str, Any]:
     if not separator:
         raise ConfigError(f"a parameter is written name:=value, not {text!r}")
     try:
-        return name.strip(), yaml.load(value, _RosLoader) if value else ""
-    except (yaml.YAMLError, ValueError) as error:
-        raise ConfigError(f"parameter {name}: cannot read the value {value!r}") from error
+        return name.strip(), yaml_text.parse(value) if value else ""
+    except ValueError as error:
+        raise ConfigError(f"parameter {name}: cannot read the value {reprlib.repr(value)}: {error}") from error
 
 
 def to_yaml(parameters: Any, node: str) -> str:

@@ -1,6 +1,7 @@
 """Prints docs/parameters.md."""
 
 from vpr_ros.config import INPUT_PARAMETERS, Config, EvaluatorConfig, PoseGraphConfig
+from vpr_ros.io import yaml_text
 from vpr_ros.parameters import to_markdown
 
 
@@ -12,6 +13,12 @@ def page() -> str:
 
 Give them in a YAML file (`params_file:=` or `vpr --params`, as in `config/loop_closure.yaml`), or one at a time with
 `-p name:=value`. An unknown name or a value out of range is an error.
+
+A file may serve other nodes too. Under `/**:`, unknown names are passed over, and so is a value of another
+kind than ours, such as `device: /dev/video0`. A warning is logged if the name is ours or looks like a misspelling of
+one. Under the node's own name, both are errors.
+A file may have {yaml_text.MAX_BYTES:,} bytes and {yaml_text.MAX_DEPTH} levels,
+and its aliases may expand to {yaml_text.MAX_VALUES:,} values.
 
 ## loop_closure_node and vpr
 

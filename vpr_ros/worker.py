@@ -4,16 +4,17 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 
 
 class Worker(Generic[T]):
-    """Takes items from several lanes in turn, and runs jobs between them. `failure` holds what stopped it."""
+    """Takes items from several lanes in turn, and runs jobs between them. No error stops it."""
 
-    def __init__(self, process: Callable[[T], None], queue_size: int) -> None:
-        self.failure: BaseException | None = None
+    def __init__(self, process: Callable[[T], None], queue_size: int, on_error: Callable[[Exception], None]) -> None:
+        self._on_error = on_error
         self._process, self._queue_size = process, queue_size
         self._lanes: dict[int, deque[T]] = {}
         self._jobs: dict[Callable[[], Any], Future] = {}
@@ -36,25 +37,32 @@ class Worker(Generic[T]):
             return self._jobs.setdefault(job, Future())
 
     def _run(self) -> None:
-        jobs: dict[Callable[[], Any], Future] = {}
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._stopping or self._jobs or any(self._lanes.values()))
+                if self._stopping:
+                    return
+                jobs = self._jobs
+                self._jobs = {}
+                item = self._next_item()
+            for job, future in jobs.items():
+                self._attempt(job, future)
+            if item is not None:
+                self._attempt(partial(self._process, item), Future())
+
+    def _next_item(self) -> T | None:
+        for lane, queue in self._lanes.items():
+            if queue:
+                self._lanes[lane] = self._lanes.pop(lane)  # to the back of the line
+                return queue.popleft()
+        return None
+
+    def _attempt(self, job: Callable[[], Any], future: Future) -> None:
         try:
-            while True:
-                with self._changed:
-                    self._changed.wait_for(lambda: self._stopping or self._jobs or any(self._lanes.values()))
-                    if self._stopping:
-                        return
-                    jobs, self._jobs, item = self._jobs, {}, None
-                    if (lane := next((lane for lane, queue in self._lanes.items() if queue), None)) is not None:
-                        item = self._lanes[lane].popleft()
-                        self._lanes[lane] = self._lanes.pop(lane)  # to the back of the line
-                for job, future in jobs.items():
-                    future.set_result(job())
-                if item is not None:
-                    self._process(item)
-        except BaseException as error:
-            self.failure = error
-            for future in [*jobs.values(), *self._jobs.values()]:
-                future.cancel()
+            future.set_result(job())
+        except Exception as error:
+            future.set_exception(error)
+            self._on_error(error)
 
     def stop(self) -> None:
         """Finish the item in hand, and drop the rest."""

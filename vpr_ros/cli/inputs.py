@@ -31,10 +31,10 @@ def add_parameter_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def read_config(args: argparse.Namespace, **fixed: Any) -> "Config":
-    from vpr_ros import parameters
+    from vpr_ros import parameter_files, parameters
     from vpr_ros.config import Config
 
-    values = parameters.read_file(args.params, "loop_closure_node") if args.params else {}
+    values = parameter_files.read_file(args.params, Config, "loop_closure_node") if args.params else {}
     return parameters.build(Config, {**values, **dict(map(parameters.read_assignment, args.p)), **fixed})
 
 

@@ -1,5 +1,6 @@
 """Counts what the node does, and says what is wrong, on /diagnostics and in the log."""
 
+import math
 import statistics
 import time
 from collections import Counter, deque
@@ -25,6 +26,8 @@ class Diagnostics:
         self._handled: deque[tuple[float, float, str]] = deque(maxlen=1000)  # when, latency in ms, any fault
         self._heard_s = time.monotonic()
         self._pose_kind, self._logged_s = "none", -1e9
+        self._error = ""
+        self._error_s = -math.inf
 
     def listening(self) -> None:
         self._heard_s = time.monotonic()
@@ -41,6 +44,10 @@ class Diagnostics:
             self._pose_kind = result.closures[-1].pose.kind.value
         if result.outcome is not Outcome.DROPPED:
             self._handled.append((time.monotonic(), 1e3 * (time.monotonic() - arrived_s), result.detail))
+
+    def failed(self, cause: str) -> None:
+        self._error = cause
+        self._error_s = time.monotonic()
 
     def publish(self, pipeline: Pipeline | None, inputs: Inputs | None, extra: Mapping[str, object]) -> None:
         status = DiagnosticStatus(name=self._node.get_fully_qualified_name(), hardware_id="camera")
@@ -67,9 +74,12 @@ class Diagnostics:
                 **extra,
             }
             errors = [database.problem] if database.problem else []
+            if now - self._error_s < _WINDOW_S:
+                errors.append(self._error)
             if now - self._heard_s > _SILENCE_S:
                 errors.append(f"no images: {inputs.why_no_images()}")
-            warnings = [*[fault for _, _, fault in recent if fault][-1:], *inputs.problems().values()]
+            faults = [fault for _, _, fault in recent if fault and fault not in errors]
+            warnings = [*faults[-1:], *inputs.problems().values()]
             status.level = (
                 DiagnosticStatus.ERROR if errors else DiagnosticStatus.WARN if warnings else DiagnosticStatus.OK
             )

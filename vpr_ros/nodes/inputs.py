@@ -9,6 +9,7 @@ from typing import Any
 
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
+from rclpy.subscription import SubscriptionEventCallbacks
 
 from vpr_ros.config import Config
 from vpr_ros.frame import Frame
@@ -30,6 +31,32 @@ class Arrival:
     monotonic_s: float
 
 
+@dataclass(frozen=True)
+class _Policy:
+    reliability: ReliabilityPolicy
+    durability: DurabilityPolicy
+
+
+def _policies(offers: list[QoSProfile], can_latch: bool) -> set[_Policy]:
+    """The subscriptions that it takes to get the most from these publishers.
+
+    A reliable one loses no large images, but hears nothing from a best-effort publisher. A latched one gets what was
+    published before it existed, but hears nothing from a volatile publisher.
+    """
+    latched = [offer for offer in offers if can_latch and offer.durability == DurabilityPolicy.TRANSIENT_LOCAL]
+    policies = set()
+    if latched:
+        policies.add(_Policy(_reliability(latched), DurabilityPolicy.TRANSIENT_LOCAL))
+    if not latched or len(latched) < len(offers):
+        policies.add(_Policy(_reliability(offers), DurabilityPolicy.VOLATILE))
+    return policies
+
+
+def _reliability(offers: list[QoSProfile]) -> ReliabilityPolicy:
+    is_lossy = any(offer.reliability == ReliabilityPolicy.BEST_EFFORT for offer in offers)
+    return ReliabilityPolicy.BEST_EFFORT if is_lossy else ReliabilityPolicy.RELIABLE
+
+
 class Inputs:
     def __init__(self, node: Node, config: Config, on_image: Callable[[Arrival], None]) -> None:
         self._node, self._config, self._on_image = node, config, on_image
@@ -41,39 +68,38 @@ class Inputs:
         }
         self.sync = Synchronizer(config.sync_tolerance_s, rectified, config.base_frame, config.base_T_camera())
         self._changed = threading.Condition()
-        self._subscriptions: dict[tuple[str, int], tuple[tuple[Any, Any], Any]] = {}
+        self._subscriptions: dict[tuple[str, int], dict[_Policy, Any]] = {key: {} for key in self.streams}
         self._offered: set[tuple[str, int]] = set()
         self._late: dict[tuple[str, int], float] = {}
         self._follow_publishers()
         self._timer = steady_timer(node, 0.2, self._follow_publishers)
 
     def _follow_publishers(self) -> None:
-        """Reliable loses no large images, but hears nothing from a best-effort publisher. So take what is offered."""
         offered = set()
         for key, stream in self.streams.items():
             offers = [info.qos_profile for info in self._node.get_publishers_info_by_topic(stream.topic)]
             if offers:
                 offered.add(key)
-            elif key in self._subscriptions:
-                continue
-            lossy = any(offer.reliability == ReliabilityPolicy.BEST_EFFORT for offer in offers)
-            kept = key[0] in _LATCHABLE and {o.durability for o in offers} == {DurabilityPolicy.TRANSIENT_LOCAL}
-            wanted = (
-                ReliabilityPolicy.BEST_EFFORT if lossy else ReliabilityPolicy.RELIABLE,
-                DurabilityPolicy.TRANSIENT_LOCAL if kept else DurabilityPolicy.VOLATILE,
-            )
-            current, subscription = self._subscriptions.get(key, (None, None))
-            if wanted != current:
-                if subscription:
-                    self._node.destroy_subscription(subscription)
-                depth = max(self._config.queue_size, 10) if key[0] in ("image", "depth", "right_image") else 100
-                qos = QoSProfile(depth=depth, reliability=wanted[0], durability=wanted[1])
-                callback = partial(self._receive, *key)
-                self._subscriptions[key] = (
-                    wanted,
-                    self._node.create_subscription(stream.kind, stream.topic, callback, qos),
-                )
+            if offers or not self._subscriptions[key]:
+                self._subscribe(key, _policies(offers, can_latch=key[0] in _LATCHABLE))
         self._offered = offered
+
+    def _subscribe(self, key: tuple[str, int], policies: set[_Policy]) -> None:
+        """Leave a stream with one subscription for each of these policies."""
+        subscriptions = self._subscriptions[key]
+        stream = self.streams[key]
+        for policy in subscriptions.keys() - policies:
+            self._node.destroy_subscription(subscriptions.pop(policy))
+        for policy in policies - subscriptions.keys():
+            depth = max(self._config.queue_size, 10) if key[0] in ("image", "depth", "right_image") else 100
+            subscriptions[policy] = self._node.create_subscription(
+                stream.kind,
+                stream.topic,
+                partial(self._receive, *key),
+                QoSProfile(depth=depth, reliability=policy.reliability, durability=policy.durability),
+                # rclpy would warn of each publisher that one subscription cannot hear, although another does.
+                event_callbacks=SubscriptionEventCallbacks(use_default_callbacks=False),
+            )
 
     def _receive(self, role: str, camera: int, message: Any) -> None:
         if role == "image":
@@ -134,5 +160,5 @@ class Inputs:
 
     def destroy(self) -> None:
         self._node.destroy_timer(self._timer)
-        for _, subscription in self._subscriptions.values():
-            self._node.destroy_subscription(subscription)
+        for key in self.streams:
+            self._subscribe(key, set())

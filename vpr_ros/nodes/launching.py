@@ -1,100 +1,91 @@
-"""What the launch files share."""
+"""What the launch files share. `ros2 launch` runs this in the system's Python, outside the virtual environment."""
 
-from collections.abc import Mapping
-from dataclasses import fields
+import inspect
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from launch.actions import DeclareLaunchArgument, EmitEvent
+import yaml
+from launch.actions import DeclareLaunchArgument, EmitEvent, GroupAction, IncludeLaunchDescription, OpaqueFunction
 from launch.events import Shutdown
+from launch.logging import get_logger
+from launch.utilities import normalize_to_list_of_substitutions, perform_substitutions
 from launch_ros.actions import Node
 from launch_ros.parameter_descriptions import ParameterValue
+from launch_ros.utilities import prefix_namespace
 
-from vpr_ros.config import Config
-from vpr_ros.parameters import read_assignment
+from launch import LaunchDescription
+from vpr_ros.nodes import launch_arguments
+from vpr_ros.nodes.launch_arguments import Argument
 
-TOPICS = {
-    "image": "Image topic, without /compressed",
-    "camera_info": "Calibration (default: beside the image)",
-    "depth": "Depth image registered to the image",
-    "right_image": "Right image of a stereo pair",
-    "odom": "Odometry",
-    "fix": "Coarse position (NavSatFix)",
-    "map_poses": "Your SLAM system's trajectory (nav_msgs/Path), to store as the map's poses",
-}
-_COMMON = {
-    "namespace": ("", "Namespace of the nodes"),
-    "params_file": ("", "YAML file with parameters of loop_closure_node"),
-    "use_sim_time": ("", "Use the clock on /clock (default: false)"),
-    "log_level": ("info", "debug, info, warn or error"),
-}
+Given = Mapping[str, Any]  # the arguments that were given, by name
 
 
-def arguments(**own: tuple[str | None, str]) -> list[DeclareLaunchArgument]:
-    """The common arguments, and a launch file's `own` as (default, description). A default of None is required."""
-    return [
-        DeclareLaunchArgument(name, default_value=default, description=text)
-        for name, (default, text) in (_COMMON | own).items()
-    ]
+def description(arguments: Sequence[Argument], nodes: Callable[[Given], list[Node]]) -> LaunchDescription:
+    """A launch file that starts `nodes`, and leaves the arguments of the files around it as they were."""
+    include = _including_action()
+
+    def start(context: Any) -> list[Node]:
+        visible = context.launch_configurations
+        passed = _passed_names(include, context) if include else visible
+        given = launch_arguments.take(arguments, visible, passed, get_logger("vpr_ros").warning)
+        given["full_namespace"] = prefix_namespace(visible.get("ros_namespace"), given.get("namespace", "")) or ""
+        _share_global_parameters(visible)
+        return nodes(given)
+
+    declared = [DeclareLaunchArgument(a.name, default_value=a.default, description=a.description) for a in arguments]
+    required = [action for action in declared if action.default_value is None]
+    optional = [action for action in declared if action.default_value is not None]
+    # The defaults come last, only for --show-args: set any earlier, they would override params_file.
+    return LaunchDescription([GroupAction([*required, OpaqueFunction(function=start), *optional], scoped=True)])
 
 
-def topic_arguments() -> list[DeclareLaunchArgument]:
-    return [DeclareLaunchArgument(name, default_value="", description=text) for name, text in TOPICS.items()]
+def _including_action() -> IncludeLaunchDescription | None:
+    """The action that is loading our launch file, also for `ros2 launch` itself. Launch has no way to ask for it."""
+    callers = (entry.frame.f_locals.get("self") for entry in inspect.stack(context=0))
+    return next((caller for caller in callers if isinstance(caller, IncludeLaunchDescription)), None)
 
 
-def parameter_arguments() -> list[DeclareLaunchArgument]:
-    """Each parameter of loop_closure_node is a launch argument too. One left empty does not override params_file."""
-    return [
-        DeclareLaunchArgument(f.name, default_value="", description=f.metadata["description"]) for f in fields(Config)
-    ]
+def _passed_names(include: IncludeLaunchDescription, context: Any) -> list[str]:
+    names = [normalize_to_list_of_substitutions(name) for name, _ in include.launch_arguments]
+    return [perform_substitutions(context, name) for name in names]
 
 
-def node(
-    context: Any, executable: str, parameters: Mapping[str, Any], files: list[str] | None = None, **options: Any
-) -> Node:
-    given = context.launch_configurations
+def _share_global_parameters(visible: dict[str, Any]) -> None:
+    """Pass what a parent has set for all nodes with SetParameter as a file for `/**`.
+
+    Launch would pass each with -p, which a node cannot tell from a user's misspelt parameter.
+    """
+    entries = visible.get("global_params") or []
+    values: dict[str, Any] = dict(entry for entry in entries if isinstance(entry, tuple))
+    if not values:
+        return
+    with tempfile.NamedTemporaryFile("w", prefix="shared_params_", suffix=".yaml", delete=False) as file:
+        yaml.safe_dump({"/**": {"ros__parameters": values}}, file)
+    visible["global_params"] = [*(entry for entry in entries if not isinstance(entry, tuple)), file.name]
+
+
+def node(given: Given, executable: str, parameters: Mapping[str, Any], **options: Any) -> Node:
+    """`parameters` override those in params_file."""
     values = {name: ParameterValue(v, value_type=str) if isinstance(v, str) else v for name, v in parameters.items()}
-    if given["use_sim_time"]:
-        values["use_sim_time"] = is_true(context, "use_sim_time")
+    if "use_sim_time" in given:
+        values["use_sim_time"] = given["use_sim_time"]
+    sources = [source for source in (given.get("params_file"), values) if source]
     return Node(
         package="vpr_ros",
         executable=executable,
-        namespace=given["namespace"],
-        parameters=[*(files or []), *([values] if values else [])],
-        ros_arguments=["--log-level", given["log_level"]],
+        namespace=given.get("namespace", ""),
+        parameters=sources,
+        remappings=launch_arguments.remappings(given),
+        ros_arguments=["--log-level", given.get("log_level", "info")],
         output="screen",
         **options,
     )
 
 
-def is_true(context: Any, name: str) -> bool:
-    value = context.launch_configurations[name].lower()
-    if value not in ("true", "false", "1", "0"):
-        raise ValueError(f"{name} must be true or false, not {value!r}")
-    return value in ("true", "1")
-
-
-def detector(context: Any, **fixed: Any) -> Node:
+def detector(given: Given, **fixed: Any) -> Node:
     """loop_closure_node, with the parameters that were given as arguments."""
-    given = context.launch_configurations
-    parameters = {
-        f.name: given[f.name] if isinstance(f.default, str) else read_assignment(f"{f.name}:={given[f.name]}")[1]
-        for f in fields(Config)
-        if given[f.name]
-    }
-    return node(
-        context,
-        "loop_closure_node",
-        parameters | fixed,
-        [existing(given["params_file"])] if given["params_file"] else [],
-        remappings=[(name.replace("right_", "right/"), given[name]) for name in TOPICS if given.get(name)],
-        on_exit=shut_down,
-    )
-
-
-def existing(path: str) -> str:
-    """launch_ros would only warn, and go on with the defaults."""
-    with open(path, "rb"):
-        return path
+    return node(given, "loop_closure_node", launch_arguments.detector_parameters(given) | fixed, on_exit=shut_down)
 
 
 def shut_down(event: Any, context: Any) -> list[EmitEvent]:

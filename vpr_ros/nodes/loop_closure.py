@@ -2,6 +2,8 @@
 
 import dataclasses
 import time
+import traceback
+from collections.abc import Callable
 from os.path import expanduser
 from pathlib import Path
 from typing import Any
@@ -14,7 +16,7 @@ from std_srvs.srv import Trigger
 
 from vpr_ros import parameters
 from vpr_ros.config import INPUT_PARAMETERS, Config
-from vpr_ros.errors import ConfigError, VprError
+from vpr_ros.errors import ConfigError, VprError, one_line
 from vpr_ros.io.sync import stamp_ns
 from vpr_ros.maps import poses
 from vpr_ros.nodes import runtime
@@ -31,6 +33,7 @@ from vpr_ros.worker import Worker
 
 _OPTIMIZE_AT_EXIT_UP_TO = 2000  # keyframes; a larger map would delay the exit, and is optimized when it is next used
 _TAKE_POSES_EVERY_S = 5.0
+_LOG_EVERY_S = 5.0  # An error that hits every frame must not flood the log.
 
 
 class LoopClosureNode(LifecycleNode):
@@ -44,7 +47,7 @@ class LoopClosureNode(LifecycleNode):
         self._fleet: FleetLink | None = None
         self._path: PathMessage | None = None
         self._path_taken_s = 0.0
-        self.failure: VprError | None = None
+        self.failure = ""  # why the latest transition failed
         self._diagnostics = Diagnostics(self)
         runtime.steady_timer(self, 1.0, self._tick)
         self.create_service(SaveMap, "~/save_map", self._on_save_map)
@@ -67,15 +70,29 @@ class LoopClosureNode(LifecycleNode):
         return SetParametersResult(successful=True)
 
     def on_configure(self, state: Any) -> TransitionCallbackReturn:
+        return self._attempt(self._configure, undo=self.on_cleanup)
+
+    def on_activate(self, state: Any) -> TransitionCallbackReturn:
+        return self._attempt(self._activate, undo=self.on_deactivate)
+
+    def _attempt(self, transition: Callable[[], None], undo: Callable[[Any], object]) -> TransitionCallbackReturn:
+        """rclpy would swallow an error in a transition, and with it the cause."""
         try:
-            config = dataclasses.replace(self.config, robot=self.config.robot or self.get_namespace().strip("/"))
-            self._pipeline = pipeline = Pipeline(config)
-        except VprError as error:
-            self.failure = error
-            self.get_logger().error(str(error))
+            transition()
+        except Exception as error:
+            self.failure = one_line(error)
+            self.get_logger().error(self.failure)
+            self.get_logger().debug(traceback.format_exc())
+            undo(None)
             return TransitionCallbackReturn.FAILURE
+        return TransitionCallbackReturn.SUCCESS
+
+    def _configure(self) -> None:
+        config = dataclasses.replace(self.config, robot=self.config.robot or self.get_namespace().strip("/"))
+        pipeline = Pipeline(config)
         self._outputs = Outputs(self, config)
         self._displays = Displays(self, pipeline.places, config.map_frame)
+        self._pipeline = pipeline
         where = f"map {config.map_path}" if config.map_path else "a scratch map, which ~/save_map can save"
         self.get_logger().info(
             f"Working on {where} ({len(pipeline.places.viewed)} keyframes); {pipeline.describer.device}"
@@ -84,17 +101,15 @@ class LoopClosureNode(LifecycleNode):
             self.get_logger().warning("The map has no poses, so fixes name only a keyframe: see `vpr map poses`")
         elif config.map_path and not poses.can_optimize():
             self.get_logger().warning("Without GTSAM, the map gets poses only from map_poses: pip install gtsam")
-        return TransitionCallbackReturn.SUCCESS
 
-    def on_activate(self, state: Any) -> TransitionCallbackReturn:
+    def _activate(self) -> None:
         assert self._pipeline
-        self._worker = Worker(self._process, self.config.queue_size)
+        self._worker = Worker(self._process, self.config.queue_size, self._on_error)
         self._inputs = Inputs(self, self.config, self._on_image)
         if self.config.fleet_topic:
             self._fleet = FleetLink(self, self._pipeline, self._worker, self._outputs.closures)
         self._diagnostics.listening()
         self.get_logger().info(f"Listening on {self._inputs.streams['image', 0].topic}")
-        return TransitionCallbackReturn.SUCCESS
 
     def on_deactivate(self, state: Any) -> TransitionCallbackReturn:
         if self._worker:
@@ -112,9 +127,10 @@ class LoopClosureNode(LifecycleNode):
                 self._take_poses()
                 if self.config.map_path and len(pipeline.places.keyframes) <= _OPTIMIZE_AT_EXIT_UP_TO:
                     self._optimize(pipeline)
-            finally:
-                self._pipeline = None
-                pipeline.close()
+            except Exception as error:  # `vpr map poses` can make up for this, but not for a map that is left open.
+                self.get_logger().error(f"The map's poses are not up to date: {one_line(error)}")
+            self._pipeline = None
+            pipeline.close()
             self._outputs.destroy()
             self._displays.destroy()
             if problem := pipeline.places.file.database.problem:
@@ -131,25 +147,35 @@ class LoopClosureNode(LifecycleNode):
     def _on_image(self, arrival: Arrival) -> None:
         self._diagnostics.received()
         if self._worker and self._inputs and (dropped := self._worker.put(arrival.camera, (self._inputs, arrival))):
-            oldest = dropped[1]
-            result = Result(stamp_ns(oldest.message.header), oldest.camera, Outcome.DROPPED)
-            self._outputs.publish(result, oldest.message.header.frame_id)
-            self._diagnostics.handled(result, oldest.monotonic_s)
+            self._report_unprocessed(dropped[1], Outcome.DROPPED)
+
+    def _report_unprocessed(self, arrival: Arrival, outcome: Outcome, detail: str = "") -> None:
+        header = arrival.message.header
+        result = Result(stamp_ns(header), arrival.camera, outcome, detail)
+        self._outputs.publish(result, header.frame_id)
+        self._diagnostics.handled(result, arrival.monotonic_s)
+
+    def _on_error(self, error: Exception) -> None:
+        self._diagnostics.failed(one_line(error))
+        self.get_logger().error(f"Going on after an error: {one_line(error)}", throttle_duration_sec=_LOG_EVERY_S)
+        self.get_logger().debug("".join(traceback.format_exception(error)))
 
     def _process(self, item: tuple[Inputs, Arrival]) -> None:
         assert self._pipeline
         inputs, arrival = item
-        frame = inputs.frame(arrival)
-        result = self._pipeline.process(frame)
-        self._outputs.publish(result, frame.frame_id, inputs.sync.odom_frame)
+        try:
+            frame = inputs.frame(arrival)
+            result = self._pipeline.process(frame)
+            self._outputs.publish(result, frame.frame_id, inputs.sync.odom_frame)
+        except Exception as error:
+            self._report_unprocessed(arrival, Outcome.FAILED, one_line(error))
+            raise
         self._diagnostics.handled(result, arrival.monotonic_s)
         self._displays.update(result, inputs.sync.odom_frame)
         if self._fleet:
             self._fleet.announce_new()
 
     def _tick(self) -> None:
-        if self._worker and self._worker.failure:
-            raise self._worker.failure
         if self._worker and self._path and time.monotonic() > self._path_taken_s + _TAKE_POSES_EVERY_S:
             self._worker.submit(self._take_poses)
         self._diagnostics.publish(self._pipeline, self._inputs, self._fleet.statistics() if self._fleet else {})
@@ -191,7 +217,7 @@ class LoopClosureNode(LifecycleNode):
             except Exception as error:  # Whatever went wrong, the node and its scratch map must outlive it.
                 response.message = str(error)
 
-        if self._worker and not self._worker.failure:
+        if self._worker:
             self._worker.submit(save).result()
         else:
             save()
@@ -210,7 +236,7 @@ def _work(node: LoopClosureNode, executor: Any) -> int:
     if node.config.autostart:
         for transition in (node.trigger_configure, node.trigger_activate):
             if transition() != TransitionCallbackReturn.SUCCESS:
-                raise node.failure or VprError("the node could not start")
+                raise VprError(f"the node could not start: {node.failure}")
     return runtime.spin(node, executor)
 
 

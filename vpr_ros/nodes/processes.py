@@ -8,6 +8,7 @@ import subprocess
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 
@@ -23,15 +24,21 @@ def isolate() -> None:
 
 @contextmanager
 def running(
-    module: str, parameters: Mapping[str, Any] | None = None, remaps: Sequence[str] = (), **options: Any
+    module: str,
+    parameters: Mapping[str, Any] | None = None,
+    remaps: Sequence[str] = (),
+    parameter_files: Sequence[Path] = (),
+    **options: Any,
 ) -> Iterator[subprocess.Popen]:
     """Run the node of vpr_ros.nodes.`module`, and interrupt it at the end. `options` go to Popen."""
     command = [
         sys.executable,
         "-c",
-        f"import sys; from vpr_ros.nodes.{module} import main; sys.exit(main())",
+        f"import sys; from vpr_ros.nodes.entry import start; sys.exit(start({module!r}))",
         "--ros-args",
     ]
+    for file in parameter_files:
+        command += ["--params-file", str(file)]
     for name, value in (parameters or {}).items():
         command += ["-p", f"{name}:={json.dumps(value, default=str, ensure_ascii=False)}"]
     for remap in remaps:

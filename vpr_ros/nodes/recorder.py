@@ -51,7 +51,7 @@ class Recorder:
             dict(zip(outcome.stages, outcome.stage_ms, strict=True)),
             _end(outcome.id) if outcome.is_keyframe else None,
         )
-        ms = None if outcome.outcome == "dropped" else outcome.processing_ms
+        ms = None if outcome.outcome in ("dropped", "failed") else outcome.processing_ms
         self.files.frames.append(FrameRow(*key, outcome.outcome, ms, stages, end, latency_ms))
         self._owed += outcome.closures + 2 * outcome.is_keyframe
 

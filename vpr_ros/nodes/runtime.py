@@ -1,8 +1,10 @@
 """What every node needs: checked parameters, timers that ignore simulated time, and a clean exit."""
 
 import dataclasses
+import logging
 import signal
 import sys
+from collections import Counter
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -10,12 +12,14 @@ import rclpy
 from rcl_interfaces.msg import FloatingPointRange, IntegerRange, ParameterDescriptor
 from rclpy.clock import Clock, ClockType
 from rclpy.executors import SingleThreadedExecutor
+from rclpy.logging import get_logger
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile
 from rclpy.signals import SignalHandlerOptions
 
-from vpr_ros import parameters
-from vpr_ros.errors import VprError
+from vpr_ros import parameter_files, parameters
+from vpr_ros.errors import ConfigError, VprError, one_line
+from vpr_ros.nodes import node_arguments
 
 T = TypeVar("T")
 
@@ -26,7 +30,7 @@ def latched(depth: int) -> QoSProfile:
 
 def declare(node: Node, kind: type[T], read_only: bool = True) -> T:
     """Declare a dataclass's fields as parameters. rclpy would pass over a misspelt one in silence."""
-    config = parameters.build(kind, {name: given.value for name, given in node._parameter_overrides.items()})
+    config = parameters.build(kind, _given_values(node, kind))
     for field in dataclasses.fields(kind):  # type: ignore[arg-type]
         descriptor = ParameterDescriptor(description=field.metadata["description"], read_only=read_only)
         descriptor.additional_constraints = ", ".join(field.metadata["choices"])
@@ -40,6 +44,30 @@ def declare(node: Node, kind: type[T], read_only: bool = True) -> T:
     return config
 
 
+def _given_values(node: Node, kind: type) -> dict[str, Any]:
+    """What ROS has read for this node, with two corrections.
+
+    ROS does not say which values were given to all nodes, and it lets an earlier file's named section override a later
+    file's `/**`. So the files are read again.
+    """
+    values = {name: given.value for name, given in node._parameter_overrides.items()}
+    settings = node_arguments.settings(sys.argv, node.get_fully_qualified_name())
+    own = parameter_files.own_values(kind, settings)
+    for name, count in Counter(setting.name for setting in settings).items():
+        if name not in own:
+            values.pop(name, None)
+        elif count > 1:
+            values[name] = own[name]
+    return values
+
+
+class _RosLog(logging.Handler):
+    """Passes the library's warnings to the ROS log."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        get_logger("vpr_ros").warning(record.getMessage())
+
+
 def steady_timer(node: Node, period_s: float, callback: Callable[[], None]) -> Any:
     """Fires also while a simulated clock stands still."""
     return node.create_timer(period_s, callback, clock=Clock(clock_type=ClockType.STEADY_TIME))
@@ -50,12 +78,20 @@ def spin(node: Node, executor: SingleThreadedExecutor) -> int:
         executor.spin_once(timeout_sec=0.2)
 
 
+def _start_ros() -> None:
+    node_arguments.check_files(sys.argv)
+    try:
+        rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
+    except RuntimeError as error:
+        raise ConfigError(f"ROS cannot start: {one_line(error)}") from error
+    logging.getLogger("vpr_ros").addHandler(_RosLog(logging.WARNING))
+
+
 def run(create: Callable[[], Node], work: Callable[[Any, Any], int] = spin, interrupted: int = 0) -> int:
     """Run a node until its work is done, or until SIGINT or SIGTERM. Returns the exit status."""
 
-    def ignore_signals() -> (
-        None
-    ):  # Under ros2 launch, Ctrl-C arrives twice; the second must not cut the clean-up short.
+    def ignore_signals() -> None:
+        """Under ros2 launch, Ctrl-C arrives twice; the second must not cut the clean-up short."""
         signal.signal(signal.SIGINT, signal.SIG_IGN)
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
 
@@ -67,7 +103,7 @@ def run(create: Callable[[], Node], work: Callable[[Any, Any], int] = spin, inte
     signal.signal(signal.SIGTERM, interrupt)
     node = None
     try:
-        rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
+        _start_ros()
         executor = SingleThreadedExecutor()
         executor.add_node(node := create())
         return work(node, executor)

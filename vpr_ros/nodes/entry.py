@@ -1,0 +1,26 @@
+"""Starts a node from its executable. It imports no library itself, since a missing one is what it explains."""
+
+import importlib
+import sys
+
+_ROS_PACKAGES = ("rclpy", "vpr_ros.msg", "vpr_ros.srv")
+
+
+def start(module: str) -> int:
+    """Run the node of vpr_ros.nodes.`module`, and return its exit status."""
+    try:
+        main = importlib.import_module(f"vpr_ros.nodes.{module}").main
+    except ImportError as error:
+        print(f"error: {_explain(error)}", file=sys.stderr)
+        return 2
+    return int(main())
+
+
+def _explain(error: ImportError) -> str:
+    cause = f"{' '.join(str(error).split())} (in {sys.executable})"
+    missing = error.name or ""
+    if missing.startswith(_ROS_PACKAGES) or missing.endswith("_msgs"):
+        return f"{cause}: build the workspace with colcon, and source its install/setup.bash"
+    if sys.prefix == sys.base_prefix:
+        return f"{cause}: no virtual environment is active; activate the one that vpr_ros was installed in"
+    return f"{cause}: is this the virtual environment that vpr_ros was installed in? `vpr doctor` checks it"
