@@ -1,4 +1,4 @@
-.PHONY: setup demo test lint docs
+.PHONY: setup demo test test-install lint docs
 
 setup: .venv/ready
 
@@ -15,7 +15,10 @@ lint: setup
 	scripts/ros-env mypy
 
 test: lint
-	scripts/ros-env pytest
+	scripts/ros-env pytest -m "not install"
+
+test-install: setup
+	scripts/ros-env pytest -m install --durations=0
 
 docs: setup
 	scripts/ros-env python -m vpr_ros.reference > docs/parameters.md

@@ -1,7 +1,7 @@
 <?xml version="1.0"?>
 <package format="3">
   <name>vpr_ros</name>
-  <version>0.2.0</version>
+  <version>0.3.0</version>
   <description>Visual loop closure and relocalization for ROS 2</description>
   <maintainer email="maintainers@example.invalid">The vpr_ros maintainers</maintainer>
   <license>Apache-2.0</license>

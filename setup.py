@@ -4,7 +4,7 @@ from setuptools import find_packages, setup
 
 setup(
     name="vpr_ros",
-    version="0.2.0",
+    version="0.3.0",
     description="Visual loop closure and relocalization for ROS 2",
     license="Apache-2.0",
     python_requires=">=3.10",
@@ -16,17 +16,23 @@ setup(
         "mcap>=1.1",
         "numpy>=1.21",
         "opencv-python-headless>=4.5",
+        "packaging>=24.2",  # The setuptools that torch brings cannot build a package with Ubuntu's older one.
         "pillow>=9",
-        "poselib>=2.0.5,<3",
         "pyyaml>=5.4",
         "rosbags>=0.11,<0.12",
         "safetensors>=0.4",
         "scipy>=1.8",
         "threadpoolctl>=3",
-        "torch>=2.5",
+        "torch>=2.5.0a0",  # JetPack 6.1 has a build from before the release of 2.5.
         "tqdm>=4.60",
         "zstandard>=0.20",
     ],
-    extras_require={"backend": ["gtsam>=4.2", "numpy<2; python_version < '3.11'"]},  # GTSAM 4.2 crashes on NumPy 2.
+    extras_require={
+        "backend": [
+            "gtsam>=4.2; python_version >= '3.11'",
+            "gtsam>=4.3a1; python_version < '3.11'",  # No release has a wheel for Python 3.10 on Arm.
+        ],
+        "ros": ["setuptools<80"],  # as colcon-core requires; torch alone would bring a newer one
+    },
     entry_points={"console_scripts": ["vpr = vpr_ros.cli.main:main"]},
 )

@@ -26,7 +26,7 @@ def pytest_runtest_setup(item):
 def pytest_runtest_makereport(item):
     """CI on x86-64 has all that these tests need, so there a skip is a failure."""
     report = yield
-    required = any(item.get_closest_marker(name) for name in ("ros", "data", "tool"))
+    required = any(item.get_closest_marker(name) for name in ("ros", "data", "tool", "install"))
     if report.skipped and required and os.environ.get("VPR_NO_SKIPS") and platform.machine() == "x86_64":
         report.outcome, report.longrepr = "failed", f"must not be skipped: {report.longrepr}"
     return report
