@@ -18,6 +18,7 @@ from sequences import closures_of, run, simulated
 from vpr_ros.config import Config
 from vpr_ros.errors import MapError
 from vpr_ros.geometry.pose import RelativePose
+from vpr_ros.maps import database
 from vpr_ros.maps.keyframe import Closure, Keyframe
 from vpr_ros.maps.map_file import MapFile
 from vpr_ros.maps.place_map import PlaceMap
@@ -133,6 +134,26 @@ def test_an_open_reader_holds_up_no_commit_and_the_last_to_close_leaves_one_file
         assert connection.execute("PRAGMA journal_mode").fetchone() == ("delete",)
 
 
+def test_a_reader_that_comes_before_the_first_keyframe_holds_up_no_commit(path):
+    pipeline = Pipeline(Config(map_path=str(path), **TREE_ALONE))
+    with closing(sqlite3.connect(path)) as reader, closing(pipeline):
+        reader.execute("BEGIN")
+        reader.execute("SELECT * FROM keyframes").fetchone()
+        pipeline.process(simulated()[20])
+        assert pipeline.places.file.database.commit()
+    assert count(path) == 9
+
+
+def test_a_reader_that_was_there_first_and_never_leaves_costs_no_keyframe(path, monkeypatch):
+    monkeypatch.setattr(database, "_PATIENCE_MS", 100)
+    with closing(sqlite3.connect(path)) as reader:
+        reader.execute("BEGIN")
+        reader.execute("SELECT * FROM keyframes").fetchone()
+        run(simulated()[20:22], map_path=str(path), **TREE_ALONE)
+    (rescued,) = path.parent.glob("map-rescued-*")
+    assert (count(path), count(rescued)) == (8, 10)
+
+
 def test_a_commit_that_waits_for_the_disk_holds_up_no_read(path):
     is_committing, may_finish = threading.Event(), threading.Event()
 
@@ -152,19 +173,22 @@ def test_a_commit_that_waits_for_the_disk_holds_up_no_read(path):
     assert waits == [True]
 
 
-def test_a_copy_of_a_running_map_opens_where_nothing_may_be_written(path):
+@pytest.mark.parametrize("folder_mode", [0o555, 0o777])
+def test_a_write_protected_copy_of_a_running_map_opens(path, folder_mode):
     with tempfile.TemporaryDirectory() as folder:
         with closing(MapFile(path, writable=True)) as writer:
             add_waypoint(writer)
             writer.database.commit()
             subprocess.run(["cp", path, folder], check=True)
-        os.chmod(folder, 0o555)
+        os.chmod(f"{folder}/map", 0o444)
+        os.chmod(folder, folder_mode)
         code = (
             "import os, sys; from vpr_ros.maps.map_file import *;"
             "os.getuid() or os.setuid(65534);"  # No folder is read-only to root.
             "sys.exit(len(MapFile(Path(sys.argv[1]), False).keyframes))"
         )
         assert subprocess.run([sys.executable, "-c", code, f"{folder}/map"]).returncode == 9
+        assert os.listdir(folder) == ["map"]
 
 
 @pytest.mark.parametrize("stage", ["by_words", "view", "add"])

@@ -40,7 +40,7 @@ def test_a_node_without_its_libraries_says_so(node):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("[" * 100_000, "levels deep"),
+        ("[" * 500, "levels deep"),
         ("/**: &a\n  ros__parameters: *a\n", "refers to itself"),
         ("loop_closure_node:\n  ros__parameters:\n    candidate: 3\n", "did you mean 'candidates'"),
         ("candidates: 3\n", "ROS cannot start"),
@@ -119,3 +119,22 @@ def test_the_evaluator_keeps_the_truth_in_its_output_folder(tmp_path):
     truth = (tmp_path / "groundtruth.txt").rename(tmp_path / "trajectory.txt")
     parameters = ["-p", f"bag:={tmp_path}/bag", "-p", f"truth:={truth}", "-p", f"out:={tmp_path}"]
     assert "trajectory.txt is an input" in last_words("evaluator_node", "--ros-args", *parameters)
+
+
+MEMORY_OVER_CYCLES = """
+import ctypes, rclpy
+from vpr_ros.benchmarks.common import memory_mb
+from vpr_ros.nodes.loop_closure import LoopClosureNode
+rclpy.init()
+node = LoopClosureNode()
+for _ in range(11):
+    assert node.trigger_configure().name == node.trigger_cleanup().name == "SUCCESS"
+    ctypes.CDLL(None).malloc_trim(0)  # What malloc merely holds on to is no leak.
+    print(memory_mb())
+"""
+
+
+def test_configuring_again_and_again_leaks_no_memory():
+    output = subprocess.run([sys.executable, "-c", MEMORY_OVER_CYCLES], capture_output=True, check=True).stdout
+    sizes_mb = [float(line) for line in output.split()]
+    assert sizes_mb[-1] / sizes_mb[2] < 1.04

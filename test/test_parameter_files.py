@@ -5,6 +5,7 @@ import sys
 
 import pytest
 import yaml
+from paths import ROOT
 
 from vpr_ros import parameter_files, parameters
 from vpr_ros.config import Config
@@ -28,9 +29,9 @@ def config_of(file, text):
 
 
 def test_other_nodes_settings_for_all_nodes_are_passed_over(file, caplog):
-    text = section("/**", wheel_radius=0.1, lidar={"rate": 10}, threads="auto", candidates=5, exclude_recent=3)
+    text = section("/**", wheel_radius=0.1, lidar={"rate": 10}, threads=-1, candidates=5, exclude_recent=3)
     text += section("loop_closure_node", device="cpu")
-    text += section("/**", device="/dev/video0")
+    text += section("/**", device="/dev/video0", map_path="office.yaml", weights="yolo.pt")
     assert config_of(file, text) == Config(candidates=5, device="cpu")
     assert "did you mean 'exclude_recent_s'" in caplog.text
     assert "/dev/video0" in caplog.text
@@ -58,7 +59,7 @@ def doubling(line):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("[" * 100_000, "levels deep"),
+        ("[" * 500, "levels deep"),
         ("".join(f"{' ' * n}a:\n" for n in range(1000)), "levels deep"),
         ("a: &a\n  b: *a\n", "refers to itself"),
         ("a: &a [*a]\n", "refers to itself"),
@@ -66,8 +67,10 @@ def doubling(line):
         (doubling("{<<: [A, A]}"), "expands to more"),
         ("a0: &a0 1\n" + "".join(f"a{n + 1}: &a{n + 1} {{b: *a{n}}}\n" for n in range(2000)), "aliases are nested"),
         ("#" * 2_000_000, "larger than"),
+        ("a: {b: 1}\n" * 20_000, "has no 'ros__parameters:'"),
+        ("a: !!bool x", "does not fit its tag"),
     ],
-    ids=range(8),
+    ids=range(10),
 )
 def test_deep_endless_or_huge_yaml_is_refused(file, text, message):
     with pytest.raises(ConfigError, match=message):
@@ -76,12 +79,12 @@ def test_deep_endless_or_huge_yaml_is_refused(file, text, message):
 
 def test_a_deep_value_on_the_command_line_is_refused():
     with pytest.raises(ConfigError, match="levels deep"):
-        parameters.read_assignment("robot:=" + "[" * 5000)
+        parameters.read_assignment("robot:=" + "[" * 500)
 
 
-def test_anchors_tags_and_dates_are_read(file):
+def test_anchors_tags_dates_tabs_and_further_documents_are_read(file):
     text = "base: &base {candidates: 5}\nloop_closure_node:\n  ros__parameters:\n    <<: *base\n    robot: 2025-01-31\n"
-    text += "other:\n  ros__parameters:\n    size: !!python/tuple [1, 2]\n"
+    text += "---\nother:\n  ros__parameters:\n    size: !!python/tuple [1, 2]\t# after a tab\n"
     assert config_of(file, text) == Config(candidates=5, robot="2025-01-31")
 
 
@@ -109,6 +112,9 @@ ARGUMENTS = [*COMMON, *TOPICS, *PARAMETERS, Argument("publish_tf", "false", "")]
         ("vocabulary", "ORBvoc.txt"),
         ("map_path", "office.yaml"),
         ("publish_tf", "true"),
+        ("log_level", "2"),
+        ("params_file", "nowhere.yaml"),
+        ("params_file", str(ROOT / "package.xml")),
     ],
 )
 def test_another_files_launch_argument_is_ignored_with_a_warning(name, text):

@@ -4,8 +4,10 @@ import dataclasses
 import difflib
 import logging
 import re
+import zipfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from os.path import expanduser
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,18 @@ from vpr_ros.errors import ConfigError
 from vpr_ros.io import yaml_text
 
 _TYPO_LIKENESS = 0.8  # An unknown name this like one of ours is worth a warning, even among other nodes' settings.
+# Names of ours that drivers and other SLAM systems use too.
+_COMMON_NAMES = frozenset(
+    {"device", "precision", "threads", "queue_size", "robot", "rectified", "image_transport", "depth_transport"}
+    | {"max_features", "min_inliers", "mask", "weights", "vocabulary", "map_path", "rate", "options", "out"}
+)
+# What Nav2, object detectors and ORB-SLAM give under those names.
+_FOREIGN_SUFFIXES = {
+    "mask": (".yaml", ".yml"),
+    "weights": (".pt", ".pth", ".onnx", ".engine"),
+    "vocabulary": (".txt", ".bin", ".fbow"),
+    "map_path": (".yaml", ".yml", ".pgm", ".pcd", ".posegraph"),
+}
 _log = logging.getLogger(__name__)
 
 
@@ -42,28 +56,36 @@ def own_values(kind: type, settings: Iterable[Setting]) -> dict[str, Any]:
     return {setting.name: setting.value for setting in settings if not _is_foreign(kind, setting)}
 
 
+def check_shared(kind: type, name: str, value: Any) -> None:
+    """Raises ConfigError if a value that was not addressed to us does not fit, or names another program's file."""
+    parameters.checked(kind, name, value)
+    path = Path(expanduser(str(value)))
+    is_our_vocabulary = name == "vocabulary" and zipfile.is_zipfile(path)
+    if path.suffix in _FOREIGN_SUFFIXES.get(name, ()) and not is_our_vocabulary:
+        raise ConfigError(f"parameter {name} takes no {path.suffix} file, such as {value}")
+
+
 def _is_foreign(kind: type, setting: Setting) -> bool:
-    if not setting.is_shared or parameters.is_ros_own(setting.name):
+    names = [field.name for field in dataclasses.fields(kind)]
+    is_surely_ours = setting.name in names and setting.name not in _COMMON_NAMES
+    if not setting.is_shared or is_surely_ours or parameters.is_ros_own(setting.name):
         return False
     try:
-        parameters.checked(kind, setting.name, setting.value)
-    except parameters.NotOurParameter as error:
-        names = [field.name for field in dataclasses.fields(kind)]
+        check_shared(kind, setting.name, setting.value)
+    except ConfigError as error:
         if difflib.get_close_matches(setting.name, names, 1, _TYPO_LIKENESS):
             _log.warning("a setting for all nodes is taken to be another node's, and ignored: %s", error)
         return True
-    except ConfigError:
-        pass  # A number of the right kind but out of range is ours, and is refused when the parameters are built.
     return False
 
 
 def _sections_for(path: Path, node: str) -> list[list[Setting]]:
     try:
-        document = yaml_text.read(path)
+        documents = yaml_text.read_documents(path)
     except ValueError as error:
         raise ConfigError(f"{path} is not usable YAML: {error}") from error
     sections = []
-    for pattern, values in _sections(document, ""):
+    for pattern, values in (section for document in documents for section in _sections(document, "")):
         if not _matches(pattern, node):
             continue
         if not isinstance(values, dict):

@@ -17,10 +17,6 @@ T = TypeVar("T")
 _ROS_OWN = ("use_sim_time", "start_type_description_service", "qos_overrides")
 
 
-class NotOurParameter(ConfigError):
-    """An unknown name, or a value of another kind than ours: a mistake, or else a setting of another node."""
-
-
 def parameter(default: T, description: str, limits: tuple[float, float] | None = None, choices: str = "") -> T:
     metadata = {"description": description, "limits": limits, "choices": choices.split()}
     return dataclasses.field(default=default, metadata=metadata)
@@ -40,7 +36,7 @@ def checked(kind: type, name: str, value: Any) -> Any:
     fields = {field.name: field for field in dataclasses.fields(kind)}
     if name not in fields:
         close = difflib.get_close_matches(name, fields, 1)
-        raise NotOurParameter(f"unknown parameter {name!r}" + (f"; did you mean {close[0]!r}?" if close else ""))
+        raise ConfigError(f"unknown parameter {name!r}" + (f"; did you mean {close[0]!r}?" if close else ""))
     return _check(fields[name], value)
 
 
@@ -55,11 +51,11 @@ def _check(field: dataclasses.Field, value: Any) -> Any:
         value = "yes" if value else "no"  # YAML reads both words as booleans
     if type(value) is not kind or (isinstance(value, float) and not math.isfinite(value)):
         wanted = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}[kind]
-        raise NotOurParameter(f"parameter {field.name} must be {wanted}, not {reprlib.repr(value)}")
+        raise ConfigError(f"parameter {field.name} must be {wanted}, not {reprlib.repr(value)}")
     if limits and not limits[0] <= value <= limits[1]:
         raise ConfigError(f"parameter {field.name} must be from {limits[0]} to {limits[1]}, not {value}")
     if choices and value not in choices:
-        raise NotOurParameter(f"parameter {field.name} must be one of {', '.join(choices)}, not {value!r}")
+        raise ConfigError(f"parameter {field.name} must be one of {', '.join(choices)}, not {value!r}")
     return value
 
 

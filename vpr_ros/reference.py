@@ -14,9 +14,10 @@ def page() -> str:
 Give them in a YAML file (`params_file:=` or `vpr --params`, as in `config/loop_closure.yaml`), or one at a time with
 `-p name:=value`. An unknown name or a value out of range is an error.
 
-A file may serve other nodes too. Under `/**:`, unknown names are passed over, and so is a value of another
-kind than ours, such as `device: /dev/video0`. A warning is logged if the name is ours or looks like a misspelling of
-one. Under the node's own name, both are errors.
+A file may serve other nodes too. Under `/**:`, unknown names are passed over, with a warning if one looks like a
+misspelling of ours. So is a value that does not fit, if other programs use its name too, as in `device: /dev/video0` or
+`map_path: office.yaml`. Under the node's own name, all of these are errors.
+
 A file may have {yaml_text.MAX_BYTES:,} bytes and {yaml_text.MAX_DEPTH} levels,
 and its aliases may expand to {yaml_text.MAX_VALUES:,} values.
 

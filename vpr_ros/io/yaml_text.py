@@ -5,19 +5,34 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+from yaml.composer import Composer
+from yaml.constructor import SafeConstructor
+from yaml.cyaml import CParser
+from yaml.resolver import Resolver
 
 MAX_BYTES = 1_000_000  # Nav2's parameter file has 15,000.
 MAX_DEPTH = 50
 MAX_VALUES = 200_000  # counting the values behind an alias each time that it is used
 
 
-class _Loader(yaml.SafeLoader):
+class _Loader(Composer, CParser, SafeConstructor, Resolver):
+    """libyaml's parser, which is ROS's too. PyYAML's own refuses more, such as a tab before a comment."""
+
     def __init__(self, text: str | bytes) -> None:
-        super().__init__(text)
+        CParser.__init__(self, text)
+        Composer.__init__(self)
+        SafeConstructor.__init__(self)
+        Resolver.__init__(self)
         self._depth = 0
+        self._earlier_values = 0  # in the documents before this one
         # Of each node that has been read to its end, with its aliases expanded:
         self._sizes: dict[yaml.Node, int] = {}
         self._heights: dict[yaml.Node, int] = {}
+
+    def compose_document(self) -> Any:
+        root = super().compose_document()
+        self._earlier_values += self._sizes[root]
+        return root
 
     def compose_node(self, parent: Any, index: Any) -> Any:
         event = self.peek_event()
@@ -33,7 +48,7 @@ class _Loader(yaml.SafeLoader):
             self._heights[node] = 1 + max((self._heights[child] for child in children), default=0)
         if node not in self._sizes:
             raise _refusal(f"the alias *{event.anchor} refers to itself", event)
-        if self._sizes[node] > MAX_VALUES:
+        if self._sizes[node] + self._earlier_values > MAX_VALUES:
             raise _refusal(f"it expands to more than {MAX_VALUES:,} values", event)
         if self._heights[node] > MAX_DEPTH:
             raise _refusal(f"its aliases are nested more than {MAX_DEPTH} levels deep", event)
@@ -41,13 +56,17 @@ class _Loader(yaml.SafeLoader):
 
     def flatten_mapping(self, node: Any) -> None:
         """ROS reads both of two mappings with the same key, as when two files with `/**:` have been joined."""
-        earlier: dict[str, Any] = {}
-        for number, (key, value) in enumerate(node.value):
-            if isinstance(key, yaml.ScalarNode) and isinstance(value, yaml.MappingNode) and key.value != "<<":
-                if key.value in earlier:
-                    value = yaml.MappingNode(value.tag, earlier[key.value].value + value.value)
-                    node.value[number] = (key, value)
-                earlier[key.value] = value
+        entries = []
+        joined: dict[str, Any] = {}
+        for key, value in node.value:
+            if not (isinstance(key, yaml.ScalarNode) and isinstance(value, yaml.MappingNode)) or key.value == "<<":
+                entries.append((key, value))
+                continue
+            if key.value not in joined:
+                joined[key.value] = yaml.MappingNode(value.tag, [])
+                entries.append((key, joined[key.value]))
+            joined[key.value].value += value.value
+        node.value = entries
         super().flatten_mapping(node)
 
     def construct_untagged(self, node: Any) -> Any:
@@ -59,24 +78,41 @@ class _Loader(yaml.SafeLoader):
 # ROS passes over tags, such as the one that launch writes before a list. To it, 1e3 is a number and 2025-01-31 text.
 _Loader.add_constructor(None, _Loader.construct_untagged)
 _Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"^[-+]?[\d.]+[eE][-+]?\d+$"), None)
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", yaml.SafeLoader.construct_yaml_str)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.construct_yaml_str)
 
 
-def parse(text: str | bytes) -> Any:
-    """Raises ValueError, with the cause in one line."""
-    try:
-        return yaml.load(text, _Loader)
-    except yaml.YAMLError as error:
-        raise ValueError(" ".join(str(error).split())) from error
+def parse(text: str) -> Any:
+    """One value. Raises ValueError, with the cause in one line."""
+    return _only(_documents(text))
 
 
 def read(path: Path) -> Any:
-    """Like `parse`. Also takes the first line that OpenCV writes, which is not valid YAML."""
+    """A file of one document."""
+    return _only(read_documents(path))
+
+
+def read_documents(path: Path) -> list[Any]:
+    """Also takes the first line that OpenCV writes, which is not valid YAML."""
     with path.open("rb") as file:
         data = file.read(MAX_BYTES + 1)
     if len(data) > MAX_BYTES:
         raise ValueError(f"it is larger than {MAX_BYTES:,} bytes")
-    return parse(data.replace(b"%YAML:1.0", b"", 1))
+    return _documents(data.replace(b"%YAML:1.0", b"", 1))
+
+
+def _documents(text: str | bytes) -> list[Any]:
+    try:
+        return list(yaml.load_all(text, _Loader))
+    except yaml.YAMLError as error:
+        raise ValueError(" ".join(str(error).split())) from error
+    except LookupError as error:
+        raise ValueError("a value does not fit its tag") from error
+
+
+def _only(documents: list[Any]) -> Any:
+    if len(documents) > 1:
+        raise ValueError(f"it holds {len(documents)} documents, not one")
+    return documents[0] if documents else None
 
 
 def _children(node: Any) -> list[Any]:

@@ -8,6 +8,7 @@ one file is the whole map, and it can be read where nothing may be written.
 import os
 import sqlite3
 import threading
+import time
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
@@ -22,6 +23,7 @@ APPLICATION_ID = 0x56505231  # "VPR1"
 FORMAT_VERSION = 1
 _COMMIT_EVERY_S = 0.4
 _PATIENCE_MS = 5000  # how long reading, and the last commit, wait for another program's lock
+_LOCKED = "is locked"  # Before Python 3.11, only its text tells this error from others.
 _LOG_SUFFIXES = ("-wal", "-journal")
 _SIZE = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
 
@@ -73,11 +75,22 @@ class Database:
             raise MapError(f"{self._name} has format {version}, newer than this release's {FORMAT_VERSION}: upgrade")
         self._is_a_map = True
 
+    def prepare_to_write(self) -> None:
+        """Enter write-ahead mode before a reader can get in the way, and refuse a file that cannot be written."""
+        with self._writer.lock:
+            try:
+                self._writer.execute("PRAGMA busy_timeout = 0")
+                self._writer.execute("PRAGMA journal_mode = WAL")
+                _apply([], self._writer.sqlite)
+            except sqlite3.Error as error:
+                if _LOCKED not in str(error):  # A reader is there already. Each commit tries again.
+                    raise MapError(f"cannot write {self._name}: {error}") from error
+
     def read(self, query: str, *values: Any) -> list[Any]:
         try:
             return self._reader.execute(query, values)
         except (sqlite3.Error, UnicodeDecodeError) as error:
-            if "is locked" in str(error):
+            if _LOCKED in str(error):
                 raise MapError(f"cannot read {self._name}, which another program holds: {error}") from error
             raise MapError(f"cannot read {self._name}, which is damaged or not a map: {error}") from error
 
@@ -134,7 +147,14 @@ class Database:
 
     def copy_to(self, draft: Path) -> None:
         with self._writer.lock, closing(sqlite3.connect(draft, isolation_level=None)) as copy:
-            self._writer.sqlite.backup(copy)
+            # A backup would wait for a lock for ever. This read gives up in time, and then keeps others from taking it.
+            self._writer.execute(f"PRAGMA busy_timeout = {_PATIENCE_MS}")
+            self._writer.execute("BEGIN")
+            try:
+                self._writer.execute(_SIZE)
+                self._writer.sqlite.backup(copy)
+            finally:
+                self._writer.sqlite.rollback()
             copy.execute("PRAGMA journal_mode = DELETE")
             _apply(list(self._unsaved), copy)
 
@@ -143,7 +163,8 @@ class Database:
         self._closing.set()
         if self._committer:
             self._committer.join()
-            self.commit(_PATIENCE_MS)
+            if not self.commit(_PATIENCE_MS) and self.path and _LOCKED in self.problem:
+                self._rescue(self.path)
         if self._reader is not self._writer:
             self._reader.close()
         if self._is_a_map:
@@ -155,6 +176,15 @@ class Database:
         if self._claim:
             self._claim.release()
             self._claim = None
+
+    def _rescue(self, path: Path) -> None:
+        """Another program has held the map to the end, so what is queued goes into a copy."""
+        copy = path.with_stem(f"{path.stem}-rescued-{time.strftime('%Y%m%d-%H%M%S')}")
+        try:
+            self.save_as(copy)
+            self.problem += f"; the whole map is saved as {copy}"
+        except MapError as error:
+            self.problem += f"; {error}"
 
 
 @contextmanager
@@ -202,8 +232,9 @@ def _address(path: Path | None) -> str:
         return ""
     path = path.resolve()
     # A map that was copied from a running or killed writer is still marked for write-ahead mode, which needs files
-    # beside it. Where those cannot be made, it can be read only as a file that nobody changes.
-    if not os.access(path.parent, os.W_OK) and not Path(f"{path}-wal").exists() and _is_marked_write_ahead(path):
+    # beside it. If it or its folder is write-protected, it is read as a file that nobody changes, without those.
+    is_protected = not (os.access(path, os.W_OK) and os.access(path.parent, os.W_OK))
+    if is_protected and not Path(f"{path}-wal").exists() and _is_marked_write_ahead(path):
         return f"{path.as_uri()}?immutable=1"
     # Even a reader asks for write access, because it may have to finish or undo what a killed writer left half done.
     return f"{path.as_uri()}?mode=rw"

@@ -58,6 +58,8 @@ class PlaceMap:
                 self._tree.restore(state)
             self._cached_rows = len(self._tree)
             self.update_tree()
+            if not config.localize_only:
+                self.file.database.prepare_to_write()
         except BaseException:
             self.file.close()
             raise

@@ -3,8 +3,6 @@
 In ROS 2, an included launch file sees every argument of the files around it. Their `device` may be a camera's.
 """
 
-import mimetypes
-import zipfile
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, fields
 from os.path import expanduser
@@ -14,7 +12,6 @@ from typing import Any
 from vpr_ros import parameter_files, parameters
 from vpr_ros.config import TOPIC_NAME, Config, EvaluatorConfig
 from vpr_ros.errors import ConfigError
-from vpr_ros.features import weights
 
 
 @dataclass(frozen=True)
@@ -49,6 +46,7 @@ TOPICS = (
 PARAMETERS = tuple(Argument(f.name, _as_text(f.default), f.metadata["description"]) for f in fields(Config))
 
 _FLAGS = ("use_sim_time", "pose_graph", "publish_tf")
+_LOG_LEVELS = ("debug", "info", "warn", "error", "fatal")
 _TRUTH_VALUES = {"true": True, "1": True, "false": False, "0": False}
 
 
@@ -69,7 +67,7 @@ def take(
         try:
             value = _parsed(argument, str(text))
             if name not in passed:
-                _check_inherited(name, value)
+                _check_inherited(argument, value)
         except ConfigError as error:
             if name in passed:
                 raise
@@ -122,23 +120,21 @@ def _parsed(argument: Argument, text: str) -> Any:
         return _TRUTH_VALUES[text.lower()]
     if argument.topic and (not TOPIC_NAME.fullmatch(text) or text.lower() in _TRUTH_VALUES):
         raise ConfigError(f"{name} must be the name of a topic, not {text!r}")
+    if name == "log_level" and text.rpartition(":=")[2].lower() not in _LOG_LEVELS:  # ROS also takes logger:=level.
+        raise ConfigError(f"log_level must be one of {', '.join(_LOG_LEVELS)}, not {text!r}")
     if name == "params_file":
         text = expanduser(text)
         if not Path(text).is_file():  # launch_ros would only warn, and go on with the defaults.
-            raise FileNotFoundError(f"params_file {text} does not exist")
+            raise ConfigError(f"params_file {text} does not exist")
     return text
 
 
-def _check_inherited(name: str, value: Any) -> None:
+def _check_inherited(argument: Argument, value: Any) -> None:
     """Raises ConfigError for a value that has the right form, but is not one that a user would mean for us."""
-    if name == "publish_tf" and value:  # Camera drivers set it by default, and only one node may publish map -> odom.
+    if argument in PARAMETERS:
+        parameter_files.check_shared(Config, argument.name, value)
+    if argument.name == "publish_tf" and value:
+        # Camera drivers set it by default, and only one node may publish map -> odom.
         raise ConfigError("it counts only when it is passed to this file")
-    if name == "weights":
-        weights.find_weights(value)
-    path = Path(expanduser(str(value)))
-    if name == "mask" and not (mimetypes.guess_type(path)[0] or "").startswith("image/"):
-        raise ConfigError("it is not an image")
-    if name == "vocabulary" and not zipfile.is_zipfile(path):
-        raise ConfigError("it is not a file from `vpr vocab train`")
-    if name == "map_path" and (path.is_dir() or path.suffix in (".yaml", ".yml", ".pgm", ".pcd", ".posegraph")):
-        raise ConfigError("it is a folder, or another system's kind of map")
+    if argument.name == "params_file" and b"ros__parameters" not in Path(value).read_bytes():
+        raise ConfigError("it is not a ROS 2 parameter file")

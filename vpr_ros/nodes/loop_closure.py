@@ -134,7 +134,7 @@ class LoopClosureNode(LifecycleNode):
             self._outputs.destroy()
             self._displays.destroy()
             if problem := pipeline.places.file.database.problem:
-                self.get_logger().error(f"The latest keyframes are lost: {problem}")
+                self.get_logger().error(f"The latest keyframes are not in the map: {problem}")
         return TransitionCallbackReturn.SUCCESS
 
     def on_shutdown(self, state: Any) -> TransitionCallbackReturn:
