@@ -13,6 +13,7 @@ lint: setup
 	scripts/ros-env ruff check .
 	scripts/ros-env ruff format --check .
 	scripts/ros-env mypy
+	scripts/ros-env lint-imports --no-cache
 
 test: lint
 	scripts/ros-env pytest -m "not install"
@@ -21,4 +22,4 @@ test-install: setup
 	scripts/ros-env pytest -m install --durations=0
 
 docs: setup
-	scripts/ros-env python -m vpr_ros.reference > docs/parameters.md
+	scripts/ros-env python -m vpr_ros.apps.parameter_reference > docs/parameters.md

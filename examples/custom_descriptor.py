@@ -33,9 +33,13 @@ class Descriptor:
 
     @torch.inference_mode()
     def __call__(self, rgb: np.ndarray) -> np.ndarray:
-        image = torch.from_numpy(cv2.resize(rgb, (160, 128), interpolation=cv2.INTER_AREA)).to(self.device)
+        image = torch.from_numpy(cv2.resize(rgb, (160, 128), interpolation=cv2.INTER_AREA)).to(
+            self.device
+        )
         return self.model(image.permute(2, 0, 1)[None] / 255).cpu().numpy()
 
 
 if __name__ == "__main__":
-    torch.export.save(torch.export.export(Model().eval(), (torch.rand(1, 3, 128, 160),)), sys.argv[1])
+    torch.export.save(
+        torch.export.export(Model().eval(), (torch.rand(1, 3, 128, 160),)), sys.argv[1]
+    )

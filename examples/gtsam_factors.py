@@ -21,7 +21,9 @@ class Backend(Node):
 
     def on_closure(self, closure: LoopClosure) -> None:
         match, query = closure.match, closure.query
-        if closure.pose_kind != LoopClosure.POSE_METRIC or not (match.has_mounting and query.has_mounting):
+        if closure.pose_kind != LoopClosure.POSE_METRIC or not (
+            match.has_mounting and query.has_mounting
+        ):
             return
         match_T_query, base_T_query = pose3(closure.match_t_query.pose), pose3(query.base_t_camera)
         # ROS has translation first, along the parent's axes. GTSAM has rotation first, along the child's.
@@ -31,7 +33,9 @@ class Backend(Node):
         measured = pose3(match.base_t_camera).compose(match_T_query).compose(base_T_query.inverse())
         noise = gtsam.noiseModel.Gaussian.Covariance(covariance)
         # Use your own keys here: those of your poses at closure.match_stamp and closure.header.stamp.
-        self.graph.add(gtsam.BetweenFactorPose3(match.id.keyframe, query.id.keyframe, measured, noise))
+        self.graph.add(
+            gtsam.BetweenFactorPose3(match.id.keyframe, query.id.keyframe, measured, noise)
+        )
 
 
 if __name__ == "__main__":

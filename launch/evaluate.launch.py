@@ -24,7 +24,9 @@ def nodes(given: launching.Given) -> list[Node]:
     OutputFolder(Path(given.get("out", EvaluatorConfig.out)), RUN_FILES, [given.get("params_file")])
     parameters = {argument.name: given[argument.name] for argument in OWN if argument.name in given}
     without_file = {**given, "params_file": ""}  # In a robot's file, `rate` is some other node's.
-    evaluator = launching.node(without_file, "evaluator_node", parameters, on_exit=launching.shut_down)
+    evaluator = launching.node(
+        without_file, "evaluator_node", parameters, on_exit=launching.shut_down
+    )
     # A robot's parameter file must not make a replay write to the robot's map, or talk to its fleet.
     trial = {"map_path": "", "fleet_topic": "", "localize_only": False, "autostart": True}
     return [launching.detector(given, **trial), evaluator]

@@ -3,7 +3,7 @@
 import numpy as np
 from rosbags import rosbag1, rosbag2
 
-from vpr_ros.geometry import transforms
+from vpr_ros.core import transforms
 from vpr_ros.io.bag import typestore
 from vpr_ros.simulation import messages, pinhole
 
@@ -23,10 +23,16 @@ def at(x, y=0.0, z=0.0, yaw=0.0):
 
 
 def raw_image(header, pixels, encoding, padding=0, big_endian=False):
-    rows = pixels.astype(pixels.dtype.newbyteorder(">" if big_endian else "<")).reshape(len(pixels), -1).view(np.uint8)
+    rows = (
+        pixels.astype(pixels.dtype.newbyteorder(">" if big_endian else "<"))
+        .reshape(len(pixels), -1)
+        .view(np.uint8)
+    )
     rows = np.pad(rows, ((0, 0), (0, padding)), constant_values=77)
     size = pixels.shape[:2]
-    return messages.message("sensor_msgs/Image", header, *size, encoding, int(big_endian), rows.shape[1], rows.ravel())
+    return messages.message(
+        "sensor_msgs/Image", header, *size, encoding, int(big_endian), rows.shape[1], rows.ravel()
+    )
 
 
 def grey(seconds, level=0, frame="camera", size=(24, 32)):
@@ -54,7 +60,9 @@ def tf(seconds, parent, child, pose):
 def fix(seconds, latitude, longitude=8.0, status=0):
     state = messages.message("sensor_msgs/NavSatStatus", status, 1)
     covariance = np.diag([4.0, 9.0, 100.0]).ravel()
-    return messages.message("sensor_msgs/NavSatFix", head(seconds), state, latitude, longitude, 0.0, covariance, 2)
+    return messages.message(
+        "sensor_msgs/NavSatFix", head(seconds), state, latitude, longitude, 0.0, covariance, 2
+    )
 
 
 def write_bag(path, records, kind="mcap", compression=None):
@@ -68,13 +76,17 @@ def write_bag(path, records, kind="mcap", compression=None):
     else:
         writer = rosbag2.Writer(path, version=8, storage_plugin=rosbag2.StoragePlugin[kind.upper()])
         if compression:
-            writer.set_compression(rosbag2.CompressionMode[compression], rosbag2.CompressionFormat.ZSTD)
+            writer.set_compression(
+                rosbag2.CompressionMode[compression], rosbag2.CompressionFormat.ZSTD
+            )
     connections = {}
     with writer:
         for topic, seconds, msg in records:
             msgtype, data = msg if isinstance(msg, tuple) else (msg.__msgtype__, serialized(msg))
             if topic not in connections:
-                connections[topic] = writer.add_connection(topic, msgtype, typestore=typestore(kind == "ros1"))
+                connections[topic] = writer.add_connection(
+                    topic, msgtype, typestore=typestore(kind == "ros1")
+                )
             if kind == "ros1":
                 data = typestore().cdr_to_ros1(data, msgtype)
             writer.write(connections[topic], ns(seconds), data)
@@ -90,7 +102,10 @@ def robot_records(count=30, start=0):
     times = [i / 10 for i in range(start, start + count)]
     records = [("/tf_static", times[0] + 0.3, tf(0, "base", "camera", at(0.2, 0.1)))]
     for t in times:
-        records += [("/cam/image_raw", t + 0.04, grey(t, round(t * 10))), ("/cam/camera_info", t + 0.05, info(t))]
+        records += [
+            ("/cam/image_raw", t + 0.04, grey(t, round(t * 10))),
+            ("/cam/camera_info", t + 0.05, info(t)),
+        ]
         records.append(("/cam/depth/image", t + 0.25, depth(t + 0.003, 1 + t)))
         records += [("/odom", s, odom(s, 5 + s)) for s in t + np.arange(-0.05, 0.04, 0.02)]
     return sorted(records, key=lambda record: record[1])

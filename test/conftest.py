@@ -18,7 +18,9 @@ os.environ["ROS_PYTHON_CHECK_FIELDS"] = "1"
 def pytest_runtest_setup(item):
     if item.get_closest_marker("data") and not DATA.is_dir():
         pytest.skip(f"no real data in {DATA}")
-    if item.get_closest_marker("ros") and not all(map(importlib.util.find_spec, ["rclpy", "vpr_ros.msg"])):
+    if item.get_closest_marker("ros") and not all(
+        map(importlib.util.find_spec, ["rclpy", "vpr_ros.msg"])
+    ):
         pytest.skip("no rclpy, or the messages are not built")
 
 
@@ -27,7 +29,12 @@ def pytest_runtest_makereport(item):
     """CI on x86-64 has all that these tests need, so there a skip is a failure."""
     report = yield
     required = any(item.get_closest_marker(name) for name in ("ros", "data", "tool", "install"))
-    if report.skipped and required and os.environ.get("VPR_NO_SKIPS") and platform.machine() == "x86_64":
+    if (
+        report.skipped
+        and required
+        and os.environ.get("VPR_NO_SKIPS")
+        and platform.machine() == "x86_64"
+    ):
         report.outcome, report.longrepr = "failed", f"must not be skipped: {report.longrepr}"
     return report
 

@@ -12,7 +12,7 @@ from nav_msgs.msg import Odometry
 from sensor_msgs.msg import CameraInfo, Image
 from vpr_ros.msg import FrameOutcome
 
-from vpr_ros.geometry.transforms import to_xyz_quat
+from vpr_ros.core.transforms import to_xyz_quat
 from vpr_ros.nodes.conversions import header, to_pose
 from vpr_ros.simulation import camera_mounting
 
@@ -23,7 +23,10 @@ _NUMBERS = itertools.count()
 def image_message(stamp_ns, pixels, encoding=None):
     encoding = encoding or ("bgr8" if pixels.ndim == 3 else "mono8")
     message = Image(
-        header=header(stamp_ns, "optical"), height=pixels.shape[0], width=pixels.shape[1], encoding=encoding
+        header=header(stamp_ns, "optical"),
+        height=pixels.shape[0],
+        width=pixels.shape[1],
+        encoding=encoding,
     )
     message.step, message.data = pixels[0].nbytes, array.array("B", pixels.tobytes())
     return message
@@ -61,13 +64,26 @@ class Peer:
         self.until(lambda: time.monotonic() > end)
 
     def status(self):
-        own = [s for m in self._statuses for s in m.status if s.name == f"{self.namespace}/loop_closure_node"]
-        return {"message": own[-1].message, **{v.key: v.value for v in own[-1].values}} if own else {"message": ""}
+        own = [
+            s
+            for m in self._statuses
+            for s in m.status
+            if s.name == f"{self.namespace}/loop_closure_node"
+        ]
+        return (
+            {"message": own[-1].message, **{v.key: v.value for v in own[-1].values}}
+            if own
+            else {"message": ""}
+        )
 
     def connect(self, **kinds):
         for topic, kind in kinds.items():
             self._publishers[topic] = self.node.create_publisher(kind, topic, 100)
-        self.until(lambda: all(publisher.get_subscription_count() for publisher in self._publishers.values()))
+        self.until(
+            lambda: all(
+                publisher.get_subscription_count() for publisher in self._publishers.values()
+            )
+        )
         self.pause(1)
 
     def connect_sensors(self):
@@ -81,7 +97,9 @@ class Peer:
         for frame in frames:
             if frame.calibration and "camera_info" in self._publishers:
                 (width, height), matrix = frame.calibration.size, frame.calibration.matrix
-                self.publish("camera_info", CameraInfo(width=width, height=height, k=matrix.ravel().tolist()))
+                self.publish(
+                    "camera_info", CameraInfo(width=width, height=height, k=matrix.ravel().tolist())
+                )
             if frame.depth and "depth" in self._publishers:
                 self.publish("depth", image_message(frame.stamp_ns, frame.depth(), "32FC1"))
             if frame.odom_T_base is not None and "odom" in self._publishers:

@@ -17,7 +17,9 @@ UV = [sys.executable, "-m", "uv"]
 class Distribution:
     python: str
     glibc: str = ""
-    libraries: tuple[str, ...] = ()  # from the system, and so visible in a user's virtual environment
+    libraries: tuple[
+        str, ...
+    ] = ()  # from the system, and so visible in a user's virtual environment
     venv_tools: tuple[str, ...] = ("pip",)  # what its `python3 -m venv` puts in
 
 
@@ -67,13 +69,24 @@ class Machine:
         self._distribution = distribution
         self._environment = _clean_environment(home, self.system)
         _copy_repository(self.source)
-        _call("micromamba", "create", "-qy", "-p", self.system, "-c", "conda-forge", f"python={distribution.python}")
+        _call(
+            "micromamba",
+            "create",
+            "-qy",
+            "-p",
+            self.system,
+            "-c",
+            "conda-forge",
+            f"python={distribution.python}",
+        )
         if distribution.libraries:
             self._install(self.system, *distribution.libraries)
 
     def add_ros(self):
         """Jazzy's rclpy and colcon, from wheels, beside the system's libraries."""
-        self._install(self.system, "-r", ROOT / "requirements/ros-wheels.txt", *self._distribution.libraries)
+        self._install(
+            self.system, "-r", ROOT / "requirements/ros-wheels.txt", *self._distribution.libraries
+        )
         self.shell(f"{self.source}/scripts/mend-ros-wheels")
         libraries = [self.system / "lib", *self.system.glob("lib/python*/site-packages/ros_*.libs")]
         self._environment.update(  # as ROS's setup.bash would
@@ -91,7 +104,9 @@ class Machine:
 
     def shell(self, *commands, check=True):
         """Returns the output and the errors together."""
-        script = "\n".join(["set -e", *commands]).replace(" && ", "\n")  # set -e overlooks a failure before &&
+        script = "\n".join(["set -e", *commands]).replace(
+            " && ", "\n"
+        )  # set -e overlooks a failure before &&
         return _call("bash", "-c", script, cwd=self.home, env=self._environment, check=check)
 
     def _install(self, prefix, *requirements):
@@ -99,24 +114,44 @@ class Machine:
 
 
 def _clean_environment(home, system):
-    of_the_checkout = ("PYTHONPATH", "VIRTUAL_ENV", "LD_LIBRARY_PATH", "AMENT_", "CMAKE_", "COLCON_", "_ROS")
-    environment = {name: value for name, value in os.environ.items() if not name.startswith(of_the_checkout)}
+    of_the_checkout = (
+        "PYTHONPATH",
+        "VIRTUAL_ENV",
+        "LD_LIBRARY_PATH",
+        "AMENT_",
+        "CMAKE_",
+        "COLCON_",
+        "_ROS",
+    )
+    environment = {
+        name: value for name, value in os.environ.items() if not name.startswith(of_the_checkout)
+    }
     cache = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
-    environment.update(HOME=str(home), XDG_CACHE_HOME=str(cache), PATH=f"{system}/bin:/usr/local/bin:/usr/bin:/bin")
-    environment["PIP_CONSTRAINT"] = os.devnull  # A limit that is configured for pip would hide what users get.
-    environment["MAKEFLAGS"] = f"-j{os.cpu_count()}"  # colcon's own flags would leave cores idle on a busy machine.
+    environment.update(
+        HOME=str(home), XDG_CACHE_HOME=str(cache), PATH=f"{system}/bin:/usr/local/bin:/usr/bin:/bin"
+    )
+    environment["PIP_CONSTRAINT"] = (
+        os.devnull
+    )  # A limit that is configured for pip would hide what users get.
+    environment["MAKEFLAGS"] = (
+        f"-j{os.cpu_count()}"  # colcon's own flags would leave cores idle on a busy machine.
+    )
     return environment
 
 
 def _copy_repository(target):
-    for name in _call("git", "ls-files", "--cached", "--others", "--exclude-standard", cwd=ROOT).splitlines():
+    for name in _call(
+        "git", "ls-files", "--cached", "--others", "--exclude-standard", cwd=ROOT
+    ).splitlines():
         if (ROOT / name).exists():
             (target / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(ROOT / name, target / name)
 
 
 def _call(*command, check=True, **options):
-    result = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options)
+    result = subprocess.run(
+        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options
+    )
     assert not (check and result.returncode), f"{command} failed:\n{result.stdout[-6000:]}"
     return result.stdout
 
@@ -126,7 +161,16 @@ def resolve_for_arm(distribution, folder):
     _copy_repository(folder)
     _call(*UV, "build", "-q", "--wheel", folder)
     (wheel,) = folder.glob("dist/*.whl")
-    pinned = [library for library in distribution.libraries if library.startswith(("numpy", "scipy"))]
-    target = ["--python-version", distribution.python, "--python-platform", f"aarch64-manylinux_{distribution.glibc}"]
+    pinned = [
+        library for library in distribution.libraries if library.startswith(("numpy", "scipy"))
+    ]
+    target = [
+        "--python-version",
+        distribution.python,
+        "--python-platform",
+        f"aarch64-manylinux_{distribution.glibc}",
+    ]
     options = ["-q", "--no-annotate", "--only-binary=:all:", *target]
-    return _call(*UV, "pip", "compile", *options, "-", input="\n".join([f"{wheel}[backend,ros]", *pinned]))
+    return _call(
+        *UV, "pip", "compile", *options, "-", input="\n".join([f"{wheel}[backend,ros]", *pinned])
+    )

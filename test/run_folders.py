@@ -2,7 +2,7 @@
 
 import csv
 
-from vpr_ros.geometry import transforms
+from vpr_ros.core import transforms
 
 
 def write_csv(path, header, rows):
@@ -20,9 +20,12 @@ def closure(query, match, pose=None, kind="metric", covariance=None, score=0.9):
 def write_run(folder, stamps, closures=(), candidates=None):
     folder.mkdir(exist_ok=True)
     frames = [
-        [stamp, "no_match" if i else "first", 10 + i % 3, i, 0, 0, 7 if i else ""] for i, stamp in enumerate(stamps)
+        [stamp, "no_match" if i else "first", 10 + i % 3, i, 0, 0, 7 if i else ""]
+        for i, stamp in enumerate(stamps)
     ]
-    write_csv(folder / "frames.csv", "stamp_ns,outcome,ms,keyframe,session,camera,describe_ms", frames)
+    write_csv(
+        folder / "frames.csv", "stamp_ns,outcome,ms,keyframe,session,camera,describe_ms", frames
+    )
     header = "query_stamp_ns,match_stamp_ns,score,pose_kind,x,y,z,qx,qy,qz,qw,inliers,covariance"
     write_csv(folder / "closures.csv", header, closures)
     if candidates is not None:

@@ -12,7 +12,7 @@ from paths import DATA, SHARED
 
 from vpr_ros import simulation
 from vpr_ros.config import Config
-from vpr_ros.frame import Frame
+from vpr_ros.core.frame import Frame
 from vpr_ros.io.recording import open_recording
 from vpr_ros.pipeline import Pipeline
 
@@ -38,7 +38,10 @@ def real_frames(sequence):
 
 @functools.cache
 def allowed_pairs(sequence):
-    return {(int(row["query_stamp_ns"]), int(row["match_stamp_ns"])) for row in rows(DATA / sequence / "truth.csv")}
+    return {
+        (int(row["query_stamp_ns"]), int(row["match_stamp_ns"]))
+        for row in rows(DATA / sequence / "truth.csv")
+    }
 
 
 def run(frames, **parameters):
@@ -57,7 +60,11 @@ def still(stamp_s, image, **fields):
 def shot(stamp_ns, world_T_base, mounting, world=0, depth=True, **fields):
     """One simulated frame, with true odometry unless it is given."""
     image, metres = WORLD(world).render(world_T_base @ mounting, CALIBRATION)
-    fields = {"odom_T_base": world_T_base, "base_T_camera": mounting, "calibration": CALIBRATION} | fields
+    fields = {
+        "odom_T_base": world_T_base,
+        "base_T_camera": mounting,
+        "calibration": CALIBRATION,
+    } | fields
     return Frame(int(stamp_ns), lambda: image, depth=(lambda: metres) if depth else None, **fields)
 
 
@@ -65,7 +72,10 @@ def shot(stamp_ns, world_T_base, mounting, world=0, depth=True, **fields):
 def simulated(laps=1.3, world=0):
     """Frames of a 40-frame lap, whose odom_T_base is the true pose."""
     stamps, poses = simulation.route(laps, 40)
-    return [shot(stamp, pose, simulation.camera_mounting(), world) for stamp, pose in zip(stamps, poses, strict=True)]
+    return [
+        shot(stamp, pose, simulation.camera_mounting(), world)
+        for stamp, pose in zip(stamps, poses, strict=True)
+    ]
 
 
 def camera_pose(frame):
@@ -73,4 +83,6 @@ def camera_pose(frame):
 
 
 def noisy(image, seed, sigma=3):
-    return np.clip(image + np.random.default_rng(seed).normal(0, sigma, image.shape), 0, 255).astype(np.uint8)
+    return np.clip(
+        image + np.random.default_rng(seed).normal(0, sigma, image.shape), 0, 255
+    ).astype(np.uint8)

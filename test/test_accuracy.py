@@ -70,8 +70,13 @@ def test_orb_takes_no_pose_from_a_flat_scene(tmp_path):
 
 
 def test_batch_keeps_every_online_closure_and_adds_only_right_ones(tmp_path):
-    online, batch = (detect("corridor", tmp_path / name, *flag) for name, flag in (("a", []), ("b", ["--batch"])))
-    pairs = [{(r["query_stamp_ns"], r["match_stamp_ns"]) for r in rows(tmp_path / n / "closures.csv")} for n in "ab"]
+    online, batch = (
+        detect("corridor", tmp_path / name, *flag) for name, flag in (("a", []), ("b", ["--batch"]))
+    )
+    pairs = [
+        {(r["query_stamp_ns"], r["match_stamp_ns"]) for r in rows(tmp_path / n / "closures.csv")}
+        for n in "ab"
+    ]
     assert pairs[0] <= pairs[1]
     assert batch["false"] == 0
     assert batch["recall"] >= online["recall"]
@@ -79,14 +84,24 @@ def test_batch_keeps_every_online_closure_and_adds_only_right_ones(tmp_path):
 
 @pytest.mark.parametrize("features", ["sift", "orb", "mser"])
 def test_the_tree_alone_closes_loops(features, tmp_path):
-    result = detect("rtabmap_samples", tmp_path, "-p", "global_descriptor:=none", "-p", f"local_features:={features}")
+    result = detect(
+        "rtabmap_samples",
+        tmp_path,
+        "-p",
+        "global_descriptor:=none",
+        "-p",
+        f"local_features:={features}",
+    )
     assert result["false"] == 0
     assert result["recall"] >= (0.7 if features == "sift" else 0.2)
 
 
 def test_multi_match_adds_the_other_pass(tmp_path):
     detect("rtabmap_samples", tmp_path, "-p", "max_matches:=2")
-    found = [(int(r["query_stamp_ns"]), int(r["match_stamp_ns"])) for r in rows(tmp_path / "closures.csv")]
+    found = [
+        (int(r["query_stamp_ns"]), int(r["match_stamp_ns"]))
+        for r in rows(tmp_path / "closures.csv")
+    ]
     assert set(found) <= allowed_pairs("rtabmap_samples")
     assert len(set(found)) == len(found) > len({query for query, _ in found})
 
@@ -94,16 +109,22 @@ def test_multi_match_adds_the_other_pass(tmp_path):
 @pytest.mark.parametrize("variation", ["overlay", "darkened", "reversed"])
 def test_harder_versions(variation):
     name = "rtabmap_samples"
-    shots = VARIATIONS[variation]([Shot(frame, name, frame.stamp_ns) for frame in real_frames(name)])
+    shots = VARIATIONS[variation](
+        [Shot(frame, name, frame.stamp_ns) for frame in real_frames(name)]
+    )
     recall, false = stress.score(Config(), shots, {name: read_pairs(DATA / name)})
     assert false == 0
     assert recall >= 0.7
 
 
-@pytest.mark.parametrize("seed", [54, 202, 216, 232, 296])  # Each needs another rule of acceptance or bridging.
+@pytest.mark.parametrize(
+    "seed", [54, 202, 216, 232, 296]
+)  # Each needs another rule of acceptance or bridging.
 def test_look_alike_doors_close_nothing_where_the_map_has_a_hole(seed):
     name = "rtabmap_samples"
-    shots = with_random_holes([Shot(frame, name, frame.stamp_ns) for frame in real_frames(name)], seed)
+    shots = with_random_holes(
+        [Shot(frame, name, frame.stamp_ns) for frame in real_frames(name)], seed
+    )
     recall, false = stress.score(Config(), shots, {name: read_pairs(DATA / name)}, batch=True)
     assert false == 0
     assert recall >= 0.6

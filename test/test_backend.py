@@ -3,14 +3,13 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from vpr_ros import simulation
+from vpr_ros.apps.fleet import _swapped
 from vpr_ros.backend.edges import Edge
 from vpr_ros.backend.g2o import write_g2o
 from vpr_ros.backend.pose_graph import PoseGraph
-from vpr_ros.fleet import _swapped
-from vpr_ros.geometry import transforms as tf
-from vpr_ros.geometry.odometry import Odometry
-from vpr_ros.geometry.pose import PoseKind, RelativePose
-from vpr_ros.maps.keyframe import Closure
+from vpr_ros.core import transforms as tf
+from vpr_ros.core.closure import Closure, PoseKind, RelativePose
+from vpr_ros.core.odometry import Odometry
 
 gtsam = pytest.importorskip("gtsam")
 
@@ -38,13 +37,19 @@ def test_the_g2o_file_weighs_the_quaternions_vector_part(tmp_path):
     information = np.zeros((6, 6))
     information[np.triu_indices(6)] = (tmp_path / "graph.g2o").read_text().split()[-21:]
     error = np.array(tf.to_xyz_quat(tf.between(MOTION, tf.perturb(MOTION, DELTA)))[:6])
-    assert error @ (information + np.triu(information, 1).T) @ error == pytest.approx(SQUARED_DISTANCE, rel=0.01)
+    assert error @ (information + np.triu(information, 1).T) @ error == pytest.approx(
+        SQUARED_DISTANCE, rel=0.01
+    )
 
 
 def test_exchanging_a_closures_ends_keeps_its_uncertainty():
-    pose = _swapped(Closure(None, None, 1, 1, RelativePose(PoseKind.METRIC, MOTION, COVARIANCE))).pose
+    pose = _swapped(
+        Closure(None, None, 1, 1, RelativePose(PoseKind.METRIC, MOTION, COVARIANCE))
+    ).pose
     error = tf.difference(pose.match_T_query, tf.inverse(tf.perturb(MOTION, DELTA)))
-    assert error @ np.linalg.solve(pose.covariance, error) == pytest.approx(SQUARED_DISTANCE, rel=0.01)
+    assert error @ np.linalg.solve(pose.covariance, error) == pytest.approx(
+        SQUARED_DISTANCE, rel=0.01
+    )
 
 
 def loop(reset_at=None):
@@ -55,7 +60,9 @@ def loop(reset_at=None):
         pose = tf.between(driven[reset_at], pose) if segment else pose
         graph.add_keyframe(n, "session", Odometry(pose @ mounting, segment, 0.5 * n, 0.5))
     for n in range(60, 90):
-        graph.add_closure(Edge(n - 60, n, tf.between(truth[n - 60], truth[n]), np.diag([1e-4] * 3 + [1e-5] * 3)))
+        graph.add_closure(
+            Edge(n - 60, n, tf.between(truth[n - 60], truth[n]), np.diag([1e-4] * 3 + [1e-5] * 3))
+        )
     return graph, tf.inverse(bases[0]) @ truth
 
 
@@ -72,7 +79,10 @@ def test_closures_remove_the_drift():
 @pytest.mark.parametrize("seed", range(4))
 def test_a_fifth_of_wrong_closures_changes_little(seed):
     (graph, truth), rng = loop(), np.random.default_rng(seed)
-    clean, run = rms(graph.optimize(), truth), 1 + 3 * (seed % 2)  # singly, or in runs that agree with each other
+    clean, run = (
+        rms(graph.optimize(), truth),
+        1 + 3 * (seed % 2),
+    )  # singly, or in runs that agree with each other
     for _ in range(8 // run):
         a = rng.integers(0, 30)
         b, model = a + rng.integers(15, 45), graph.closures[rng.integers(30)]

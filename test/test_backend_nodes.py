@@ -9,10 +9,10 @@ from paths import ROOT
 from sequences import SECOND, simulated
 
 from vpr_ros import simulation
-from vpr_ros.geometry import transforms as tf
-from vpr_ros.geometry.odometry import Odometry
-from vpr_ros.geometry.pose import PoseKind, RelativePose
-from vpr_ros.maps.keyframe import Closure, Keyframe, Session
+from vpr_ros.core import transforms as tf
+from vpr_ros.core.closure import Closure, PoseKind, RelativePose
+from vpr_ros.core.keyframe import Keyframe, Session
+from vpr_ros.core.odometry import Odometry
 from vpr_ros.nodes.processes import running
 
 pytestmark = pytest.mark.ros
@@ -33,7 +33,13 @@ def closure(match, query, error=0 * DELTA):
 
     pose = tf.perturb(tf.between(BASES[match] @ MOUNTING, BASES[query] @ MOUNTING), error)
     return closure_message(
-        Closure(keyframe(query), keyframe(match), 1.0, 99, RelativePose(PoseKind.METRIC, pose, COVARIANCE))
+        Closure(
+            keyframe(query),
+            keyframe(match),
+            1.0,
+            99,
+            RelativePose(PoseKind.METRIC, pose, COVARIANCE),
+        )
     )
 
 
@@ -50,12 +56,19 @@ def test_the_corrected_path_loses_the_drift(peer):
         running("pose_graph", {}, peer.remap),
     ):
         peer.connect_sensors()
-        peer.play([replace(frame, odom_T_base=pose) for frame, pose in zip(simulated(), driven, strict=True)])
+        peer.play(
+            [
+                replace(frame, odom_T_base=pose)
+                for frame, pose in zip(simulated(), driven, strict=True)
+            ]
+        )
         peer.until(lambda: paths and len(paths[-1].poses) == len(bases))
 
     def gap(pose_at):
         """How far a path is from closing the loop as the true one does."""
-        return tf.distance_m(tf.between(tf.between(bases[5], bases[45]), tf.between(pose_at(5), pose_at(45))))
+        return tf.distance_m(
+            tf.between(tf.between(bases[5], bases[45]), tf.between(pose_at(5), pose_at(45)))
+        )
 
     assert gap(lambda n: driven[n]) > 0.3
     assert gap(lambda n: to_matrix(paths[-1].poses[n].pose)) < 0.05
@@ -95,7 +108,9 @@ def test_the_adapter_links_rtabmaps_own_nodes(peer):
     from vpr_ros.nodes.rtabmap_adapter import RtabmapAdapter
 
     links, adapter = [], RtabmapAdapter(AddLink, Info, namespace=peer.namespace)
-    peer.node.create_service(AddLink, "rtabmap/add_link", lambda request, reply: links.append(request.link) or reply)
+    peer.node.create_service(
+        AddLink, "rtabmap/add_link", lambda request, reply: links.append(request.link) or reply
+    )
     peer.connect(odom=Odometry, info=Info, loop_closures=LoopClosure)
     peer.publish("loop_closures", closure(4, 70, DELTA))
     for n, pose in enumerate(DRIVEN):
@@ -109,6 +124,14 @@ def test_the_adapter_links_rtabmaps_own_nodes(peer):
 
     assert (link.from_id, link.to_id, link.type) == (103, 169, 4)
     t, q = link.transform.translation, link.transform.rotation
-    true = tf.between(DRIVEN[3], DRIVEN[4]) @ tf.between(BASES[4], BASES[70]) @ tf.between(DRIVEN[70], DRIVEN[69])
-    error = tf.difference(np.eye(4), tf.between(tf.from_xyz_quat([t.x, t.y, t.z, q.x, q.y, q.z, q.w]), true))
-    assert error @ np.reshape(link.information, (6, 6)) @ error == pytest.approx(SQUARED_DISTANCE, rel=0.02)
+    true = (
+        tf.between(DRIVEN[3], DRIVEN[4])
+        @ tf.between(BASES[4], BASES[70])
+        @ tf.between(DRIVEN[70], DRIVEN[69])
+    )
+    error = tf.difference(
+        np.eye(4), tf.between(tf.from_xyz_quat([t.x, t.y, t.z, q.x, q.y, q.z, q.w]), true)
+    )
+    assert error @ np.reshape(link.information, (6, 6)) @ error == pytest.approx(
+        SQUARED_DISTANCE, rel=0.02
+    )

@@ -5,11 +5,24 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from bag_writing import T0, at, depth, grey, info, ns, odom, raw_image, robot_records, serialized, tf, write_bag
+from bag_writing import (
+    T0,
+    at,
+    depth,
+    grey,
+    info,
+    ns,
+    odom,
+    raw_image,
+    robot_records,
+    serialized,
+    tf,
+    write_bag,
+)
 from mcap.writer import Writer as McapWriter
 from paths import DATA
 
-from vpr_ros.errors import BadMessage, InputError
+from vpr_ros.core.errors import BadMessage, InputError
 from vpr_ros.io.bag import typestore
 from vpr_ros.io.recording import InputOptions, open_recording
 from vpr_ros.io.sync import Synchronizer
@@ -30,7 +43,10 @@ def topics_of(tmp_path, topics, **options):
     path = tmp_path / "bag"
     if not path.exists():
         write_bag(path, [(name, 0, msg) for name, msg in topics.items()])
-    return {key: topic.name for key, topic in open_recording(path, InputOptions(**options)).topics.items()}
+    return {
+        key: topic.name
+        for key, topic in open_recording(path, InputOptions(**options)).topics.items()
+    }
 
 
 @pytest.mark.parametrize(
@@ -62,7 +78,9 @@ def test_a_split_bag_is_read_in_natural_order(tmp_path):
     check_robot_frames(list(open_recording(tmp_path / "split").frames()), range(20))
 
 
-@pytest.mark.parametrize(("kind", "compression"), [("mcap", None), ("sqlite3", None), ("ros1", None), ("ros1", "LZ4")])
+@pytest.mark.parametrize(
+    ("kind", "compression"), [("mcap", None), ("sqlite3", None), ("ros1", None), ("ros1", "LZ4")]
+)
 @pytest.mark.parametrize("whole_pages", [False, True])
 def test_a_cut_off_bag_is_read_up_to_the_cut(tmp_path, kind, compression, whole_pages):
     records = [("/image", i, grey(i, i, size=(200, 300))) for i in range(60)]
@@ -89,18 +107,29 @@ def test_a_ros1_bag_whose_last_chunk_was_never_closed(tmp_path):
     (chunk_size,) = struct.unpack_from("<I", data, chunk_size_at)
     data[chunk_size_at : chunk_size_at + 4] = bytes(4)
     (tmp_path / "killed.bag.active").write_bytes(data[: chunk_size_at + chunk_size - 10])
-    assert [f.image()[0, 0] for f in open_recording(tmp_path / "killed.bag.active").frames()] == [0, 1, 2, 3]
+    assert [f.image()[0, 0] for f in open_recording(tmp_path / "killed.bag.active").frames()] == [
+        0,
+        1,
+        2,
+        3,
+    ]
 
 
 def test_messages_in_the_write_ahead_log_are_read(tmp_path):
     path = write_bag(tmp_path / "bag", [("/image", 0, grey(0))], "sqlite3")
     database = sqlite3.connect(next(path.glob("*.db3")))
     database.execute("PRAGMA journal_mode=WAL")
-    database.execute("INSERT INTO messages (topic_id, timestamp, data) VALUES (1, ?, ?)", (ns(1), serialized(grey(1))))
+    database.execute(
+        "INSERT INTO messages (topic_id, timestamp, data) VALUES (1, ?, ?)",
+        (ns(1), serialized(grey(1))),
+    )
     database.commit()
     shutil.copytree(path, tmp_path / "killed")
     database.close()
-    assert [frame.stamp_ns for frame in open_recording(tmp_path / "killed").frames()] == [ns(0), ns(1)]
+    assert [frame.stamp_ns for frame in open_recording(tmp_path / "killed").frames()] == [
+        ns(0),
+        ns(1),
+    ]
 
 
 @pytest.mark.parametrize("chunked", [True, False])
@@ -108,9 +137,13 @@ def test_a_long_bag_streams(tmp_path, chunked):
     with (tmp_path / "long.mcap").open("wb") as file:
         writer = McapWriter(file, use_chunking=chunked)
         writer.start()
-        channel = writer.register_channel("/image", "cdr", writer.register_schema("sensor_msgs/msg/Image", "", b""))
+        channel = writer.register_channel(
+            "/image", "cdr", writer.register_schema("sensor_msgs/msg/Image", "", b"")
+        )
         for i in range(200):
-            image = raw_image(messages.header(ns(i), "camera"), np.zeros((500, 500), np.uint8), "mono8")
+            image = raw_image(
+                messages.header(ns(i), "camera"), np.zeros((500, 500), np.uint8), "mono8"
+            )
             writer.add_message(channel, ns(i), serialized(image), ns(i))
         writer.finish()
     tracemalloc.start()
@@ -123,7 +156,9 @@ def test_a_long_bag_streams(tmp_path, chunked):
 
 def test_start_is_inclusive_and_end_exclusive(tmp_path):
     path = write_bag(tmp_path / "bag", robot_records(90))
-    check_robot_frames(list(open_recording(path, InputOptions(start_s=7.3, end_s=7.6)).frames()), [73, 74, 75])
+    check_robot_frames(
+        list(open_recording(path, InputOptions(start_s=7.3, end_s=7.6)).frames()), [73, 74, 75]
+    )
     with pytest.raises(InputError, match=r"span 8\.900 s"):
         list(open_recording(path, InputOptions(start_s=20)).frames())
     with pytest.raises(InputError, match="less than --end"):
@@ -144,7 +179,9 @@ def test_republished_steps_give_the_same_frames_without_waiting(tmp_path, kind):
         [],
     )
     for step in recording.steps():
-        *companions, image = [typestore().deserialize_cdr(m.cdr(), recording.topics[m.role, 0].msgtype) for m in step]
+        *companions, image = [
+            typestore().deserialize_cdr(m.cdr(), recording.topics[m.role, 0].msgtype) for m in step
+        ]
         for record, msg in zip(step, companions, strict=False):
             sync.add(record.role, msg, record.camera)
         assert not sync.missing(image, {role for role, _ in recording.topics} - {"image"})
@@ -163,22 +200,38 @@ def test_a_mounting_on_tf(tmp_path):
 def test_faults_are_passed_through_and_noted(tmp_path):
     unstamped = grey(0)
     unstamped.header = messages.header(0, "camera")
-    images = [grey(1), grey(1), ("sensor_msgs/msg/Image", serialized(grey(2))[:40]), unstamped, grey(0.5)]
+    images = [
+        grey(1),
+        grey(1),
+        ("sensor_msgs/msg/Image", serialized(grey(2))[:40]),
+        unstamped,
+        grey(0.5),
+    ]
     records = [("/image", i, msg) for i, msg in enumerate(images)] + [("/depth", 5, depth(900))]
     recording = open_recording(write_bag(tmp_path / "bag", records))
     frames = list(recording.frames())
     assert [(frame.stamp_ns - T0) / 1e9 for frame in frames] == [1, 1, 2, 3, 0.5]
     with pytest.raises(BadMessage, match="damaged"):
         frames[2].image()
-    assert "1 images had no stamp" in recording.notes[0] and "/depth was not used" in recording.notes[1]
+    assert (
+        "1 images had no stamp" in recording.notes[0]
+        and "/depth was not used" in recording.notes[1]
+    )
 
 
 def test_realsense_topics(tmp_path):
     topics = {"/odom": odom(0, 0), "/ground_truth/odom": odom(0, 0)}
-    for name, msg in (("color", grey(0)), ("infra1", grey(0)), ("infra2", grey(0)), ("depth", depth(0))):
+    for name, msg in (
+        ("color", grey(0)),
+        ("infra1", grey(0)),
+        ("infra2", grey(0)),
+        ("depth", depth(0)),
+    ):
         topics |= {f"/camera/{name}/image_raw": msg, f"/camera/{name}/camera_info": info(0)}
     topics["/camera/aligned_depth_to_color/image_raw"] = depth(0)
-    with pytest.raises(InputError, match=r"--image-topic: /camera/color/image_raw, /camera/infra1/image_raw$"):
+    with pytest.raises(
+        InputError, match=r"--image-topic: /camera/color/image_raw, /camera/infra1/image_raw$"
+    ):
         topics_of(tmp_path, topics)
     assert topics_of(tmp_path, topics, image_topics=("camera/color/image_raw",)) == {
         ("image", 0): "/camera/color/image_raw",
@@ -186,8 +239,12 @@ def test_realsense_topics(tmp_path):
         ("depth", 0): "/camera/aligned_depth_to_color/image_raw",
         ("odom", 0): "/odom",
     }
-    stereo = topics_of(tmp_path, topics, image_topics=("/camera/infra1/image_raw",), odom_topic="none")
-    assert stereo["right_camera_info", 0] == "/camera/infra2/camera_info" and ("odom", 0) not in stereo
+    stereo = topics_of(
+        tmp_path, topics, image_topics=("/camera/infra1/image_raw",), odom_topic="none"
+    )
+    assert (
+        stereo["right_camera_info", 0] == "/camera/infra2/camera_info" and ("odom", 0) not in stereo
+    )
     assert stereo["depth", 0] == "/camera/depth/image_raw"
 
 
@@ -203,14 +260,24 @@ def test_topic_choices(tmp_path):
         topics_of(tmp_path, topics)
     with pytest.raises(InputError, match=r"--odom-topic /c: .* it has /a, /b"):
         topics_of(tmp_path, topics, odom_topic="/c")
-    assert topics_of(tmp_path, topics, odom_topic="/b") == {("image", 0): "/depth_camera/image", ("odom", 0): "/b"}
+    assert topics_of(tmp_path, topics, odom_topic="/b") == {
+        ("image", 0): "/depth_camera/image",
+        ("odom", 0): "/b",
+    }
 
 
 def test_several_cameras(tmp_path):
-    records = [(f"/{side}/image", t, grey(t, frame=side)) for t in (0, 1) for side in ("front", "rear")]
+    records = [
+        (f"/{side}/image", t, grey(t, frame=side)) for t in (0, 1) for side in ("front", "rear")
+    ]
     path = write_bag(tmp_path / "bag", [("/rear/camera_info", 0, info(0)), *records])
-    frames = open_recording(path, InputOptions(image_topics=("/front/image", "/rear/image"))).frames()
-    assert [(f.camera, f.frame_id, bool(f.calibration)) for f in frames] == [(0, "front", False), (1, "rear", True)] * 2
+    frames = open_recording(
+        path, InputOptions(image_topics=("/front/image", "/rear/image"))
+    ).frames()
+    assert [(f.camera, f.frame_id, bool(f.calibration)) for f in frames] == [
+        (0, "front", False),
+        (1, "rear", True),
+    ] * 2
 
 
 @pytest.mark.parametrize("name", ["a.mcap", "a.db3", "a.bag", "a.mcap.zstd", "a.mp4"])
@@ -231,13 +298,20 @@ def test_files_that_are_no_bags(tmp_path, name, content):
         ("corridor", 222, set()),
         ("no_loops", 511, set()),
         ("kitti00", 567, {"calibration", "odom_T_base", "base_T_camera"}),
-        ("euroc_v101", 100, {"calibration", "odom_T_base", "base_T_camera", "right_image", "right_calibration"}),
+        (
+            "euroc_v101",
+            100,
+            {"calibration", "odom_T_base", "base_T_camera", "right_image", "right_calibration"},
+        ),
         ("hololens", 187, {"calibration", "odom_T_base", "base_T_camera", "depth"}),
     ],
 )
 def test_real_sequences_open_without_options(name, count, streams):
     recording = open_recording(DATA / name / "bag")
-    found = [{key for key, value in vars(frame).items() if value is not None} for frame in recording.frames()]
+    found = [
+        {key for key, value in vars(frame).items() if value is not None}
+        for frame in recording.frames()
+    ]
     assert found == [streams | {"stamp_ns", "image", "camera", "frame_id"}] * count
     assert not recording.notes
 

@@ -6,15 +6,16 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from vpr_ros.closing import Closer
 from vpr_ros.config import Config
+from vpr_ros.core.keyframe import Keyframe, Session
+from vpr_ros.decision.candidates import Candidate
+from vpr_ros.decision.closing import Closer
+from vpr_ros.decision.search import Search
+from vpr_ros.decision.sequence_filter import Query, Track
 from vpr_ros.features.local import LocalFeatures, point_type
-from vpr_ros.geometry.verification import Verification
-from vpr_ros.maps.keyframe import Keyframe, Session, View
+from vpr_ros.features.view import View
 from vpr_ros.maps.place_map import PlaceMap
-from vpr_ros.retrieval.candidates import Candidate
-from vpr_ros.retrieval.search import Search
-from vpr_ros.retrieval.sequence_filter import Query, Track
+from vpr_ros.matching.verification import Verification
 
 VIEW = View(LocalFeatures(np.zeros(0, point_type(64))), None)
 STRONG, WEAK = 80, 0  # inliers
@@ -27,12 +28,24 @@ def closed(matches, hole_after=999, via_second_pass=()):
         first, second = (places.file.add_session(uid, "") for uid in (1, 2))
         for n in range(100):
             places.add(Keyframe(n, first, 0, "", n, n + 5.0 * (n > hole_after)), VIEW, None)
-        again = {n: Keyframe(100 + n, second, 0, "", n, float(n), anchor=places.keyframes[n]) for n in via_second_pass}
+        again = {
+            n: Keyframe(100 + n, second, 0, "", n, float(n), anchor=places.keyframes[n])
+            for n in via_second_pass
+        }
         closer = Closer(config, places, Search(config, places), queries)
         for n, (place, inliers) in enumerate(matches):
-            queries.append(query := Query(Keyframe(200 + n, Session(2, 3, ""), 0, "", n, float(n)), VIEW, None, 1, 200))
-            match, verification = again.get(place, places.keyframes[place]), Verification(np.zeros((0, 2)), inliers)
-            query.candidates = [Candidate(match, VIEW, agreement=0.1, contrast=0.5, verification=verification)]
+            queries.append(
+                query := Query(
+                    Keyframe(200 + n, Session(2, 3, ""), 0, "", n, float(n)), VIEW, None, 1, 200
+                )
+            )
+            match, verification = (
+                again.get(place, places.keyframes[place]),
+                Verification(np.zeros((0, 2)), inliers),
+            )
+            query.candidates = [
+                Candidate(match, VIEW, agreement=0.1, contrast=0.5, verification=verification)
+            ]
             track = Track(query, query.candidates[0], track, 1, 9.0, 0.0, 1.0, 0.2)
             closures += closer.close(track) if inliers else []
     return {closure.query.stamp_ns for closure in closures}

@@ -11,7 +11,11 @@ from vpr_ros.evaluation.curves import Curve, expected_hits
 PROPOSAL = st.tuples(st.integers(0, 4).map(float), st.booleans())  # few scores, so many ties
 
 
-@given(st.lists(PROPOSAL, min_size=1, max_size=40).filter(lambda pairs: any(right for _, right in pairs)))
+@given(
+    st.lists(PROPOSAL, min_size=1, max_size=40).filter(
+        lambda pairs: any(right for _, right in pairs)
+    )
+)
 def test_the_curve_is_that_of_scikit_learn(pairs):
     scores, right = map(np.array, zip(*pairs, strict=True))
     curve = Curve.of(scores, right, right.sum())
@@ -19,7 +23,9 @@ def test_the_curve_is_that_of_scikit_learn(pairs):
     np.testing.assert_allclose([curve.precision, curve.recall], [precision[-2::-1], recall[-2::-1]])
     np.testing.assert_array_equal(curve.thresholds, thresholds[::-1])
     figures = curve.figures()
-    assert figures["average_precision"] == pytest.approx(metrics.average_precision_score(right, scores))
+    assert figures["average_precision"] == pytest.approx(
+        metrics.average_precision_score(right, scores)
+    )
     assert figures["area"] == pytest.approx(metrics.auc(recall, precision))
     assert figures["recall_at_100_precision"] == recall[precision == 1].max()
 
@@ -33,6 +39,11 @@ def test_recall_at_a_precision_and_unproposed_positives():
 
 @given(st.lists(PROPOSAL, min_size=1, max_size=5), st.integers(1, 8))
 def test_recall_at_k_is_the_mean_over_all_orders_of_ties(pairs, k):
-    hits = [any(right for _, right in sorted(order, key=lambda pair: -pair[0])[:k]) for order in permutations(pairs)]
+    hits = [
+        any(right for _, right in sorted(order, key=lambda pair: -pair[0])[:k])
+        for order in permutations(pairs)
+    ]
     scores, right = map(np.array, zip(*pairs, strict=True))
-    assert expected_hits(np.ones(len(pairs), int), scores, right, k) == pytest.approx([0, np.mean(hits)])
+    assert expected_hits(np.ones(len(pairs), int), scores, right, k) == pytest.approx(
+        [0, np.mean(hits)]
+    )

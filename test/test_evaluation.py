@@ -14,11 +14,11 @@ from run_folders import closure, write_csv, write_run
 from sklearn.metrics import average_precision_score
 
 from vpr_ros.cli import score
-from vpr_ros.errors import InputError
+from vpr_ros.core import transforms
+from vpr_ros.core.errors import InputError
 from vpr_ros.evaluation import TruthOptions, evaluate_run, failed_thresholds, summary
 from vpr_ros.evaluation.evaluate import evaluate
 from vpr_ros.evaluation.run import read_run
-from vpr_ros.geometry import transforms
 from vpr_ros.io.recording import open_recording
 from vpr_ros.io.trajectories import read_trajectory, write_tum
 
@@ -63,10 +63,19 @@ def test_closures_are_judged_by_place_and_pose(tmp_path, truth):
     ]
     run = write_run(tmp_path / "run", STAMPS, closures)
     metrics = scored(run, truth, max_error_m=0.3, max_error_deg=5)
-    expected = {"recall": 0.2, "metric_recall": 0.1, "false_closures": 3, "wrong_poses": 2, "unscored_closures": 1}
+    expected = {
+        "recall": 0.2,
+        "metric_recall": 0.1,
+        "false_closures": 3,
+        "wrong_poses": 2,
+        "unscored_closures": 1,
+    }
     assert expected.items() <= metrics.items() and metrics["precision"] == 0.5
     assert metrics["pose"]["median_error_m"] == pytest.approx(0.3)
-    assert metrics["latency_ms"]["describe"]["count"] == 19 and metrics["outcomes"] == {"no_match": 19, "first": 1}
+    assert metrics["latency_ms"]["describe"]["count"] == 19 and metrics["outcomes"] == {
+        "no_match": 19,
+        "first": 1,
+    }
     assert scored(run, truth)["false_closures"] == 1
     assert scored(run, truth, exclude_recent_s=100)["revisits"] == 0
 
@@ -76,7 +85,13 @@ def test_honest_covariances_cover_95_percent(tmp_path, truth):
     errors = rng.normal(0, sigmas, (400, 6))
     for scale, low, high in ((1, 0.92, 0.98), (0.5, 0, 0.3)):
         closures = [pair(12, 2, error, covariance=np.diag(scale * sigmas) ** 2) for error in errors]
-        assert low < scored(write_run(tmp_path / "run", STAMPS, closures), truth)["pose"]["inside_95_bound"] < high
+        assert (
+            low
+            < scored(write_run(tmp_path / "run", STAMPS, closures), truth)["pose"][
+                "inside_95_bound"
+            ]
+            < high
+        )
 
 
 def test_trajectory_error_ignores_the_frame_but_not_the_scale(tmp_path, truth):
@@ -85,17 +100,36 @@ def test_trajectory_error_ignores_the_frame_but_not_the_scale(tmp_path, truth):
     moved[:, :3, 3] *= 1.1
     write_tum(run / "odometry.txt", STAMPS, moved)
     errors = scored(run, truth)["trajectory"]
-    assert (errors["optimized"]["rmse_m"], errors["odometry"]["rmse_m"]) == pytest.approx((0, 1.5), abs=1e-3)
+    assert (errors["optimized"]["rmse_m"], errors["odometry"]["rmse_m"]) == pytest.approx(
+        (0, 1.5), abs=1e-3
+    )
 
 
 def test_retrieval_passes_over_soft_and_recent_matches(tmp_path):
-    write_csv(tmp_path / "pairs.csv", "query,match,hard", [[10, 0, 1], [10, 1, 0], [11, 1, 1], [11, 2, 1], [12, 2, 1]])
-    found = [(10, 9, 1.0), (10, 1, 0.95), (10, 0, 0.9), (11, 5, 0.8), (11, 1, 0.7), (11, 1, 0.7), (13, 4, 0.1)]
-    run = write_run(tmp_path / "run", STAMPS, candidates=[(STAMPS[q], STAMPS[m], s) for q, m, s in found])
+    write_csv(
+        tmp_path / "pairs.csv",
+        "query,match,hard",
+        [[10, 0, 1], [10, 1, 0], [11, 1, 1], [11, 2, 1], [12, 2, 1]],
+    )
+    found = [
+        (10, 9, 1.0),
+        (10, 1, 0.95),
+        (10, 0, 0.9),
+        (11, 5, 0.8),
+        (11, 1, 0.7),
+        (11, 1, 0.7),
+        (13, 4, 0.1),
+    ]
+    run = write_run(
+        tmp_path / "run", STAMPS, candidates=[(STAMPS[q], STAMPS[m], s) for q, m, s in found]
+    )
     retrieval = scored(run, tmp_path / "pairs.csv")["retrieval"]
     assert (retrieval["revisits"], retrieval["recall_at_k"]) == (2, {"1": 0.5, "5": 1, "10": 1})
     assert retrieval["single_best"]["recall_at_100_precision"] == 0.5
-    assert (retrieval["multi_match"]["recall"], retrieval["multi_match"]["precision"]) == (2 / 3, 0.5)
+    assert (retrieval["multi_match"]["recall"], retrieval["multi_match"]["precision"]) == (
+        2 / 3,
+        0.5,
+    )
 
 
 def test_without_revisits_figures_are_undefined(tmp_path, truth):
@@ -103,22 +137,37 @@ def test_without_revisits_figures_are_undefined(tmp_path, truth):
     assert json.loads((tmp_path / "run/metrics.json").read_text()) == metrics
     assert (metrics["recall"], metrics["precision"], metrics["false_closures"]) == (None, None, 0)
     assert "Recall is undefined: the truth has no revisit" in summary(metrics)
-    assert not failed_thresholds(metrics, max_false=0) and "undefined" in failed_thresholds(metrics, min_recall=0)[0]
+    assert (
+        not failed_thresholds(metrics, max_false=0)
+        and "undefined" in failed_thresholds(metrics, min_recall=0)[0]
+    )
 
 
 def test_relocalization(tmp_path, truth):
-    run = write_run(tmp_path / "run", STAMPS[10:], [pair(12, 2)], candidates=[(STAMPS[12], STAMPS[2], 1)])
+    run = write_run(
+        tmp_path / "run", STAMPS[10:], [pair(12, 2)], candidates=[(STAMPS[12], STAMPS[2], 1)]
+    )
     (run / "map_stamps.txt").write_text("".join(f"{stamp}\n" for stamp in STAMPS[:10]))
     answers = [None, 6, 2, 3, None, 5, 6, 7, 8, 9]
     rows = [
-        [stamp, "lost", "", 0] if match is None else [stamp, "localized", STAMPS[match], 1, *POSES[match][:3, 3]]
+        [stamp, "lost", "", 0]
+        if match is None
+        else [stamp, "localized", STAMPS[match], 1, *POSES[match][:3, 3]]
         for stamp, match in zip(STAMPS[10:], answers, strict=True)
     ]
-    write_csv(run / "localization.csv", "stamp_ns,state,match_stamp_ns,probability,x,y,z,qx,qy,qz,qw", rows)
+    write_csv(
+        run / "localization.csv",
+        "stamp_ns,state,match_stamp_ns,probability,x,y,z,qx,qy,qz,qw",
+        rows,
+    )
     metrics = evaluate_run(run, truth)
     assert (metrics["mode"], metrics["recall"]) == ("database_against_query", 0.1)
     result = metrics["relocalization"]
-    assert (result["time_to_relocalize_s"], result["right_frames"], result["wrong_frames"]) == (20, 7, 1)
+    assert (result["time_to_relocalize_s"], result["right_frames"], result["wrong_frames"]) == (
+        20,
+        7,
+        1,
+    )
     assert (result["waits_s"]["count"], result["waits_s"]["mean"]) == (2, 15)
     assert result["position_error"]["rmse_m"] < 1e-6
 
@@ -150,7 +199,9 @@ def test_a_similarity_matrix_scores_as_in_scikit_learn(tmp_path, shape):
     )
     used = np.tri(*shape, k=-4, dtype=bool) if single else np.ones(shape, bool)
     result = json.loads((tmp_path / "metrics.json").read_text())["retrieval"]["multi_match"]
-    assert result["average_precision"] == pytest.approx(average_precision_score(true[used], similarity[used]))
+    assert result["average_precision"] == pytest.approx(
+        average_precision_score(true[used], similarity[used])
+    )
 
 
 def test_another_systems_closures_and_the_exit_status(tmp_path, truth, capsys):
@@ -160,17 +211,25 @@ def test_another_systems_closures_and_the_exit_status(tmp_path, truth, capsys):
     assert vpr(*words, "--frames", 20, "--min-recall", 0.2, "--max-false", 1) == 0
     assert vpr(*words, "--frames", 20, "--max-false", 0) == 1
     assert "false_closures is 1, above the limit of 0" in capsys.readouterr().err
-    for extra, cause in (([], "--input, or --frames"), (["--frames", 20, "--min-recall", 80], "from 0 to 1")):
+    for extra, cause in (
+        ([], "--input, or --frames"),
+        (["--frames", 20, "--min-recall", 80], "from 0 to 1"),
+    ):
         with pytest.raises(InputError, match=cause):
             vpr(*words, *extra)
 
 
 def test_compare(tmp_path, truth, capsys):
-    for name, closures in (("a", [pair(10, 0)]), ("b", [pair(10, 0), pair(11, 1), pair(12, 2), pair(13, 8)])):
+    for name, closures in (
+        ("a", [pair(10, 0)]),
+        ("b", [pair(10, 0), pair(11, 1), pair(12, 2), pair(13, 8)]),
+    ):
         run = write_run(tmp_path / name, STAMPS, closures)
         (run / "metrics.json").write_text(json.dumps(scored(run, truth)))
     assert vpr("compare", tmp_path / "a", tmp_path / "b/metrics.json") == 0
-    rows = [line.replace("|", " ").split()[:4] for line in capsys.readouterr().out.splitlines()[-3:]]
+    rows = [
+        line.replace("|", " ").split()[:4] for line in capsys.readouterr().out.splitlines()[-3:]
+    ]
     assert rows == [
         ["mean", "0.200", "0.875", "0.500"],
         ["best", "0.300", "1.000", "0"],
@@ -201,8 +260,14 @@ def report(tmp_path_factory):
     run = write_run(folder / "run", STAMPS, closures, [(STAMPS[10], STAMPS[0], 1)])
     for path in (folder / "poses.txt", run / "trajectory.txt", run / "odometry.txt"):
         write_tum(path, STAMPS, POSES)
-    np.savez(run / "descriptors.npz", stamps_ns=STAMPS, descriptors=np.column_stack([np.cos(ANGLES), np.sin(ANGLES)]))
-    (run / "run.json").write_text(json.dumps({"input": HOSTILE, "notes": [HOSTILE], "device": HOSTILE}))
+    np.savez(
+        run / "descriptors.npz",
+        stamps_ns=STAMPS,
+        descriptors=np.column_stack([np.cos(ANGLES), np.sin(ANGLES)]),
+    )
+    (run / "run.json").write_text(
+        json.dumps({"input": HOSTILE, "notes": [HOSTILE], "device": HOSTILE})
+    )
     (run / "params.yaml").write_text(HOSTILE)
     evaluate_run(run, str(folder / "poses.txt"), TruthOptions(), open_recording(bag))
     return run / "report.html"
@@ -210,7 +275,9 @@ def report(tmp_path_factory):
 
 def test_the_report_is_self_contained_and_keeps_names_as_text(report):
     page = Page(report.read_text("utf-8"))
-    assert page.sources == ["data:image/png;b"] * 5 + ["data:image/jpeg;"] * 6  # one false closure, two misses
+    assert (
+        page.sources == ["data:image/png;b"] * 5 + ["data:image/jpeg;"] * 6
+    )  # one false closure, two misses
     assert page.text.count(HOSTILE) == 5
 
 
@@ -218,29 +285,57 @@ def test_the_report_is_self_contained_and_keeps_names_as_text(report):
 def test_the_report_in_a_browser(report, tmp_path):
     browser = shutil.which("chromium") or pytest.skip("chromium is not installed")
     offline = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"]
-    command = [browser, "--headless", "--no-sandbox", *offline, f"--user-data-dir={tmp_path}", "--dump-dom"]
-    dom = subprocess.run([*command, report.as_uri()], capture_output=True, text=True, check=True, timeout=120).stdout
-    assert len(Page(dom).sources) == 11 and "False closures (1)" in dom and Page(dom).text.count(HOSTILE) == 5
+    command = [
+        browser,
+        "--headless",
+        "--no-sandbox",
+        *offline,
+        f"--user-data-dir={tmp_path}",
+        "--dump-dom",
+    ]
+    dom = subprocess.run(
+        [*command, report.as_uri()], capture_output=True, text=True, check=True, timeout=120
+    ).stdout
+    assert (
+        len(Page(dom).sources) == 11
+        and "False closures (1)" in dom
+        and Page(dom).text.count(HOSTILE) == 5
+    )
 
 
 @pytest.mark.data
-@pytest.mark.parametrize("name", ["rtabmap_samples", "no_loops", "kitti00", "euroc_v101", "hololens"])
+@pytest.mark.parametrize(
+    "name", ["rtabmap_samples", "no_loops", "kitti00", "euroc_v101", "hololens"]
+)
 def test_closures_score_as_in_the_independent_scorer(tmp_path, name):
     rng, sequence = np.random.default_rng(1), DATA / name
     stamps = [frame.stamp_ns for frame in open_recording(sequence).frames()]
     rows = list(csv.reader((sequence / "truth.csv").read_text().splitlines()[1:]))
-    pairs = [(int(query), int(match)) for query, match, hard in rows if rng.random() < (0.3 if hard == "1" else 0.01)]
+    pairs = [
+        (int(query), int(match))
+        for query, match, hard in rows
+        if rng.random() < (0.3 if hard == "1" else 0.01)
+    ]
     poses = {}
     if (sequence / "groundtruth.txt").exists():
         poses = dict(zip(*read_trajectory(sequence / "groundtruth.txt"), strict=True))
     closures = []
     for query, match in pairs + rng.choice(stamps, (20, 2)).tolist():
-        kind, error = rng.choice(["none", "up_to_scale", "metric"]), rng.normal(0, [0.2] * 3 + [0.04] * 3)
-        pose = transforms.perturb(transforms.between(poses[match], poses[query]), error) if poses else np.eye(4)
+        kind, error = (
+            rng.choice(["none", "up_to_scale", "metric"]),
+            rng.normal(0, [0.2] * 3 + [0.04] * 3),
+        )
+        pose = (
+            transforms.perturb(transforms.between(poses[match], poses[query]), error)
+            if poses
+            else np.eye(4)
+        )
         closures.append(closure(query, match, None if kind == "none" else pose, kind))
     run = write_run(tmp_path / "run", stamps, closures)
     command = [sys.executable, SHARED / "score.py", sequence, run / "closures.csv"]
     expected = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
     metrics = scored(run, sequence / "truth.csv")
     metrics |= {"false": metrics["false_closures"], **(metrics["pose"] or {})}
-    assert expected == {key: round(metrics[key], 2 if key.endswith("deg") else 3) for key in expected}
+    assert expected == {
+        key: round(metrics[key], 2 if key.endswith("deg") else 3) for key in expected
+    }

@@ -4,8 +4,8 @@ import pytest
 import yaml
 from bag_writing import at
 
-from vpr_ros.errors import BadMessage, InputError
-from vpr_ros.geometry import transforms
+from vpr_ros.core import transforms
+from vpr_ros.core.errors import BadMessage, InputError
 from vpr_ros.io.recording import InputOptions, open_recording
 
 
@@ -20,7 +20,11 @@ def test_a_plain_folder_is_read_in_natural_order(tmp_path):
     for name in ("._1.png", "notes.txt", "bild_ä30.png"):
         (tmp_path / name).write_text("not an image")
     frames = list(open_recording(tmp_path, InputOptions(fps=4)).frames())
-    assert [(f.stamp_ns, f.image()[0, 0]) for f in frames[:3]] == [(0, 1), (250_000_000, 2), (500_000_000, 10)]
+    assert [(f.stamp_ns, f.image()[0, 0]) for f in frames[:3]] == [
+        (0, 1),
+        (250_000_000, 2),
+        (500_000_000, 10),
+    ]
     with pytest.raises(BadMessage, match="bild_ä30"):
         frames[3].image()
     assert open_recording(tmp_path, InputOptions(start_s=1, end_s=3)).frame_count == 2
@@ -38,11 +42,17 @@ def test_tum(tmp_path):
     folder = tmp_path / "rgbd_dataset_freiburg1_desk"
     save(folder / "rgb/a.png", 9)
     save(folder / "depth/a.png", 10_000, np.uint16)
-    (folder / "rgb.txt").write_text("# timestamp filename\n1305031102.175304 rgb/a.png\n1305031103.0 rgb/a.png\n")
+    (folder / "rgb.txt").write_text(
+        "# timestamp filename\n1305031102.175304 rgb/a.png\n1305031103.0 rgb/a.png\n"
+    )
     (folder / "depth.txt").write_text("1305031102.160407 depth/a.png\n")
     recording = open_recording(folder)
     first, second = recording.frames()
-    assert (first.stamp_ns, first.depth()[0, 0], first.calibration.focal_px) == (1305031102175304000, 2, 525)
+    assert (first.stamp_ns, first.depth()[0, 0], first.calibration.focal_px) == (
+        1305031102175304000,
+        2,
+        525,
+    )
     assert second.depth is None and "1 images had no depth" in recording.notes[-1]
     (folder / "calibration.txt").write_text("700 700 16 12\n")
     assert next(open_recording(folder).frames()).calibration.focal_px == 700
@@ -53,10 +63,16 @@ def test_kitti(tmp_path, left, baseline):
     for camera in (left, left + 1):
         save(tmp_path / f"image_{camera}/000001.png", camera)
     (tmp_path / "times.txt").write_text("0.000000e+00\n1.037359e-01\n")
-    lines = [f"P{i}: 700 0 16 {tx} 0 700 12 0 0 0 1 0\n" for i, tx in enumerate((0, -350, 70, -350))]
+    lines = [
+        f"P{i}: 700 0 16 {tx} 0 700 12 0 0 0 1 0\n" for i, tx in enumerate((0, -350, 70, -350))
+    ]
     (tmp_path / "calib.txt").write_text("".join(lines))
     (frame,) = open_recording(tmp_path).frames()
-    assert (frame.stamp_ns, frame.right_image()[0, 0], frame.calibration.size) == (103_735_900, left + 1, (32, 24))
+    assert (frame.stamp_ns, frame.right_image()[0, 0], frame.calibration.size) == (
+        103_735_900,
+        left + 1,
+        (32, 24),
+    )
     assert frame.right_calibration.baseline_m == pytest.approx((baseline, 0))
     (tmp_path / "calib.txt").write_text("")
     with pytest.raises(InputError, match=f"'P{left}' is missing"):
@@ -64,16 +80,30 @@ def test_kitti(tmp_path, left, baseline):
 
 
 def test_euroc_stereo_is_rectifiable(tmp_path):
-    left_T_right = transforms.perturb(np.eye(4), np.array([0.11, 0.004, -0.003, 0.01, -0.02, 0.015]))
+    left_T_right = transforms.perturb(
+        np.eye(4), np.array([0.11, 0.004, -0.003, 0.01, -0.02, 0.015])
+    )
     for name, pose in (("cam0", at(1, yaw=1)), ("cam1", at(1, yaw=1) @ left_T_right)):
         folder = tmp_path / "mav0" / name
         save(folder / "data/a.png", 1)
-        (folder / "data.csv").write_text("#timestamp [ns],filename\r\n1403715273262142976,a.png\r\n")
-        sensor = {"T_BS": {"data": pose.ravel().tolist()}, "resolution": [32, 24], "intrinsics": [40, 40, 16, 12]}
-        sensor |= {"distortion_model": "radial-tangential", "distortion_coefficients": [-0.2, 0.07, 0, 0]}
+        (folder / "data.csv").write_text(
+            "#timestamp [ns],filename\r\n1403715273262142976,a.png\r\n"
+        )
+        sensor = {
+            "T_BS": {"data": pose.ravel().tolist()},
+            "resolution": [32, 24],
+            "intrinsics": [40, 40, 16, 12],
+        }
+        sensor |= {
+            "distortion_model": "radial-tangential",
+            "distortion_coefficients": [-0.2, 0.07, 0, 0],
+        }
         (folder / "sensor.yaml").write_text("%YAML:1.0\n" + yaml.safe_dump(sensor))
     (frame,) = open_recording(tmp_path).frames()
-    assert (frame.stamp_ns, frame.calibration.distortion) == (1403715273262142976, (-0.2, 0.07, 0, 0, 0))
+    assert (frame.stamp_ns, frame.calibration.distortion) == (
+        1403715273262142976,
+        (-0.2, 0.07, 0, 0, 0),
+    )
     in_right = np.array([0.3, -0.2, 2.0])
     left = frame.calibration.rectified_R_camera @ transforms.apply(left_T_right, in_right)
     right = frame.right_calibration.rectified_R_camera @ in_right
@@ -81,11 +111,15 @@ def test_euroc_stereo_is_rectifiable(tmp_path):
 
 
 def test_video(tmp_path):
-    writer = cv2.VideoWriter(str(tmp_path / "walk.avi"), cv2.VideoWriter_fourcc(*"MJPG"), 5, (32, 24))
+    writer = cv2.VideoWriter(
+        str(tmp_path / "walk.avi"), cv2.VideoWriter_fourcc(*"MJPG"), 5, (32, 24)
+    )
     for i in range(10):
         writer.write(np.full((24, 32, 3), 20 * i, np.uint8))
     writer.release()
     assert open_recording(tmp_path / "walk.avi").frame_count == 10
-    frames = list(open_recording(tmp_path / "walk.avi", InputOptions(start_s=0.4, end_s=1)).frames())
+    frames = list(
+        open_recording(tmp_path / "walk.avi", InputOptions(start_s=0.4, end_s=1)).frames()
+    )
     assert [frame.stamp_ns for frame in frames] == [400_000_000, 600_000_000, 800_000_000]
     assert [frame.image().mean() for frame in frames] == pytest.approx([40, 60, 80], abs=3)

@@ -11,15 +11,16 @@ from sequences import WORLD
 
 from vpr_ros import simulation
 from vpr_ros.config import Config
-from vpr_ros.errors import BadMessage
+from vpr_ros.core import transforms as tf
+from vpr_ros.core.camera import Calibration
+from vpr_ros.core.closure import PoseKind
+from vpr_ros.core.errors import BadMessage
+from vpr_ros.core.frame import Frame
 from vpr_ros.features.describer import Describer
 from vpr_ros.features.local import LocalFeatures, point_type, to_grey, working_image
-from vpr_ros.frame import Frame
-from vpr_ros.geometry import solvers
-from vpr_ros.geometry import transforms as tf
-from vpr_ros.geometry.bundle import adjust
-from vpr_ros.geometry.camera import Calibration
-from vpr_ros.geometry.pose import PoseKind, relative_pose
+from vpr_ros.matching import solvers
+from vpr_ros.matching.bundle import adjust
+from vpr_ros.matching.pose import relative_pose
 from vpr_ros.simulation import messages
 
 K = np.array([[400.0, 0, 330], [0, 410, 235], [0, 0, 1]])
@@ -31,7 +32,9 @@ MODELS = {
 
 
 def info(model="plumb_bob"):
-    return messages.camera_info(messages.header(1, "camera"), Calibration((640, 480), K, model, MODELS[model]))
+    return messages.camera_info(
+        messages.header(1, "camera"), Calibration((640, 480), K, model, MODELS[model])
+    )
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -39,7 +42,9 @@ def test_undistortion_inverts_opencvs_projection(model):
     points = np.column_stack([np.random.default_rng(0).uniform(-0.9, 0.9, (200, 2)), np.ones(200)])
     project = cv2.fisheye.projectPoints if model == "equidistant" else cv2.projectPoints
     pixels = project(points[:, None], np.zeros(3), np.zeros(3), K, np.array(MODELS[model]))[0][:, 0]
-    assert Calibration.from_camera_info(info(model), False).normalize(pixels) == pytest.approx(points[:, :2], abs=1e-5)
+    assert Calibration.from_camera_info(info(model), False).normalize(pixels) == pytest.approx(
+        points[:, :2], abs=1e-5
+    )
 
 
 def test_rectified_images_use_p_with_binning_and_roi():
@@ -68,7 +73,8 @@ def test_keypoints_get_their_true_depths(sensor):
     turns = [np.eye(4)] * 2
     if sensor == "raw stereo":
         turns = [
-            tf.rigid(Rotation.from_rotvec(v).as_matrix(), [0, 0, 0]) for v in ([0.01, 0.03, 0], [-0.01, 0.01, 0.02])
+            tf.rigid(Rotation.from_rotvec(v).as_matrix(), [0, 0, 0])
+            for v in ([0.01, 0.03, 0], [-0.01, 0.01, 0.02])
         ]
         left, right = (
             replace(c, distortion=(-0.2, 0.05, 0, 0, 0), rectified_R_camera=turn[:3, :3])
@@ -78,10 +84,16 @@ def test_keypoints_get_their_true_depths(sensor):
     other = WORLD(0).render(pose @ left_T_right @ turns[1], right)[0]
     half = cv2.resize(depth, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
     sensors = (
-        {"depth": lambda: half} if "depth" in sensor else {"right_image": lambda: other, "right_calibration": right}
+        {"depth": lambda: half}
+        if "depth" in sensor
+        else {"right_image": lambda: other, "right_calibration": right}
     )
     frame, grey = Frame(1, lambda: image, calibration=left, **sensors), to_grey(image)
-    points = Describer(Config(global_descriptor="none")).local_features(frame, grey, working_image(grey))[0].points
+    points = (
+        Describer(Config(global_descriptor="none"))
+        .local_features(frame, grey, working_image(grey))[0]
+        .points
+    )
     points = points[np.isfinite(points["inverse_depth"])]
     x, y = np.rint(left.project(points["ray"])).astype(int).T
     assert len(points) > 200
@@ -94,7 +106,9 @@ def views(rng, match_T_query, in_match, depth=True):
     for seen in (tf.apply(tf.inverse(match_T_query), in_match), in_match):
         points = np.zeros(len(seen), point_type(64))
         points["ray"] = seen[:, :2] / seen[:, 2:] + rng.normal(0, 0.5 / 300, (len(seen), 2))
-        points["inverse_depth"] = 1 / seen[:, 2] + rng.normal(0, 0.005, len(seen)) if depth else np.nan
+        points["inverse_depth"] = (
+            1 / seen[:, 2] + rng.normal(0, 0.005, len(seen)) if depth else np.nan
+        )
         points["xy"], points["size"], points["inverse_depth_sigma"], points["code"] = (
             300 * points["ray"] + 200,
             3,
@@ -116,7 +130,13 @@ def test_the_bundles_covariance_matches_its_scatter():
     rng, distances = np.random.default_rng(0), []
     for _ in range(200):
         query, match, _ = views(rng, MOTION, cloud(rng, 60))
-        found = adjust(match.points, query.points, (300, 300), tf.perturb(MOTION, rng.normal(0, 0.003, 6)), True)
+        found = adjust(
+            match.points,
+            query.points,
+            (300, 300),
+            tf.perturb(MOTION, rng.normal(0, 0.003, 6)),
+            True,
+        )
         error = tf.difference(found.a_T_b, MOTION)
         distances.append(error @ np.linalg.solve(found.covariance, error))
     assert 0.88 <= np.mean(np.array(distances) < chi2.ppf(0.95, 6)) <= 0.99
@@ -131,10 +151,14 @@ def test_the_pose_maps_query_points_into_the_match_despite_outliers(depth):
     pose = relative_pose(query, match, pairs)
     assert pose.kind is (PoseKind.METRIC if depth else PoseKind.UP_TO_SCALE)
     assert pose.match_T_query[:3, :3] == pytest.approx(MOTION[:3, :3], abs=0.01)
-    assert pose.match_T_query[:3, 3] == pytest.approx(MOTION[:3, 3] / (1 if depth else tf.distance_m(MOTION)), abs=0.03)
+    assert pose.match_T_query[:3, 3] == pytest.approx(
+        MOTION[:3, 3] / (1 if depth else tf.distance_m(MOTION)), abs=0.03
+    )
 
 
-@pytest.mark.parametrize("scene", ["line", "speck", "too far for depth", "plane without depth", "turn without depth"])
+@pytest.mark.parametrize(
+    "scene", ["line", "speck", "too far for depth", "plane without depth", "turn without depth"]
+)
 def test_degenerate_geometry_gives_no_pose(scene):
     rng = np.random.default_rng(2)
     points = {
@@ -168,7 +192,9 @@ def test_robust_fits_keep_the_right_matches_also_on_a_plane(seed, is_flat):
     assert (solvers.plane_inliers(a, b, 2.0).sum() >= 72) == is_flat
 
 
-@pytest.mark.parametrize("points", [np.zeros((40, 2)), np.linspace([0, 0], [1, 1], 40), np.eye(2).repeat(20, 0)])
+@pytest.mark.parametrize(
+    "points", [np.zeros((40, 2)), np.linspace([0, 0], [1, 1], 40), np.eye(2).repeat(20, 0)]
+)
 def test_the_solvers_take_degenerate_points_without_an_error(points):
     assert len(solvers.epipolar_inliers(points, points + 0.1, 0.01)) == 40
     assert len(solvers.plane_inliers(points, points + 0.1, 0.01)) == 40

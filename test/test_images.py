@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from paths import DATA
 
-from vpr_ros.errors import BadMessage
+from vpr_ros.core.errors import BadMessage
 from vpr_ros.io.bag import Bag
 from vpr_ros.io.images import decode_depth, decode_image
 from vpr_ros.simulation.messages import message
@@ -42,7 +42,9 @@ def noise(channels=1, bits=8):
 
 
 def compressed(form, data):
-    return message("sensor_msgs/CompressedImage", head(0), form, np.frombuffer(bytes(data), np.uint8))
+    return message(
+        "sensor_msgs/CompressedImage", head(0), form, np.frombuffer(bytes(data), np.uint8)
+    )
 
 
 def png(pixels):
@@ -52,18 +54,27 @@ def png(pixels):
 @pytest.mark.tool
 def test_every_encoding_decodes_as_cv_bridge_does(tmp_path):
     python = ["env", "-i", "/usr/bin/python3"]
-    if subprocess.run([*python, "-c", "import cv_bridge, sensor_msgs.msg"], capture_output=True).returncode:
-        pytest.skip("/usr/bin/python3 has no cv_bridge (apt install python3-cv-bridge python3-sensor-msgs)")
+    if subprocess.run(
+        [*python, "-c", "import cv_bridge, sensor_msgs.msg"], capture_output=True
+    ).returncode:
+        pytest.skip(
+            "/usr/bin/python3 has no cv_bridge (apt install python3-cv-bridge python3-sensor-msgs)"
+        )
     cases = {
         f"{encoding} {padding} {big}": raw_image(head(0), noise(*layout), encoding, padding, big)
         for encoding, layout in ENCODINGS.items()
         for padding, big in ((0, 0), (24, 0), (0, 1))
     }
     np.savez(tmp_path / "in.npz", **{name: msg.data for name, msg in cases.items()})
-    subprocess.run([*python, "-c", CV_BRIDGE, tmp_path / "in.npz", tmp_path / "out.npz"], check=True)
+    subprocess.run(
+        [*python, "-c", CV_BRIDGE, tmp_path / "in.npz", tmp_path / "out.npz"], check=True
+    )
     with np.load(tmp_path / "out.npz") as expected:
         for name, msg in cases.items():
-            ours, theirs = decode_image(msg), expected[name.replace(" 24 ", " 0 ")]  # Debian's ignores `step`
+            ours, theirs = (
+                decode_image(msg),
+                expected[name.replace(" 24 ", " 0 ")],
+            )  # Debian's ignores `step`
             assert (ours.dtype, ours.shape) == (np.uint8, theirs.shape), name
             if theirs.dtype == np.uint8:
                 assert abs(ours.astype(int) - theirs).max() <= 1, name
@@ -74,7 +85,11 @@ def test_every_encoding_decodes_as_cv_bridge_does(tmp_path):
 def test_both_namings_of_yuv_agree():
     uyvy = noise(2)
     expected = decode_image(raw_image(head(0), uyvy, "yuv422"))
-    for encoding, pixels in (("uyvy", uyvy), ("yuyv", uyvy[..., ::-1]), ("yuv422_yuy2", uyvy[..., ::-1])):
+    for encoding, pixels in (
+        ("uyvy", uyvy),
+        ("yuyv", uyvy[..., ::-1]),
+        ("yuv422_yuy2", uyvy[..., ::-1]),
+    ):
         assert np.array_equal(decode_image(raw_image(head(0), pixels.copy(), encoding)), expected)
 
 
@@ -102,10 +117,14 @@ def test_dark_noise_in_16_bits_stays_dark():
 def test_compressed_colour_order_alpha_and_bayer():
     bgr, mosaic = noise(3), noise()
     assert np.array_equal(decode_image(compressed("rgb8; png compressed bgr8", png(bgr))), bgr)
-    assert np.array_equal(decode_image(compressed("rgb8; png compressed rgb8", png(bgr))), bgr[..., ::-1])
+    assert np.array_equal(
+        decode_image(compressed("rgb8; png compressed rgb8", png(bgr))), bgr[..., ::-1]
+    )
     assert np.array_equal(decode_image(compressed("png", png(noise(4)))), noise(4)[..., :3])
     expected = decode_image(raw_image(head(0), mosaic, "bayer_grbg8"))
-    assert np.array_equal(decode_image(compressed("bayer_grbg8; png compressed ", png(mosaic))), expected)
+    assert np.array_equal(
+        decode_image(compressed("bayer_grbg8; png compressed ", png(mosaic))), expected
+    )
 
 
 def test_rclpy_style_data():
@@ -124,7 +143,9 @@ def test_depth_in_every_form():
         raw_image(head(0), np.nan_to_num(metres, nan=np.inf), "32FC1"),
         compressed("16UC1; png compressed ", png(millimetres)),
         compressed("16UC1; compressedDepth", bytes(12) + png(millimetres)),
-        compressed("32FC1; compressedDepth png", struct.pack("<iff", 0, 10_100, -1009) + png(inverse)),
+        compressed(
+            "32FC1; compressedDepth png", struct.pack("<iff", 0, 10_100, -1009) + png(inverse)
+        ),
     ):
         assert decode_depth(msg).dtype == np.float32
         np.testing.assert_allclose(decode_depth(msg), metres, rtol=1e-3)
@@ -150,9 +171,23 @@ def test_refusals_name_the_cause():
             decode(msg)
 
 
-@given(st.sampled_from([*ENCODINGS, "nv12", "32FC1"]), *[st.integers(0, 9)] * 2, st.integers(0, 80), st.binary())
+@given(
+    st.sampled_from([*ENCODINGS, "nv12", "32FC1"]),
+    *[st.integers(0, 9)] * 2,
+    st.integers(0, 80),
+    st.binary(),
+)
 def test_any_fields_give_an_image_or_a_refusal(encoding, height, width, step, data):
-    msg = message("sensor_msgs/Image", head(0), height, width, encoding, 0, step, np.frombuffer(data * 200, np.uint8))
+    msg = message(
+        "sensor_msgs/Image",
+        head(0),
+        height,
+        width,
+        encoding,
+        0,
+        step,
+        np.frombuffer(data * 200, np.uint8),
+    )
     try:
         image = decode_image(msg)
     except BadMessage as error:
@@ -172,4 +207,7 @@ def test_real_compressed_frames_match_their_raw_originals():
             if original.encoding == "16UC1":
                 np.testing.assert_array_equal(decode_depth(record.decode()), decode_depth(original))
             else:
-                assert abs(decode_image(record.decode()).astype(int) - decode_image(original)).mean() < 6
+                assert (
+                    abs(decode_image(record.decode()).astype(int) - decode_image(original)).mean()
+                    < 6
+                )

@@ -51,7 +51,11 @@ def test_on_a_robot(distribution, home):
     machine = Machine(home, distribution)
     machine.add_ros()
     # The first of these is what add_ros stands for, and the wheels have neither rosdep nor the ros2 command.
-    commands = [c for c in documented_commands("On a robot") if not c.startswith(("source /opt", "rosdep", "ros2"))]
+    commands = [
+        c
+        for c in documented_commands("On a robot")
+        if not c.startswith(("source /opt", "rosdep", "ros2"))
+    ]
     machine.shell(next(command for command in commands if "-m venv" in command))
     machine.add_torch(home / "vpr_venv")
     output = machine.shell(*commands)
@@ -92,6 +96,10 @@ def test_every_requirement_has_a_wheel_for_arm(distribution, tmp_path):
 
 
 def test_jetpacks_torch_is_accepted():
-    texts = [node.value for node in ast.walk(ast.parse((ROOT / "setup.py").read_text())) if type(node) is ast.Constant]
+    texts = [
+        node.value
+        for node in ast.walk(ast.parse((ROOT / "setup.py").read_text()))
+        if type(node) is ast.Constant
+    ]
     (torch,) = (Requirement(text) for text in texts if text.startswith("torch"))
     assert torch.specifier.contains("2.5.0a0+872d972e41.nv24.8", prereleases=True)

@@ -13,7 +13,7 @@ import pytest
 from sequences import run, simulated
 
 from vpr_ros.config import Config
-from vpr_ros.geometry import transforms as tf
+from vpr_ros.core import transforms as tf
 from vpr_ros.nodes.processes import running
 from vpr_ros.simulation import camera_mounting, write_demo
 
@@ -24,7 +24,9 @@ needs_launch = pytest.mark.skipif(not shutil.which("ros2"), reason="ros2 launch 
 def launched(name, *arguments, **options):
     """`name` is that of one of our launch files, or the path of another."""
     file = ["vpr_ros", f"{name}.launch.py"] if isinstance(name, str) else [name]
-    with subprocess.Popen(["ros2", "launch", *file, *arguments], start_new_session=True, **options) as process:
+    with subprocess.Popen(
+        ["ros2", "launch", *file, *arguments], start_new_session=True, **options
+    ) as process:
         try:
             yield process
         finally:
@@ -38,7 +40,11 @@ def test_loop_closure_launch(peer):
     from sensor_msgs.msg import Image
 
     paths = peer.listen(Path, "corrected_path")
-    arguments = f"namespace:={peer.namespace}", f"image:={peer.namespace}/image", "camera_mounting:=0 0 1 0 0 0 1"
+    arguments = (
+        f"namespace:={peer.namespace}",
+        f"image:={peer.namespace}/image",
+        "camera_mounting:=0 0 1 0 0 0 1",
+    )
     with launched("loop_closure", *arguments, "pose_graph:=true") as process:
         peer.connect(image=Image, odom=Odometry)
         peer.play(simulated()[:3])
@@ -96,7 +102,8 @@ def parameters_of(peer, *names):
     from rclpy.parameter import parameter_value_to_python
 
     return [
-        parameter_value_to_python(value) for value in peer.call(GetParameters, "get_parameters", names=names).values
+        parameter_value_to_python(value)
+        for value in peer.call(GetParameters, "get_parameters", names=names).values
     ]
 
 
@@ -114,8 +121,13 @@ def test_included_between_other_launch_files(peer, tmp_path):
 
 @needs_launch
 def test_a_wrong_argument_that_is_passed_to_us_stops_the_launch(tmp_path):
-    for target in (["vpr_ros", "loop_closure.launch.py", "device:=tpu"], [parent_file(tmp_path, {"device": "tpu"})]):
-        result = subprocess.run(["ros2", "launch", *target], capture_output=True, text=True, timeout=60)
+    for target in (
+        ["vpr_ros", "loop_closure.launch.py", "device:=tpu"],
+        [parent_file(tmp_path, {"device": "tpu"})],
+    ):
+        result = subprocess.run(
+            ["ros2", "launch", *target], capture_output=True, text=True, timeout=60
+        )
         assert result.returncode
         assert "device must be one of" in result.stdout
 
@@ -149,19 +161,30 @@ def test_a_robots_parameter_file_and_namespaced_tf(peer, tmp_path, frame):
         "/**/pose_graph_node:\n  ros__parameters: {publish_tf: true}\n"
     )
     mounting = TransformStamped(
-        header=header(0, "base_link"), child_frame_id="optical", transform=to_transform(camera_mounting())
+        header=header(0, "base_link"),
+        child_frame_id="optical",
+        transform=to_transform(camera_mounting()),
     )
-    peer.node.create_publisher(TFMessage, "tf_static", latched(1)).publish(TFMessage(transforms=[mounting]))
+    peer.node.create_publisher(TFMessage, "tf_static", latched(1)).publish(
+        TFMessage(transforms=[mounting])
+    )
     peer.node.create_publisher(TFMessage, "tf_static", 1)
     keyframes, transforms = peer.listen(Keyframe, "keyframes"), peer.listen(TFMessage, "tf")
-    arguments = [f"namespace:={peer.namespace}", f"params_file:={tmp_path}/robot.yaml", "pose_graph:=true", "tf:=tf"]
+    arguments = [
+        f"namespace:={peer.namespace}",
+        f"params_file:={tmp_path}/robot.yaml",
+        "pose_graph:=true",
+        "tf:=tf",
+    ]
     arguments += ["min_inliers:=40"] + ([] if frame == "site" else [f"map_frame:={frame}"])
     with launched("loop_closure", *arguments):
         peer.connect(image=Image, odom=Odometry)
         peer.play(simulated()[:2])
         (transform,) = peer.until(lambda: transforms)[-1].transforms
         assert parameters_of(peer, "candidates", "min_inliers", "map_frame") == [5, 40, frame]
-    assert tf.distance_m(tf.between(to_matrix(keyframes[0].base_t_camera), camera_mounting())) < 1e-9
+    assert (
+        tf.distance_m(tf.between(to_matrix(keyframes[0].base_t_camera), camera_mounting())) < 1e-9
+    )
     assert (transform.header.frame_id, transform.child_frame_id) == (frame, "odom")
 
 
@@ -175,13 +198,22 @@ def test_mounting_from_tf_and_map_to_odom(request):
 
     peer = request.getfixturevalue("peer")
     mounting = TransformStamped(
-        header=header(0, "base_link"), child_frame_id="optical", transform=to_transform(camera_mounting())
+        header=header(0, "base_link"),
+        child_frame_id="optical",
+        transform=to_transform(camera_mounting()),
     )
-    peer.node.create_publisher(TFMessage, "/tf_static", latched(1)).publish(TFMessage(transforms=[mounting]))
+    peer.node.create_publisher(TFMessage, "/tf_static", latched(1)).publish(
+        TFMessage(transforms=[mounting])
+    )
     keyframes, transforms = peer.listen(Keyframe, "keyframes"), peer.listen(TFMessage, "/tf")
-    with running("loop_closure", {}, peer.remap), running("pose_graph", {"publish_tf": True}, peer.remap):
+    with (
+        running("loop_closure", {}, peer.remap),
+        running("pose_graph", {"publish_tf": True}, peer.remap),
+    ):
         peer.connect_sensors()
         peer.play(simulated()[:2])
         (transform,) = peer.until(lambda: transforms)[-1].transforms
-    assert tf.distance_m(tf.between(to_matrix(keyframes[0].base_t_camera), camera_mounting())) < 1e-9
+    assert (
+        tf.distance_m(tf.between(to_matrix(keyframes[0].base_t_camera), camera_mounting())) < 1e-9
+    )
     assert (transform.header.frame_id, transform.child_frame_id) == ("map", "odom")

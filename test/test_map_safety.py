@@ -16,10 +16,10 @@ import pytest
 from sequences import closures_of, run, simulated
 
 from vpr_ros.config import Config
-from vpr_ros.errors import MapError
-from vpr_ros.geometry.pose import RelativePose
+from vpr_ros.core.closure import Closure, RelativePose
+from vpr_ros.core.errors import MapError
+from vpr_ros.core.keyframe import Keyframe
 from vpr_ros.maps import database
-from vpr_ros.maps.keyframe import Closure, Keyframe
 from vpr_ros.maps.map_file import MapFile
 from vpr_ros.maps.place_map import PlaceMap
 from vpr_ros.pipeline import Pipeline
@@ -48,7 +48,9 @@ def count(path):
 def add_waypoint(file):
     """With a session, a closure and a pose, so that every table that refers to another grows."""
     session = file.add_session(len(file.sessions), "")
-    keyframe = Keyframe(len(file.keyframes), session, 0, "", 1, 0.0, has_view=False, map_T_camera=np.eye(4))
+    keyframe = Keyframe(
+        len(file.keyframes), session, 0, "", 1, 0.0, has_view=False, map_T_camera=np.eye(4)
+    )
     file.add_keyframe(keyframe, None, None, None)
     file.add_closure(Closure(keyframe, file.keyframes[0], 1.0, 0, RelativePose()))
     file.save_poses([keyframe])
@@ -78,7 +80,15 @@ MapFile(Path(sys.argv[3]), False).database.save_as(Path(sys.argv[5]))
 def test_a_killed_merge_or_save_leaves_a_whole_map_or_none(originals, tmp_path, action, keyframes):
     target = tmp_path / "new"
     for commits in range(20):
-        command = [sys.executable, "-c", KILLED_AT_A_COMMIT, str(commits), action, originals / "a", originals / "b"]
+        command = [
+            sys.executable,
+            "-c",
+            KILLED_AT_A_COMMIT,
+            str(commits),
+            action,
+            originals / "a",
+            originals / "b",
+        ]
         status = subprocess.run([*command, target]).returncode
         if status != 9:
             break
@@ -113,7 +123,13 @@ def test_a_reader_sees_one_state_of_a_growing_map(path, monkeypatch):
         monkeypatch.setattr(sqlite3, "connect", watched)
         with closing(PlaceMap(Config(map_path=str(path), localize_only=True), None)) as reader:
             added = len(reader.keyframes) - 8
-            assert 1 <= added == len(reader.file.sessions) - 1 == len(reader.file.closures()) < len(committed)
+            assert (
+                1
+                <= added
+                == len(reader.file.sessions) - 1
+                == len(reader.file.closures())
+                < len(committed)
+            )
     assert all(committed)
     assert os.listdir(path.parent) == ["map"]
 
@@ -205,7 +221,9 @@ def test_after_an_error_in_a_frame_the_map_goes_on_and_opens(path, stage, monkey
         results += [pipeline.process(frame) for frame in frames[2:]]
     with closing(MapFile(path, writable=False)) as file:
         stored = [(c.query.stamp_ns, c.match.stamp_ns) for c in file.closures()]
-        assert [k.stamp_ns for k in file.keyframes[8:]] == [frame.stamp_ns for frame in [frames[0], *frames[2:]]]
+        assert [k.stamp_ns for k in file.keyframes[8:]] == [
+            frame.stamp_ns for frame in [frames[0], *frames[2:]]
+        ]
     assert stored == [(c.query.stamp_ns, c.match.stamp_ns) for c in closures_of(results)]
     assert len(stored) >= 5
 
@@ -221,10 +239,18 @@ def test_a_value_that_cannot_be_stored_holds_up_no_later_keyframe(path):
 
 def test_numpy_stamps_are_stored_as_numbers_and_read_from_blobs(path):
     frame = simulated()[20]
-    run([replace(frame, stamp_ns=np.int64(frame.stamp_ns), camera=np.uint8(0))], map_path=str(path), **TREE_ALONE)
+    run(
+        [replace(frame, stamp_ns=np.int64(frame.stamp_ns), camera=np.uint8(0))],
+        map_path=str(path),
+        **TREE_ALONE,
+    )
     with closing(sqlite3.connect(path)) as connection, connection:
-        types = connection.execute("SELECT DISTINCT typeof(stamp_ns), typeof(camera) FROM keyframes").fetchall()
-        connection.execute("UPDATE keyframes SET stamp_ns = ? WHERE id = 8", [np.int64(frame.stamp_ns)])
+        types = connection.execute(
+            "SELECT DISTINCT typeof(stamp_ns), typeof(camera) FROM keyframes"
+        ).fetchall()
+        connection.execute(
+            "UPDATE keyframes SET stamp_ns = ? WHERE id = 8", [np.int64(frame.stamp_ns)]
+        )
     assert types == [("integer", "integer")]
     with closing(MapFile(path, writable=False)) as file:
         assert file.keyframes[8].stamp_ns == frame.stamp_ns

@@ -20,8 +20,8 @@ from sequences import SECOND, camera_pose, closures_of, noisy, rows, run, score,
 
 from vpr_ros.cli.main import main
 from vpr_ros.config import Config
-from vpr_ros.errors import MapError
-from vpr_ros.geometry import transforms as tf
+from vpr_ros.core import transforms as tf
+from vpr_ros.core.errors import MapError
 from vpr_ros.io.trajectories import write_tum
 from vpr_ros.maps import place_map
 from vpr_ros.maps.database import FORMAT_VERSION
@@ -47,7 +47,11 @@ def test_a_new_session_extends_the_map_and_closes_loops_at_once(small, tmp_path,
     closures = closures_of(run(simulated()[40:46], map_path=str(path)))
     assert [closure.query.id for closure in closures] == list(range(14, 20))
     facts = info(path, capsys)
-    assert (facts["sessions"], facts["keyframes"] + facts["waypoints"], facts["closures"]) == (2, 20, 6)
+    assert (facts["sessions"], facts["keyframes"] + facts["waypoints"], facts["closures"]) == (
+        2,
+        20,
+        6,
+    )
     assert os.listdir(tmp_path) == ["map"]
     assert b"JFIF" not in path.read_bytes()
 
@@ -119,7 +123,9 @@ def test_a_full_disk_loses_nothing_and_detection_goes_on(small, tmp_path, capsys
 
 WRITER = """
 import sys, time, cv2, numpy as np
-from vpr_ros.offline import Config, Frame, Pipeline
+from vpr_ros.apps.offline import Config
+from vpr_ros.apps.offline import Frame
+from vpr_ros.apps.offline import Pipeline
 pipeline = Pipeline(Config(global_descriptor="none", map_path=sys.argv[1]))
 rng = np.random.default_rng(int(sys.argv[2]))
 for second in range(1, 10**6):
@@ -138,7 +144,9 @@ def test_a_killed_writer_leaves_a_whole_map(seed, tmp_path):
         ) as writer:
             first = writer.stdout.readline()
             time.sleep(rng.uniform(0, 2.5))
-            while seed % 4 < 2 and not (log.exists() and log.stat().st_size):  # in the middle of a commit
+            while seed % 4 < 2 and not (
+                log.exists() and log.stat().st_size
+            ):  # in the middle of a commit
                 time.sleep(0.0002)
             killed_s = time.time()
             writer.send_signal(signal.SIGKILL)
@@ -154,7 +162,11 @@ def test_ten_laps_cost_under_twice_one(tmp_path, capsys):
     lap, sizes = simulated()[:40:2], []
     for laps in (1, 10):
         frames = [
-            replace(f, stamp_ns=3 * n * SECOND, image=lambda f=f, n=n: noisy(np.roll(f.image(), n // 20, 1), n))
+            replace(
+                f,
+                stamp_ns=3 * n * SECOND,
+                image=lambda f=f, n=n: noisy(np.roll(f.image(), n // 20, 1), n),
+            )
             for n, f in enumerate(lap * laps)
         ]
         results = run(frames, map_path=str(tmp_path / str(laps)))
@@ -172,7 +184,10 @@ def test_the_cached_tree_gives_what_a_rebuilt_one_does(small, tmp_path, monkeypa
     run([], map_path=str(path))
     assert path.stat().st_size > small.stat().st_size
     scores = [
-        [c.word_score for c in run(simulated()[41:42], map_path=str(p), localize_only=True)[0].candidates]
+        [
+            c.word_score
+            for c in run(simulated()[41:42], map_path=str(p), localize_only=True)[0].candidates
+        ]
         for p in (path, small)
     ]
     assert scores[0] == scores[1]
@@ -183,22 +198,41 @@ def test_merged_maps_share_one_frame(tmp_path, capsys):
     frames, origin = simulated(), simulated()[22].odom_T_base
     run(frames[:28], map_path=str(tmp_path / "a"))
     run(
-        [replace(f, odom_T_base=tf.between(origin, f.odom_T_base)) for f in frames[22:40]], map_path=str(tmp_path / "b")
+        [replace(f, odom_T_base=tf.between(origin, f.odom_T_base)) for f in frames[22:40]],
+        map_path=str(tmp_path / "b"),
     )
-    command = ["map", "merge", str(tmp_path / "a"), str(tmp_path / "b"), "--out", str(tmp_path / "both")]
+    command = [
+        "map",
+        "merge",
+        str(tmp_path / "a"),
+        str(tmp_path / "b"),
+        "--out",
+        str(tmp_path / "both"),
+    ]
     assert main(command) == 0
     truth = {frame.stamp_ns: camera_pose(frame) for frame in frames}
     with closing(MapFile(tmp_path / "both", writable=False)) as file:
         assert (len(file.sessions), len(file.keyframes)) == (2, 46)
-        assert max(tf.distance_m(tf.between(k.map_T_camera, truth[k.stamp_ns])) for k in file.keyframes) < 0.1
+        assert (
+            max(
+                tf.distance_m(tf.between(k.map_T_camera, truth[k.stamp_ns])) for k in file.keyframes
+            )
+            < 0.1
+        )
     assert main(command) == 2
     assert "File exists" in capsys.readouterr().err
     assert info(tmp_path / "both", capsys)["poses"] == 46
 
 
 def test_poses_from_a_trajectory_file(small, tmp_path, capsys):
-    path, map_T_world = shutil.copy(small, tmp_path / "map"), tf.from_xyz_quat([5, 6, 0, 0, 0, 0.6, 0.8])
-    stamps, bases = [f.stamp_ns for f in simulated()], [map_T_world @ f.odom_T_base for f in simulated()]
+    path, map_T_world = (
+        shutil.copy(small, tmp_path / "map"),
+        tf.from_xyz_quat([5, 6, 0, 0, 0, 0.6, 0.8]),
+    )
+    stamps, bases = (
+        [f.stamp_ns for f in simulated()],
+        [map_T_world @ f.odom_T_base for f in simulated()],
+    )
     write_tum(tmp_path / "elsewhen.txt", range(len(bases)), bases)
     assert main(["map", "poses", str(path), str(tmp_path / "elsewhen.txt")]) == 2
     assert "another clock" in capsys.readouterr().err
@@ -224,7 +258,9 @@ def test_every_released_format_opens_whole_and_still_localizes(version, tmp_path
     assert result.localization.state.value == "localized"
     assert max(candidate.descriptor_score for candidate in result.candidates) > 0.5
     assert result.candidates[0].agreement > 0.15
-    assert result.closures[-1].pose.kind.value == "metric"  # from today's local features and the stored ones
+    assert (
+        result.closures[-1].pose.kind.value == "metric"
+    )  # from today's local features and the stored ones
 
 
 @pytest.mark.data
@@ -235,10 +271,27 @@ def test_every_released_format_opens_whole_and_still_localizes(version, tmp_path
         ("gardens_day", "gardens_night", ["--start", "259", "--end", "339"], 79),
     ],
 )
-def test_released_maps_of_real_places_localize_as_they_did(name, sequence, span, closures, tmp_path):
+def test_released_maps_of_real_places_localize_as_they_did(
+    name, sequence, span, closures, tmp_path
+):
     released = DATA / f"maps/format_1_{name}.vpr"
     path = shutil.copy(released, tmp_path / "map")
-    assert main(["localize", str(DATA / sequence / "bag"), "--map", str(path), "--out", str(tmp_path), *span]) == 0
+    assert (
+        main(
+            [
+                "localize",
+                str(DATA / sequence / "bag"),
+                "--map",
+                str(path),
+                "--out",
+                str(tmp_path),
+                *span,
+            ]
+        )
+        == 0
+    )
     assert score(sequence, tmp_path / "closures.csv")["false"] == 0
-    assert len(rows(tmp_path / "closures.csv")) >= closures - 1  # Processors round differently, and one is borderline.
+    assert (
+        len(rows(tmp_path / "closures.csv")) >= closures - 1
+    )  # Processors round differently, and one is borderline.
     assert path.read_bytes() == released.read_bytes()

@@ -10,7 +10,7 @@ import torch
 from paths import ROOT
 from sequences import closures_of, run, simulated
 
-from vpr_ros.errors import ConfigError, MapError
+from vpr_ros.core.errors import ConfigError, MapError
 from vpr_ros.features import int8, weights
 from vpr_ros.features.appearance import unit
 from vpr_ros.features.backbone import Backbone
@@ -28,7 +28,9 @@ def test_tokens_equal_those_of_transformers():
     image = simulated()[0].image()[: INPUT_SIZE[1], : INPUT_SIZE[0]]
     rgb = (image[..., ::-1] / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
     with torch.inference_mode():
-        states = model(torch.tensor(rgb).float().permute(2, 0, 1)[None], output_hidden_states=True).hidden_states
+        states = model(
+            torch.tensor(rgb).float().permute(2, 0, 1)[None], output_hidden_states=True
+        ).hidden_states
     expected = torch.nn.functional.layer_norm(states[BLOCKS][:, 1:], [384], eps=1e-6).numpy()
     assert Backbone(device="cpu", precision="float32")([image]) == pytest.approx(expected, abs=2e-3)
 
@@ -36,12 +38,18 @@ def test_tokens_equal_those_of_transformers():
 @pytest.mark.parametrize("precision", ["auto", "bfloat16"])
 def test_faster_number_formats_stay_close(precision):
     images = [simulated()[0].image()]
-    assert cosine(Backbone("", "cpu", precision)(images), Backbone("", "cpu", "float32")(images)) > 0.93
+    assert (
+        cosine(Backbone("", "cpu", precision)(images), Backbone("", "cpu", "float32")(images))
+        > 0.93
+    )
 
 
 def test_a_map_made_in_one_precision_works_in_another(tmp_path):
     run(simulated()[:20], map_path=str(tmp_path / "map"), precision="float32")
-    assert len(closures_of(run(simulated()[40:], map_path=str(tmp_path / "map"), localize_only=True))) == 12
+    assert (
+        len(closures_of(run(simulated()[40:], map_path=str(tmp_path / "map"), localize_only=True)))
+        == 12
+    )
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has a GPU")
@@ -70,7 +78,10 @@ def unknown_engine(layer, x):
     ("layer", "message"),
     [
         (unknown_engine, "does not run in int8 on cpu: RuntimeError: unknown architecture"),
-        (lambda layer, x, real=int8.Int8Linear.__call__: real(layer, x).clamp(-1, 1), "wrong results in int8"),
+        (
+            lambda layer, x, real=int8.Int8Linear.__call__: real(layer, x).clamp(-1, 1),
+            "wrong results in int8",
+        ),
         (lambda layer, x, real=int8.Int8Linear.__call__: real(layer, x) * torch.nan, "in int8"),
     ],
 )
@@ -95,7 +106,9 @@ def test_int8_needs_nothing_that_torch_has_removed_or_deprecated(monkeypatch):
 @pytest.mark.parametrize("offset", [0.0, 5.0, -5.0])
 def test_an_int8_layer_is_close_to_the_exact_product(offset):
     generator = torch.Generator().manual_seed(0)
-    weight, bias, x = (torch.randn(shape, generator=generator) for shape in ((48, 64), (48,), (7, 64)))
+    weight, bias, x = (
+        torch.randn(shape, generator=generator) for shape in ((48, 64), (48,), (7, 64))
+    )
     expected = (x + offset) @ weight.T + bias
     assert (int8.Int8Linear(weight, bias, 7)(x + offset) - expected).norm() < 0.03 * expected.norm()
 
@@ -112,7 +125,7 @@ def test_weights_from_a_local_folder(tmp_path):
 
 def test_the_tree_alone_never_loads_torch():
     code = (
-        "import sys, numpy as np; from vpr_ros.cli.main import main; from vpr_ros.offline import *;"
+        "import sys, numpy as np; from vpr_ros.cli.main import main; from vpr_ros.apps.offline import *;"
         "image = np.random.randint(0, 255, (99, 99), 'u1');"
         "assert Pipeline(Config(global_descriptor='none')).process(Frame(1, lambda: image)).keyframe;"
         "assert 'torch' not in sys.modules"
@@ -122,7 +135,10 @@ def test_the_tree_alone_never_loads_torch():
 
 def assert_retrieves(name, map_path):
     results = run(simulated(), global_descriptor=name, map_path=map_path)
-    best = [max(result.candidates, key=lambda c: c.descriptor_score).keyframe.id for result in results[42:]]
+    best = [
+        max(result.candidates, key=lambda c: c.descriptor_score).keyframe.id
+        for result in results[42:]
+    ]
     assert np.mean(np.abs(np.array(best) - np.arange(2, 12)) <= 1) >= 0.8
     assert len(closures_of(results)) >= 12
     with pytest.raises(MapError, match="global_descriptor custom"):
@@ -131,7 +147,9 @@ def assert_retrieves(name, map_path):
 
 def test_a_model_plugs_in_as_an_entry_point(tmp_path, monkeypatch):
     (tmp_path / "example-1.0.dist-info").mkdir()
-    (tmp_path / "example-1.0.dist-info/METADATA").write_text("Metadata-Version: 2.1\nName: example\nVersion: 1.0\n")
+    (tmp_path / "example-1.0.dist-info/METADATA").write_text(
+        "Metadata-Version: 2.1\nName: example\nVersion: 1.0\n"
+    )
     (tmp_path / "example-1.0.dist-info/entry_points.txt").write_text(
         "[vpr_ros.descriptors]\nmine = custom_descriptor:Descriptor\n"
     )
@@ -143,7 +161,9 @@ def test_a_model_plugs_in_as_an_entry_point(tmp_path, monkeypatch):
 
 
 def test_a_model_plugs_in_as_an_exported_file(tmp_path):
-    subprocess.run([sys.executable, ROOT / "examples/custom_descriptor.py", tmp_path / "model.pt2"], check=True)
+    subprocess.run(
+        [sys.executable, ROOT / "examples/custom_descriptor.py", tmp_path / "model.pt2"], check=True
+    )
     assert_retrieves(str(tmp_path / "model.pt2"), str(tmp_path / "map"))
     (tmp_path / "broken.pt2").write_bytes(b"broken")
     with pytest.raises(ConfigError, match=r"broken\.pt2 does not work"):

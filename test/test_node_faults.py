@@ -8,7 +8,7 @@ import pytest
 from paths import ROOT
 from sequences import CALIBRATION, simulated
 
-from vpr_ros.maps.keyframe import View
+from vpr_ros.features.view import View
 from vpr_ros.maps.map_file import MapFile
 from vpr_ros.nodes.processes import running
 from vpr_ros.simulation import write_demo
@@ -29,7 +29,9 @@ def test_any_failure_to_start_gives_its_cause():
         "sys.modules['torch'] = None;"  # as if it were not installed
         "sys.exit(start('loop_closure'))"
     )
-    assert "could not start: ModuleNotFoundError: import of torch" in last_words(sys.executable, "-c", code)
+    assert "could not start: ModuleNotFoundError: import of torch" in last_words(
+        sys.executable, "-c", code
+    )
 
 
 @pytest.mark.parametrize("node", ["loop_closure", "evaluator", "pose_graph", "rtabmap_adapter"])
@@ -49,7 +51,9 @@ def test_a_node_without_its_libraries_says_so(node):
 )
 def test_a_wrong_parameter_file_gives_one_line(text, message, tmp_path):
     (tmp_path / "p.yaml").write_text(text)
-    assert message in last_words("loop_closure_node", "--ros-args", "--params-file", tmp_path / "p.yaml")
+    assert message in last_words(
+        "loop_closure_node", "--ros-args", "--params-file", tmp_path / "p.yaml"
+    )
 
 
 def test_a_robots_parameter_file_with_other_nodes_keys(peer, tmp_path):
@@ -62,8 +66,14 @@ def test_a_robots_parameter_file_with_other_nodes_keys(peer, tmp_path):
     (tmp_path / "later.yaml").write_text("/**:\n  ros__parameters: {min_inliers: 40}\n")
     files = [tmp_path / "robot.yaml", tmp_path / "later.yaml"]
     with running("loop_closure", {}, peer.remap, files):
-        values = peer.call(GetParameters, "get_parameters", names=["device", "candidates", "min_inliers"]).values
-    assert (values[0].string_value, values[1].integer_value, values[2].integer_value) == ("auto", 5, 40)
+        values = peer.call(
+            GetParameters, "get_parameters", names=["device", "candidates", "min_inliers"]
+        ).values
+    assert (values[0].string_value, values[1].integer_value, values[2].integer_value) == (
+        "auto",
+        5,
+        40,
+    )
 
 
 FAILS_ON_THE_SECOND_KEYFRAME = """
@@ -85,13 +95,21 @@ def test_an_error_in_a_frame_is_reported_and_the_scratch_map_lives_on(peer, tmp_
         try:
             peer.connect(image=Image)
             peer.play(simulated()[:4])
-            peer.until(lambda: peer.status().get("failed") == "1" and "ZeroDivisionError" in peer.status()["message"])
+            peer.until(
+                lambda: (
+                    peer.status().get("failed") == "1"
+                    and "ZeroDivisionError" in peer.status()["message"]
+                )
+            )
             assert peer.call(SaveMap, "save_map", path=str(tmp_path / "map")).success
         finally:
             node.terminate()
     assert node.returncode == 0
     assert [outcome.is_keyframe for outcome in peer.outcomes] == [True, False, True, True]
-    assert (peer.outcomes[1].outcome, peer.outcomes[1].detail) == ("failed", "ZeroDivisionError: division by zero")
+    assert (peer.outcomes[1].outcome, peer.outcomes[1].detail) == (
+        "failed",
+        "ZeroDivisionError: division by zero",
+    )
     with closing(MapFile(tmp_path / "map", writable=False)) as file:
         assert len(file.keyframes) == 3
 
@@ -135,6 +153,8 @@ for _ in range(11):
 
 
 def test_configuring_again_and_again_leaks_no_memory():
-    output = subprocess.run([sys.executable, "-c", MEMORY_OVER_CYCLES], capture_output=True, check=True).stdout
+    output = subprocess.run(
+        [sys.executable, "-c", MEMORY_OVER_CYCLES], capture_output=True, check=True
+    ).stdout
     sizes_mb = [float(line) for line in output.split()]
     assert sizes_mb[-1] / sizes_mb[2] < 1.04

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from vpr_ros.cli.main import main
-from vpr_ros.errors import InputError
+from vpr_ros.core.errors import InputError
 from vpr_ros.io.output_folder import RUN_FILES, OutputFolder
 from vpr_ros.simulation import write_demo
 
@@ -41,7 +41,9 @@ def test_the_truth_is_never_replaced(demo, tmp_path, capsys):
     assert contents(tmp_path) == before
 
 
-@pytest.mark.parametrize("name", ["trajectory.txt", "params.yaml", "run.json", "report.html", "localization.csv"])
+@pytest.mark.parametrize(
+    "name", ["trajectory.txt", "params.yaml", "run.json", "report.html", "localization.csv"]
+)
 def test_a_users_file_with_one_of_our_names_is_kept(demo, tmp_path, capsys, name):
     (tmp_path / name).write_text("mine")
     assert detect(demo, tmp_path) == 2
@@ -52,7 +54,10 @@ def test_a_users_file_with_one_of_our_names_is_kept(demo, tmp_path, capsys, name
 def test_a_new_run_replaces_all_of_the_earlier_one_and_nothing_else(demo, tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
     assert evaluate(demo, tmp_path, demo / "groundtruth.txt") == 0
-    assert main(["score", str(tmp_path), "--truth", str(demo / "groundtruth.txt"), "--radius-m", "2"]) == 0
+    assert (
+        main(["score", str(tmp_path), "--truth", str(demo / "groundtruth.txt"), "--radius-m", "2"])
+        == 0
+    )
     assert {"trajectory.txt", "report.html"} <= contents(tmp_path).keys()
     assert detect(demo, tmp_path, "--odom-topic", "none") == 0
     expected = {
@@ -65,7 +70,12 @@ def test_a_new_run_replaces_all_of_the_earlier_one_and_nothing_else(demo, tmp_pa
         "run.json",
     }
     assert contents(tmp_path).keys() == expected
-    assert subprocess.run(["sha256sum", "--check", "--quiet", ".vpr_checksums"], cwd=tmp_path).returncode == 0
+    assert (
+        subprocess.run(
+            ["sha256sum", "--check", "--quiet", ".vpr_checksums"], cwd=tmp_path
+        ).returncode
+        == 0
+    )
 
 
 def test_an_earlier_result_is_kept_if_it_was_edited_or_is_now_an_input(demo, tmp_path):
@@ -91,7 +101,10 @@ def test_scoring_keeps_a_users_report(demo, tmp_path):
 
 
 def test_a_file_that_appears_during_the_run_is_kept(tmp_path):
-    with pytest.raises(InputError, match=r"run\.json"), OutputFolder(tmp_path, RUN_FILES).replacing() as folder:
+    with (
+        pytest.raises(InputError, match=r"run\.json"),
+        OutputFolder(tmp_path, RUN_FILES).replacing() as folder,
+    ):
         (folder / "run.json").write_text("ours")
         (tmp_path / "run.json").write_text("mine")
     assert contents(tmp_path) == {"run.json": b"mine"}

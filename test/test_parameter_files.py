@@ -7,9 +7,9 @@ import pytest
 import yaml
 from paths import ROOT
 
-from vpr_ros import parameter_files, parameters
 from vpr_ros.config import Config
-from vpr_ros.errors import ConfigError
+from vpr_ros.core import parameter_files, parameters
+from vpr_ros.core.errors import ConfigError
 from vpr_ros.nodes import launch_arguments, node_arguments
 from vpr_ros.nodes.launch_arguments import COMMON, PARAMETERS, TOPICS, Argument
 
@@ -29,7 +29,9 @@ def config_of(file, text):
 
 
 def test_other_nodes_settings_for_all_nodes_are_passed_over(file, caplog):
-    text = section("/**", wheel_radius=0.1, lidar={"rate": 10}, threads=-1, candidates=5, exclude_recent=3)
+    text = section(
+        "/**", wheel_radius=0.1, lidar={"rate": 10}, threads=-1, candidates=5, exclude_recent=3
+    )
     text += section("loop_closure_node", device="cpu")
     text += section("/**", device="/dev/video0", map_path="office.yaml", weights="yolo.pt")
     assert config_of(file, text) == Config(candidates=5, device="cpu")
@@ -53,7 +55,9 @@ def test_our_own_wrong_settings_are_errors(file, text, message):
 
 
 def doubling(line):
-    return "a0: &a0 {x: 1}\n" + "".join(f"a{n + 1}: &a{n + 1} {line.replace('A', f'*a{n}')}\n" for n in range(40))
+    return "a0: &a0 {x: 1}\n" + "".join(
+        f"a{n + 1}: &a{n + 1} {line.replace('A', f'*a{n}')}\n" for n in range(40)
+    )
 
 
 @pytest.mark.parametrize(
@@ -65,7 +69,10 @@ def doubling(line):
         ("a: &a [*a]\n", "refers to itself"),
         (doubling("{l: A, r: A}"), "expands to more"),
         (doubling("{<<: [A, A]}"), "expands to more"),
-        ("a0: &a0 1\n" + "".join(f"a{n + 1}: &a{n + 1} {{b: *a{n}}}\n" for n in range(2000)), "aliases are nested"),
+        (
+            "a0: &a0 1\n" + "".join(f"a{n + 1}: &a{n + 1} {{b: *a{n}}}\n" for n in range(2000)),
+            "aliases are nested",
+        ),
         ("#" * 2_000_000, "larger than"),
         ("a: {b: 1}\n" * 20_000, "has no 'ros__parameters:'"),
         ("a: !!bool x", "does not fit its tag"),
@@ -89,9 +96,24 @@ def test_anchors_tags_dates_tabs_and_further_documents_are_read(file):
 
 
 def test_a_node_takes_the_sections_for_its_own_namespace(file):
-    patterns = ["/**", "/a/**", "/*/loop_closure_node", "a/loop_closure_node", "/b/loop_closure_node", "/*"]
+    patterns = [
+        "/**",
+        "/a/**",
+        "/*/loop_closure_node",
+        "a/loop_closure_node",
+        "/b/loop_closure_node",
+        "/*",
+    ]
     file.write_text("".join(section(pattern, robot=pattern) for pattern in patterns))
-    arguments = ["--ros-args", "--params-file", str(file), "-p", "robot:=last", "-p", "other:robot:=theirs"]
+    arguments = [
+        "--ros-args",
+        "--params-file",
+        str(file),
+        "-p",
+        "robot:=last",
+        "-p",
+        "other:robot:=theirs",
+    ]
     found = node_arguments.settings(arguments, "/a/loop_closure_node")
     assert [setting.value for setting in found] == [*patterns[:4], "last"]
     assert [setting.is_shared for setting in found] == [True, True, False, False, False]
@@ -119,7 +141,13 @@ ARGUMENTS = [*COMMON, *TOPICS, *PARAMETERS, Argument("publish_tf", "false", "")]
 )
 def test_another_files_launch_argument_is_ignored_with_a_warning(name, text):
     warnings = []
-    visible = {name: text, "min_evidence": "8", "use_sim_time": "True", "robot": "007", "autostart": ""}
+    visible = {
+        name: text,
+        "min_evidence": "8",
+        "use_sim_time": "True",
+        "robot": "007",
+        "autostart": "",
+    }
     given = launch_arguments.take(ARGUMENTS, visible, [], warnings.append)
     assert given == {"min_evidence": 8.0, "use_sim_time": True, "robot": "007"}
     assert [warning.split()[0] for warning in warnings] == [f"{name}:={text}"]
@@ -131,12 +159,20 @@ def test_a_wrong_launch_argument_that_was_passed_to_us_is_an_error():
 
 
 def test_the_pose_graph_follows_the_detectors_frame_but_no_one_elses_publish_tf(file):
-    file.write_text(section("/**", publish_tf=True) + section("/a/loop_closure_node", map_frame="site"))
+    file.write_text(
+        section("/**", publish_tf=True) + section("/a/loop_closure_node", map_frame="site")
+    )
     given = {"params_file": str(file), "full_namespace": "/a"}
-    assert launch_arguments.pose_graph_parameters(given) == {"publish_tf": False, "map_frame": "site"}
+    assert launch_arguments.pose_graph_parameters(given) == {
+        "publish_tf": False,
+        "map_frame": "site",
+    }
     file.write_text(section("/**/pose_graph_node", publish_tf=True, map_frame="own"))
     assert launch_arguments.pose_graph_parameters(given) == {"publish_tf": True, "map_frame": "own"}
-    assert launch_arguments.pose_graph_parameters(given | {"map_frame": "given"})["map_frame"] == "given"
+    assert (
+        launch_arguments.pose_graph_parameters(given | {"map_frame": "given"})["map_frame"]
+        == "given"
+    )
 
 
 def test_the_launch_files_need_no_library_from_pip():

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from vpr_ros.features.appearance import GRID, PATCH_SIZE, quantize, unit
-from vpr_ros.geometry.patches import agreements
+from vpr_ros.matching.patches import agreements
 
 CELLS = list(itertools.product(*map(range, GRID)))
 
@@ -12,18 +12,33 @@ CELLS = list(itertools.product(*map(range, GRID)))
 def one_pair_at_a_time(query, match):
     similarity = unit(query) @ unit(match).T
     best = {n: row.argmax() for n, row in enumerate(similarity) if row.max() > 0}
-    moves = {CELLS[n]: np.subtract(CELLS[m], CELLS[n]) for n, m in best.items() if similarity[:, m].argmax() == n}
+    moves = {
+        CELLS[n]: np.subtract(CELLS[m], CELLS[n])
+        for n, m in best.items()
+        if similarity[:, m].argmax() == n
+    }
     total = 0
     for cell, move in moves.items():
-        around = [other for other in CELLS if other != cell and np.abs(np.subtract(other, cell)).max() <= 2]
-        total += sum(other in moves and np.abs(moves[other] - move).max() <= 1 for other in around) / len(around)
+        around = [
+            other
+            for other in CELLS
+            if other != cell and np.abs(np.subtract(other, cell)).max() <= 2
+        ]
+        total += sum(
+            other in moves and np.abs(moves[other] - move).max() <= 1 for other in around
+        ) / len(around)
     return total / query.any(1).sum()
 
 
 def test_agreements_count_the_neighbours_that_moved_alike():
     rng = np.random.default_rng(0)
     scene = rng.standard_normal((*GRID, PATCH_SIZE))
-    seen = [scene, np.roll(scene, 3, 1) + 3 * rng.standard_normal(scene.shape), np.roll(scene, 2, 0), scene[:, ::-1]]
+    seen = [
+        scene,
+        np.roll(scene, 3, 1) + 3 * rng.standard_normal(scene.shape),
+        np.roll(scene, 2, 0),
+        scene[:, ::-1],
+    ]
     query, *matches, mirrored = (quantize(view.reshape(len(CELLS), -1)) for view in [scene, *seen])
     query[:20] = 0  # masked
     *found, of_mirrored = agreements(query, [*matches, mirrored])

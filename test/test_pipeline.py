@@ -10,11 +10,11 @@ from sequences import SECOND, camera_pose, closures_of, noisy, run, shot, simula
 
 from vpr_ros import simulation
 from vpr_ros.config import Config
-from vpr_ros.errors import BadMessage
-from vpr_ros.frame import Fix, Frame
-from vpr_ros.geometry.pose import PoseKind
-from vpr_ros.geometry.transforms import angle_rad, between, distance_m, rigid
-from vpr_ros.outcomes import Outcome
+from vpr_ros.core.closure import PoseKind
+from vpr_ros.core.errors import BadMessage
+from vpr_ros.core.frame import Fix, Frame
+from vpr_ros.core.outcome import Outcome
+from vpr_ros.core.transforms import angle_rad, between, distance_m, rigid
 from vpr_ros.pipeline import Pipeline
 
 
@@ -30,7 +30,10 @@ def bare(frames):
 
 
 def restamped(frames, start_s=1):
-    return [replace(frame, stamp_ns=round((start_s + 1.5 * n) * SECOND)) for n, frame in enumerate(frames)]
+    return [
+        replace(frame, stamp_ns=round((start_s + 1.5 * n) * SECOND))
+        for n, frame in enumerate(frames)
+    ]
 
 
 @pytest.fixture(scope="module")
@@ -41,12 +44,18 @@ def results():
 def test_the_first_keyframe_of_a_loop_waits_and_is_published_later(results):
     sudden = run(restamped(bare(simulated()[:28] + simulated()[43:46])))
     assert sudden[28].outcome is Outcome.UNCONFIRMED
-    assert [[closure.query.id for closure in result.closures] for result in sudden[28:]] == [[], [28, 29], [30]]
+    assert [[closure.query.id for closure in result.closures] for result in sudden[28:]] == [
+        [],
+        [28, 29],
+        [30],
+    ]
     assert {result.outcome for result in results[41:]} == {Outcome.CLOSURE}
 
 
 def test_recent_keyframes_are_suppressed_before_the_top_k_is_taken(results):
-    assert all(r.stamp_ns - c.keyframe.stamp_ns > 30 * SECOND for r in results for c in r.candidates)
+    assert all(
+        r.stamp_ns - c.keyframe.stamp_ns > 30 * SECOND for r in results for c in r.candidates
+    )
     assert all(len(result.candidates) >= Config().candidates for result in results[30:])
     assert results[20].outcome is Outcome.NO_CANDIDATES
 
@@ -60,7 +69,11 @@ def test_no_result_depends_on_a_later_frame_or_on_threads(results):
 
 def test_a_batch_gives_what_single_frames_do(results):
     with closing(Pipeline(Config())) as pipeline:
-        batched = [r for start in range(0, 52, 16) for r in pipeline.process_batch(simulated()[start : start + 16])]
+        batched = [
+            r
+            for start in range(0, 52, 16)
+            for r in pipeline.process_batch(simulated()[start : start + 16])
+        ]
     assert [r.outcome for r in batched] == [r.outcome for r in results]
 
 
@@ -79,7 +92,9 @@ def test_pose_kind_follows_the_sensors(without, kind, tolerance_m):
     kinds = [closure.pose.kind for closure in closures]
     assert kinds.count(kind) >= 6
     assert kind is PoseKind.METRIC or PoseKind.METRIC not in kinds
-    for true, found in errors([c for c in closures if c.pose.kind is kind is not PoseKind.NONE], simulated()):
+    for true, found in errors(
+        [c for c in closures if c.pose.kind is kind is not PoseKind.NONE], simulated()
+    ):
         assert angle_rad(between(true, found)) < np.radians(1.5)
         if tolerance_m:
             assert distance_m(between(true, found)) < tolerance_m
@@ -92,7 +107,9 @@ def test_standing_still_adds_nothing_and_closes_nothing():
     image, stop_s = frames[9].image(), frames[9].stamp_ns / SECOND
     waiting = []
     for second in range(1, 90):
-        view = noisy(image * (1 + 0.15 * np.sin(second)), second)  # The exposure hunts, and somebody walks past.
+        view = noisy(
+            image * (1 + 0.15 * np.sin(second)), second
+        )  # The exposure hunts, and somebody walks past.
         cv2.rectangle(view, (3 * second, 80), (3 * second + 30, 240), (30, 30, 90), -1)
         waiting.append(still(stop_s + second, view))
     results = run(frames[:10] + waiting + restamped(frames[10:], stop_s + 90))
@@ -133,7 +150,12 @@ def test_a_looped_bag_starts_a_session_that_closes_loops_at_once():
 def twin_route(third_visit=False):
     """The same five pictures at two places 14 m apart on a straight road, with other scenery between."""
     poster, scenery = simulated()[:5], simulated(1.0, world=1)
-    frames = poster + scenery[:23] + poster + (scenery[23:] + simulated(1.0, world=2)[:8] + poster) * third_visit
+    frames = (
+        poster
+        + scenery[:23]
+        + poster
+        + (scenery[23:] + simulated(1.0, world=2)[:8] + poster) * third_visit
+    )
     return [
         still(
             1 + 1.5 * n,
@@ -181,7 +203,12 @@ def test_a_coarse_position_rules_out_a_distant_twin():
     def closures(metres_a_frame):
         fixes = (Fix(48 + n * metres_a_frame / 111e3, 2.0, 3.0) for n in range(99))
         return closures_of(
-            run([Frame(f.stamp_ns, f.image, fix=fix) for f, fix in zip(twin_route(), fixes, strict=False)])
+            run(
+                [
+                    Frame(f.stamp_ns, f.image, fix=fix)
+                    for f, fix in zip(twin_route(), fixes, strict=False)
+                ]
+            )
         )
 
     assert closures(0.5)
@@ -194,7 +221,11 @@ def test_broken_odometry_does_not_block_closures(fault):
     for n in range(20, len(frames)):
         pose = frames[n].odom_T_base
         carried = start @ between(simulated()[30].odom_T_base, pose) if n > 30 else start
-        moved = {"reset": between(start, pose), "jump": rigid(np.eye(3), [300, 0, 0]) @ pose, "carried": carried}
+        moved = {
+            "reset": between(start, pose),
+            "jump": rigid(np.eye(3), [300, 0, 0]) @ pose,
+            "carried": carried,
+        }
         frames[n] = replace(frames[n], odom_T_base=moved[fault])
     assert len(closures_of(run(frames))) >= 12
 
@@ -218,12 +249,19 @@ def test_a_rear_camera_closes_loops_on_the_way_back():
 def test_what_is_fixed_to_the_camera_closes_no_loop(masked, tmp_path):
     body = simulated(1.0, world=2)[0].image()[100:200]
     frames = restamped(bare(simulated()[:25] + simulated(1.0, world=1)[:20]))
-    frames = [replace(f, image=lambda f=f: noisy(np.vstack([f.image()[:140], body]), f.stamp_ns)) for f in frames]
-    cv2.imwrite(str(tmp_path / "mask.png"), np.repeat(np.uint8([255] * 7 + [0] * 5)[:, None], 16, axis=1))
+    frames = [
+        replace(f, image=lambda f=f: noisy(np.vstack([f.image()[:140], body]), f.stamp_ns))
+        for f in frames
+    ]
+    cv2.imwrite(
+        str(tmp_path / "mask.png"), np.repeat(np.uint8([255] * 7 + [0] * 5)[:, None], 16, axis=1)
+    )
     results = run(frames, mask=str(tmp_path / "mask.png") if masked else "")
     assert not closures_of(results)
     last = results[0 if masked else -1]
-    assert (last.view.features.points["xy"][:, 1] > 0.62 * len(last.image)).mean() < (0.001 if masked else 0.1)
+    assert (last.view.features.points["xy"][:, 1] > 0.62 * len(last.image)).mean() < (
+        0.001 if masked else 0.1
+    )
 
 
 def test_a_calibration_of_another_image_is_reported_and_not_used():

@@ -8,9 +8,9 @@ from sequences import CALIBRATION, allowed_pairs, real_frames, rows, run, score,
 
 from vpr_ros.cli.main import main
 from vpr_ros.config import Config
+from vpr_ros.decision.relocalization import State
 from vpr_ros.io.trajectories import read_trajectory
 from vpr_ros.pipeline import Pipeline
-from vpr_ros.relocalization import State
 
 
 @pytest.fixture(scope="module")
@@ -22,12 +22,17 @@ def lap(tmp_path_factory):
 
 def test_a_carried_robot_notices_and_recovers(lap):
     frames = simulated(2.0)
-    before, results = lap.read_bytes(), run(frames[42:47] + frames[65:70], map_path=str(lap), localize_only=True)
+    before, results = (
+        lap.read_bytes(),
+        run(frames[42:47] + frames[65:70], map_path=str(lap), localize_only=True),
+    )
     found = [result.localization for result in results]
     assert sum(f.is_recovery for f in found) == 2
     assert found[4].state is found[7].state is State.LOCALIZED
     for number, place in zip([*range(2, 7), *range(25, 30)], found, strict=True):
-        assert place.state is not State.LOCALIZED or abs(place.hypotheses[0].keyframe.id - number) <= 1
+        assert (
+            place.state is not State.LOCALIZED or abs(place.hypotheses[0].keyframe.id - number) <= 1
+        )
         assert place.not_in_map + sum(h.probability for h in place.hypotheses) == pytest.approx(1)
     assert lap.read_bytes() == before
 
@@ -36,15 +41,20 @@ def test_one_image_of_elsewhere_does_not_move_a_localized_robot(lap):
     frames = simulated(2.0)
     glimpse = replace(frames[65], stamp_ns=frames[46].stamp_ns)
     results = run([*frames[42:46], glimpse], map_path=str(lap), localize_only=True)
-    assert [result.localization.state is State.LOCALIZED for result in results] == [True] * 4 + [False]
+    assert [result.localization.state is State.LOCALIZED for result in results] == [True] * 4 + [
+        False
+    ]
 
 
 def test_a_parked_robot_looks_again_once_its_calibration_has_come(lap):
     parked = [
-        replace(simulated()[45], stamp_ns=n * 10**9, calibration=None if n == 1 else CALIBRATION) for n in range(1, 8)
+        replace(simulated()[45], stamp_ns=n * 10**9, calibration=None if n == 1 else CALIBRATION)
+        for n in range(1, 8)
     ]
     results = run(parked, map_path=str(lap), localize_only=True)
-    assert [result.closures[0].pose.kind.value for result in results if result.keyframe] == ["none"] + ["metric"] * 3
+    assert [result.closures[0].pose.kind.value for result in results if result.keyframe] == [
+        "none"
+    ] + ["metric"] * 3
 
 
 def test_a_route_that_is_not_in_the_map_stays_lost(lap):
@@ -59,9 +69,13 @@ def test_random_starts_on_a_real_route(tmp_path):
     run(frames[:150], map_path=str(tmp_path / "map"))
     needed = []
     for start in np.random.default_rng(0).integers(465, 590, 6):
-        with closing(Pipeline(Config(map_path=str(tmp_path / "map"), localize_only=True))) as pipeline:
+        with closing(
+            Pipeline(Config(map_path=str(tmp_path / "map"), localize_only=True))
+        ) as pipeline:
             count, closures = next(
-                (n, r.closures) for n, r in enumerate(map(pipeline.process, frames[start:]), 1) if r.closures
+                (n, r.closures)
+                for n, r in enumerate(map(pipeline.process, frames[start:]), 1)
+                if r.closures
             )
         assert all((c.query.stamp_ns, c.match.stamp_ns) in pairs for c in closures)
         needed.append(count)
@@ -77,7 +91,16 @@ def test_fixes_in_the_frame_of_given_poses(tmp_path):
     )
     assert (
         main(
-            ["detect", *common, "--out", str(tmp_path / "a"), "--end", half, "--poses", str(folder / "groundtruth.txt")]
+            [
+                "detect",
+                *common,
+                "--out",
+                str(tmp_path / "a"),
+                "--end",
+                half,
+                "--poses",
+                str(folder / "groundtruth.txt"),
+            ]
         )
         == 0
     )
@@ -85,7 +108,8 @@ def test_fixes_in_the_frame_of_given_poses(tmp_path):
     truth = dict(zip(*read_trajectory(folder / "groundtruth.txt"), strict=True))
     fixes = [row for row in rows(tmp_path / "b/localization.csv") if row["state"] == "localized"]
     errors = [
-        np.linalg.norm([float(row[axis]) for axis in "xyz"] - truth[int(row["stamp_ns"])][:3, 3]) for row in fixes
+        np.linalg.norm([float(row[axis]) for axis in "xyz"] - truth[int(row["stamp_ns"])][:3, 3])
+        for row in fixes
     ]
     assert len(errors) >= 25
     assert np.median(errors) < 0.1

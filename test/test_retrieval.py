@@ -3,11 +3,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from vpr_ros.errors import ConfigError
+from vpr_ros.core.errors import ConfigError
 from vpr_ros.features.appearance import DESCRIPTOR_SIZE, projection, quantize, unit
-from vpr_ros.retrieval.descriptor_index import EXACT_UP_TO, DescriptorIndex
-from vpr_ros.retrieval.vocabulary import Vocabulary
-from vpr_ros.retrieval.vocabulary_tree import Scoring, VocabularyTree
+from vpr_ros.index.descriptor_index import EXACT_UP_TO, DescriptorIndex
+from vpr_ros.index.vocabulary import Vocabulary
+from vpr_ros.index.vocabulary_tree import Scoring, VocabularyTree
 
 
 def random_images(seed, count=25):
@@ -34,7 +34,11 @@ def dense_scores(vocabulary, weights, norm, images, query):
     vectors = np.array([histogram(vocabulary, image) * weights for image in [query, *images]])
     lengths = np.linalg.norm(vectors, norm, axis=1, keepdims=True)
     vectors /= np.maximum(lengths, 1e-12)
-    return np.where(lengths[1:, 0] * lengths[0] > 0, 1 - (np.abs(vectors[1:] - vectors[0]) ** norm).sum(1) / 2, 0)
+    return np.where(
+        lengths[1:, 0] * lengths[0] > 0,
+        1 - (np.abs(vectors[1:] - vectors[0]) ** norm).sum(1) / 2,
+        0,
+    )
 
 
 def sparse_scores(tree, query):
@@ -44,7 +48,11 @@ def sparse_scores(tree, query):
 
 
 scorings = st.builds(
-    Scoring, st.sampled_from([1, 2]), st.booleans(), st.sampled_from([6, 99]), st.sampled_from([0, 8, 99])
+    Scoring,
+    st.sampled_from([1, 2]),
+    st.booleans(),
+    st.sampled_from([6, 99]),
+    st.sampled_from([0, 8, 99]),
 )
 
 
@@ -52,7 +60,9 @@ scorings = st.builds(
 def test_scores_equal_a_dense_computation(seed, scoring, branching, depth, grows):
     query, *images = random_images(seed)
     vocabulary = (
-        Vocabulary(branching, depth, 6) if grows else Vocabulary.train(np.concatenate(images), branching, depth)
+        Vocabulary(branching, depth, 6)
+        if grows
+        else Vocabulary.train(np.concatenate(images), branching, depth)
     )
     tree = VocabularyTree(vocabulary, scoring, 6 if grows else None)
     for image in images:
@@ -64,7 +74,9 @@ def test_scores_equal_a_dense_computation(seed, scoring, branching, depth, grows
     seen_in = sum(histogram(vocabulary, image) > 0 for image in images)
     limits = np.where(vocabulary.state()["split_of"] == 0, scoring.leaf_limit, scoring.inner_limit)
     weights = np.log(len(images) / np.maximum(seen_in, 1)) if scoring.weighted else 1
-    weights = np.where((seen_in > 0) & (seen_in <= np.minimum(limits, scoring.leaf_limit)), weights, 0)
+    weights = np.where(
+        (seen_in > 0) & (seen_in <= np.minimum(limits, scoring.leaf_limit)), weights, 0
+    )
     assert tree.weights == pytest.approx(weights, abs=0.4)
     tree.refresh()
     assert sparse_scores(tree, query) == pytest.approx(
@@ -84,7 +96,9 @@ def test_a_budget_leaves_out_the_commonest_words(seed, budget):
     read = sorted(np.flatnonzero(vectors[0]), key=lambda node: seen_in[node])
     while seen_in[read].sum() > budget:
         read.pop()
-    assert sparse_scores(tree, query) == pytest.approx(np.minimum(vectors[1:], vectors[0])[:, read].sum(1), abs=1e-6)
+    assert sparse_scores(tree, query) == pytest.approx(
+        np.minimum(vectors[1:], vectors[0])[:, read].sum(1), abs=1e-6
+    )
 
 
 def test_a_restored_tree_goes_on_as_the_original_does():
@@ -97,7 +111,9 @@ def test_a_restored_tree_goes_on_as_the_original_does():
         original.add(image)
         restored.add(image)
     assert original.vocabulary.leaf_count > 50
-    assert sparse_scores(restored, images[3]).tolist() == sparse_scores(original, images[3]).tolist()
+    assert (
+        sparse_scores(restored, images[3]).tolist() == sparse_scores(original, images[3]).tolist()
+    )
     assert restored.search(images[3], 1)[0] == [3]
     assert max(restored.search(images[30], 5, before=25)[0]) < 25
 
@@ -106,13 +122,20 @@ def test_a_vocabulary_file_is_checked(tmp_path):
     descriptors = np.concatenate(random_images(1))
     vocabulary = Vocabulary.train(descriptors, 4, 3)
     vocabulary.save(tmp_path / "words", "sift")
-    assert (Vocabulary.load(tmp_path / "words", "sift").paths(descriptors) == vocabulary.paths(descriptors)).all()
+    assert (
+        Vocabulary.load(tmp_path / "words", "sift").paths(descriptors)
+        == vocabulary.paths(descriptors)
+    ).all()
     with pytest.raises(ConfigError, match="trained on sift"):
         Vocabulary.load(tmp_path / "words", "orb")
     (tmp_path / "cut").write_bytes((tmp_path / "words").read_bytes()[:300])
     with pytest.raises(ConfigError, match="not a readable"):
         Vocabulary.load(tmp_path / "cut", "sift")
-    np.savez(tmp_path / "few.npz", features="sift", **vocabulary.state() | {"centres": np.zeros((2, 4, 6), np.uint8)})
+    np.savez(
+        tmp_path / "few.npz",
+        features="sift",
+        **vocabulary.state() | {"centres": np.zeros((2, 4, 6), np.uint8)},
+    )
     with pytest.raises(ConfigError, match="do not fit"):
         Vocabulary.load(tmp_path / "few.npz", "sift")
 
@@ -120,7 +143,10 @@ def test_a_vocabulary_file_is_checked(tmp_path):
 @pytest.mark.parametrize("count", [50, EXACT_UP_TO + 1, 40_000])
 def test_the_index_finds_what_an_exact_search_does(count):
     rng = np.random.default_rng(count)
-    stored, index = quantize(rng.standard_normal((count, DESCRIPTOR_SIZE), np.float32)), DescriptorIndex()
+    stored, index = (
+        quantize(rng.standard_normal((count, DESCRIPTOR_SIZE), np.float32)),
+        DescriptorIndex(),
+    )
     for part in np.array_split(stored, 7):
         index.add(part)
     directions = unit(stored)

@@ -11,8 +11,8 @@ from vpr_ros.features import sift
 from vpr_ros.features.appearance import unit
 from vpr_ros.features.local import Extractor, LocalFeatures, to_grey, working_image
 from vpr_ros.features.scale_space import find_blobs
-from vpr_ros.geometry.verification import match_features
-from vpr_ros.maps.keyframe import View
+from vpr_ros.features.view import View
+from vpr_ros.matching.verification import match_features
 
 EXTRACT = Extractor("sift", 600)
 
@@ -41,7 +41,9 @@ def test_keypoints_angles_and_descriptors_are_those_of_opencv():
     table = np.array([(*k.pt, k.size, k.angle) for k in keypoints])[similarity.argmax(1)]
     xy, diameter = blobs.in_image()
     same = np.linalg.norm(xy - table[:, :2], axis=1) < 1.5
-    assert same.mean() > 0.45  # The two sample scales differently, so they share only part of their keypoints.
+    assert (
+        same.mean() > 0.45
+    )  # The two sample scales differently, so they share only part of their keypoints.
     assert np.median(similarity.max(1)[same]) > 0.96
     assert np.median(diameter[same] / table[same, 2]) == pytest.approx(1, abs=0.12)
     assert np.median(np.abs(np.degrees(angle) - table[:, 3])[same]) < 4
@@ -51,7 +53,10 @@ def test_keypoints_angles_and_descriptors_are_those_of_opencv():
 def test_matches_follow_a_turned_and_scaled_picture(degrees, scale):
     grey = picture()
     warp = cv2.getRotationMatrix2D((200, 150), degrees, scale)
-    a, b = EXTRACT(grey), EXTRACT(cv2.warpAffine(grey, warp, grey.shape[::-1], flags=cv2.INTER_CUBIC))
+    a, b = (
+        EXTRACT(grey),
+        EXTRACT(cv2.warpAffine(grey, warp, grey.shape[::-1], flags=cv2.INTER_CUBIC)),
+    )
     first, second = match_features(LocalFeatures(a), LocalFeatures(b)).T
     errors = np.linalg.norm(a["xy"][first] @ warp[:, :2].T + warp[:, 2] - b["xy"][second], axis=1)
     assert (errors < 1).sum() > 80
@@ -69,10 +74,14 @@ def test_a_mask_leaves_its_share_of_features_to_the_rest():
 
 
 @settings(max_examples=25, deadline=None)
-@given(st.integers(32, 300), st.integers(32, 1600), st.sampled_from([1, 2, 256]), st.integers(1, 40))
+@given(
+    st.integers(32, 300), st.integers(32, 1600), st.sampled_from([1, 2, 256]), st.integers(1, 40)
+)
 def test_any_picture_gives_features_that_a_map_can_hold(height, width, levels, cell):
     cells = np.random.default_rng(cell).integers(0, levels, (height // cell + 1, width // cell + 1))
-    grey = working_image((cells * 255 // max(levels - 1, 1)).astype(np.uint8).repeat(cell, 0).repeat(cell, 1))
+    grey = working_image(
+        (cells * 255 // max(levels - 1, 1)).astype(np.uint8).repeat(cell, 0).repeat(cell, 1)
+    )
     points = EXTRACT(grey, np.full_like(grey, 255))
     assert View(LocalFeatures(points), None).is_sane()
     assert ((points["xy"] >= 0) & (points["xy"] <= np.array(grey.shape[::-1]) - 1)).all()

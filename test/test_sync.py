@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from bag_writing import at, depth, fix, grey, info, ns, odom, serialized, tf
 
-from vpr_ros.frame import Fix
+from vpr_ros.core.frame import Fix
 from vpr_ros.io.sync import Synchronizer, is_rectified
 from vpr_ros.simulation import messages
 
@@ -45,7 +45,9 @@ def test_mounting_follows_the_tree_and_is_never_a_default():
     sync.add("tf", tf(0.9, "body", "head", at(0, 0, 1)))
     assert sync.missing(grey(1), ["tf_static"]) == {"tf_static"}
     sync.add("tf", tf(1.1, "body", "head", at(0, 0, 1, yaw=1)))
-    np.testing.assert_allclose(sync.frame(grey(1)).base_T_camera, at(1, 0, 1, yaw=0.5) @ at(0.5), atol=1e-9)
+    np.testing.assert_allclose(
+        sync.frame(grey(1)).base_T_camera, at(1, 0, 1, yaw=0.5) @ at(0.5), atol=1e-9
+    )
 
 
 def test_the_mounting_parameter_is_for_the_main_camera():
@@ -55,7 +57,11 @@ def test_the_mounting_parameter_is_for_the_main_camera():
 
 
 def test_a_cycle_in_tf_ends_the_look_up():
-    sync = fed(("tf_static", tf(0, "a", "camera", at(1))), ("tf_static", tf(0, "camera", "a", at(1))), base_frame="b")
+    sync = fed(
+        ("tf_static", tf(0, "a", "camera", at(1))),
+        ("tf_static", tf(0, "camera", "a", at(1))),
+        base_frame="b",
+    )
     assert sync.frame(grey(1)).base_T_camera is None
 
 

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from paths import DATA
 
-from vpr_ros.errors import InputError
+from vpr_ros.core.errors import InputError
 from vpr_ros.io.trajectories import read_trajectory, write_tum
 
 STAMP = 1403715524907143168
@@ -13,7 +13,10 @@ STAMP = 1403715524907143168
 
 @given(stamps=st.lists(st.integers(0, 4 * 10**18), min_size=1, max_size=4))
 def test_tum_keeps_every_nanosecond(tmp_path_factory, stamps):
-    path, poses = tmp_path_factory.mktemp("tum") / "poses.txt", [at(i, -2, 3, yaw=i) for i in range(len(stamps))]
+    path, poses = (
+        tmp_path_factory.mktemp("tum") / "poses.txt",
+        [at(i, -2, 3, yaw=i) for i in range(len(stamps))],
+    )
     write_tum(path, stamps, poses)
     read_stamps, read_poses = read_trajectory(path)
     assert read_stamps.tolist() == stamps
@@ -63,7 +66,12 @@ def test_bad_files_name_their_fault(tmp_path, text, cause):
     ("name", "count", "second_stamp", "loading"),
     [
         ("KITTI_00_gt.txt", 4541, 103735900, {"usecols": (3, 7, 11)}),
-        ("V102_groundtruth_head.csv", 299, 1403715524912143104, {"usecols": (1, 2, 3), "delimiter": ","}),
+        (
+            "V102_groundtruth_head.csv",
+            299,
+            1403715524912143104,
+            {"usecols": (1, 2, 3), "delimiter": ","},
+        ),
         ("freiburg1_xyz-groundtruth.txt", 3000, 1305031098675800000, {"usecols": (1, 2, 3)}),
         ("georeferenced.tum", 1000, 1706282471398386717, {"usecols": (1, 2, 3)}),
     ],
@@ -71,4 +79,6 @@ def test_bad_files_name_their_fault(tmp_path, text, cause):
 def test_real_trajectories(name, count, second_stamp, loading):
     stamps, poses = read_trajectory(DATA / "ground_truth" / name)
     assert (len(stamps), stamps[1]) == (count, second_stamp)
-    np.testing.assert_array_equal(poses[:, :3, 3], np.loadtxt(DATA / "ground_truth" / name, **loading))
+    np.testing.assert_array_equal(
+        poses[:, :3, 3], np.loadtxt(DATA / "ground_truth" / name, **loading)
+    )

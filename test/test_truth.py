@@ -6,7 +6,7 @@ import scipy.sparse
 from bag_writing import at, fix, grey, head, ns, odom, tf, write_bag
 from paths import DATA
 
-from vpr_ros.errors import InputError
+from vpr_ros.core.errors import InputError
 from vpr_ros.evaluation import TruthOptions, load_truth
 from vpr_ros.evaluation.truth import HARD, SOFT, UNKNOWN, WRONG, Frames
 from vpr_ros.evaluation.truth_loading import truth_for
@@ -48,7 +48,14 @@ def from_text(tmp_path, text, stamps=STAMPS, **options):
 )
 def test_every_form_of_positions(tmp_path, header, row):
     rows = [
-        row.format(i=i, x=x, s=ns(i) // 10**9, ns=ns(i), comma=str(x).replace(".", ","), latitude=47 + x / 111_170)
+        row.format(
+            i=i,
+            x=x,
+            s=ns(i) // 10**9,
+            ns=ns(i),
+            comma=str(x).replace(".", ","),
+            latitude=47 + x / 111_170,
+        )
         for i, x in enumerate(XS)
     ]
     truth = from_text(tmp_path, header + "\n".join(rows))
@@ -60,8 +67,12 @@ def test_every_form_of_positions(tmp_path, header, row):
 def test_positions_are_matched_to_a_folder_by_name(tmp_path):
     for name in ("a", "b", "c"):
         cv2.imwrite(str(tmp_path / f"{name}.png"), np.zeros((4, 4), np.uint8))
-    (tmp_path / "where.csv").write_text("file,x,y\nc.png,0,0\nother.png,9,9\nb.png,50,0\nimages\\a.png,0,0.2\n")
-    assert labels(load_truth(str(tmp_path / "where.csv"), STAMPS[:3], tmp_path), (2, 0), (2, 1)) == [HARD, WRONG]
+    (tmp_path / "where.csv").write_text(
+        "file,x,y\nc.png,0,0\nother.png,9,9\nb.png,50,0\nimages\\a.png,0,0.2\n"
+    )
+    assert labels(
+        load_truth(str(tmp_path / "where.csv"), STAMPS[:3], tmp_path), (2, 0), (2, 1)
+    ) == [HARD, WRONG]
 
 
 def test_headings_limits_and_gaps(tmp_path):
@@ -70,19 +81,26 @@ def test_headings_limits_and_gaps(tmp_path):
     truth = load_truth(str(tmp_path / "poses.txt"), STAMPS)
     assert labels(truth, (1, 0), (2, 0), (3, 0), (5, 0)) == [HARD, SOFT, WRONG, UNKNOWN]
     assert "2 of the 6 images" in truth.notes[0]
-    assert labels(load_truth(str(tmp_path / "poses.txt"), STAMPS, None, TruthOptions(heading_deg=180)), (3, 0)) == [
-        HARD
-    ]
-    np.testing.assert_allclose(truth.track.at(np.array([ns(0.25)]))[0], at(0, yaw=np.radians(5)), atol=1e-8)
+    assert labels(
+        load_truth(str(tmp_path / "poses.txt"), STAMPS, None, TruthOptions(heading_deg=180)), (3, 0)
+    ) == [HARD]
+    np.testing.assert_allclose(
+        truth.track.at(np.array([ns(0.25)]))[0], at(0, yaw=np.radians(5)), atol=1e-8
+    )
 
 
 def test_a_wide_route_gets_outdoor_limits(tmp_path):
-    assert from_text(tmp_path, "x,y\n" + "".join(f"{10 * x},0\n" for x in XS)).settings["radius_m"] == 5
+    assert (
+        from_text(tmp_path, "x,y\n" + "".join(f"{10 * x},0\n" for x in XS)).settings["radius_m"]
+        == 5
+    )
 
 
 def test_a_clock_offset_is_an_error_until_it_is_given(tmp_path):
     text = "".join(f"{i} {x} 0 0 0 0 0 1\n" for i, x in enumerate(XS))
-    with pytest.raises(InputError, match=r"covers 0 of the 6 images: it runs from 0\.000 to 5\.000 s"):
+    with pytest.raises(
+        InputError, match=r"covers 0 of the 6 images: it runs from 0\.000 to 5\.000 s"
+    ):
         from_text(tmp_path, text)
     assert labels(from_text(tmp_path, text, time_offset_s=1.7e9), (3, 0)) == [HARD]
 
@@ -115,7 +133,14 @@ def test_every_form_of_matrix(tmp_path, form):
         "csv": lambda: np.savetxt(path, matrix, "%d", ";"),
     }[form]()
     truth = load_truth(str(path), STAMPS, None, TruthOptions(tolerance_frames=1))
-    assert labels(truth, (4, 0), (5, 1), (3, 0), (4, 2), (2, 0), (3, 5)) == [HARD, SOFT, SOFT, WRONG, WRONG, WRONG]
+    assert labels(truth, (4, 0), (5, 1), (3, 0), (4, 2), (2, 0), (3, 5)) == [
+        HARD,
+        SOFT,
+        SOFT,
+        WRONG,
+        WRONG,
+        WRONG,
+    ]
     with pytest.raises(InputError, match="6x6 matrix, but there are 5 images"):
         load_truth(str(path), STAMPS[:5])
 
@@ -146,7 +171,11 @@ def test_files_that_are_no_loop_matrix(tmp_path):
     np.save(tmp_path / "objects.npy", np.array([[{}]]), allow_pickle=True)
     np.save(tmp_path / "scores.npy", np.random.default_rng(0).random((6, 6)))
     (tmp_path / "broken.mat").write_bytes(b"MATLAB")
-    for name, cause in (("objects.npy", "cannot be read"), ("scores.npy", "0 and 1"), ("broken.mat", "cannot be read")):
+    for name, cause in (
+        ("objects.npy", "cannot be read"),
+        ("scores.npy", "0 and 1"),
+        ("broken.mat", "cannot be read"),
+    ):
         with pytest.raises(InputError, match=cause):
             load_truth(str(tmp_path / name), STAMPS)
 
@@ -155,8 +184,16 @@ def test_same_index():
     options, first = TruthOptions(hard_frames=1, tolerance_frames=1), [ns(i) for i in range(20)]
     for second in ([ns(20 + i) for i in range(20)], [ns(80 + i) for i in range(19)]):
         truth = load_truth("same-index", first + second, None, options)
-        assert labels(truth, (25, 5), (25, 6), (25, 7), (25, 8), (19, 0)) == [HARD, HARD, SOFT, WRONG, WRONG]
-    assert load_truth("same-index", first, None, options, map_stamps_ns=first[::3]).hard_matches(6).tolist() == [2]
+        assert labels(truth, (25, 5), (25, 6), (25, 7), (25, 8), (19, 0)) == [
+            HARD,
+            HARD,
+            SOFT,
+            WRONG,
+            WRONG,
+        ]
+    assert load_truth("same-index", first, None, options, map_stamps_ns=first[::3]).hard_matches(
+        6
+    ).tolist() == [2]
     with pytest.raises(InputError, match="equal length"):
         load_truth("same-index", [*first, ns(90), ns(91)])
 
@@ -166,14 +203,33 @@ def test_topics(tmp_path, kind):
     records = [("/tf_static", 0, tf(0, "base", "camera", at(0, 2)))]
     for t, x in enumerate(XS):
         pose = message("geometry_msgs/PoseStamped", head(t), odom(t, x).pose.pose)
-        topics = {"/image": grey(t), "/true": odom(t, x), "/pose": pose, "/gps": fix(t, 47 + x / 111_170)}
-        records += [(name, t, msg) for name, msg in (topics | {"/tf": tf(t, "map", "base", at(x))}).items()]
-    path, frames = write_bag(tmp_path / "bag", records, kind), Frames(np.array(STAMPS), np.array(STAMPS))
-    for spec, is_camera in (("/true", True), ("/tf:map:base", True), ("pose", False), ("/gps", False)):
+        topics = {
+            "/image": grey(t),
+            "/true": odom(t, x),
+            "/pose": pose,
+            "/gps": fix(t, 47 + x / 111_170),
+        }
+        records += [
+            (name, t, msg) for name, msg in (topics | {"/tf": tf(t, "map", "base", at(x))}).items()
+        ]
+    path, frames = (
+        write_bag(tmp_path / "bag", records, kind),
+        Frames(np.array(STAMPS), np.array(STAMPS)),
+    )
+    for spec, is_camera in (
+        ("/true", True),
+        ("/tf:map:base", True),
+        ("pose", False),
+        ("/gps", False),
+    ):
         truth = truth_for(spec, frames, path, TruthOptions(), "camera")
         assert labels(truth, (3, 0), (4, 1), (5, 2)) == [HARD, SOFT, WRONG], spec
         assert truth.track.is_camera == is_camera and truth.track.poses[0, 1, 3] == 2 * is_camera
-    for spec, cause in (("/image", "/gps, /pose"), ("/tf", "two frames"), ("/tf:map:arm", "it has base, camera, map")):
+    for spec, cause in (
+        ("/image", "/gps, /pose"),
+        ("/tf", "two frames"),
+        ("/tf:map:arm", "it has base, camera, map"),
+    ):
         with pytest.raises(InputError, match=cause):
             load_truth(spec, STAMPS, path)
 
@@ -185,8 +241,12 @@ def test_topics(tmp_path, kind):
 )
 def test_the_authors_matrices_agree_with_the_pair_lists(sequence, name, tolerance):
     stamps = [frame.stamp_ns for frame in open_recording(DATA / sequence).frames()]
-    matrix = load_truth(str(DATA / "ground_truth" / name), stamps, None, TruthOptions(tolerance_frames=tolerance))
-    np.testing.assert_array_equal(all_labels(matrix), all_labels(load_truth(str(DATA / sequence), stamps)))
+    matrix = load_truth(
+        str(DATA / "ground_truth" / name), stamps, None, TruthOptions(tolerance_frames=tolerance)
+    )
+    np.testing.assert_array_equal(
+        all_labels(matrix), all_labels(load_truth(str(DATA / sequence), stamps))
+    )
 
 
 @pytest.mark.data
@@ -197,9 +257,13 @@ def test_real_matrices_agree_with_real_positions():
         ("NewCollegeGroundTruth.mat", "NewCollege_ImageCollectionCoordinates.txt", 2146, 25),
     ):
         stamps, options = np.arange(count) * 10**9, TruthOptions(radius_m=radius, heading_deg=180)
-        loops, near = (load_truth(str(folder / name), stamps, None, options) for name in (matrix, positions))
+        loops, near = (
+            load_truth(str(folder / name), stamps, None, options) for name in (matrix, positions)
+        )
         pairs = [(query, match) for query in range(count) for match in loops.hard_matches(query)]
-        known = [label for label in labels(near, *pairs) if label != UNKNOWN]  # New College has NaN positions
+        known = [
+            label for label in labels(near, *pairs) if label != UNKNOWN
+        ]  # New College has NaN positions
         assert len(known) > 10_000 and known.count(HARD) > 0.95 * len(known)
 
 
@@ -210,5 +274,7 @@ def test_real_timed_truth():
         truth = load_truth(str(DATA / "ground_truth" / name), stamps[::7])
         np.testing.assert_array_equal(truth.track.at(stamps[::7]), poses[::7])
     bag, stamps = DATA / "bags/evo/nav2_turtlebot.mcap", np.arange(935, 960) * 10**9
-    by_topic, by_tf = (load_truth(spec, stamps, bag).track.at(stamps) for spec in ("/odom", "/tf:odom:base_link"))
+    by_topic, by_tf = (
+        load_truth(spec, stamps, bag).track.at(stamps) for spec in ("/odom", "/tf:odom:base_link")
+    )
     np.testing.assert_allclose(by_topic, by_tf, atol=0.02)

@@ -9,8 +9,8 @@ import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from vpr_ros.errors import ConfigError
-from vpr_ros.parameters import parameter
+from vpr_ros.core.errors import ConfigError
+from vpr_ros.core.parameters import parameter
 
 if TYPE_CHECKING:
     import numpy as np
@@ -32,49 +32,80 @@ class Config:
     """loop_closure_node and the vpr command."""
 
     exclude_recent_s: float = parameter(
-        30.0, "Keyframes younger than this are not matched. Time spent standing still does not count.", (0, 86400)
+        30.0,
+        "Keyframes younger than this are not matched. Time spent standing still does not count.",
+        (0, 86400),
     )
     keyframe_change: float = parameter(
-        0.3, "Share of the image that must change before the next keyframe. Higher stores fewer.", (0, 1)
+        0.3,
+        "Share of the image that must change before the next keyframe. Higher stores fewer.",
+        (0, 1),
     )
     min_evidence: float = parameter(
-        6.0, "Evidence that a sequence of matches needs before it closes loops. Higher is safer and later.", (4, 50)
+        6.0,
+        "Evidence that a sequence of matches needs before it closes loops. Higher is safer and later.",
+        (4, 50),
     )
     min_inliers: int = parameter(
-        20, "Local feature matches under one geometry that count as evidence. Higher is safer.", (10, 500)
+        20,
+        "Local feature matches under one geometry that count as evidence. Higher is safer.",
+        (10, 500),
     )
-    candidates: int = parameter(8, "Candidates taken from the global descriptor for each keyframe.", (2, 100))
+    candidates: int = parameter(
+        8, "Candidates taken from the global descriptor for each keyframe.", (2, 100)
+    )
     max_matches: int = parameter(
-        1, "Closures for each keyframe: 1 is single-best-match; more adds other passes of the same place.", (1, 10)
+        1,
+        "Closures for each keyframe: 1 is single-best-match; more adds other passes of the same place.",
+        (1, 10),
     )
     max_odometry_drift: float = parameter(
-        0.15, "Largest odometry error, as a share of the distance driven. 0 turns the check off.", (0, 10)
+        0.15,
+        "Largest odometry error, as a share of the distance driven. 0 turns the check off.",
+        (0, 10),
     )
     mask: str = parameter("", "Image file, black where the main camera's view is to be ignored.")
 
     global_descriptor: str = parameter(
-        "dinov2", "`dinov2`, `none` (vocabulary tree alone, no torch), a `.pt2` file or an entry point's name."
+        "dinov2",
+        "`dinov2`, `none` (vocabulary tree alone, no torch), a `.pt2` file or an entry point's name.",
     )
-    weights: str = parameter("", "Folder with DINOv2-small's `model.safetensors`. Empty downloads it once.")
+    weights: str = parameter(
+        "", "Folder with DINOv2-small's `model.safetensors`. Empty downloads it once."
+    )
     device: str = parameter("auto", "Where the network runs.", choices="auto cpu cuda")
     precision: str = parameter(
-        "auto", "Number format of the network. `auto` takes the fastest.", choices="auto float32 float16 bfloat16 int8"
+        "auto",
+        "Number format of the network. `auto` takes the fastest.",
+        choices="auto float32 float16 bfloat16 int8",
     )
     threads: int = parameter(0, "Most processor cores to compute on. 0 takes up to 4.", (0, 64))
-    local_features: str = parameter("sift", "Features for the tree, verification and poses.", choices="sift orb mser")
-    max_features: int = parameter(600, "Local features for each keyframe. More cost time and disk.", (100, 1023))
+    local_features: str = parameter(
+        "sift", "Features for the tree, verification and poses.", choices="sift orb mser"
+    )
+    max_features: int = parameter(
+        600, "Local features for each keyframe. More cost time and disk.", (100, 1023)
+    )
     vocabulary: str = parameter("", "File from `vpr vocab train`. Empty grows a vocabulary online.")
     tree_branching: int = parameter(10, "Branch factor k of the growing vocabulary tree.", (2, 32))
-    tree_depth: int = parameter(5, "Depth L of the growing vocabulary tree. A word takes up to 1 KB.", (1, 8))
+    tree_depth: int = parameter(
+        5, "Depth L of the growing vocabulary tree. A word takes up to 1 KB.", (1, 8)
+    )
     tree_norm: int = parameter(1, "Norm of the tree's scores: 1 for L1, 2 for L2.", (1, 2))
     tree_stop_images: int = parameter(
-        4000, "Stop list: ignore words seen in more keyframes. Higher also lets a query read more.", (10, 4000000)
+        4000,
+        "Stop list: ignore words seen in more keyframes. Higher also lets a query read more.",
+        (10, 4000000),
     )
 
     map_path: str = parameter("", "Map file to create or extend. Empty works on a scratch map.")
-    localize_only: bool = parameter(False, "Only relocalize against the map, which stays unchanged.")
+    localize_only: bool = parameter(
+        False, "Only relocalize against the map, which stays unchanged."
+    )
     store_images: bool = parameter(False, "Keep a JPEG of each keyframe in the map.")
-    robot: str = parameter("", "This robot's name in closures and maps. Empty takes the node's namespace.")
+    robot: str = parameter(
+        "", "This robot's name in closures and maps. Empty takes the node's namespace."
+    )
 
     sync_tolerance_s: float = parameter(
         0.02, "Largest stamp difference between an image and its depth or pair.", (0, 1)
@@ -84,18 +115,29 @@ class Config:
     )
     base_frame: str = parameter("base_link", "The robot's frame when no odometry names it.")
     camera_mounting: str = parameter(
-        "", "The main camera's optical frame in the base frame, as `x y z qx qy qz qw`. Empty asks tf."
+        "",
+        "The main camera's optical frame in the base frame, as `x y z qx qy qz qw`. Empty asks tf.",
     )
 
     autostart: bool = parameter(True, "Node: configure and activate without a lifecycle manager.")
     image_transport: str = parameter("raw", "Node: how images arrive.", choices="raw compressed")
-    depth_transport: str = parameter("raw", "Node: how depth arrives.", choices="raw compressedDepth")
-    extra_cameras: str = parameter("", "Node: image topics of further cameras, separated by spaces.")
-    queue_size: int = parameter(2, "Node: frames that wait for each camera; the oldest is dropped.", (1, 10000))
+    depth_transport: str = parameter(
+        "raw", "Node: how depth arrives.", choices="raw compressedDepth"
+    )
+    extra_cameras: str = parameter(
+        "", "Node: image topics of further cameras, separated by spaces."
+    )
+    queue_size: int = parameter(
+        2, "Node: frames that wait for each camera; the oldest is dropped.", (1, 10000)
+    )
     sync_wait_s: float = parameter(0.25, "Node: longest wait for a frame's other streams.", (0, 10))
     map_frame: str = parameter("map", "Node: the frame of stored poses.")
-    publish_initial_pose: bool = parameter(False, "Node: seed Nav2 on `initialpose`, once for each recovery.")
-    fleet_topic: str = parameter("", "Node: topic prefix shared with other robots, such as `/fleet`. Empty is off.")
+    publish_initial_pose: bool = parameter(
+        False, "Node: seed Nav2 on `initialpose`, once for each recovery."
+    )
+    fleet_topic: str = parameter(
+        "", "Node: topic prefix shared with other robots, such as `/fleet`. Empty is off."
+    )
 
     def __post_init__(self) -> None:
         self._mounting_values()
@@ -104,14 +146,19 @@ class Config:
         if self.fleet_topic and self.global_descriptor == "none":
             raise ConfigError("parameter fleet_topic needs a global descriptor")
         for name in ("extra_cameras", "fleet_topic"):
-            if not all(map(TOPIC_NAME.fullmatch, getattr(self, name).split())) or " " in self.fleet_topic:
-                raise ConfigError(f"parameter {name} is not a valid topic name: {getattr(self, name)!r}")
+            if (
+                not all(map(TOPIC_NAME.fullmatch, getattr(self, name).split()))
+                or " " in self.fleet_topic
+            ):
+                raise ConfigError(
+                    f"parameter {name} is not a valid topic name: {getattr(self, name)!r}"
+                )
 
     def thread_count(self) -> int:
         return self.threads or min(len(os.sched_getaffinity(0)), 4)
 
     def base_T_camera(self) -> "np.ndarray | None":
-        from vpr_ros.geometry.transforms import from_xyz_quat
+        from vpr_ros.core.transforms import from_xyz_quat
 
         return from_xyz_quat(self._mounting_values()) if self.camera_mounting else None
 
@@ -122,8 +169,14 @@ class Config:
             values = [float(word) for word in self.camera_mounting.replace(",", " ").split()]
         except ValueError:
             values = []
-        if len(values) != 7 or not all(map(math.isfinite, values)) or abs(math.hypot(*values[3:]) - 1) > 0.01:
-            raise ConfigError("parameter camera_mounting must be 'x y z qx qy qz qw' with a unit quaternion")
+        if (
+            len(values) != 7
+            or not all(map(math.isfinite, values))
+            or abs(math.hypot(*values[3:]) - 1) > 0.01
+        ):
+            raise ConfigError(
+                "parameter camera_mounting must be 'x y z qx qy qz qw' with a unit quaternion"
+            )
         return values
 
 
@@ -144,7 +197,13 @@ class EvaluatorConfig:
     bag: str = parameter("", "The bag to replay.")
     truth: str = parameter("", "Ground truth: a file, a topic in the bag, or `same-index`.")
     out: str = parameter("out/evaluation", "Folder for the results.")
-    rate: float = parameter(0.0, "Replay speed as a multiple of real time. 0 is lock-step.", (0, 1000))
-    options: str = parameter("", "Input, truth and threshold options of `vpr evaluate`, such as `--min-recall 0.8`.")
+    rate: float = parameter(
+        0.0, "Replay speed as a multiple of real time. 0 is lock-step.", (0, 1000)
+    )
+    options: str = parameter(
+        "", "Input, truth and threshold options of `vpr evaluate`, such as `--min-recall 0.8`."
+    )
     detector: str = parameter("loop_closure_node", "Name of the node under test.")
-    timeout_s: float = parameter(120.0, "Longest wait for the node to start or to answer a frame.", (1, 3600))
+    timeout_s: float = parameter(
+        120.0, "Longest wait for the node to start or to answer a frame.", (1, 3600)
+    )

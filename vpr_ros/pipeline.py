@@ -12,23 +12,26 @@ import cv2
 import numpy as np
 
 from vpr_ros.config import Config
-from vpr_ros.detector import Detector
+from vpr_ros.core.frame import Frame
+from vpr_ros.core.keyframe import Keyframe, Session
+from vpr_ros.core.odometry import Odometer
+from vpr_ros.core.timing import Stopwatch
+from vpr_ros.decision.candidates import SAME_PLACE
+from vpr_ros.decision.decider import Detector
+from vpr_ros.decision.search import WORD_CANDIDATES
+from vpr_ros.execution.libraries import tune_process
 from vpr_ros.features.appearance import MIN_STEP
 from vpr_ros.features.describer import Describer
 from vpr_ros.features.local import LocalFeatures
-from vpr_ros.frame import Frame
-from vpr_ros.geometry.odometry import Odometer
+from vpr_ros.features.selection import Selected, Selector
+from vpr_ros.features.view import View
 from vpr_ros.maps import poses
-from vpr_ros.maps.keyframe import Keyframe, Session, View
 from vpr_ros.maps.place_map import PlaceMap, Ranking
-from vpr_ros.outcomes import Result
-from vpr_ros.retrieval.candidates import SAME_PLACE
-from vpr_ros.retrieval.search import WORD_CANDIDATES
-from vpr_ros.selection import Selected, Selector
-from vpr_ros.stopwatch import Stopwatch
-from vpr_ros.tuning import tune_process
+from vpr_ros.result import Result
 
-_MIN_TRAVEL = 6.0  # However slow the robot, a keyframe stays recent until the view has moved on this far.
+_MIN_TRAVEL = (
+    6.0  # However slow the robot, a keyframe stays recent until the view has moved on this far.
+)
 
 
 class Pipeline:
@@ -58,22 +61,33 @@ class Pipeline:
         chosen = [entry for entry in entries if isinstance(entry, Selected)]
         watch = Stopwatch()
         tokens = iter(
-            self.describer.tokens([s.image for s in chosen], [s.frame.camera for s in chosen]) if chosen else ()
+            self.describer.tokens([s.image for s in chosen], [s.frame.camera for s in chosen])
+            if chosen
+            else ()
         )
         watch.lap("network")
         share_ms = watch.ms["network"] / max(len(chosen), 1)
-        return [self._try_keyframe(e, next(tokens), share_ms) if isinstance(e, Selected) else e for e in entries]
+        return [
+            self._try_keyframe(e, next(tokens), share_ms) if isinstance(e, Selected) else e
+            for e in entries
+        ]
 
-    def _try_keyframe(self, selected: Selected, tokens: np.ndarray | None = None, spent_ms: float = 0) -> Result:
+    def _try_keyframe(
+        self, selected: Selected, tokens: np.ndarray | None = None, spent_ms: float = 0
+    ) -> Result:
         try:
             return self._process_keyframe(selected, tokens, spent_ms)
         except BaseException:
-            self._helper.submit(lambda: None).result()  # The local features may still be at work on this frame.
+            self._helper.submit(
+                lambda: None
+            ).result()  # The local features may still be at work on this frame.
             # The detector remembers the keyframe, and might close a loop with it although the map never got it.
             self._detectors.pop(selected.frame.camera, None)
             raise
 
-    def _process_keyframe(self, selected: Selected, tokens: np.ndarray | None, spent_ms: float) -> Result:
+    def _process_keyframe(
+        self, selected: Selected, tokens: np.ndarray | None, spent_ms: float
+    ) -> Result:
         watch, frame, image = Stopwatch(), selected.frame, selected.image
         if selected.odometer is not self._odometer:
             self._start_session(selected.odometer)
@@ -87,7 +101,9 @@ class Pipeline:
             local.result()
         if tokens is None:
             tokens = self.describer.tokens([image], [frame.camera], lambda: not local.done())[0]
-        appearance = None if tokens is None else self.describer.appearance(image, frame.camera, tokens)
+        appearance = (
+            None if tokens is None else self.describer.appearance(image, frame.camera, tokens)
+        )
         features, detail, by_words, local_ms = local.result()
         step = appearance.step if appearance else max(selected.change**2, MIN_STEP)
         self.describer.fixed_parts[frame.camera].learn(step)
@@ -110,7 +126,10 @@ class Pipeline:
             self._unstored += 1
         watch.lap("store")
 
-        result.detail, result.ms = detail, selected.watch.ms["select"] + spent_ms + sum(watch.ms.values())
+        result.detail, result.ms = (
+            detail,
+            selected.watch.ms["select"] + spent_ms + sum(watch.ms.values()),
+        )
         result.image = selected.working
         del watch.ms["detect"]
         result.stage_ms = {**selected.watch.ms, **local_ms, **result.stage_ms, **watch.ms}
@@ -121,7 +140,9 @@ class Pipeline:
     ) -> tuple[LocalFeatures, str, Ranking, dict[str, float]]:
         """Runs beside the network, on the other core."""
         watch = Stopwatch()
-        features, detail = self.describer.local_features(selected.frame, selected.grey, selected.working)
+        features, detail = self.describer.local_features(
+            selected.frame, selected.grey, selected.working
+        )
         watch.lap("features")
         by_words = self.places.by_words(features, WORD_CANDIDATES, before, selected.frame.fix)
         watch.lap("tree")
@@ -132,7 +153,9 @@ class Pipeline:
     def _start_session(self, odometer: Odometer) -> None:
         uid, robot, file = secrets.randbits(63), self.config.robot, self.places.file
         self.session = (
-            Session(len(file.sessions), uid, robot) if self.config.localize_only else file.add_session(uid, robot)
+            Session(len(file.sessions), uid, robot)
+            if self.config.localize_only
+            else file.add_session(uid, robot)
         )
         self._odometer, self._detectors = odometer, {}
         self._recent: deque[tuple[int, float, int]] = deque()

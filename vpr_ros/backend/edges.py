@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vpr_ros.geometry.odometry import Odometry
-from vpr_ros.geometry.transforms import angle_rad, between, distance_m
+from vpr_ros.core.odometry import Odometry
+from vpr_ros.core.transforms import angle_rad, between, distance_m
 
 _SWAP = np.roll(np.eye(6), 3, axis=0)
 
@@ -31,8 +31,15 @@ class Edge:
 def odometry_edge(a: Hashable, b: Hashable, start: Odometry, end: Odometry) -> Edge:
     """The error grows with the motion. A driver's own covariance is not used, since it is so often zero."""
     motion = between(start.odom_T_camera, end.odom_T_camera)
-    if start.segment != end.segment:  # After a reset or a carry, only closures can tell where the robot is.
-        return Edge(a, b, motion if distance_m(motion) < 1 else np.eye(4), np.diag([20.0**2] * 3 + [2.0**2] * 3))
+    if (
+        start.segment != end.segment
+    ):  # After a reset or a carry, only closures can tell where the robot is.
+        return Edge(
+            a,
+            b,
+            motion if distance_m(motion) < 1 else np.eye(4),
+            np.diag([20.0**2] * 3 + [2.0**2] * 3),
+        )
     metres = end.path_m - start.path_m
     translation = 0.002**2 + 0.02**2 * metres
     rotation = 0.001**2 + 0.004**2 * min(metres, metres**0.5) + 0.01**2 * angle_rad(motion)

@@ -6,15 +6,25 @@ from pathlib import Path
 import numpy as np
 
 from vpr_ros.backend.edges import Edge
-from vpr_ros.geometry.transforms import to_xyz_quat
+from vpr_ros.core.transforms import to_xyz_quat
 
 # g2o's rotation error is the quaternion's vector part, which is half the angle.
 _HALF_ANGLE = np.diag([1, 1, 1, 0.5, 0.5, 0.5])
 
 
 def write_g2o(path: Path, poses: Mapping[Hashable, np.ndarray], edges: Iterable[Edge]) -> None:
-    lines: list[list[object]] = [["VERTEX_SE3:QUAT", key, *to_xyz_quat(pose)] for key, pose in poses.items()]
+    lines: list[list[object]] = [
+        ["VERTEX_SE3:QUAT", key, *to_xyz_quat(pose)] for key, pose in poses.items()
+    ]
     for edge in edges:
         information = np.linalg.inv(_HALF_ANGLE @ edge.local_covariance() @ _HALF_ANGLE)
-        lines.append(["EDGE_SE3:QUAT", edge.a, edge.b, *to_xyz_quat(edge.a_T_b), *information[np.triu_indices(6)]])
+        lines.append(
+            [
+                "EDGE_SE3:QUAT",
+                edge.a,
+                edge.b,
+                *to_xyz_quat(edge.a_T_b),
+                *information[np.triu_indices(6)],
+            ]
+        )
     path.write_text("".join(" ".join(map(str, line)) + "\n" for line in lines))

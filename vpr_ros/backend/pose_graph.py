@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from vpr_ros.backend.edges import Edge, odometry_edge
-from vpr_ros.errors import ConfigError
-from vpr_ros.geometry.odometry import Odometry
-from vpr_ros.geometry.transforms import angle_rad, between, distance_m, inverse
+from vpr_ros.core.errors import ConfigError
+from vpr_ros.core.odometry import Odometry
+from vpr_ros.core.transforms import angle_rad, between, distance_m, inverse
 
 _NEIGHBOURS = 8  # keyframes, at both ends
 _ANCHOR_KEYFRAMES = 10
@@ -41,7 +41,11 @@ class PoseGraph:
             previous, start = self._last[session]
             self.odometry.append(odometry_edge(previous, key, start, odometry))
             pose = self._chained[previous] @ self.odometry[-1].a_T_b
-        self._chained[key], self._session_of[key], self._last[session] = pose, session, (key, odometry)
+        self._chained[key], self._session_of[key], self._last[session] = (
+            pose,
+            session,
+            (key, odometry),
+        )
 
     def fix(self, key: Hashable, map_T_camera: np.ndarray) -> None:
         """Pin a keyframe, which needs no odometry. Without any, the first session's odometry sets the frame."""
@@ -60,34 +64,46 @@ class PoseGraph:
         if self._fixed:
             return self._fixed
         sizes = Counter(self._session_of.values())  # A false start must not be all that gets poses.
-        keys = [key for key, session in self._session_of.items() if sizes[session] >= _ANCHOR_KEYFRAMES] or list(
-            self._chained
-        )
+        keys = [
+            key for key, session in self._session_of.items() if sizes[session] >= _ANCHOR_KEYFRAMES
+        ] or list(self._chained)
         return {key: self._chained[key] for key in keys[:1]}
 
     def _placed(self, groups: list[list[Edge]]) -> dict[Hashable, np.ndarray]:
         session, chained = self._session_of, self._chained
-        origins = {session[key]: pose @ inverse(chained[key]) for key, pose in self._anchors().items()}
+        origins = {
+            session[key]: pose @ inverse(chained[key]) for key, pose in self._anchors().items()
+        }
 
         def pose(key: Hashable) -> np.ndarray:
             return self._fixed[key] if key in self._fixed else origins[session[key]] @ chained[key]
 
         links = [group[0] for group in groups]
-        while edge := next((e for e in links if (session[e.a] in origins) != (session[e.b] in origins)), None):
+        while edge := next(
+            (e for e in links if (session[e.a] in origins) != (session[e.b] in origins)), None
+        ):
             if session[edge.a] in origins:
                 origins[session[edge.b]] = pose(edge.a) @ edge.a_T_b @ inverse(chained[edge.b])
             else:
-                origins[session[edge.a]] = pose(edge.b) @ inverse(edge.a_T_b) @ inverse(chained[edge.a])
+                origins[session[edge.a]] = (
+                    pose(edge.b) @ inverse(edge.a_T_b) @ inverse(chained[edge.a])
+                )
         return {key: pose(key) for key in chained if session[key] in origins}
 
     def _groups(self) -> list[list[Edge]]:
         order = {key: number for number, key in enumerate(self._chained)}
         groups: list[list[Edge]] = []
         ending_at: dict[int, list[list[Edge]]] = defaultdict(list)
-        for edge in sorted((e for e in self.closures if e.a in order and e.b in order), key=lambda e: order[e.b]):
-            nearby = (group for back in range(_NEIGHBOURS) for group in ending_at[order[edge.b] - back])
+        for edge in sorted(
+            (e for e in self.closures if e.a in order and e.b in order), key=lambda e: order[e.b]
+        ):
+            nearby = (
+                group for back in range(_NEIGHBOURS) for group in ending_at[order[edge.b] - back]
+            )
             fits = (
-                g for g in nearby if abs(order[g[-1].a] - order[edge.a]) <= _NEIGHBOURS and self._agree(g[-1], edge)
+                g
+                for g in nearby
+                if abs(order[g[-1].a] - order[edge.a]) <= _NEIGHBOURS and self._agree(g[-1], edge)
             )
             if (group := next(fits, None)) is None:
                 groups.append(group := [])
@@ -101,8 +117,15 @@ class PoseGraph:
         along_b = between(self._chained[first.b], self._chained[second.b])
         error = between(along_a @ second.a_T_b, first.a_T_b @ along_b)
         variances = np.diag(first.covariance + second.covariance)
-        metres = 0.05 + 0.03 * (distance_m(along_a) + distance_m(along_b)) + 3 * variances[:3].sum() ** 0.5
-        return distance_m(error) <= metres and angle_rad(error) <= 0.03 + 3 * variances[3:].sum() ** 0.5
+        metres = (
+            0.05
+            + 0.03 * (distance_m(along_a) + distance_m(along_b))
+            + 3 * variances[:3].sum() ** 0.5
+        )
+        return (
+            distance_m(error) <= metres
+            and angle_rad(error) <= 0.03 + 3 * variances[3:].sum() ** 0.5
+        )
 
     def optimize(self) -> dict[Hashable, np.ndarray]:
         """map_T_camera of every keyframe that is tied to the map."""
@@ -117,14 +140,20 @@ class PoseGraph:
         for key, pose in poses.items():
             values.insert(index[key], gtsam.Pose3(pose))
         for key, pose in self._anchors().items():
-            graph.addPriorPose3(index[key], gtsam.Pose3(pose), gtsam.noiseModel.Isotropic.Sigma(6, 1e-5))
+            graph.addPriorPose3(
+                index[key], gtsam.Pose3(pose), gtsam.noiseModel.Isotropic.Sigma(6, 1e-5)
+            )
 
         def with_factors(base: Any, edges: list[Edge]) -> Any:
             extended = gtsam.NonlinearFactorGraph(base)
             for edge in edges:
                 if edge.a in index and not (edge.a in self._fixed and edge.b in self._fixed):
                     noise = gtsam.noiseModel.Gaussian.Covariance(edge.gtsam_covariance())
-                    extended.add(gtsam.BetweenFactorPose3(index[edge.a], index[edge.b], gtsam.Pose3(edge.a_T_b), noise))
+                    extended.add(
+                        gtsam.BetweenFactorPose3(
+                            index[edge.a], index[edge.b], gtsam.Pose3(edge.a_T_b), noise
+                        )
+                    )
             return extended
 
         def solved(factors: Any, start: Any) -> Any:
@@ -134,7 +163,10 @@ class PoseGraph:
         values, self.rejected = solved(graph, values), []
         cost = graph.error(values)
         for group in groups:
-            trial, allowed = with_factors(graph, group), cost + _COST_OF_ANY + _COST_OF_EACH * len(group)
+            trial, allowed = (
+                with_factors(graph, group),
+                cost + _COST_OF_ANY + _COST_OF_EACH * len(group),
+            )
             # Most later groups already fit, and need no optimization of their own.
             result = values if trial.error(values) <= allowed else solved(trial, values)
             if (trial_cost := trial.error(result)) <= allowed:

@@ -4,18 +4,18 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from pathlib import Path
 
-from vpr_ros.batch import look_both_ways
+from vpr_ros.apps.batch import look_both_ways
+from vpr_ros.apps.offline import OfflineRun
 from vpr_ros.benchmarks.common import Setup, print_table
-from vpr_ros.errors import InputError
+from vpr_ros.core.errors import InputError
+from vpr_ros.decision.candidates import Candidate
 from vpr_ros.evaluation import TruthOptions
 from vpr_ros.evaluation.evaluate import evaluate
 from vpr_ros.evaluation.run import read_run
 from vpr_ros.io.output_folder import RUN_FILES, OutputFolder
 from vpr_ros.io.recording import Recording
 from vpr_ros.io.tables import Table
-from vpr_ros.offline import OfflineRun
 from vpr_ros.pipeline import Pipeline
-from vpr_ros.retrieval.candidates import Candidate
 
 _RANKINGS: dict[str, Callable[[Candidate], float]] = {
     "Descriptor": lambda candidate: candidate.descriptor_score,
@@ -27,8 +27,14 @@ _RANKINGS: dict[str, Callable[[Candidate], float]] = {
 def read_pairs(folder: Path) -> dict[tuple[int, int], bool]:
     """The pairs of stamps that may be matched, and whether they must be."""
     if not (folder / "truth.csv").is_file():
-        raise InputError(f"{folder} has no truth.csv with the columns query_stamp_ns, match_stamp_ns and hard")
-    return dict(Table(folder / "truth.csv").rows(lambda cells: ((int(cells[0]), int(cells[1])), cells[2] == "1")))
+        raise InputError(
+            f"{folder} has no truth.csv with the columns query_stamp_ns, match_stamp_ns and hard"
+        )
+    return dict(
+        Table(folder / "truth.csv").rows(
+            lambda cells: ((int(cells[0]), int(cells[1])), cells[2] == "1")
+        )
+    )
 
 
 def run(setup: Setup) -> None:
@@ -36,7 +42,9 @@ def run(setup: Setup) -> None:
         "\nThe first three columns are the share of revisits whose best candidate is right; the next three are recall."
     )
     header = ["Sequence", *_RANKINGS, "Closed at once", "With waiting", "Batch", "False (batch)"]
-    print_table(header, (_row(setup, path, recording) for path, recording in setup.recordings.items()))
+    print_table(
+        header, (_row(setup, path, recording) for path, recording in setup.recordings.items())
+    )
 
 
 def _row(setup: Setup, folder: Path, recording: Recording) -> list[object]:
@@ -49,13 +57,25 @@ def _row(setup: Setup, folder: Path, recording: Recording) -> list[object]:
             offline.record(result)
             if result.stamp_ns in revisits and result.candidates:
                 for name, key in _RANKINGS.items():
-                    right[name] += (result.stamp_ns, max(result.candidates, key=key).keyframe.stamp_ns) in pairs
+                    right[name] += (
+                        result.stamp_ns,
+                        max(result.candidates, key=key).keyframe.stamp_ns,
+                    ) in pairs
                 own = [closure for closure in result.closures if closure.query is result.keyframe]
-                right["at once"] += any((result.stamp_ns, closure.match.stamp_ns) in pairs for closure in own)
+                right["at once"] += any(
+                    (result.stamp_ns, closure.match.stamp_ns) in pairs for closure in own
+                )
         online, batch = _scores(setup, offline, folder)
     shares = [count / len(revisits) if revisits else "-" for count in right.values()]
-    recalls = ["-" if metrics["recall"] is None else metrics["recall"] for metrics in (online, batch)]
-    return [folder.name, *shares, *recalls, f"{online['false_closures']} ({batch['false_closures']})"]
+    recalls = [
+        "-" if metrics["recall"] is None else metrics["recall"] for metrics in (online, batch)
+    ]
+    return [
+        folder.name,
+        *shares,
+        *recalls,
+        f"{online['false_closures']} ({batch['false_closures']})",
+    ]
 
 
 def _scores(setup: Setup, offline: OfflineRun, folder: Path) -> Iterator[dict]:
@@ -65,4 +85,6 @@ def _scores(setup: Setup, offline: OfflineRun, folder: Path) -> Iterator[dict]:
                 setup.config, offline.pipeline.places, offline.keyframes, offline.closures
             )
         offline.write(OutputFolder(setup.scratch / "run", RUN_FILES), str(folder), [])
-        yield evaluate(read_run(setup.scratch / "run"), str(folder / "truth.csv"), TruthOptions(), None, None)
+        yield evaluate(
+            read_run(setup.scratch / "run"), str(folder / "truth.csv"), TruthOptions(), None, None
+        )

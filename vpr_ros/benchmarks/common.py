@@ -15,7 +15,7 @@ import numpy as np
 from vpr_ros.config import Config
 
 if TYPE_CHECKING:
-    from vpr_ros.frame import Frame
+    from vpr_ros.core.frame import Frame
     from vpr_ros.io.recording import Recording
 
 T = TypeVar("T")
@@ -51,7 +51,10 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     """As Markdown, each row as soon as it is measured."""
     print(f"\n| {' | '.join(header)} |\n|{'---|' * len(header)}", flush=True)
     for row in rows:
-        print(f"| {' | '.join(f'{cell:.3f}' if isinstance(cell, float) else str(cell) for cell in row)} |", flush=True)
+        print(
+            f"| {' | '.join(f'{cell:.3f}' if isinstance(cell, float) else str(cell) for cell in row)} |",
+            flush=True,
+        )
 
 
 def in_new_process(function: Callable[..., T], *arguments: Any) -> T:

@@ -7,19 +7,21 @@ import numpy as np
 from scipy.signal import lfilter
 
 from vpr_ros.benchmarks.common import Setup
-from vpr_ros.errors import InputError
+from vpr_ros.core.errors import InputError
 from vpr_ros.features.appearance import quantize, unit
 from vpr_ros.features.local import LocalFeatures
-from vpr_ros.maps.keyframe import View
-from vpr_ros.outcomes import Result
+from vpr_ros.features.view import View
 from vpr_ros.pipeline import Pipeline
+from vpr_ros.result import Result
 
 
 def real_keyframes(setup: Setup) -> list[Result]:
     results = []
     for recording in setup.recordings.values():
         with closing(Pipeline(setup.config)) as pipeline:
-            results += [r for r in map(pipeline.process, recording.frames()) if r.descriptor is not None]
+            results += [
+                r for r in map(pipeline.process, recording.frames()) if r.descriptor is not None
+            ]
     if not any(result.closures for result in results):
         raise InputError("this benchmark needs a global descriptor, and an input with a loop")
     return results
@@ -29,7 +31,9 @@ def split(results: list[Result]) -> tuple[list[Result], list[Result]]:
     """The keyframes to store, and as queries those that closed a loop and were no other's match."""
     closures = [closure for result in results for closure in result.closures]
     asking = {closure.query for closure in closures} - {closure.match for closure in closures}
-    return [r for r in results if r.keyframe not in asking], [r for r in results if r.keyframe in asking]
+    return [r for r in results if r.keyframe not in asking], [
+        r for r in results if r.keyframe in asking
+    ]
 
 
 def descriptors(real: np.ndarray, block: int = 1000) -> Iterator[np.ndarray]:
@@ -39,7 +43,9 @@ def descriptors(real: np.ndarray, block: int = 1000) -> Iterator[np.ndarray]:
     colouring = (axes * np.sqrt(variances.clip(0))).T
     memory = float((real[1:] * real[:-1]).sum(1).mean())
     while True:
-        noise = lfilter([1.0], [1.0, -memory], rng.standard_normal((block, len(axes)), np.float32), axis=0)
+        noise = lfilter(
+            [1.0], [1.0, -memory], rng.standard_normal((block, len(axes)), np.float32), axis=0
+        )
         yield quantize(noise.astype(np.float32) @ colouring)
 
 

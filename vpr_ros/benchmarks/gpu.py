@@ -7,20 +7,30 @@ import numpy as np
 import torch
 
 from vpr_ros.benchmarks.common import Setup, print_table, spread
+from vpr_ros.execution.libraries import tune_process
 from vpr_ros.features.appearance import Appearance, Standardizer, unit
 from vpr_ros.features.backbone import Backbone
-from vpr_ros.tuning import tune_process
 
 
 def run(setup: Setup) -> None:
     tune_process()
     images = [frame.image() for frame in next(iter(setup.recordings.values())).frames()]
     gpu = Backbone(setup.config.weights, "cuda", threads=4)
-    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}, {gpu.precision}, images of {images[0].shape}")
+    print(
+        f"{torch.cuda.get_device_name()}, torch {torch.__version__}, {gpu.precision}, images of {images[0].shape}"
+    )
     standardize, usable = Standardizer(), np.ones(gpu(images[:1]).shape[1], bool)
-    print("\nMedian / 99th percentile in ms, from a decoded image in host memory to the result in host memory.")
+    print(
+        "\nMedian / 99th percentile in ms, from a decoded image in host memory to the result in host memory."
+    )
     rows: list[list[object]] = [["to patch tokens", 1, *_timed(gpu, images, 1)]]
-    rows.append(["to the descriptor", 1, *_timed(lambda batch: standardize(gpu(batch)[0], usable), images, 1)])
+    rows.append(
+        [
+            "to the descriptor",
+            1,
+            *_timed(lambda batch: standardize(gpu(batch)[0], usable), images, 1),
+        ]
+    )
     rows += [["to patch tokens", batch, *_timed(gpu, images, batch)] for batch in (16, 64)]
     print_table(["Step", "Batch", "ms", "Images a second"], rows)
 
@@ -33,7 +43,9 @@ def run(setup: Setup) -> None:
     print_table(["CPU precision", "Median cosine with the GPU's descriptor", "Least"], rows)
 
 
-def _timed(work: Callable[[Sequence[np.ndarray]], object], images: list[np.ndarray], batch: int) -> tuple[str, int]:
+def _timed(
+    work: Callable[[Sequence[np.ndarray]], object], images: list[np.ndarray], batch: int
+) -> tuple[str, int]:
     times = []
     for number in range(310):
         chosen = [images[(number * batch + offset) % len(images)] for offset in range(batch)]
@@ -45,4 +57,8 @@ def _timed(work: Callable[[Sequence[np.ndarray]], object], images: list[np.ndarr
 
 def _describe(backbone: Backbone, images: list[np.ndarray]) -> list[Appearance]:
     standardize = Standardizer()
-    return [standardize(tokens, np.ones(len(tokens), bool)) for image in images for tokens in backbone([image])]
+    return [
+        standardize(tokens, np.ones(len(tokens), bool))
+        for image in images
+        for tokens in backbone([image])
+    ]

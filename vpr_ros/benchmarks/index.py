@@ -8,7 +8,7 @@ import numpy as np
 from vpr_ros.benchmarks import distractors
 from vpr_ros.benchmarks.common import Setup, memory_mb, print_table, spread
 from vpr_ros.features.appearance import unit
-from vpr_ros.retrieval.descriptor_index import DescriptorIndex
+from vpr_ros.index.descriptor_index import DescriptorIndex
 
 
 def run(setup: Setup) -> None:
@@ -27,7 +27,9 @@ def run(setup: Setup) -> None:
     print_table(header, _grow(stored, queries, blocks, setup.keyframes or 1_000_000))
 
 
-def _grow(stored: np.ndarray, queries: np.ndarray, blocks: Iterator[np.ndarray], limit: int) -> Iterator[list[object]]:
+def _grow(
+    stored: np.ndarray, queries: np.ndarray, blocks: Iterator[np.ndarray], limit: int
+) -> Iterator[list[object]]:
     index, directions = DescriptorIndex(), unit(queries)
     best_scores, best_rows = np.full(len(queries), -1.0), np.zeros(len(queries), int)
     flat_s, longest_s, start_mb, block = 0.0, 0.0, memory_mb(), stored
@@ -39,7 +41,9 @@ def _grow(stored: np.ndarray, queries: np.ndarray, blocks: Iterator[np.ndarray],
             vectors @ directions[0]
             flat_s += time.perf_counter() - started
             scores = directions @ vectors.T
-            best_rows = np.where(scores.max(1) > best_scores, len(index) + scores.argmax(1), best_rows)
+            best_rows = np.where(
+                scores.max(1) > best_scores, len(index) + scores.argmax(1), best_rows
+            )
             best_scores = np.maximum(best_scores, scores.max(1))
             for row in rows:
                 started = time.perf_counter()
@@ -52,4 +56,11 @@ def _grow(stored: np.ndarray, queries: np.ndarray, blocks: Iterator[np.ndarray],
             found.append(exact in index.search(query, 10, size)[0])
             times.append(1e3 * (time.perf_counter() - started))
         each = round((memory_mb() - start_mb) * 2**20 / size) if size >= 100_000 else "-"
-        yield [size, spread(times), f"{1e3 * flat_s:.1f}", float(np.mean(found)), f"{1e3 * longest_s:.1f}", each]
+        yield [
+            size,
+            spread(times),
+            f"{1e3 * flat_s:.1f}",
+            float(np.mean(found)),
+            f"{1e3 * longest_s:.1f}",
+            each,
+        ]

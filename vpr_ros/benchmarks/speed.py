@@ -13,11 +13,13 @@ import numpy as np
 
 from vpr_ros.benchmarks.common import Setup, memory_mb, print_table, spread
 from vpr_ros.config import Config
-from vpr_ros.frame import Frame
+from vpr_ros.core.frame import Frame
 from vpr_ros.io.results import STAGES
 from vpr_ros.pipeline import Pipeline
 
-_ROUNDS = 4  # The contestants take turns, so that a busy spell on a shared machine does not hit just one.
+_ROUNDS = (
+    4  # The contestants take turns, so that a busy spell on a shared machine does not hit just one.
+)
 
 
 def run(setup: Setup) -> None:
@@ -36,14 +38,31 @@ def run(setup: Setup) -> None:
             runs["default"] += times
         runs["plain"] += _time(plain, frames, serial=True)[0]
 
-        print(f"\n{path.name}: median / 99th percentile in ms, over keyframes. features and tree run during describe.")
+        print(
+            f"\n{path.name}: median / 99th percentile in ms, over keyframes. features and tree run during describe."
+        )
         rows = [
-            [stage, *(spread([times[stage] for times in run if stage in times]) for run in runs.values())]
+            [
+                stage,
+                *(
+                    spread([times[stage] for times in run if stage in times])
+                    for run in runs.values()
+                ),
+            ]
             for stage in (*STAGES, "total")
         ]
         print_table(["Stage", *runs], rows)
-        medians = {name: np.median([times["total"] for times in run]) for name, run in runs.items() if run}
-        print("\n" + ", ".join(f"{medians['default'] / medians[n]:.2f} times {n}" for n in medians if n != "default"))
+        medians = {
+            name: np.median([times["total"] for times in run]) for name, run in runs.items() if run
+        }
+        print(
+            "\n"
+            + ", ".join(
+                f"{medians['default'] / medians[n]:.2f} times {n}"
+                for n in medians
+                if n != "default"
+            )
+        )
         print(sizes)
     if importlib.util.find_spec("rclpy"):
         from vpr_ros.nodes.stream_benchmark import measure_latency
@@ -54,15 +73,29 @@ def run(setup: Setup) -> None:
 def _time(config: Config, frames: list[Frame], serial: bool) -> tuple[list[dict[str, float]], str]:
     with closing(Pipeline(config)) as pipeline:
         pipeline.overlap &= not serial
-        times = [{**result.stage_ms, "total": result.ms} for result in map(pipeline.process, frames) if result.keyframe]
+        times = [
+            {**result.stage_ms, "total": result.ms}
+            for result in map(pipeline.process, frames)
+            if result.keyframe
+        ]
         pipeline.places.file.database.commit()
-        disk_kb = pipeline.places.file.database.size_bytes / 1e3 / max(len(pipeline.places.viewed), 1)
-        return times, f"{pipeline.describer.device}; {disk_kb:.0f} KB of disk a keyframe; {memory_mb():.0f} MB in all"
+        disk_kb = (
+            pipeline.places.file.database.size_bytes / 1e3 / max(len(pipeline.places.viewed), 1)
+        )
+        return (
+            times,
+            f"{pipeline.describer.device}; {disk_kb:.0f} KB of disk a keyframe; {memory_mb():.0f} MB in all",
+        )
 
 
 def _rtabmap(folder: Path) -> list[dict[str, float]]:
     """RTAB-Map's own timing of each frame, without reading the image, in appearance-only mode with its defaults."""
     if not (program := shutil.which("rtabmap-console")):
         return []
-    log = subprocess.run([program, str(folder)], cwd=folder.parent, capture_output=True, text=True, check=False).stdout
-    return [{"total": 1e3 * float(seconds)} for seconds in re.findall(r"iteration.* time=([\d.]+)s/", log)]
+    log = subprocess.run(
+        [program, str(folder)], cwd=folder.parent, capture_output=True, text=True, check=False
+    ).stdout
+    return [
+        {"total": 1e3 * float(seconds)}
+        for seconds in re.findall(r"iteration.* time=([\d.]+)s/", log)
+    ]

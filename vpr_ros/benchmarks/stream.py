@@ -3,7 +3,7 @@
 import importlib.util
 
 from vpr_ros.benchmarks.common import Setup, print_table
-from vpr_ros.errors import ConfigError
+from vpr_ros.core.errors import ConfigError
 
 
 def run(setup: Setup) -> None:
@@ -11,5 +11,13 @@ def run(setup: Setup) -> None:
         raise ConfigError("this benchmark needs ROS 2")
     from vpr_ros.nodes.stream_benchmark import measure_stream
 
-    header = ["Minute", "Sent", "Answered", "Dropped", "Keyframes", "Latency, ms", "Node's memory, MB"]
+    header = [
+        "Minute",
+        "Sent",
+        "Answered",
+        "Dropped",
+        "Keyframes",
+        "Latency, ms",
+        "Node's memory, MB",
+    ]
     print_table(header, measure_stream(setup.config, setup.frames(), setup.minutes))

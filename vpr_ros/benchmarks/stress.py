@@ -2,7 +2,7 @@
 
 from contextlib import closing
 
-from vpr_ros.batch import look_both_ways
+from vpr_ros.apps.batch import look_both_ways
 from vpr_ros.benchmarks.accuracy import read_pairs
 from vpr_ros.benchmarks.common import Setup, print_table
 from vpr_ros.benchmarks.variations import VARIATIONS, Shot, joined
@@ -20,7 +20,13 @@ def run(setup: Setup) -> None:
     }
     print("\nRecall / false closures, from the images alone.")
     rows = (
-        [name, *("{:.2f} / {}".format(*score(setup.config, vary(shots), pairs)) for vary in VARIATIONS.values())]
+        [
+            name,
+            *(
+                "{:.2f} / {}".format(*score(setup.config, vary(shots), pairs))
+                for vary in VARIATIONS.values()
+            ),
+        ]
         for name, shots in sequences.items()
     )
     print_table(["Sequence", *VARIATIONS], rows)
@@ -33,7 +39,9 @@ def run(setup: Setup) -> None:
     )
 
 
-def score(config: Config, shots: list[Shot], pairs: Pairs, batch: bool = False) -> tuple[float, int]:
+def score(
+    config: Config, shots: list[Shot], pairs: Pairs, batch: bool = False
+) -> tuple[float, int]:
     """Recall and the number of false closures."""
     with closing(Pipeline(config)) as pipeline:
         closures, limits = [], {}
@@ -49,12 +57,20 @@ def score(config: Config, shots: list[Shot], pairs: Pairs, batch: bool = False) 
     for name, table in pairs.items():
         for pair, hard in table.items():
             stamps = [played[name, stamp] for stamp in pair if (name, stamp) in played]
-            if hard and len(stamps) == 2 and max(stamps) - min(stamps) > config.exclude_recent_s * 1e9:
+            if (
+                hard
+                and len(stamps) == 2
+                and max(stamps) - min(stamps) > config.exclude_recent_s * 1e9
+            ):
                 revisits.add(max(stamps))
 
     def is_right(a: Shot, b: Shot) -> bool:
         ends = max(a.source_ns, b.source_ns), min(a.source_ns, b.source_ns)
         return a.sequence == b.sequence and ends in pairs[a.sequence]
 
-    right = [c.query.stamp_ns for c in closures if is_right(shown[c.query.stamp_ns], shown[c.match.stamp_ns])]
+    right = [
+        c.query.stamp_ns
+        for c in closures
+        if is_right(shown[c.query.stamp_ns], shown[c.match.stamp_ns])
+    ]
     return len(revisits.intersection(right)) / max(len(revisits), 1), len(closures) - len(right)

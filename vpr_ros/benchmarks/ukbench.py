@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from vpr_ros.benchmarks.common import Setup, print_table
+from vpr_ros.execution.libraries import tune_process
 from vpr_ros.features.local import Extractor, LocalFeatures, to_grey, working_image
+from vpr_ros.index.vocabulary import Vocabulary
+from vpr_ros.index.vocabulary_tree import MAX_IMAGES, Scoring, VocabularyTree
 from vpr_ros.maps.place_map import SPLIT_AT, TREE_FEATURES
-from vpr_ros.retrieval.vocabulary import Vocabulary
-from vpr_ros.retrieval.vocabulary_tree import MAX_IMAGES, Scoring, VocabularyTree
-from vpr_ros.tuning import tune_process
 
 _LEAVES_ONLY = Scoring(leaf_limit=MAX_IMAGES, inner_limit=0)
 
@@ -27,7 +27,9 @@ def _experiments(setup: Setup) -> Iterator[list[object]]:
     for kind in ("sift", "mser", "orb"):
         extract = Extractor(kind, TREE_FEATURES)
         sets = [LocalFeatures(extract(image)).descriptors for image in images]
-        shapes = [(10, 4), (10, 2), (10, 3), (10, 5), (3, 8), (22, 3)] if kind == "sift" else [(10, 4)]
+        shapes = (
+            [(10, 4), (10, 2), (10, 3), (10, 5), (3, 8), (22, 3)] if kind == "sift" else [(10, 4)]
+        )
         for k, depth in shapes:
             vocabulary = Vocabulary.train(np.concatenate(sets), k, depth)
             variants = {"L1, weights, leaves": _LEAVES_ONLY}
@@ -55,4 +57,11 @@ def _score(tree: VocabularyTree, sets: list[np.ndarray]) -> float:
     for descriptors in sets:
         tree.add(descriptors)
     tree.refresh()
-    return float(np.mean([(tree.search(query, 4)[0] // 4 == number // 4).sum() for number, query in enumerate(sets)]))
+    return float(
+        np.mean(
+            [
+                (tree.search(query, 4)[0] // 4 == number // 4).sum()
+                for number, query in enumerate(sets)
+            ]
+        )
+    )

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import cv2
 import numpy as np
 
-from vpr_ros.frame import Frame
+from vpr_ros.core.frame import Frame
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,9 @@ def _second_half(edit: Callable[[np.ndarray, int], np.ndarray]) -> Variation:
 
 def _reversed(shots: list[Shot]) -> list[Shot]:
     mirror_ns = shots[0].frame.stamp_ns + shots[-1].frame.stamp_ns
-    return [replace(s, frame=Frame(mirror_ns - s.frame.stamp_ns, s.frame.image)) for s in shots[::-1]]
+    return [
+        replace(s, frame=Frame(mirror_ns - s.frame.stamp_ns, s.frame.image)) for s in shots[::-1]
+    ]
 
 
 def _darken(image: np.ndarray, seed: int) -> np.ndarray:
@@ -53,15 +55,27 @@ def _overlay(image: np.ndarray, _: int) -> np.ndarray:
     """A richly textured robot body over the bottom fifth, and a caption."""
     image, (height, width) = image.copy(), image.shape[:2]
     body = np.random.default_rng(0).integers(0, 256, (8, 48, *image.shape[2:]), np.uint8)
-    image[-(height // 5) :] = cv2.resize(body, (width, height // 5), interpolation=cv2.INTER_NEAREST)
-    cv2.putText(image, "CAM 01 FRONT REC", (5, height // 8), 0, width / 400, (255, 255, 255), max(width // 250, 1))
+    image[-(height // 5) :] = cv2.resize(
+        body, (width, height // 5), interpolation=cv2.INTER_NEAREST
+    )
+    cv2.putText(
+        image,
+        "CAM 01 FRONT REC",
+        (5, height // 8),
+        0,
+        width / 400,
+        (255, 255, 255),
+        max(width // 250, 1),
+    )
     return image
 
 
 def _with_holes(shots: list[Shot]) -> list[Shot]:
     """Stretches of the first half are missing, so the second keeps leaving the map and coming back."""
     stretch = max(len(shots) // 12, 8)
-    return _bare([shot for n, shot in enumerate(shots) if n >= len(shots) // 2 or n // stretch % 2 == 0])
+    return _bare(
+        [shot for n, shot in enumerate(shots) if n >= len(shots) // 2 or n // stretch % 2 == 0]
+    )
 
 
 def with_random_holes(shots: list[Shot], seed: int) -> list[Shot]:
@@ -72,7 +86,9 @@ def with_random_holes(shots: list[Shot], seed: int) -> list[Shot]:
     while start < half:
         end = start + int(rng.integers(5, max(14, len(shots) // 14)))
         kept[start : min(end, half)], is_kept, start = is_kept, not is_kept, end
-    kept[[slice(0), slice(0), slice(0), slice(half, None, 2), slice(0, half, 2)][rng.integers(5)]] = False
+    kept[
+        [slice(0), slice(0), slice(0), slice(half, None, 2), slice(0, half, 2)][rng.integers(5)]
+    ] = False
     return _bare(list(itertools.compress(shots, kept)))
 
 
@@ -81,7 +97,10 @@ def joined(sequences: list[list[Shot]]) -> list[Shot]:
     shots: list[Shot] = []
     for part in sequences:
         shift_ns = shots[-1].frame.stamp_ns + 10**9 - part[0].frame.stamp_ns if shots else 0
-        shots += [replace(shot, frame=Frame(shot.frame.stamp_ns + shift_ns, shot.frame.image)) for shot in part]
+        shots += [
+            replace(shot, frame=Frame(shot.frame.stamp_ns + shift_ns, shot.frame.image))
+            for shot in part
+        ]
     return shots
 
 

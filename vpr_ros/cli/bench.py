@@ -29,7 +29,9 @@ def register(subparsers: Any) -> None:
         epilog="\n".join(f"{kind:10}{text}" for kind, text in _KINDS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("inputs", type=Path, nargs="*", metavar="INPUT", help="default: a simulated loop")
+    parser.add_argument(
+        "inputs", type=Path, nargs="*", metavar="INPUT", help="default: a simulated loop"
+    )
     parser.add_argument("--what", choices=_KINDS, default="speed")
     parser.add_argument("--keyframes", type=int, metavar="N")
     parser.add_argument("--minutes", type=float, default=20.0)

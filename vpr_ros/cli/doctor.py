@@ -14,12 +14,15 @@ def register(subparsers: Any) -> None:
 
 
 def _doctor(args: argparse.Namespace) -> int:
-    from vpr_ros.doctor import check_libraries, check_ros, check_weights
+    from vpr_ros.apps.doctor import check_libraries, check_ros, check_weights
 
     findings = check_libraries()
     if not any(finding.level == "FAIL" for finding in findings):
         findings += check_weights(inputs.read_config(args))
     findings += check_ros()
     for finding in findings:
-        print(f"{finding.level:5}{finding.text}" + (f"\n     To mend: {finding.remedy}" if finding.remedy else ""))
+        print(
+            f"{finding.level:5}{finding.text}"
+            + (f"\n     To mend: {finding.remedy}" if finding.remedy else "")
+        )
     return int(any(finding.level == "FAIL" for finding in findings))

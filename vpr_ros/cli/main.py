@@ -5,11 +5,13 @@ import sys
 from collections.abc import Sequence
 
 from vpr_ros.cli import bench, detect, doctor, maps, score, vocab
-from vpr_ros.errors import VprError
+from vpr_ros.core.errors import VprError
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="vpr", description="Visual loop closure and relocalization.")
+    parser = argparse.ArgumentParser(
+        prog="vpr", description="Visual loop closure and relocalization."
+    )
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
     for module in (detect, score, maps, vocab, bench, doctor):
         module.register(subparsers)

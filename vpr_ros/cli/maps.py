@@ -6,13 +6,13 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from vpr_ros.errors import InputError, MapError
+from vpr_ros.core.errors import InputError, MapError
 
 
 def register(subparsers: Any) -> None:
-    commands = subparsers.add_parser("map", help="inspect, merge and give poses to maps").add_subparsers(
-        required=True, metavar="ACTION"
-    )
+    commands = subparsers.add_parser(
+        "map", help="inspect, merge and give poses to maps"
+    ).add_subparsers(required=True, metavar="ACTION")
     info = commands.add_parser("info", help="check a map and say what it holds")
     info.add_argument("file", type=Path)
     info.add_argument("--json", action="store_true")
@@ -23,10 +23,16 @@ def register(subparsers: Any) -> None:
     merge.add_argument("--out", type=Path, required=True, metavar="FILE", help="the new map")
     merge.set_defaults(run=_merge)
 
-    poses = commands.add_parser("poses", help="optimize a map's poses, or take them from your SLAM system")
+    poses = commands.add_parser(
+        "poses", help="optimize a map's poses, or take them from your SLAM system"
+    )
     poses.add_argument("file", type=Path)
-    poses.add_argument("trajectory", nargs="?", help="TUM or EuRoC trajectory of the camera's optical frame")
-    poses.add_argument("--of-base", action="store_true", help="the trajectory is that of the robot's base")
+    poses.add_argument(
+        "trajectory", nargs="?", help="TUM or EuRoC trajectory of the camera's optical frame"
+    )
+    poses.add_argument(
+        "--of-base", action="store_true", help="the trajectory is that of the robot's base"
+    )
     poses.add_argument("--session", type=int, metavar="N", help="only this session, counted from 0")
     poses.set_defaults(run=_poses)
 
@@ -46,12 +52,16 @@ def _info(args: argparse.Namespace) -> int:
             "bytes": file.database.size_bytes,
             **file.signature,
         }
-    print(json.dumps(facts, indent=2) if args.json else "\n".join(f"{name}: {value}" for name, value in facts.items()))
+    print(
+        json.dumps(facts, indent=2)
+        if args.json
+        else "\n".join(f"{name}: {value}" for name, value in facts.items())
+    )
     return 0
 
 
 def _merge(args: argparse.Namespace) -> int:
-    from vpr_ros.maps.merge import merge
+    from vpr_ros.apps.merge import merge
 
     if len(args.files) < 2:
         raise InputError("merging needs at least two maps")
@@ -70,11 +80,17 @@ def _poses(args: argparse.Namespace) -> int:
 
     with closing(MapFile(args.file, writable=True)) as file:
         if args.trajectory:
-            chosen = [keyframe for keyframe in file.keyframes if args.session in (None, keyframe.session.number)]
+            chosen = [
+                keyframe
+                for keyframe in file.keyframes
+                if args.session in (None, keyframe.session.number)
+            ]
             poses.give_trajectory(file, chosen, args.trajectory, args.of_base)
         if poses.can_optimize() or not args.trajectory:
             poses.optimize(file)
     if file.database.problem:
         raise MapError(file.database.problem)
-    print(f"{sum(k.map_T_camera is not None for k in file.keyframes)} of {len(file.keyframes)} keyframes have a pose")
+    print(
+        f"{sum(k.map_T_camera is not None for k in file.keyframes)} of {len(file.keyframes)} keyframes have a pose"
+    )
     return 0

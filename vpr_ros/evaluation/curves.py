@@ -25,7 +25,9 @@ class Curve:
     def figures(self) -> dict[str, float]:
         widths, heights = np.diff(self.recall, prepend=0), np.append(1, self.precision)
         figures = {
-            "area": float(widths @ (heights[1:] + heights[:-1]) / 2),  # trapezoids, from recall 0 at precision 1
+            "area": float(
+                widths @ (heights[1:] + heights[:-1]) / 2
+            ),  # trapezoids, from recall 0 at precision 1
             "average_precision": float(widths @ self.precision),
             "precision": float(heights[-1]),  # with every proposal accepted
             "recall": float(self.recall.max(initial=0)),
@@ -43,8 +45,12 @@ def expected_hits(queries: np.ndarray, scores: np.ndarray, right: np.ndarray, k:
     np.maximum.at(best_right, queries[right], scores[right])
     above = np.bincount(queries[scores > best_right[queries]], minlength=size)
     is_tied = scores == best_right[queries]
-    tied, tied_wrong = (np.bincount(queries[mask], minlength=size) for mask in (is_tied, is_tied & ~right))
+    tied, tied_wrong = (
+        np.bincount(queries[mask], minlength=size) for mask in (is_tied, is_tied & ~right)
+    )
     miss = np.ones(size)
     for draw in range(min(k, int(tied.max(initial=0)))):
-        miss *= np.where((above + draw < k) & (draw < tied), (tied_wrong - draw) / np.maximum(tied - draw, 1), 1)
+        miss *= np.where(
+            (above + draw < k) & (draw < tied), (tied_wrong - draw) / np.maximum(tied - draw, 1), 1
+        )
     return 1 - miss

@@ -14,7 +14,10 @@ from vpr_ros.io.recording import Recording
 
 
 def evaluate_run(
-    run_dir: Path, truth_spec: str, options: TruthOptions | None = None, recording: Recording | None = None
+    run_dir: Path,
+    truth_spec: str,
+    options: TruthOptions | None = None,
+    recording: Recording | None = None,
 ) -> dict[str, Any]:
     """Without the recording, the report has no images."""
     run = read_run(run_dir)
@@ -23,11 +26,18 @@ def evaluate_run(
 
 
 def evaluate(
-    run: Run, truth_spec: str, options: TruthOptions, recording: Recording | None, out: OutputFolder | None
+    run: Run,
+    truth_spec: str,
+    options: TruthOptions,
+    recording: Recording | None,
+    out: OutputFolder | None,
 ) -> dict[str, Any]:
     path, camera_frame = None, ""
     if recording is not None:
-        path, camera_frame = recording.path, next((f.frame_id for f in recording.frames() if not f.camera), "")
+        path, camera_frame = (
+            recording.path,
+            next((f.frame_id for f in recording.frames() if not f.camera), ""),
+        )
     elif run.info.get("input"):
         path = Path(str(run.info["input"]))
     truth = truth_for(truth_spec, run.frames, path, options, camera_frame)
@@ -41,6 +51,10 @@ def evaluate(
 
         metrics["report"] = str(out.path / "report.html")
         with out.replacing() as folder:
-            (folder / "metrics.json").write_text(json.dumps(metrics, indent=2, allow_nan=False) + "\n", "utf-8")
-            (folder / "report.html").write_text(render_report(scoring, metrics, recording), "utf-8", errors="replace")
+            (folder / "metrics.json").write_text(
+                json.dumps(metrics, indent=2, allow_nan=False) + "\n", "utf-8"
+            )
+            (folder / "report.html").write_text(
+                render_report(scoring, metrics, recording), "utf-8", errors="replace"
+            )
     return metrics

@@ -22,10 +22,22 @@ def precision_recall(scoring: Scoring) -> bytes | None:
     for (name, curve), colour in zip(scoring.retrieval.curves.items(), (BLUE, ORANGE), strict=True):
         step = len(curve.recall) // 20_000 + 1
         label = f"{name.replace('_', ' ')} (area {curve.figures()['area']:.3f})"
-        axes.plot(np.append(0, curve.recall[::step]), np.append(1, curve.precision[::step]), color=colour, label=label)
+        axes.plot(
+            np.append(0, curve.recall[::step]),
+            np.append(1, curve.precision[::step]),
+            color=colour,
+            label=label,
+        )
     if (verdicts := scoring.verdicts) and verdicts.scored.any():
         recall = scoring.found(verdicts.right).sum() / scoring.is_revisit.sum()
-        axes.plot(recall, verdicts.right.sum() / verdicts.scored.sum(), "*", ms=13, c=GREEN, label="accepted closures")
+        axes.plot(
+            recall,
+            verdicts.right.sum() / verdicts.scored.sum(),
+            "*",
+            ms=13,
+            c=GREEN,
+            label="accepted closures",
+        )
     axes.set(xlim=(0, 1.03), ylim=(0, 1.03))
     axes.legend(loc="lower left")
     return _png(axes)
@@ -41,10 +53,16 @@ def similarity(scoring: Scoring) -> bytes:
         stamps, descriptors = run.descriptors
         sides = (run.frames.queries, rows), (run.frames.database, columns)
         sampled = [side[np.unique(cells, return_index=True)[1]] for side, cells in sides]
-        a, b = (descriptors[index_of(stamps, wanted, 2**62)].astype(np.float32) for wanted in sampled)
+        a, b = (
+            descriptors[index_of(stamps, wanted, 2**62)].astype(np.float32) for wanted in sampled
+        )
         scores = a @ b.T
     elif run.candidates is not None:
-        np.maximum.at(scores, (rows[run.candidates.queries], columns[run.candidates.matches]), run.candidates.scores)
+        np.maximum.at(
+            scores,
+            (rows[run.candidates.queries], columns[run.candidates.matches]),
+            run.candidates.scores,
+        )
     true = np.zeros(shape, bool)
     for query in np.flatnonzero(scoring.is_revisit)[:: height // 5000 + 1]:
         true[rows[query], columns[scoring.revisited(query)]] = True
@@ -53,14 +71,27 @@ def similarity(scoring: Scoring) -> bytes:
     if len(known := scores[np.isfinite(scores)]):
         low, high = np.percentile(known, [30 if run.descriptors else 5, 99.9])
         margin = 0.1 * (high - low) + 1e-9  # so that the lowest score is not white, like no score
-        picture = axes.imshow(np.ma.masked_invalid(scores), "Greys", vmin=low - margin, vmax=high, extent=extent)
+        picture = axes.imshow(
+            np.ma.masked_invalid(scores), "Greys", vmin=low - margin, vmax=high, extent=extent
+        )
         axes.figure.colorbar(picture, ax=axes, label="Similarity", shrink=0.8)
     y, x = (np.argwhere(true) + 0.5).T * np.array([[height / shape[0]], [width / shape[1]]]) - 0.5
     axes.plot(x, y, "s", ms=4.5, mew=0, c=ORANGE, label="true revisits")
     axes.set(xlim=extent[:2], ylim=extent[2:])
     if run.closures is not None and (verdicts := scoring.verdicts):
-        matches, queries, false = run.closures.matches, run.closures.queries, verdicts.scored & ~verdicts.right
-        axes.plot(matches[verdicts.right], queries[verdicts.right], ".", ms=2.5, c=BLUE, label="right closures")
+        matches, queries, false = (
+            run.closures.matches,
+            run.closures.queries,
+            verdicts.scored & ~verdicts.right,
+        )
+        axes.plot(
+            matches[verdicts.right],
+            queries[verdicts.right],
+            ".",
+            ms=2.5,
+            c=BLUE,
+            label="right closures",
+        )
         axes.plot(matches[false], queries[false], "x", c=RED, label="false closures")
     axes.set_aspect("auto")
     axes.grid(False)
@@ -75,7 +106,9 @@ def routes(scoring: Scoring) -> list[tuple[str, bytes]]:
     paths = {}
     for name, (stamps, poses) in run.trajectories.items():
         fitted = None if track is None else aligned(poses[:, :3, 3], track.at(stamps)[:, :3, 3])
-        title = "After optimization" if name == "trajectory" else "Before optimization: odometry alone"
+        title = (
+            "After optimization" if name == "trajectory" else "Before optimization: odometry alone"
+        )
         paths[title] = stamps, poses[:, :3, 3] if fitted is None else fitted
     if not paths and track is not None:
         stamps = np.union1d(run.frames.queries, run.frames.database)
@@ -83,14 +116,19 @@ def routes(scoring: Scoring) -> list[tuple[str, bytes]]:
     pictures = []
     for title, (stamps, positions) in paths.items():
         reference = next(iter(paths.values()))[1] if true is None else true
-        plane = np.sort(np.argsort(np.nanstd(reference, axis=0), kind="stable")[1:])  # drop the flattest axis
+        plane = np.sort(
+            np.argsort(np.nanstd(reference, axis=0), kind="stable")[1:]
+        )  # drop the flattest axis
         plane = np.array([0, 1]) if np.nanstd(reference[:, 2]) == 0 else plane
         axes = _axes(*(f"{'xyz'[axis]} (m)" for axis in plane))
         if true is not None:
             axes.plot(*true[:, plane].T, c=GREY, ls="--", label="truth")
         axes.plot(*positions[:, plane].T, c=BLUE, label="route")
         if run.closures is not None and (verdicts := scoring.verdicts):
-            ends = run.frames.queries[run.closures.queries], run.frames.database[run.closures.matches]
+            ends = (
+                run.frames.queries[run.closures.queries],
+                run.frames.database[run.closures.matches],
+            )
             pairs = np.column_stack([index_of(stamps, end, 10**9) for end in ends])
             for mask, colour, kind in (
                 (verdicts.right, GREEN, "right"),
@@ -99,7 +137,9 @@ def routes(scoring: Scoring) -> list[tuple[str, bytes]]:
                 lines = positions[:, plane][pairs[mask & (pairs >= 0).all(axis=1)]]
                 if len(lines):
                     axes.add_collection(LineCollection(list(lines), colors=colour, zorder=3))
-                    axes.plot(*lines[:, 0].T, ".", ms=4, c=colour, zorder=3, label=f"{kind} closures")
+                    axes.plot(
+                        *lines[:, 0].T, ".", ms=4, c=colour, zorder=3, label=f"{kind} closures"
+                    )
         axes.set_aspect("equal", "datalim")
         axes.legend()
         pictures.append((title, _png(axes)))

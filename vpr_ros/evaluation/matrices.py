@@ -6,7 +6,7 @@ import numpy as np
 import scipy.io
 import scipy.sparse
 
-from vpr_ros.errors import BadMessage, InputError
+from vpr_ros.core.errors import BadMessage, InputError
 from vpr_ros.io.folders import IMAGE_SUFFIXES
 from vpr_ros.io.images import decompress
 from vpr_ros.io.tables import Table
@@ -29,8 +29,18 @@ def read_matrix(path: Path) -> np.ndarray:
             matrix = matrix if matrix.ndim == 2 else matrix.max(axis=2)
     except NotImplementedError:
         raise InputError(f"{path} is a MATLAB 7.3 file: save it with -v7") from None
-    except (BadMessage, ValueError, TypeError, EOFError, IndexError, OSError, scipy.io.matlab.MatReadError) as error:
-        raise InputError(f"{path} cannot be read as a matrix: {str(error).split('. ')[0]}") from None
+    except (
+        BadMessage,
+        ValueError,
+        TypeError,
+        EOFError,
+        IndexError,
+        OSError,
+        scipy.io.matlab.MatReadError,
+    ) as error:
+        raise InputError(
+            f"{path} cannot be read as a matrix: {str(error).split('. ')[0]}"
+        ) from None
     if getattr(matrix, "ndim", 0) != 2 or matrix.dtype.kind not in "biuf" or not matrix.size:
         raise InputError(f"{path} does not hold a two-dimensional matrix of numbers")
     _check_size(path, matrix.shape)
@@ -50,7 +60,11 @@ def matrix_of(table: Table) -> np.ndarray:
 
 def _read_mat(path: Path) -> np.ndarray:
     listed = scipy.io.whosmat(str(path))
-    shapes = {name: shape for name, shape, kind in listed if len(shape) == 2 and min(shape) > 1 and kind != "char"}
+    shapes = {
+        name: shape
+        for name, shape, kind in listed
+        if len(shape) == 2 and min(shape) > 1 and kind != "char"
+    }
     if len(shapes) != 1:
         raise InputError(f"{path} must hold one matrix, but holds {', '.join(shapes) or 'none'}")
     ((name, shape),) = shapes.items()
@@ -61,4 +75,6 @@ def _read_mat(path: Path) -> np.ndarray:
 
 def _check_size(path: Path, shape: tuple[int, ...]) -> None:
     if shape[0] * shape[1] > MAX_ENTRIES:
-        raise InputError(f"{path} is {shape[0]}x{shape[1]}, above the limit of {MAX_ENTRIES:,} entries")
+        raise InputError(
+            f"{path} is {shape[0]}x{shape[1]}, above the limit of {MAX_ENTRIES:,} entries"
+        )

@@ -38,7 +38,14 @@ _TILES = {
     "relocalization.time_to_relocalize_s": "Time to relocalize (s)",
     "latency_ms.total.median": "Median time (ms)",
 }
-_CLOSURE_FIGURES = ("frames", "revisits", "revisits_found", "closures", "wrong_poses", "unscored_closures")
+_CLOSURE_FIGURES = (
+    "frames",
+    "revisits",
+    "revisits_found",
+    "closures",
+    "wrong_poses",
+    "unscored_closures",
+)
 
 
 def render_report(scoring: Scoring, metrics: dict[str, Any], recording: Recording | None) -> str:
@@ -50,7 +57,10 @@ def render_report(scoring: Scoring, metrics: dict[str, Any], recording: Recordin
         for place, label in _TILES.items()
         if (value := figure(metrics, place)) is not None or "." not in place
     ]
-    counts = {key: metrics.get(key) for key in (*_CLOSURE_FIGURES, "keyframe_recall", "metric_recall", "pose_kinds")}
+    counts = {
+        key: metrics.get(key)
+        for key in (*_CLOSURE_FIGURES, "keyframe_recall", "metric_recall", "pose_kinds")
+    }
     settings = {"mode": metrics["mode"], "device": metrics["device"], "truth": metrics["truth"]}
     body = [
         f"<h1>Place recognition report</h1><p>{escape(metrics['input'])}</p>",
@@ -78,7 +88,10 @@ def render_report(scoring: Scoring, metrics: dict[str, Any], recording: Recordin
         "<h2>Settings</h2>",
         _grid(
             _part("Evaluation", _values(settings)),
-            _part("Parameters", scoring.run.parameters and f"<pre>{escape(scoring.run.parameters)}</pre>"),
+            _part(
+                "Parameters",
+                scoring.run.parameters and f"<pre>{escape(scoring.run.parameters)}</pre>",
+            ),
         ),
     ]
     return (
@@ -96,8 +109,12 @@ def _time_and_outcomes(scoring: Scoring, metrics: dict[str, Any]) -> str:
     if not (total := sum(metrics["outcomes"].values())):
         return ""
     stages = [[_words(stage), *spread.values()] for stage, spread in metrics["latency_ms"].items()]
-    outcomes = [[name, count, f"{count / total:.1%}"] for name, count in metrics["outcomes"].items()]
-    tables = _part("Time by stage (ms)", _table(stages, ("Stage", "Frames", "Mean", "Median", "95%", "Max")))
+    outcomes = [
+        [name, count, f"{count / total:.1%}"] for name, count in metrics["outcomes"].items()
+    ]
+    tables = _part(
+        "Time by stage (ms)", _table(stages, ("Stage", "Frames", "Mean", "Median", "95%", "Max"))
+    )
     tables += _part("What became of each frame", _table(outcomes, ("Outcome", "Frames", "Share")))
     plot = _plot("Time for each frame", figures.latency(scoring))
     return "<h2>Latency and outcomes</h2>" + _grid(plot, f"<div>{tables}</div>")
@@ -108,8 +125,13 @@ def _retrieval(retrieval: dict[str, Any] | None) -> str:
         return ""
     single, multi = retrieval["single_best"], retrieval["multi_match"]
     strict, tolerant = retrieval["recall_at_k"], retrieval["tolerant_recall_at_k"]
-    curves = _table([[_words(key), single[key], multi[key]] for key in single], ("", "Single best", "Multi-match"))
-    return curves + _table([[f"recall@{k}", strict[k], tolerant[k]] for k in strict], ("", "Hard", "Hard or soft"))
+    curves = _table(
+        [[_words(key), single[key], multi[key]] for key in single],
+        ("", "Single best", "Multi-match"),
+    )
+    return curves + _table(
+        [[f"recall@{k}", strict[k], tolerant[k]] for k in strict], ("", "Hard", "Hard or soft")
+    )
 
 
 def _values(values: dict[str, Any] | None) -> str:
@@ -118,7 +140,12 @@ def _values(values: dict[str, Any] | None) -> str:
         if key == "truth":
             rows += [[f"truth: {_words(name)}", setting] for name, setting in value.items()]
         elif isinstance(value, dict) and value:
-            rows.append([_words(key), ", ".join(f"{_words(name)} {shown(part)}" for name, part in value.items())])
+            rows.append(
+                [
+                    _words(key),
+                    ", ".join(f"{_words(name)} {shown(part)}" for name, part in value.items()),
+                ]
+            )
         elif value not in (None, {}):
             rows.append([_words(key), value])
     return _table(rows)
@@ -127,7 +154,11 @@ def _values(values: dict[str, Any] | None) -> str:
 def _table(rows: Iterable[Sequence[Any]], headings: Sequence[str] = ()) -> str:
     lines = ["".join(f"<td>{escape(shown(cell))}</td>" for cell in row) for row in rows]
     head = ["".join(f"<th>{heading}</th>" for heading in headings)] if headings else []
-    return "<table>" + "".join(f"<tr>{line}</tr>" for line in head + lines) + "</table>" if lines else ""
+    return (
+        "<table>" + "".join(f"<tr>{line}</tr>" for line in head + lines) + "</table>"
+        if lines
+        else ""
+    )
 
 
 def _pair(example: examples.Example, images: dict[tuple[int, int], bytes]) -> str:
@@ -136,7 +167,9 @@ def _pair(example: examples.Example, images: dict[tuple[int, int], bytes]) -> st
         seconds, nanoseconds = divmod(shot.stamp_ns, 10**9)
         label = f"{role}: {'map ' * shot.in_map}frame {shot.frame}, {seconds}.{nanoseconds // 10**6:03d} s"
         jpeg = None if shot.in_map else images.get((shot.stamp_ns, shot.camera))
-        sides.append(f"<figure>{_image(jpeg, 'jpeg', label) if jpeg else ''}<figcaption>{label}</figcaption></figure>")
+        sides.append(
+            f"<figure>{_image(jpeg, 'jpeg', label) if jpeg else ''}<figcaption>{label}</figcaption></figure>"
+        )
     return f'<div><b>{escape(example.reason)}</b><div class="pair">{"".join(sides)}</div></div>'
 
 

@@ -10,10 +10,16 @@ from zipfile import BadZipFile
 
 import numpy as np
 
-from vpr_ros.errors import InputError
+from vpr_ros.core.errors import InputError
 from vpr_ros.evaluation.truth import Frames, index_of
 from vpr_ros.evaluation.truth_loading import distinct
-from vpr_ros.evaluation.truth_pairs import STAMP_TOLERANCE_NS, check_frame_numbers, pair_columns, read_pairs, span
+from vpr_ros.evaluation.truth_pairs import (
+    STAMP_TOLERANCE_NS,
+    check_frame_numbers,
+    pair_columns,
+    read_pairs,
+    span,
+)
 from vpr_ros.io.tables import Table, cell_at, number
 from vpr_ros.io.trajectories import pose_columns, poses_of, read_trajectory
 
@@ -55,7 +61,9 @@ class Run:
     keyframes: np.ndarray | None = None  # a mask of the queries
     outcomes: Counter[str] = field(default_factory=Counter)
     outcome_at: dict[int, str] = field(default_factory=dict)  # by stamp
-    times_ms: dict[str, np.ndarray] = field(default_factory=dict)  # by stage; NaN where it did not run
+    times_ms: dict[str, np.ndarray] = field(
+        default_factory=dict
+    )  # by stage; NaN where it did not run
     trajectories: dict[str, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
     descriptors: tuple[np.ndarray, np.ndarray] | None = None  # stamps, unit rows
     info: dict[str, Any] = field(default_factory=dict)
@@ -64,15 +72,25 @@ class Run:
 
 def read_run(folder: Path) -> Run:
     names = ("frames", "closures", "candidates", "localization")
-    tables = {name: Table(folder / f"{name}.csv") for name in names if (folder / f"{name}.csv").exists()}
+    tables = {
+        name: Table(folder / f"{name}.csv") for name in names if (folder / f"{name}.csv").exists()
+    }
     if "frames" not in tables or len(tables) == 1:
         raise InputError(f"{folder} is not a run folder: it needs frames.csv and closures.csv")
     stamps = tables["frames"].stamps_ns(_column(tables["frames"], "stamp_ns"))
     queries = distinct(stamps)
     if (folder / "map_stamps.txt").exists():
-        frames = Frames(queries, distinct(Table(folder / "map_stamps.txt").stamps_ns(0, "ns")), single_session=False)
+        frames = Frames(
+            queries,
+            distinct(Table(folder / "map_stamps.txt").stamps_ns(0, "ns")),
+            single_session=False,
+        )
     else:  # a match that is none of the frames belongs to an earlier session
-        matched = [read_pairs(tables[name])[0][:, 1] for name in ("closures", "candidates") if name in tables]
+        matched = [
+            read_pairs(tables[name])[0][:, 1]
+            for name in ("closures", "candidates")
+            if name in tables
+        ]
         frames = Frames(queries, distinct(np.concatenate([queries, *matched])))
     run = Run(frames, info=_read_info(folder / "run.json"))
     _add_frame_columns(run, tables["frames"], stamps)
@@ -90,7 +108,9 @@ def read_run(folder: Path) -> Run:
             with np.load(folder / "descriptors.npz", allow_pickle=False) as file:
                 run.descriptors = file["stamps_ns"], file["descriptors"]
         except (KeyError, ValueError, EOFError, BadZipFile):
-            raise InputError(f"{folder / 'descriptors.npz'} must hold the arrays stamps_ns and descriptors") from None
+            raise InputError(
+                f"{folder / 'descriptors.npz'} must hold the arrays stamps_ns and descriptors"
+            ) from None
     if (folder / "params.yaml").exists():
         run.parameters = (folder / "params.yaml").read_text("utf-8-sig", errors="replace")
     return run
@@ -98,16 +118,26 @@ def read_run(folder: Path) -> Run:
 
 def read_matches(table: Table, frames: Frames) -> Matches:
     if pair_columns(table) is None and not (len(table) and table.width in (2, 3)):
-        raise InputError(f"{table.path} needs the columns query_stamp_ns and match_stamp_ns, or query and match")
+        raise InputError(
+            f"{table.path} needs the columns query_stamp_ns and match_stamp_ns, or query and match"
+        )
     pairs, are_stamps = read_pairs(table)
     if pair_columns(table) is None and frames.single_session:
         pairs = np.sort(pairs, axis=1)[:, ::-1]
     if are_stamps:
-        pairs = np.column_stack([_find(table, frames.queries, pairs[:, 0]), _find(table, frames.database, pairs[:, 1])])
+        pairs = np.column_stack(
+            [_find(table, frames.queries, pairs[:, 0]), _find(table, frames.database, pairs[:, 1])]
+        )
     else:
         check_frame_numbers(pairs, (len(frames.queries), len(frames.database)), table.path)
-    column = table.column("score", "similarity") if table.header else 2 if table.width == 3 else None
-    return Matches(pairs[:, 0], pairs[:, 1], np.ones(len(table)) if column is None else table.numbers([column])[:, 0])
+    column = (
+        table.column("score", "similarity") if table.header else 2 if table.width == 3 else None
+    )
+    return Matches(
+        pairs[:, 0],
+        pairs[:, 1],
+        np.ones(len(table)) if column is None else table.numbers([column])[:, 0],
+    )
 
 
 def read_closures(table: Table, frames: Frames) -> Closures:
@@ -121,10 +151,14 @@ def read_closures(table: Table, frames: Frames) -> Closures:
             raise ValueError(f"pose_kind must be one of {', '.join(POSE_KINDS)}, not {kind!r}")
         if kind != "none" and not columns:
             raise ValueError(f"a pose of kind {kind} needs the columns x, y, z, qx, qy, qz and qw")
-        return kind, [0.0] * 6 + [1.0] if kind == "none" else [number(cells[column]) for column in columns]
+        return kind, [0.0] * 6 + [1.0] if kind == "none" else [
+            number(cells[column]) for column in columns
+        ]
 
     def covariance(cells: list[str]) -> np.ndarray:
-        values = [number(word) for word in cell_at(cells, covariance_column).split()] or [math.nan] * 36
+        values = [number(word) for word in cell_at(cells, covariance_column).split()] or [
+            math.nan
+        ] * 36
         if len(values) != 36:
             raise ValueError(f"a covariance has 36 numbers, not {len(values)}")
         return np.array(values)
@@ -145,13 +179,18 @@ def read_closures(table: Table, frames: Frames) -> Closures:
 def _add_frame_columns(run: Run, table: Table, stamps: np.ndarray) -> None:
     outcome = _column(table, "outcome")
     outcomes = list(table.rows(lambda cells: cells[outcome]))
-    run.outcomes, run.outcome_at = Counter(outcomes), dict(zip(stamps.tolist()[::-1], outcomes[::-1], strict=True))
+    run.outcomes, run.outcome_at = (
+        Counter(outcomes),
+        dict(zip(stamps.tolist()[::-1], outcomes[::-1], strict=True)),
+    )
     for column, name in enumerate(table.header):
         if name == "ms" or name.endswith("_ms"):
             stage = {"ms": "total", "latency_ms": "end_to_end"}.get(name, name.removesuffix("_ms"))
             run.times_ms[stage] = table.optional_numbers(column)
     if table.column("keyframe") is not None:
-        run.keyframes = np.isin(run.frames.queries, stamps[table.optional_numbers(table.column("keyframe")) >= 0])
+        run.keyframes = np.isin(
+            run.frames.queries, stamps[table.optional_numbers(table.column("keyframe")) >= 0]
+        )
 
 
 def _read_localization(table: Table, frames: Frames) -> Localization:
@@ -179,7 +218,9 @@ def _find(table: Table, stamps: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     found = index_of(stamps, wanted, STAMP_TOLERANCE_NS)
     if (found < 0).any():
         images = f"which run {span(stamps)}" if len(stamps) else "as there are none"
-        raise InputError(f"{table.path}: the stamp {wanted[found < 0][0]} is not one of the images, {images}")
+        raise InputError(
+            f"{table.path}: the stamp {wanted[found < 0][0]} is not one of the images, {images}"
+        )
     return found
 
 

@@ -5,7 +5,7 @@ import statistics
 from pathlib import Path
 from typing import Any
 
-from vpr_ros.errors import InputError
+from vpr_ros.core.errors import InputError
 
 # heading: place in metrics.json, whether more is better
 _COMPARED = {
@@ -49,13 +49,24 @@ def summary(metrics: dict[str, Any]) -> str:
         ),
         *line("Median pose error {} m, {} deg", "pose.median_error_m", "pose.median_error_deg"),
         *line("Share of errors inside the 95% bound: {}", "pose.inside_95_bound"),
-        *line("Trajectory error {} m (odometry alone {})", "trajectory.optimized.rmse_m", "trajectory.odometry.rmse_m"),
+        *line(
+            "Trajectory error {} m (odometry alone {})",
+            "trajectory.optimized.rmse_m",
+            "trajectory.odometry.rmse_m",
+        ),
         *line(
             "Relocalized after {} s; {} frames right, {} wrong",
-            *(f"relocalization.{key}" for key in ("time_to_relocalize_s", "right_frames", "wrong_frames")),
+            *(
+                f"relocalization.{key}"
+                for key in ("time_to_relocalize_s", "right_frames", "wrong_frames")
+            ),
         ),
         *line("Time to relocalize is undefined: {}", "undefined.time_to_relocalize_s"),
-        *line("Time a frame: median {} ms, 95% under {} ms", "latency_ms.total.median", "latency_ms.total.p95"),
+        *line(
+            "Time a frame: median {} ms, 95% under {} ms",
+            "latency_ms.total.median",
+            "latency_ms.total.p95",
+        ),
         *(f"Note: {note}" for note in metrics.get("notes", [])),
         *line("Report: {}", "report"),
     ]
@@ -84,7 +95,9 @@ def failed_thresholds(
             reason = figure(metrics, f"undefined.{place.split('.')[0]}") or "it was not measured"
             failures.append(f"{place} is undefined: {reason}")
         elif limit is not None and not (value >= limit if is_minimum else value <= limit):
-            failures.append(f"{place} is {value:g}, {'below' if is_minimum else 'above'} the limit of {limit:g}")
+            failures.append(
+                f"{place} is {value:g}, {'below' if is_minimum else 'above'} the limit of {limit:g}"
+            )
     return failures
 
 
@@ -95,18 +108,25 @@ def comparison(runs: list[Path]) -> str:
     columns = [["run", *names, "mean", "best", "worst"]]
     for heading, (place, more_is_better) in _COMPARED.items():
         values = [figure(metrics, place) for metrics in loaded]
-        if known := sorted((value for value in values if isinstance(value, int | float)), reverse=more_is_better):
+        if known := sorted(
+            (value for value in values if isinstance(value, int | float)), reverse=more_is_better
+        ):
             cells = [*values, statistics.fmean(known), known[0], known[-1]]
             columns.append([heading, *("-" if value is None else shown(value) for value in cells)])
     widths = [max(map(len, column)) for column in columns]
-    rows = [[cell.ljust(width) for cell, width in zip(row, widths, strict=True)] for row in zip(*columns, strict=True)]
+    rows = [
+        [cell.ljust(width) for cell, width in zip(row, widths, strict=True)]
+        for row in zip(*columns, strict=True)
+    ]
     rows.insert(1, ["-" * width for width in widths])
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
 def _read_metrics(path: Path) -> dict[str, Any]:
     if not path.is_file():
-        raise InputError(f"{path} does not exist: score the run first, with vpr evaluate or vpr score")
+        raise InputError(
+            f"{path} does not exist: score the run first, with vpr evaluate or vpr score"
+        )
     try:
         metrics = json.loads(path.read_text("utf-8-sig"))
     except (ValueError, RecursionError) as error:

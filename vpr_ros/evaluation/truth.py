@@ -57,7 +57,9 @@ class Track:
         if inside.any():
             start, end = poses[before[inside]], poses[after[inside]]
             fraction = ((wanted - stamps[before])[inside] / span[inside])[:, None]
-            turn = Rotation.from_matrix(start[:, :3, :3].transpose(0, 2, 1) @ end[:, :3, :3]).as_rotvec()
+            turn = Rotation.from_matrix(
+                start[:, :3, :3].transpose(0, 2, 1) @ end[:, :3, :3]
+            ).as_rotvec()
             start[:, :3, :3] = start[:, :3, :3] @ Rotation.from_rotvec(fraction * turn).as_matrix()
             start[:, :3, 3] += fraction * (end - start)[:, :3, 3]
             result[inside] = start
@@ -89,7 +91,11 @@ class PoseTruth(Truth):
     def __init__(self, frames: Frames, kind: str, track: Track, limits: PlaceLimits) -> None:
         super().__init__(frames, kind)
         self.track, self._limits = track, limits
-        self.settings |= {key: value for key, value in limits._asdict().items() if track.has_rotation or "_m" in key}
+        self.settings |= {
+            key: value
+            for key, value in limits._asdict().items()
+            if track.has_rotation or "_m" in key
+        }
         self._queries, self._database = track.at(frames.queries), track.at(frames.database)
         self._known = np.flatnonzero(np.isfinite(self._database[:, 0, 3]))
         self._tree = cKDTree(self._database[self._known, :3, 3])
@@ -97,7 +103,9 @@ class PoseTruth(Truth):
     def labels(self, queries: np.ndarray, matches: np.ndarray) -> np.ndarray:
         a, b = self._queries[queries], self._database[matches]
         metres = np.linalg.norm(a[:, :3, 3] - b[:, :3, 3], axis=1)
-        degrees = np.degrees(np.arccos(np.clip((np.einsum("nij,nij->n", a[:, :3, :3], b[:, :3, :3]) - 1) / 2, -1, 1)))
+        degrees = np.degrees(
+            np.arccos(np.clip((np.einsum("nij,nij->n", a[:, :3, :3], b[:, :3, :3]) - 1) / 2, -1, 1))
+        )
         hard = (metres <= self._limits.radius_m) & (degrees <= self._limits.heading_deg)
         soft = (metres <= self._limits.soft_radius_m) & (degrees <= self._limits.soft_heading_deg)
         return np.select([np.isnan(metres), hard, soft], [UNKNOWN, HARD, SOFT], WRONG)
@@ -114,14 +122,23 @@ class PairTruth(Truth):
     """Listed (query, match) pairs. Those within `tolerance` frames of a hard one, on both ends, are soft."""
 
     def __init__(
-        self, frames: Frames, kind: str, hard: np.ndarray, soft: np.ndarray | None = None, tolerance: int = 0
+        self,
+        frames: Frames,
+        kind: str,
+        hard: np.ndarray,
+        soft: np.ndarray | None = None,
+        tolerance: int = 0,
     ) -> None:
         super().__init__(frames, kind)
         self._tolerance = tolerance
-        self._width = len(frames.database) + 2 * tolerance + 1  # so that a window never reaches into the next row
+        self._width = (
+            len(frames.database) + 2 * tolerance + 1
+        )  # so that a window never reaches into the next row
         self._hard = self._keys(hard)
         self._soft = self._keys(hard[:0] if soft is None else soft)
-        self.known_database = len(frames.database)  # the truth says nothing of database frames from this index on
+        self.known_database = len(
+            frames.database
+        )  # the truth says nothing of database frames from this index on
 
     def labels(self, queries: np.ndarray, matches: np.ndarray) -> np.ndarray:
         keys, reach = queries.astype(np.int64) * self._width + matches, self._tolerance
@@ -136,7 +153,10 @@ class PairTruth(Truth):
         return self._hard[start:end] - query * self._width
 
     def _keys(self, pairs: np.ndarray) -> np.ndarray:
-        return np.append(np.unique(pairs[:, 0].astype(np.int64) * self._width + pairs[:, 1]), np.iinfo(np.int64).max)
+        return np.append(
+            np.unique(pairs[:, 0].astype(np.int64) * self._width + pairs[:, 1]),
+            np.iinfo(np.int64).max,
+        )
 
 
 def _has_near(sorted_keys: np.ndarray, keys: np.ndarray, reach: int) -> np.ndarray:

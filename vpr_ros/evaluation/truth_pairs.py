@@ -4,14 +4,23 @@ from pathlib import Path
 
 import numpy as np
 
-from vpr_ros.errors import InputError
+from vpr_ros.core.errors import InputError
 from vpr_ros.evaluation.options import TruthOptions
 from vpr_ros.evaluation.truth import Frames, PairTruth, index_of
 from vpr_ros.io.tables import Table, decimal
 
 STAMP_TOLERANCE_NS = 10**6  # other programs print stamps to the micro- or millisecond
 _MAX_FRAME_NUMBER = 10**7
-_FLAGS = {"1": True, "true": True, "yes": True, "hard": True, "0": False, "false": False, "no": False, "soft": False}
+_FLAGS = {
+    "1": True,
+    "true": True,
+    "yes": True,
+    "hard": True,
+    "0": False,
+    "false": False,
+    "no": False,
+    "soft": False,
+}
 
 
 def pair_columns(table: Table) -> tuple[int, int] | None:
@@ -25,7 +34,11 @@ def read_pairs(table: Table) -> tuple[np.ndarray, bool]:
     """Return (N, 2) queries and matches, and whether they are stamps in nanoseconds rather than frame numbers."""
     columns = pair_columns(table) or (0, 1)
     name = table.header[columns[0]] if table.header else ""
-    if "stamp" not in name and "time" not in name and name.rpartition("_")[2] not in ("s", "ms", "us", "ns"):
+    if (
+        "stamp" not in name
+        and "time" not in name
+        and name.rpartition("_")[2] not in ("s", "ms", "us", "ns")
+    ):
         values = table.numbers(columns)
         if (values == values.round()).all() and (abs(values) < _MAX_FRAME_NUMBER).all():
             return values.astype(np.int64), False
@@ -35,7 +48,9 @@ def read_pairs(table: Table) -> tuple[np.ndarray, bool]:
 def check_frame_numbers(pairs: np.ndarray, counts: tuple[int, int], path: Path) -> None:
     for numbers, count in zip(pairs.T, counts, strict=True):
         if len(bad := numbers[(numbers < 0) | (numbers >= count)]):
-            raise InputError(f"{path} names frame {bad[0]}, but there are {count} images, numbered from 0")
+            raise InputError(
+                f"{path} names frame {bad[0]}, but there are {count} images, numbered from 0"
+            )
 
 
 def from_pair_list(table: Table, frames: Frames, options: TruthOptions) -> PairTruth:
@@ -49,9 +64,13 @@ def from_pair_list(table: Table, frames: Frames, options: TruthOptions) -> PairT
     if are_stamps:
         stamps = pairs + round(options.time_offset_s * 1e9)
         ends = zip((frames.queries, frames.database), stamps.T, strict=True)
-        pairs = np.column_stack([index_of(ours, theirs, STAMP_TOLERANCE_NS) for ours, theirs in ends])
+        pairs = np.column_stack(
+            [index_of(ours, theirs, STAMP_TOLERANCE_NS) for ours, theirs in ends]
+        )
         inside = (frames.queries.min() <= stamps[:, 0]) & (stamps[:, 0] <= frames.queries.max())
-        if len(pairs) and (not (pairs >= 0).all(axis=1).any() or (pairs[:, 0] >= 0).sum() < 0.1 * inside.sum()):
+        if len(pairs) and (
+            not (pairs >= 0).all(axis=1).any() or (pairs[:, 0] >= 0).sum() < 0.1 * inside.sum()
+        ):
             raise InputError(
                 f"the pairs in {table.path} are not among the images: its queries run {span(stamps[:, 0])}, "
                 f"the images {span(frames.queries)}"
@@ -62,7 +81,9 @@ def from_pair_list(table: Table, frames: Frames, options: TruthOptions) -> PairT
     truth = PairTruth(frames, "pair list", pairs[used & hard], pairs[used & ~hard])
     truth.lists_revisits = True
     if not used.all():
-        truth.notes.append(f"{(~used).sum()} of the {len(pairs)} true pairs are not among this run's images")
+        truth.notes.append(
+            f"{(~used).sum()} of the {len(pairs)} true pairs are not among this run's images"
+        )
     return truth
 
 
@@ -70,13 +91,23 @@ def from_matrix(matrix: np.ndarray, path: Path, frames: Frames, options: TruthOp
     queries = len(frames.queries)
     database = queries if frames.single_session else len(frames.database)
     if matrix.shape not in ((database, queries), (queries, database)):
-        images = f"{queries} images" if frames.single_session else f"{database} database and {queries} query images"
-        raise InputError(f"{path} is a {matrix.shape[0]}x{matrix.shape[1]} matrix, but there are {images}")
+        images = (
+            f"{queries} images"
+            if frames.single_session
+            else f"{database} database and {queries} query images"
+        )
+        raise InputError(
+            f"{path} is a {matrix.shape[0]}x{matrix.shape[1]} matrix, but there are {images}"
+        )
     marked = matrix > np.nanmax(matrix) / 2
-    if matrix.dtype.kind == "f" and np.count_nonzero(matrix) > np.count_nonzero(matrix == matrix.max()):
+    if matrix.dtype.kind == "f" and np.count_nonzero(matrix) > np.count_nonzero(
+        matrix == matrix.max()
+    ):
         raise InputError(f"{path} is not a loop matrix: it has other values than 0 and 1")
     if frames.single_session and np.count_nonzero(marked) > 0.9 * marked.size:
-        raise InputError(f"{path} marks nearly every pair as a loop: loops must be 1 or white, the rest 0 or black")
+        raise InputError(
+            f"{path} marks nearly every pair as a loop: loops must be 1 or white, the rest 0 or black"
+        )
     pairs = np.argwhere(marked.T if matrix.shape == (database, queries) else marked)
     if frames.single_session:
         pairs = np.sort(pairs, axis=1)[:, ::-1]  # either triangle, or both
@@ -98,12 +129,18 @@ def from_same_index(frames: Frames, options: TruthOptions) -> PairTruth:
         is_clear = abs(steps[pause]) > 5 * np.max(np.delete(abs(steps), pause), initial=period)
         second = pause + 1 if is_clear else count // 2
         if abs(count - 2 * second) > (0.1 * count if is_clear else 0):
-            raise InputError(f"same-index needs two passes of equal length, not {second} and {count - second} images")
+            raise InputError(
+                f"same-index needs two passes of equal length, not {second} and {count - second} images"
+            )
         places = places[:second]
-    elif len(places) != count:  # a map holds only keyframes, so their stamps say which frames they were
+    elif (
+        len(places) != count
+    ):  # a map holds only keyframes, so their stamps say which frames they were
         places = np.round((frames.database - frames.database[0]) / period).astype(np.int64)
         if abs(places.max() + 1 - count) > max(0.1 * count, 1):
-            raise InputError(f"same-index needs two passes of equal length, not {places.max() + 1} and {count} images")
+            raise InputError(
+                f"same-index needs two passes of equal length, not {places.max() + 1} and {count} images"
+            )
 
     def band(reach: int) -> np.ndarray:
         queries = (places[:, None] + np.arange(-reach, reach + 1)).ravel() + second
@@ -112,7 +149,10 @@ def from_same_index(frames: Frames, options: TruthOptions) -> PairTruth:
 
     hard, soft = band(options.hard_frames), band(options.hard_frames + options.tolerance_frames)
     truth = PairTruth(frames, "same index", hard, soft)
-    truth.settings |= {"hard_frames": options.hard_frames, "tolerance_frames": options.tolerance_frames}
+    truth.settings |= {
+        "hard_frames": options.hard_frames,
+        "tolerance_frames": options.tolerance_frames,
+    }
     if second:
         truth.settings["second_pass_starts_at_frame"] = second
     return truth

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from vpr_ros.errors import BadMessage, InputError
+from vpr_ros.core.errors import BadMessage, InputError
 from vpr_ros.evaluation.truth import Track
 from vpr_ros.evaluation.truth_tracks import local_metres, position_track
 from vpr_ros.io.bag import Bag
@@ -15,11 +15,20 @@ from vpr_ros.io.tf_tree import TfTree
 from vpr_ros.io.timeline import MAX_GAP_NS, pose_values, stamp_ns
 from vpr_ros.io.trajectories import poses_of
 
-_TYPES = ("Odometry", "PoseStamped", "PoseWithCovarianceStamped", "TransformStamped", "PointStamped", "NavSatFix")
+_TYPES = (
+    "Odometry",
+    "PoseStamped",
+    "PoseWithCovarianceStamped",
+    "TransformStamped",
+    "PointStamped",
+    "NavSatFix",
+)
 _TOLERANCE_NS = 20 * 10**6
 
 
-def from_topic(spec: str, bag_path: Path, wanted: np.ndarray, camera_frame: str, offset_ns: int) -> Track:
+def from_topic(
+    spec: str, bag_path: Path, wanted: np.ndarray, camera_frame: str, offset_ns: int
+) -> Track:
     """`spec` is TOPIC, or TOPIC:PARENT:CHILD for tf. Poses move to the camera if /tf_static says where that is."""
     bag, (name, *tf_frames) = Bag(bag_path), spec.split(":")
     usable = bag.names(*_TYPES, "TFMessage")
@@ -29,7 +38,9 @@ def from_topic(spec: str, bag_path: Path, wanted: np.ndarray, camera_frame: str,
             f"truth {spec} is not a file, nor a pose topic of the bag: {', '.join(usable) or 'it has none'}"
         )
     tree = TfTree(capacity=5000)
-    for _, msg in _decoded(bag, [name for name in bag.names("TFMessage") if name.endswith("tf_static")]):
+    for _, msg in _decoded(
+        bag, [name for name in bag.names("TFMessage") if name.endswith("tf_static")]
+    ):
         with suppress(BadMessage):
             tree.add(msg, static=True)
     if topic in bag.names("TFMessage"):
@@ -40,7 +51,9 @@ def from_topic(spec: str, bag_path: Path, wanted: np.ndarray, camera_frame: str,
     else:
         stamps, values, child = _samples(bag, topic)
         if values.shape[1] < 7:
-            return position_track(stamps + offset_ns, local_metres(values, topic) if values.shape[1] == 2 else values)
+            return position_track(
+                stamps + offset_ns, local_metres(values, topic) if values.shape[1] == 2 else values
+            )
         poses = poses_of(values, topic)
     child_T_camera = tree.lookup(child, camera_frame, 0, 0)
     if child_T_camera is None:
@@ -79,7 +92,9 @@ def _values(msg: Any) -> tuple[float, ...]:
     return pose_values(pose.position, pose.orientation)
 
 
-def _tf_poses(bag: Bag, topic: str, tree: TfTree, frames: list[str], stamps: np.ndarray) -> np.ndarray:
+def _tf_poses(
+    bag: Bag, topic: str, tree: TfTree, frames: list[str], stamps: np.ndarray
+) -> np.ndarray:
     """Look each stamp up once the stream has passed it, so that the tree stays small."""
     poses, done = np.full((len(stamps), 4, 4), np.nan), 0
 
@@ -93,9 +108,13 @@ def _tf_poses(bag: Bag, topic: str, tree: TfTree, frames: list[str], stamps: np.
     for _, msg in _decoded(bag, [topic]):
         with suppress(BadMessage):
             tree.add(msg, static=False)
-        look_up_before(min((stamp_ns(link.header) for link in msg.transforms), default=0) - 2 * MAX_GAP_NS)
+        look_up_before(
+            min((stamp_ns(link.header) for link in msg.transforms), default=0) - 2 * MAX_GAP_NS
+        )
     look_up_before(np.inf)
     if np.isnan(poses).all():
         known = ", ".join(sorted({*tree.parents, *tree.parents.values()})[:20])
-        raise InputError(f"{topic} does not connect {frames[0]} to {frames[1]} at the images' stamps; it has {known}")
+        raise InputError(
+            f"{topic} does not connect {frames[0]} to {frames[1]} at the images' stamps; it has {known}"
+        )
     return poses

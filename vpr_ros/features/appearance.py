@@ -6,7 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-GRID = (10, 14)  # rows and columns of patches; every image is stretched to it, so that cameras compare
+GRID = (
+    10,
+    14,
+)  # rows and columns of patches; every image is stretched to it, so that cameras compare
 TOKEN_SIZE = 384
 PATCH_SIZE = 128
 _CELLS = (2, 3)
@@ -24,11 +27,16 @@ class Appearance:
 
 def unit(vectors: np.ndarray) -> np.ndarray:
     vectors = vectors.astype(np.float32, copy=False)
-    return vectors / np.maximum(np.sqrt(np.einsum("...d,...d->...", vectors, vectors)), 1e-9)[..., None]
+    return (
+        vectors
+        / np.maximum(np.sqrt(np.einsum("...d,...d->...", vectors, vectors)), 1e-9)[..., None]
+    )
 
 
 def quantize(vectors: np.ndarray) -> np.ndarray:
-    return np.rint(vectors * (127 / np.maximum(np.abs(vectors).max(-1, keepdims=True), 1e-9))).astype(np.int8)
+    return np.rint(
+        vectors * (127 / np.maximum(np.abs(vectors).max(-1, keepdims=True), 1e-9))
+    ).astype(np.int8)
 
 
 @functools.cache
@@ -56,7 +64,9 @@ class Standardizer:
         self._mean = np.zeros(0)
         self._custom_mean: np.ndarray | float = 0.0
 
-    def __call__(self, tokens: np.ndarray, usable: np.ndarray, custom: np.ndarray | None = None) -> Appearance:
+    def __call__(
+        self, tokens: np.ndarray, usable: np.ndarray, custom: np.ndarray | None = None
+    ) -> Appearance:
         """`usable` marks the patches outside the user's mask; `custom` is a plugged-in model's vector."""
         directions = unit(tokens[usable])
         step = 1.0
@@ -83,7 +93,10 @@ class Standardizer:
 def _pooling() -> np.ndarray:
     """(cells, patches) weights. Cells overlap softly, so that a shifted view changes them gradually."""
     rows, columns = (
-        np.exp(-0.5 * (((np.arange(n) + 0.5) * cells / n - (np.arange(cells)[:, None] + 0.5)) / 0.4) ** 2)
+        np.exp(
+            -0.5
+            * (((np.arange(n) + 0.5) * cells / n - (np.arange(cells)[:, None] + 0.5)) / 0.4) ** 2
+        )
         for n, cells in zip(GRID, _CELLS, strict=True)
     )
     return np.kron(rows, columns).astype(np.float32)

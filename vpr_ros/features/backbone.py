@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from safetensors import SafetensorError, safe_open
 
-from vpr_ros.errors import ConfigError, one_line
+from vpr_ros.core.errors import ConfigError, one_line
 from vpr_ros.features import int8
 from vpr_ros.features.appearance import unit
 from vpr_ros.features.dinov2 import is_used
@@ -34,21 +34,29 @@ _REFERENCE = Choice("cpu", "float32")
 
 
 class Backbone:
-    def __init__(self, weights: str = "", device: str = "auto", precision: str = "auto", threads: int = 1) -> None:
+    def __init__(
+        self, weights: str = "", device: str = "auto", precision: str = "auto", threads: int = 1
+    ) -> None:
         choices = _choices(device, precision)
         path = find_weights(weights)
         self.weights_hash = file_hash(path)
         try:
             with safe_open(path, "pt") as file:
                 tensors = {name: file.get_tensor(name) for name in filter(is_used, file.keys())}
-            expected = Engine(tensors, _REFERENCE.device, _REFERENCE.precision, threads)([_test_image()])
+            expected = Engine(tensors, _REFERENCE.device, _REFERENCE.precision, threads)(
+                [_test_image()]
+            )
         except (SafetensorError, KeyError, ValueError, RuntimeError) as error:
-            raise ConfigError(f"weights: cannot run {path} as DINOv2-small: {one_line(error)}") from error
+            raise ConfigError(
+                f"weights: cannot run {path} as DINOv2-small: {one_line(error)}"
+            ) from error
         self._engine = _first_that_works(choices, tensors, threads, expected)
         self.device = self._engine.device
         self.precision = self._engine.precision
 
-    def __call__(self, images: Sequence[np.ndarray], core_is_taken: Callable[[], bool] = lambda: False) -> np.ndarray:
+    def __call__(
+        self, images: Sequence[np.ndarray], core_is_taken: Callable[[], bool] = lambda: False
+    ) -> np.ndarray:
         """(B, patches, TOKEN_SIZE) float32 tokens of grey or BGR images. Leaves one core alone while it is taken."""
         return self._engine(images, core_is_taken)
 

@@ -55,12 +55,16 @@ class Dinov2:
         self.dtype: torch.dtype = torch.float32 if self._int8 else getattr(torch, precision)
         w = {name: tensor.float() for name, tensor in weights.items()}
 
-        kernel = w["embeddings.patch_embeddings.projection.weight"].flip(1).permute(0, 2, 3, 1) / torch.tensor(_BGR_STD)
+        kernel = w["embeddings.patch_embeddings.projection.weight"].flip(1).permute(
+            0, 2, 3, 1
+        ) / torch.tensor(_BGR_STD)
         self._mean = torch.tensor(_BGR_MEAN, device=device)
         self._kernel = kernel.flatten(1).to(device, self.dtype)
         positions = w["embeddings.position_embeddings"][0]
         side = round((len(positions) - 1) ** 0.5)
-        grid = functional.interpolate(positions[1:].T.reshape(1, -1, side, side), GRID, mode="bicubic")
+        grid = functional.interpolate(
+            positions[1:].T.reshape(1, -1, side, side), GRID, mode="bicubic"
+        )
         offsets = grid.flatten(2)[0].T + w["embeddings.patch_embeddings.projection.bias"]
         self._positions = offsets.to(device, self.dtype)
         self._class_token = (w["embeddings.cls_token"] + positions[0]).to(device, self.dtype)
@@ -73,7 +77,10 @@ class Dinov2:
             return torch.cat([w[f"encoder.layer.{number}.{name}"] for name in names])
 
         def after_norm(norm: str, *layers: str) -> tuple[Tensor, Tensor]:
-            weight, bias = get(*(f"{n}.weight" for n in layers)), get(*(f"{n}.bias" for n in layers))
+            weight, bias = (
+                get(*(f"{n}.weight" for n in layers)),
+                get(*(f"{n}.bias" for n in layers)),
+            )
             return weight * get(f"{norm}.weight"), bias + weight @ get(f"{norm}.bias")
 
         def scaled(scale: str, layer: str) -> tuple[Tensor, Tensor]:
@@ -81,7 +88,9 @@ class Dinov2:
             return get(f"{layer}.weight") * factor[:, None], get(f"{layer}.bias") * factor
 
         layers = [
-            after_norm("norm1", *(f"attention.attention.{name}" for name in ("query", "key", "value"))),
+            after_norm(
+                "norm1", *(f"attention.attention.{name}" for name in ("query", "key", "value"))
+            ),
             scaled("layer_scale1", "attention.output.dense"),
             after_norm("norm2", "mlp.fc1"),
             scaled("layer_scale2", "mlp.fc2"),
@@ -97,7 +106,11 @@ class Dinov2:
     def __call__(self, images: Tensor, before_block: Callable[[], None] = lambda: None) -> Tensor:
         """(B, H, W, 3) BGR images of INPUT_SIZE, 0 to 255, to (B, patches, TOKEN_SIZE) layer-normed float32 tokens."""
         batch = len(images)
-        pixels = (images / 255 - self._mean).to(self.dtype).reshape(batch, GRID[0], PATCH_PX, GRID[1], PATCH_PX * 3)
+        pixels = (
+            (images / 255 - self._mean)
+            .to(self.dtype)
+            .reshape(batch, GRID[0], PATCH_PX, GRID[1], PATCH_PX * 3)
+        )
         patches = pixels.transpose(2, 3).reshape(batch, GRID[0] * GRID[1], -1)
         x = functional.linear(patches, self._kernel) + self._positions
         x = torch.cat([self._class_token.expand(batch, -1, -1), x], 1).flatten(0, 1)

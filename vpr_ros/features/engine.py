@@ -15,7 +15,9 @@ _CACHED_GRAPHS = 8  # Each pair of batch size and image shape needs its own.
 
 
 class Engine:
-    def __init__(self, tensors: Mapping[str, torch.Tensor], device: str, precision: str, threads: int) -> None:
+    def __init__(
+        self, tensors: Mapping[str, torch.Tensor], device: str, precision: str, threads: int
+    ) -> None:
         self.device = device
         self.precision = precision
         self._threads = threads
@@ -27,10 +29,14 @@ class Engine:
             self._set_threads = lambda count: openmp.limit(limits=count)
         self._set_threads(threads)
         self._network = Dinov2(tensors, device, precision)
-        self._graph = functools.lru_cache(_CACHED_GRAPHS)(functools.partial(CudaGraph, self._network))
+        self._graph = functools.lru_cache(_CACHED_GRAPHS)(
+            functools.partial(CudaGraph, self._network)
+        )
 
     @torch.inference_mode()
-    def __call__(self, images: Sequence[np.ndarray], core_is_taken: Callable[[], bool] = lambda: False) -> np.ndarray:
+    def __call__(
+        self, images: Sequence[np.ndarray], core_is_taken: Callable[[], bool] = lambda: False
+    ) -> np.ndarray:
         """(B, patches, TOKEN_SIZE) float32 tokens of grey or BGR images. Leaves one core alone while it is taken."""
         if self.device == "cuda" and len({image.shape for image in images}) == 1:
             return self._graph(len(images), images[0].shape)(images)
@@ -44,7 +50,9 @@ class Engine:
 
         claim_cores()
         # One at a time: int8 scales are shared within a batch, and a result must not depend on its company.
-        tokens = [self._network(torch.from_numpy(_resized(image))[None], claim_cores) for image in images]
+        tokens = [
+            self._network(torch.from_numpy(_resized(image))[None], claim_cores) for image in images
+        ]
         return torch.cat(tokens).numpy()
 
 

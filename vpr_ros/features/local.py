@@ -36,7 +36,9 @@ def is_orb(points: np.ndarray) -> bool:
 class LocalFeatures:
     points: np.ndarray  # of point_type, strongest first
     focal_px: float = 0.0  # in the working image; 0 without calibration
-    scale_sigma: float = 0.01  # relative error that all its depths share; a map stores only those from a sensor
+    scale_sigma: float = (
+        0.01  # relative error that all its depths share; a map stores only those from a sensor
+    )
 
     @functools.cached_property
     def descriptors(self) -> np.ndarray:
@@ -58,7 +60,9 @@ def working_size(shape: tuple[int, ...]) -> tuple[int, int]:
 
 def working_image(grey: np.ndarray) -> np.ndarray:
     size = working_size(grey.shape)
-    return cv2.resize(grey, size, interpolation=cv2.INTER_AREA if size[0] < grey.shape[1] else cv2.INTER_CUBIC)
+    return cv2.resize(
+        grey, size, interpolation=cv2.INTER_AREA if size[0] < grey.shape[1] else cv2.INTER_CUBIC
+    )
 
 
 class Extractor:
@@ -103,7 +107,11 @@ class Extractor:
         keypoints: dict[tuple[int, int, int], cv2.KeyPoint] = {}
         for region in self._mser.detectRegions(grey)[0]:
             (x, y), radius = region.mean(0), (len(region) / np.pi) ** 0.5
-            key = round(x / 3), round(y / 3), round(np.log2(radius))  # nested regions repeat each other
+            key = (
+                round(x / 3),
+                round(y / 3),
+                round(np.log2(radius)),
+            )  # nested regions repeat each other
             if key in keypoints or (mask is not None and not mask[round(y), round(x)]):
                 continue
             side = 2 * round(2 * radius) + 1
@@ -116,7 +124,9 @@ class Extractor:
         return sorted(keypoints.values(), key=lambda keypoint: -keypoint.response)[: self._count]
 
 
-def _points(xy: np.ndarray, size: np.ndarray, angle_deg: np.ndarray, codes: np.ndarray) -> np.ndarray:
+def _points(
+    xy: np.ndarray, size: np.ndarray, angle_deg: np.ndarray, codes: np.ndarray
+) -> np.ndarray:
     points = np.empty(len(xy), point_type(codes.shape[1]))
     points["xy"], points["size"], points["angle_deg"], points["code"] = xy, size, angle_deg, codes
     points["ray"] = points["inverse_depth"] = points["inverse_depth_sigma"] = np.nan

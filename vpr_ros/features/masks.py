@@ -6,7 +6,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from vpr_ros.errors import ConfigError
+from vpr_ros.core.errors import ConfigError
 
 _SIZE = (128, 96)
 _MEMORY = 30  # keyframes
@@ -21,7 +21,9 @@ def read_mask(path: str) -> np.ndarray:
         raise ConfigError(f"parameter mask: {path} is not an image file")
     usable = mask > mask.max() // 2
     if usable.mean() < 0.1:
-        raise ConfigError(f"parameter mask: {path} hides over 90% of the view; black marks what to ignore")
+        raise ConfigError(
+            f"parameter mask: {path} hides over 90% of the view; black marks what to ignore"
+        )
     return usable.astype(np.uint8) * 255
 
 
@@ -34,7 +36,9 @@ class FixedParts:
 
     def __init__(self) -> None:
         self._seen = 0.0
-        self._sums = np.zeros((3, *_SIZE[::-1]), np.float32)  # mean edge direction in x and y, and mean strength
+        self._sums = np.zeros(
+            (3, *_SIZE[::-1]), np.float32
+        )  # mean edge direction in x and y, and mean strength
         self._edges = self._sums  # the same, of the latest image alone
 
     def look(self, grey: np.ndarray) -> None:

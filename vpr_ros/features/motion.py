@@ -15,7 +15,9 @@ def thumbnail(grey: np.ndarray) -> np.ndarray:
 
 
 def _blocks(image: np.ndarray) -> np.ndarray:
-    return image.reshape(-1, _BLOCK, _SIZE[0] // _BLOCK, _BLOCK).swapaxes(1, 2).reshape(-1, _BLOCK**2)
+    return (
+        image.reshape(-1, _BLOCK, _SIZE[0] // _BLOCK, _BLOCK).swapaxes(1, 2).reshape(-1, _BLOCK**2)
+    )
 
 
 def usable_blocks(mask: np.ndarray | None) -> np.ndarray | slice:
@@ -40,5 +42,9 @@ def changed_share(before: np.ndarray, after: np.ndarray, elapsed_s: float) -> fl
     power_before, power_after = (before**2).mean(1), (after**2).mean(1)
     textured = np.maximum(power_before, power_after) > _NOISE**2
     slack = _NOISE**2
-    correlation = ((before * after).mean(1) + slack) / np.sqrt((power_before + slack) * (power_after + slack))
-    return float((correlation[textured] < min(0.75 + 0.2 * elapsed_s, 0.92)).sum() / max(textured.sum(), 4))
+    correlation = ((before * after).mean(1) + slack) / np.sqrt(
+        (power_before + slack) * (power_after + slack)
+    )
+    return float(
+        (correlation[textured] < min(0.75 + 0.2 * elapsed_s, 0.92)).sum() / max(textured.sum(), 4)
+    )

@@ -73,7 +73,9 @@ def _peaks(stack: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         strength = cv2.absdiff(stack[step + 1], stack[step])
         is_peak = strength >= cv2.dilate(strength, None)
         is_peak &= strength > 0.8 * _MIN_CONTRAST
-        is_peak[:_BORDER_PX] = is_peak[-_BORDER_PX:] = is_peak[:, :_BORDER_PX] = is_peak[:, -_BORDER_PX:] = False
+        is_peak[:_BORDER_PX] = is_peak[-_BORDER_PX:] = is_peak[:, :_BORDER_PX] = is_peak[
+            :, -_BORDER_PX:
+        ] = False
         found.append(np.flatnonzero(is_peak) + step * height * width)
     at, steps = np.concatenate(found), np.arange(-1, 3) * height * width
     # Most are no extremum across scales, which four values show.
@@ -82,7 +84,9 @@ def _peaks(stack: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     at, sign = at[kept], np.sign(centre[kept])
     around = steps[:, None] + (np.arange(-1, 2)[:, None] * width + np.arange(-1, 2)).ravel()
     values = stack.take(at[:, None] + around.ravel())
-    return np.column_stack(np.unravel_index(at, stack.shape)), (values[:, 9:] - values[:, :-9]) * sign[:, None]
+    return np.column_stack(np.unravel_index(at, stack.shape)), (
+        values[:, 9:] - values[:, :-9]
+    ) * sign[:, None]
 
 
 def _refine(cubes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -94,9 +98,18 @@ def _refine(cubes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     slope = np.array([line[2] - line[0] for line in lines]) / 2
     ss, yy, xx = (line[0] + line[2] - 2 * centre for line in lines)
     yx, sx, sy = ((plane[0, 0] + plane[2, 2] - plane[0, 2] - plane[2, 0]) / 4 for plane in planes)
-    flat, sy_minor, sx_minor, yx_minor = yy * xx - yx**2, yx * sx - sy * xx, sy * yx - yy * sx, sy * sx - ss * yx
+    flat, sy_minor, sx_minor, yx_minor = (
+        yy * xx - yx**2,
+        yx * sx - sy * xx,
+        sy * yx - yy * sx,
+        sy * sx - ss * yx,
+    )
     adjugate = np.array(
-        [[flat, sy_minor, sx_minor], [sy_minor, ss * xx - sx**2, yx_minor], [sx_minor, yx_minor, ss * yy - sy**2]]
+        [
+            [flat, sy_minor, sx_minor],
+            [sy_minor, ss * xx - sx**2, yx_minor],
+            [sx_minor, yx_minor, ss * yy - sy**2],
+        ]
     )
     determinant = ss * flat + sy * sy_minor + sx * sx_minor
     offset = (adjugate * slope).sum(1) / np.maximum(-determinant, 1e-12)

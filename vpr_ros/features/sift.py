@@ -22,11 +22,15 @@ def orient(blobs: Blobs) -> tuple[Blobs, np.ndarray]:
     count = len(blobs.sigma)
     magnitude, direction = _gradients(blobs, np.zeros(count), *_ORIENTATION_GRID)
     window, smoothing = _orientation_weights()
-    bins = (direction * (_ANGLES / 2 / np.pi)).astype(np.intp) + np.arange(count)[:, None] * (_ANGLES + 1)
+    bins = (direction * (_ANGLES / 2 / np.pi)).astype(np.intp) + np.arange(count)[:, None] * (
+        _ANGLES + 1
+    )
     sums = np.bincount(bins.ravel(), (magnitude * window).ravel(), count * (_ANGLES + 1))
     histogram = sums.reshape(count, -1).astype(np.float32) @ smoothing
     before, here, after = histogram[:, :-2], histogram[:, 1:-1], histogram[:, 2:]
-    rows, peak = np.nonzero((here > before) & (here >= after) & (here >= _SECOND_PEAK * here.max(1, keepdims=True)))
+    rows, peak = np.nonzero(
+        (here > before) & (here >= after) & (here >= _SECOND_PEAK * here.max(1, keepdims=True))
+    )
     before, here, after = before[rows, peak], here[rows, peak], after[rows, peak]
     top = peak + (before - after) / (before + after - 2 * here) / 2
     return blobs[rows], top % _ANGLES * (2 * np.pi / _ANGLES)
@@ -37,11 +41,15 @@ def describe(blobs: Blobs, angle: np.ndarray) -> np.ndarray:
     magnitude, direction = _gradients(blobs, angle, *_DESCRIPTOR_GRID)
     shares, cells = _descriptor_weights()
     rounded = cv2.convertScaleAbs(direction, alpha=255 / 2 / np.pi)
-    histograms = np.stack([(cv2.LUT(rounded, share) * magnitude) @ cells for share in shares], 2).reshape(-1, 128)
+    histograms = np.stack(
+        [(cv2.LUT(rounded, share) * magnitude) @ cells for share in shares], 2
+    ).reshape(-1, 128)
     return np.minimum(histograms, 0.2 * np.linalg.norm(histograms, axis=1, keepdims=True))
 
 
-def _gradients(blobs: Blobs, angle: np.ndarray, side: int, spacing: float) -> tuple[np.ndarray, np.ndarray]:
+def _gradients(
+    blobs: Blobs, angle: np.ndarray, side: int, spacing: float
+) -> tuple[np.ndarray, np.ndarray]:
     """(N, side²) magnitudes and directions on a turned grid, each for the square that has a sample at its top left.
 
     The differences run along the diagonals, so a direction of 0 is 45° from the grid's x. Outside the image, all is 0.
@@ -57,8 +65,12 @@ def _gradients(blobs: Blobs, angle: np.ndarray, side: int, spacing: float) -> tu
     for level, start, end in zip(blobs.levels, [0, *ends], ends, strict=False):
         if start < end:
             where = x[start:end], y[start:end]
-            samples[order[start:end]] = cv2.remap(level, *where, cv2.INTER_LINEAR, borderValue=np.nan)
-    a, b, c, d = (samples.ravel()[shift : shift + x.size].reshape(x.shape) for shift in (0, 1, side, side + 1))
+            samples[order[start:end]] = cv2.remap(
+                level, *where, cv2.INTER_LINEAR, borderValue=np.nan
+            )
+    a, b, c, d = (
+        samples.ravel()[shift : shift + x.size].reshape(x.shape) for shift in (0, 1, side, side + 1)
+    )
     return cv2.cartToPolar(cv2.patchNaNs(d - a), cv2.patchNaNs(c - b))
 
 
@@ -73,7 +85,9 @@ def _orientation_weights() -> tuple[np.ndarray, np.ndarray]:
     window = np.exp(-0.5 * (_square_centres(*_ORIENTATION_GRID) / 1.5) ** 2)
     source, target = np.arange(_ANGLES + 1) + 0.5 + _ANGLES / 8, np.arange(-1, _ANGLES + 1)
     degrees = ((source[:, None] - target) * 360 / _ANGLES + 180) % 360 - 180
-    return np.kron(window, window).astype(np.float32), np.exp(-0.5 * (degrees / 11) ** 2).astype(np.float32)
+    return np.kron(window, window).astype(np.float32), np.exp(-0.5 * (degrees / 11) ** 2).astype(
+        np.float32
+    )
 
 
 @functools.cache
@@ -82,5 +96,7 @@ def _descriptor_weights() -> tuple[np.ndarray, np.ndarray]:
     eighths = -(np.arange(256) * 8 / 255 + 1)  # OpenCV's bins count from x towards -y.
     shares = np.maximum(1 - np.abs((eighths - np.arange(8)[:, None] + 4) % 8 - 4), 0)
     position = _square_centres(*_DESCRIPTOR_GRID)[:, None] / _CELL_SIGMAS
-    cells = np.maximum(1 - np.abs(position - (np.arange(4) - 1.5)), 0) * np.exp(-0.5 * (position / 2) ** 2)
+    cells = np.maximum(1 - np.abs(position - (np.arange(4) - 1.5)), 0) * np.exp(
+        -0.5 * (position / 2) ** 2
+    )
     return shares.astype(np.float32), np.kron(cells, cells).astype(np.float32)

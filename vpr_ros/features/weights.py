@@ -4,7 +4,7 @@ import hashlib
 from os.path import expanduser
 from pathlib import Path
 
-from vpr_ros.errors import ConfigError
+from vpr_ros.core.errors import ConfigError
 
 REPOSITORY = "facebook/dinov2-small"
 REVISION = "ed25f3a31f01632728cabb09d1542f84ab7b0056"
@@ -22,7 +22,9 @@ def find_weights(folder: str, download: bool = True) -> Path:
 
     constants.HF_HUB_DISABLE_TELEMETRY = True
     try:
-        return Path(hf_hub_download(REPOSITORY, FILE, revision=REVISION, local_files_only=not download))
+        return Path(
+            hf_hub_download(REPOSITORY, FILE, revision=REVISION, local_files_only=not download)
+        )
     except Exception as error:  # The hub's client lets its HTTP library's errors through.
         raise ConfigError(
             f"cannot get {REPOSITORY} from huggingface.co ({type(error).__name__}); "

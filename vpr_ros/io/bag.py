@@ -18,30 +18,45 @@ from rosbags.serde import SerdeError
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 from rosbags.typesys.store import Typestore
 
-from vpr_ros.errors import BadMessage, InputError
+from vpr_ros.core.errors import BadMessage, InputError
 from vpr_ros.io.bag_storage import TF_TYPE, McapStorage, Ros1Storage, SqliteStorage, Storage, Topic
 
-_STORAGES: dict[str, type[Storage]] = {".mcap": McapStorage, ".db3": SqliteStorage, ".bag": Ros1Storage}
+_STORAGES: dict[str, type[Storage]] = {
+    ".mcap": McapStorage,
+    ".db3": SqliteStorage,
+    ".bag": Ros1Storage,
+}
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 _MAX_MESSAGE_BYTES = 2**29
 
 
 def natural_key(path: Path) -> list[int | str]:
     """Sorts 2.png before 10.png."""
-    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]+)", path.name.lower()))]
+    return [
+        int(part) if i % 2 else part
+        for i, part in enumerate(re.split(r"([0-9]+)", path.name.lower()))
+    ]
 
 
 def bag_files(path: Path) -> list[Path]:
     """The storage files at a path, in order; none if it is not a bag."""
     folder = path.parent if path.name == "metadata.yaml" else path
-    files = [f for f in folder.iterdir() if f.is_file() and f.name[0] != "."] if folder.is_dir() else [path]
+    files = (
+        [f for f in folder.iterdir() if f.is_file() and f.name[0] != "."]
+        if folder.is_dir()
+        else [path]
+    )
     files = [file for file in files if _storage_of(file)]
     # A recorder that was killed while compressing leaves both forms of a file.
-    return sorted((f for f in files if f.suffix != ".zstd" or f.with_suffix("") not in files), key=natural_key)
+    return sorted(
+        (f for f in files if f.suffix != ".zstd" or f.with_suffix("") not in files), key=natural_key
+    )
 
 
 def _storage_of(file: Path) -> type[Storage] | None:
-    return _STORAGES.get(Path(file.name.lower().removesuffix(".zstd").removesuffix(".active")).suffix)
+    return _STORAGES.get(
+        Path(file.name.lower().removesuffix(".zstd").removesuffix(".active")).suffix
+    )
 
 
 @cache
@@ -73,7 +88,9 @@ class BagMessage:
         """Raises BadMessage."""
         store = typestore(self.topic.ros1)
         try:
-            return (store.deserialize_ros1 if self.topic.ros1 else store.deserialize_cdr)(self.data, self.topic.msgtype)
+            return (store.deserialize_ros1 if self.topic.ros1 else store.deserialize_cdr)(
+                self.data, self.topic.msgtype
+            )
         except (SerdeError, AssertionError, IndexError, ValueError, struct.error) as error:
             raise BadMessage(f"a message on {self.topic.name} is damaged") from error
 
@@ -83,14 +100,18 @@ class BagMessage:
         if len(self.data) < 12:
             return self.arrival_ns
         # Four bytes come first in both forms: ROS 1's sequence number, or the CDR header with its byte order.
-        seconds, nanoseconds = struct.unpack_from("<iI" if self.topic.ros1 or self.data[1] else ">iI", self.data, 4)
+        seconds, nanoseconds = struct.unpack_from(
+            "<iI" if self.topic.ros1 or self.data[1] else ">iI", self.data, 4
+        )
         return seconds * 10**9 + nanoseconds or self.arrival_ns
 
 
 class Bag:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._storages = [kind(self._unpacked(file)) for file in bag_files(path) if (kind := _storage_of(file))]
+        self._storages = [
+            kind(self._unpacked(file)) for file in bag_files(path) if (kind := _storage_of(file))
+        ]
         if not self._storages:
             raise InputError(f"{path} is not a bag: it has no .mcap, .db3 or .bag file")
         self.counts: Counter[str] = Counter()
@@ -101,7 +122,9 @@ class Bag:
                 self.topics[topic.name] = topic
         if not self.topics:
             damaged = any(storage.cut_off for storage in self._storages)
-            raise InputError(f"{path} " + ("is damaged, or is not a bag" if damaged else "holds no messages"))
+            raise InputError(
+                f"{path} " + ("is damaged, or is not a bag" if damaged else "holds no messages")
+            )
 
     @property
     def notes(self) -> list[str]:
@@ -110,13 +133,17 @@ class Bag:
 
     def names(self, *msgtypes: str) -> list[str]:
         """The topics of these types, given without their package."""
-        return sorted(name for name, topic in self.topics.items() if topic.msgtype.split("/")[-1] in msgtypes)
+        return sorted(
+            name for name, topic in self.topics.items() if topic.msgtype.split("/")[-1] in msgtypes
+        )
 
     def messages(self, names: Collection[str]) -> Iterator[BagMessage]:
         for storage in self._storages:
             for topic, arrival_ns, data in storage.records(names):
                 if not topic.ros1 and data[:4] == _ZSTD_MAGIC:
-                    with suppress(zstandard.ZstdError):  # then it fails to decode, like any damaged message
+                    with suppress(
+                        zstandard.ZstdError
+                    ):  # then it fails to decode, like any damaged message
                         if zstandard.frame_content_size(data) <= _MAX_MESSAGE_BYTES:
                             data = zstandard.decompress(data, _MAX_MESSAGE_BYTES)
                 yield BagMessage(topic, arrival_ns, data)
@@ -128,5 +155,7 @@ class Bag:
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
         target = Path(folder, file.stem)
         with file.open("rb") as source, target.open("wb") as sink, suppress(zstandard.ZstdError):
-            zstandard.ZstdDecompressor().copy_stream(source, sink)  # what is cut short shows when it is read
+            zstandard.ZstdDecompressor().copy_stream(
+                source, sink
+            )  # what is cut short shows when it is read
         return target

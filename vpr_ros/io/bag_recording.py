@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from vpr_ros.errors import BadMessage
-from vpr_ros.frame import Frame
+from vpr_ros.core.errors import BadMessage
+from vpr_ros.core.frame import Frame
 from vpr_ros.io.bag import Bag, BagMessage
 from vpr_ros.io.options import InputOptions, Recording
 from vpr_ros.io.sync import FIX_TOLERANCE_NS, Synchronizer, is_rectified
@@ -71,7 +71,9 @@ class _Queue:
         offsets = [(message.stamp_ns - stamp, message) for message in (*self.sent, *self.waiting)]
         offset, nearest = min(offsets, key=lambda pair: abs(pair[0]))
         if self.role in _LATCHED and abs(offset) > tolerance_ns:
-            earlier = [message for message in self.waiting if message.arrival_ns <= image.arrival_ns]
+            earlier = [
+                message for message in self.waiting if message.arrival_ns <= image.arrival_ns
+            ]
             return earlier[-1:] or ([] if self.sent else [self.waiting[0]])
         if abs(offset) <= {"odom": 0, "fix": FIX_TOLERANCE_NS}.get(self.role, tolerance_ns):
             return [nearest]
@@ -85,12 +87,18 @@ class BagRecording(Recording):
     def __init__(self, path: Path, options: InputOptions) -> None:
         self.path, self._bag, self._options = path, Bag(path), options
         self.topics = find_topics(self._bag, options)
-        images = {camera: topic.name for (role, camera), topic in self.topics.items() if role == "image"}
+        images = {
+            camera: topic.name for (role, camera), topic in self.topics.items() if role == "image"
+        }
         self.rectified = {
-            camera: is_rectified(name) if options.rectified == "auto" else options.rectified == "yes"
+            camera: is_rectified(name)
+            if options.rectified == "auto"
+            else options.rectified == "yes"
             for camera, name in images.items()
         }
-        self.frame_count = None if options.is_trimmed else sum(self._bag.counts[name] for name in images.values())
+        self.frame_count = (
+            None if options.is_trimmed else sum(self._bag.counts[name] for name in images.values())
+        )
         self._stream_notes: list[str] = []
 
     @property
@@ -108,7 +116,14 @@ class BagRecording(Recording):
             duration_ns = max(duration_ns, image.stamp_ns - first_ns)
             if self._options.includes(image.stamp_ns - first_ns):
                 found, outside = True, 0
-                yield [*(message for queue in companions for message in queue.take(image, tolerance_ns)), image]
+                yield [
+                    *(
+                        message
+                        for queue in companions
+                        for message in queue.take(image, tolerance_ns)
+                    ),
+                    image,
+                ]
             elif found and (outside := outside + 1) > _IMAGES_PAST_END:
                 return
         if not found:
@@ -116,9 +131,13 @@ class BagRecording(Recording):
 
     def frames(self) -> Iterator[Frame]:
         options = self._options
-        sync = Synchronizer(options.tolerance_s, self.rectified, options.base_frame, options.base_T_camera)
+        sync = Synchronizer(
+            options.tolerance_s, self.rectified, options.base_frame, options.base_T_camera
+        )
         causes: dict[str, str] = {}
-        paired = {role: 0 for role in ("depth", "right_image", "odom", "fix") if (role, 0) in self.topics}
+        paired = {
+            role: 0 for role in ("depth", "right_image", "odom", "fix") if (role, 0) in self.topics
+        }
         for *companions, image in self.steps():
             for message in companions:
                 try:
@@ -132,11 +151,15 @@ class BagRecording(Recording):
                 frame = Frame(image.stamp_ns, image.decode, image.camera)  # the loader raises again
             causes |= sync.problems
             for role in paired:
-                paired[role] += getattr(frame, "odom_T_base" if role == "odom" else role) is not None
+                paired[role] += (
+                    getattr(frame, "odom_T_base" if role == "odom" else role) is not None
+                )
             yield frame
         if ("odom", 0) not in self.topics:  # Only odometry needs the mounting.
             del sync.counts["no_mounting"]
-        self._stream_notes = [_note(counter, count, causes) for counter, count in sync.counts.items()] + [
+        self._stream_notes = [
+            _note(counter, count, causes) for counter, count in sync.counts.items()
+        ] + [
             f"{self.topics[role, 0].name} was not used for any image: check its stamps and its frame"
             for role, count in paired.items()
             if not count
@@ -156,7 +179,11 @@ class BagRecording(Recording):
                     order.append(queue)
             while order and (
                 abs(message.arrival_ns - order[0].waiting[0].arrival_ns) > WINDOW_NS
-                or any(queue.size > MAX_QUEUE_BYTES for queue in queues.values() if queue.role == "image")
+                or any(
+                    queue.size > MAX_QUEUE_BYTES
+                    for queue in queues.values()
+                    if queue.role == "image"
+                )
             ):
                 yield order.popleft().pop()
         while order:

@@ -81,7 +81,9 @@ class McapStorage(Storage):
 
     def _scan(self) -> Iterator[Record]:
         with _WholeReads(io.FileIO(self.path)) as file:
-            for schema, channel, message in NonSeekingReader(file).iter_messages(log_time_order=False):
+            for schema, channel, message in NonSeekingReader(file).iter_messages(
+                log_time_order=False
+            ):
                 yield _mcap_topic(schema, channel), message.log_time, message.data
 
 
@@ -105,8 +107,12 @@ class SqliteStorage(Storage):
     def _connect(self) -> tuple[sqlite3.Connection, dict[int, Topic]]:
         # A killed recorder leaves its last messages in a write-ahead log, which `immutable` would ignore.
         mode = "mode=ro" if Path(f"{self.path}-wal").exists() else "immutable=1"
-        database = sqlite3.connect(f"{self.path.resolve().as_uri()}?{mode}", uri=True, check_same_thread=False)
-        database.execute("PRAGMA writable_schema=ON")  # accept a file that is shorter than its header says
+        database = sqlite3.connect(
+            f"{self.path.resolve().as_uri()}?{mode}", uri=True, check_same_thread=False
+        )
+        database.execute(
+            "PRAGMA writable_schema=ON"
+        )  # accept a file that is shorter than its header says
         rows = database.execute("SELECT id, name, type FROM topics")
         return database, {key: Topic(name, msgtype) for key, name, msgtype in rows}
 
@@ -127,7 +133,9 @@ class SqliteStorage(Storage):
 
     def _select(self, order: str, names: Collection[str] | None) -> Iterator[Record]:
         database, topics = self._connect()
-        keys = ",".join(str(int(key)) for key, topic in topics.items() if names is None or topic.name in names)
+        keys = ",".join(
+            str(int(key)) for key, topic in topics.items() if names is None or topic.name in names
+        )
         with closing(database):
             query = f"SELECT topic_id, timestamp, data FROM messages WHERE topic_id IN ({keys}) ORDER BY {order}"
             for key, arrival_ns, data in database.execute(query):
@@ -135,7 +143,9 @@ class SqliteStorage(Storage):
 
 
 def _ros1_topic(name: str, msgtype: str) -> Topic:
-    return Topic(name, TF_TYPE if msgtype == "tf/msg/tfMessage" else msgtype, True)  # its name before tf2
+    return Topic(
+        name, TF_TYPE if msgtype == "tf/msg/tfMessage" else msgtype, True
+    )  # its name before tf2
 
 
 class Ros1Storage(Storage):
@@ -148,7 +158,9 @@ class Ros1Storage(Storage):
 
     def _read_by_index(self, names: Collection[str]) -> Iterator[Record]:
         with rosbag1.Reader(self.path) as reader:
-            for connection, arrival_ns, data in reader.messages([c for c in reader.connections if c.topic in names]):
+            for connection, arrival_ns, data in reader.messages(
+                [c for c in reader.connections if c.topic in names]
+            ):
                 yield _ros1_topic(connection.topic, connection.msgtype), arrival_ns, data
 
     def _scan(self) -> Iterator[Record]:

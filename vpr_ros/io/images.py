@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from vpr_ros.errors import BadMessage
+from vpr_ros.core.errors import BadMessage
 
 MAX_PIXELS = 40_000_000  # 8K video has 33 million
 
@@ -81,13 +81,17 @@ def decode_depth(msg: Any) -> np.ndarray:
     if "compresseddepth" not in msg.format.lower():
         return depth_in_metres(decompress(data))
     if "rvl" in msg.format.lower():
-        raise BadMessage("RVL depth is not supported: set the compressedDepth publisher's format to png")
+        raise BadMessage(
+            "RVL depth is not supported: set the compressedDepth publisher's format to png"
+        )
     pixels = decompress(data[12:])  # after the format and two quantization parameters
     if encoding != "32fc1":
         return depth_in_metres(pixels)
     scale, offset = struct.unpack_from("<ff", data, 4)
     with np.errstate(all="ignore"):
-        return depth_in_metres(np.where(pixels > 0, scale / (pixels.astype(np.float32) - offset), 0).astype(np.float32))
+        return depth_in_metres(
+            np.where(pixels > 0, scale / (pixels.astype(np.float32) - offset), 0).astype(np.float32)
+        )
 
 
 def depth_in_metres(pixels: np.ndarray, units_per_m: float = 1000) -> np.ndarray:
@@ -107,14 +111,20 @@ def decompress(data: bytes | memoryview, flags: int = 0) -> np.ndarray:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            size = Image.open(io.BytesIO(data), formats=["JPEG", "PNG", "BMP", "PPM", "TIFF", "WEBP"]).size
+            size = Image.open(
+                io.BytesIO(data), formats=["JPEG", "PNG", "BMP", "PPM", "TIFF", "WEBP"]
+            ).size
     except Image.DecompressionBombError:
         raise BadMessage(f"the image is above the limit of {MAX_PIXELS:,} pixels") from None
     except (OSError, ValueError):
-        raise BadMessage(f"the {len(data)} bytes of image data are not JPEG, PNG, BMP, PNM, TIFF or WebP") from None
+        raise BadMessage(
+            f"the {len(data)} bytes of image data are not JPEG, PNG, BMP, PNM, TIFF or WebP"
+        ) from None
     check_size(*size)
     try:
-        pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR | flags)
+        pixels = cv2.imdecode(
+            np.frombuffer(data, np.uint8), cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR | flags
+        )
     except cv2.error:
         pixels = None
     if pixels is None:
@@ -144,9 +154,13 @@ def _raw_pixels(msg: Any) -> np.ndarray:
     row_bytes, data = width * channels * dtype.itemsize, _payload(msg)
     step = int(msg.step) or row_bytes
     if step < row_bytes:
-        raise BadMessage(f"a row of {width} {msg.encoding} pixels needs {row_bytes} bytes, but step is {step}")
+        raise BadMessage(
+            f"a row of {width} {msg.encoding} pixels needs {row_bytes} bytes, but step is {step}"
+        )
     if len(data) < step * rows:
-        raise BadMessage(f"a {width}x{height} {msg.encoding} image needs {step * rows} bytes, but has {len(data)}")
+        raise BadMessage(
+            f"a {width}x{height} {msg.encoding} image needs {step * rows} bytes, but has {len(data)}"
+        )
     lines = np.frombuffer(data, np.uint8, step * rows).reshape(rows, step)[:, :row_bytes]
     pixels = np.ascontiguousarray(lines).view(dtype).astype(dtype.newbyteorder("="), copy=False)
     return pixels.reshape(rows, width, channels) if channels > 1 else pixels
@@ -156,7 +170,9 @@ def _convert(pixels: np.ndarray, conversion: int | None) -> np.ndarray:
     try:
         return pixels if conversion is None else cv2.cvtColor(pixels, conversion)
     except cv2.error:
-        raise BadMessage(f"a size of {pixels.shape[1]}x{pixels.shape[0]} does not suit the image's encoding") from None
+        raise BadMessage(
+            f"a size of {pixels.shape[1]}x{pixels.shape[0]} does not suit the image's encoding"
+        ) from None
 
 
 def _to_8_bits(pixels: np.ndarray) -> np.ndarray:
@@ -166,6 +182,10 @@ def _to_8_bits(pixels: np.ndarray) -> np.ndarray:
     values = np.nan_to_num(pixels.astype(np.float32), posinf=0, neginf=0, copy=False)
     stride = max(1, min(values.shape[:2]) // 100)
     low, high = map(float, np.percentile(values[::stride, ::stride], [0.1, 99.9]))
-    least_span = 1e-6 if pixels.dtype.kind == "f" else 255  # so that the noise of a dark frame is not amplified
+    least_span = (
+        1e-6 if pixels.dtype.kind == "f" else 255
+    )  # so that the noise of a dark frame is not amplified
     values -= low
-    return cv2.convertScaleAbs(np.maximum(values, 0, out=values), alpha=255 / max(high - low, least_span))
+    return cv2.convertScaleAbs(
+        np.maximum(values, 0, out=values), alpha=255 / max(high - low, least_span)
+    )

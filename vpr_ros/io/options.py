@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from vpr_ros.errors import InputError
-from vpr_ros.frame import Frame
+from vpr_ros.core.errors import InputError
+from vpr_ros.core.frame import Frame
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,9 @@ class InputOptions:
 
     def __post_init__(self) -> None:
         if not 0 <= self.start_s < (math.inf if self.end_s is None else self.end_s):
-            raise InputError(f"--start ({self.start_s}) must be at least 0, and less than --end ({self.end_s})")
+            raise InputError(
+                f"--start ({self.start_s}) must be at least 0, and less than --end ({self.end_s})"
+            )
         if not 1e-3 <= self.fps <= 1e6:
             raise InputError(f"--fps must be between 0.001 and 1000000, not {self.fps}")
         if self.rectified not in ("auto", "yes", "no"):
@@ -48,7 +50,9 @@ class InputOptions:
         return self.start_s <= seconds and (self.end_s is None or seconds < self.end_s)
 
     def nothing_in_range(self, duration_ns: int) -> InputError:
-        return InputError(f"no image lies between --start and --end: the images span {duration_ns / 1e9:.3f} s")
+        return InputError(
+            f"no image lies between --start and --end: the images span {duration_ns / 1e9:.3f} s"
+        )
 
 
 class Recording(ABC):

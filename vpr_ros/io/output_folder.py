@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from os.path import expanduser, lexists, realpath
 from pathlib import Path
 
-from vpr_ros.errors import InputError
-from vpr_ros.io.atomic import move_into_place, staging_folder
+from vpr_ros.core.atomic import move_into_place, staging_folder
+from vpr_ros.core.errors import InputError
 
 CHECKSUMS = ".vpr_checksums"  # in the format of sha256sum
 SCORE_FILES = ("metrics.json", "report.html")
@@ -33,7 +33,9 @@ RUN_FILES = (
 
 
 class OutputFolder:
-    def __init__(self, path: Path, names: Collection[str], inputs: Iterable[Path | str | None] = ()) -> None:
+    def __init__(
+        self, path: Path, names: Collection[str], inputs: Iterable[Path | str | None] = ()
+    ) -> None:
         """Refuses now, before any work is done, if one of the files `names` is an input or is not ours."""
         self.path = path
         self._names = names
@@ -42,7 +44,9 @@ class OutputFolder:
         sources = {realpath(expanduser(source)) for source in inputs if source}
         for name in names:
             if realpath(path / name) in sources:
-                raise InputError(f"{path / name} is an input, and a result would replace it: choose another folder")
+                raise InputError(
+                    f"{path / name} is an input, and a result would replace it: choose another folder"
+                )
         self._check_ownership()
 
     @contextmanager
@@ -67,7 +71,11 @@ class OutputFolder:
     def _check_ownership(self) -> None:
         recorded = self._recorded()
         present = [self.path / name for name in self._names if lexists(self.path / name)]
-        foreign = [file.name for file in present if not file.is_file() or _checksum_line(file) not in recorded]
+        foreign = [
+            file.name
+            for file in present
+            if not file.is_file() or _checksum_line(file) not in recorded
+        ]
         if foreign:
             raise InputError(
                 f"the results would replace files in {self.path} that are changed or not known to be an earlier run's: "

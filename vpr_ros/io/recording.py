@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from vpr_ros.errors import InputError
+from vpr_ros.core.errors import InputError
 from vpr_ros.io.bag import BagMessage, bag_files
 from vpr_ros.io.bag_recording import BagRecording
 from vpr_ros.io.bag_storage import Topic
@@ -10,7 +10,15 @@ from vpr_ros.io.folders import FolderRecording
 from vpr_ros.io.options import InputOptions, Recording
 from vpr_ros.io.video import VideoRecording
 
-__all__ = ["BagMessage", "BagRecording", "InputOptions", "Recording", "Topic", "find_bag", "open_recording"]
+__all__ = [
+    "BagMessage",
+    "BagRecording",
+    "InputOptions",
+    "Recording",
+    "Topic",
+    "find_bag",
+    "open_recording",
+]
 
 
 def open_recording(path: Path | str, options: InputOptions | None = None) -> Recording:
@@ -24,4 +32,6 @@ def open_recording(path: Path | str, options: InputOptions | None = None) -> Rec
 
 def find_bag(path: Path) -> Path | None:
     """The bag at a path, or in its subfolder `bag`."""
-    return next((place for place in (path, path / "bag") if place.exists() and bag_files(place)), None)
+    return next(
+        (place for place in (path, path / "bag") if place.exists() and bag_files(place)), None
+    )

@@ -9,9 +9,20 @@ from typing import Any
 
 import numpy as np
 
-from vpr_ros.geometry.transforms import to_xyz_quat
+from vpr_ros.core.transforms import to_xyz_quat
 
-STAGES = ("decode", "select", "describe", "features", "tree", "retrieve", "verify", "filter", "pose", "store")
+STAGES = (
+    "decode",
+    "select",
+    "describe",
+    "features",
+    "tree",
+    "retrieve",
+    "verify",
+    "filter",
+    "pose",
+    "store",
+)
 _POSE = ("x", "y", "z", "qx", "qy", "qz", "qw")
 
 
@@ -56,18 +67,38 @@ class RunFiles:
 
     def add_candidates(self, stamp_ns: int, ranked: Iterable[tuple[int, float]]) -> None:
         """`ranked` holds each candidate's stamp and score."""
-        self.candidates += [(stamp_ns, match, rank, round(score, 5)) for rank, (match, score) in enumerate(ranked, 1)]
+        self.candidates += [
+            (stamp_ns, match, rank, round(score, 5))
+            for rank, (match, score) in enumerate(ranked, 1)
+        ]
 
     def write(self, folder: Path, parameters: str, info: dict[str, Any]) -> None:
         """`folder` is an empty one, from OutputFolder.replacing."""
         (folder / "run.json").write_text(json.dumps(info, indent=2) + "\n")
         (folder / "params.yaml").write_text(parameters)
-        ends = [f"{end}_{name}" for name in ("keyframe", "session", "camera") for end in ("query", "match")]
-        header = ["query_stamp_ns", "match_stamp_ns", "score", "pose_kind", *_POSE, "inliers", *ends, "covariance"]
-        ordered = sorted(self.closures, key=lambda closure: (closure.query.keyframe, -closure.score))
+        ends = [
+            f"{end}_{name}"
+            for name in ("keyframe", "session", "camera")
+            for end in ("query", "match")
+        ]
+        header = [
+            "query_stamp_ns",
+            "match_stamp_ns",
+            "score",
+            "pose_kind",
+            *_POSE,
+            "inliers",
+            *ends,
+            "covariance",
+        ]
+        ordered = sorted(
+            self.closures, key=lambda closure: (closure.query.keyframe, -closure.score)
+        )
         _write(folder / "closures.csv", header, map(_closure_cells, ordered))
 
-        closed = {closure.query for closure in self.closures}  # some were confirmed after their frame's outcome
+        closed = {
+            closure.query for closure in self.closures
+        }  # some were confirmed after their frame's outcome
         header = [
             "stamp_ns",
             "outcome",
@@ -78,11 +109,23 @@ class RunFiles:
             *(f"{s}_ms" for s in STAGES),
             "latency_ms",
         ]
-        _write(folder / "frames.csv", header, (_frame_cells(frame, frame.end in closed) for frame in self.frames))
-        _write(folder / "candidates.csv", ["query_stamp_ns", "match_stamp_ns", "rank", "score"], self.candidates)
+        _write(
+            folder / "frames.csv",
+            header,
+            (_frame_cells(frame, frame.end in closed) for frame in self.frames),
+        )
+        _write(
+            folder / "candidates.csv",
+            ["query_stamp_ns", "match_stamp_ns", "rank", "score"],
+            self.candidates,
+        )
         if self.fixes:
             rows = ([*fix[:3], round(fix[3], 4), *_pose_cells(fix[4])] for fix in self.fixes)
-            _write(folder / "localization.csv", ["stamp_ns", "state", "match_stamp_ns", "probability", *_POSE], rows)
+            _write(
+                folder / "localization.csv",
+                ["stamp_ns", "state", "match_stamp_ns", "probability", *_POSE],
+                rows,
+            )
 
 
 def _closure_cells(closure: ClosureRow) -> list[Any]:
@@ -90,7 +133,15 @@ def _closure_cells(closure: ClosureRow) -> list[Any]:
     return [
         *(query.stamp_ns, match.stamp_ns, f"{closure.score:.4f}", kind),
         *_pose_cells(None if kind == "none" else closure.match_T_query),
-        *(closure.inliers, query.keyframe, match.keyframe, query.session, match.session, query.camera, match.camera),
+        *(
+            closure.inliers,
+            query.keyframe,
+            match.keyframe,
+            query.session,
+            match.session,
+            query.camera,
+            match.camera,
+        ),
         " ".join(f"{value:.6e}" for value in closure.covariance.flat) if kind == "metric" else "",
     ]
 
@@ -98,7 +149,11 @@ def _closure_cells(closure: ClosureRow) -> list[Any]:
 def _frame_cells(frame: FrameRow, closed: bool) -> list[Any]:
     times = [*map(frame.stage_ms.get, STAGES), frame.latency_ms]
     return [
-        *(frame.stamp_ns, "closure" if closed else frame.outcome, "" if frame.ms is None else f"{frame.ms:.2f}"),
+        *(
+            frame.stamp_ns,
+            "closure" if closed else frame.outcome,
+            "" if frame.ms is None else f"{frame.ms:.2f}",
+        ),
         *((frame.end.keyframe, frame.end.session) if frame.end else ("", "")),
         frame.camera,
         *("" if ms is None else f"{ms:.2f}" for ms in times),

@@ -8,18 +8,29 @@ from typing import Any
 
 import numpy as np
 
-from vpr_ros.errors import BadMessage
-from vpr_ros.frame import Fix, Frame
-from vpr_ros.geometry import transforms
-from vpr_ros.geometry.camera import Calibration
+from vpr_ros.core import transforms
+from vpr_ros.core.camera import Calibration
+from vpr_ros.core.errors import BadMessage
+from vpr_ros.core.frame import Fix, Frame
 from vpr_ros.io.images import decode_depth, decode_image
 from vpr_ros.io.tf_tree import TfTree, frame_name
 from vpr_ros.io.timeline import PoseTimeline, Timeline, pose_values, stamp_ns
 
 __all__ = ["Synchronizer", "is_rectified", "stamp_ns"]
 
-ROLES = ("camera_info", "depth", "right_image", "right_camera_info", "odom", "tf", "tf_static", "fix")
-FIX_TOLERANCE_NS = 10**9  # receivers report about once a second, and the position is only a coarse one
+ROLES = (
+    "camera_info",
+    "depth",
+    "right_image",
+    "right_camera_info",
+    "odom",
+    "tf",
+    "tf_static",
+    "fix",
+)
+FIX_TOLERANCE_NS = (
+    10**9
+)  # receivers report about once a second, and the position is only a coarse one
 UNKNOWN_FIX_SIGMA_M = 10.0
 
 
@@ -43,7 +54,10 @@ class Synchronizer:
         self._rectified = rectified
         self._base_T_camera = base_T_camera
         self._calibrations: dict[tuple[str, int], Calibration | None] = {}
-        self._images: dict[str, Timeline[Any]] = {"depth": Timeline(30), "right_image": Timeline(30)}
+        self._images: dict[str, Timeline[Any]] = {
+            "depth": Timeline(30),
+            "right_image": Timeline(30),
+        }
         self._odometry = PoseTimeline(4000)
         self._fixes: Timeline[Fix] = Timeline(200)
         self._tf = TfTree()
@@ -79,11 +93,17 @@ class Synchronizer:
             if role in ("camera_info", "right_camera_info"):
                 return (role, camera) in self._calibrations
             if role in ("tf", "tf_static"):
-                return not self.base_frame or self._mounting(image_msg.header.frame_id, stamp, camera) is not None
+                return (
+                    not self.base_frame
+                    or self._mounting(image_msg.header.frame_id, stamp, camera) is not None
+                )
             if not stamp:
                 return True
             if role == "fix":
-                return self._fixes.reached(stamp) or self._fixes.nearest(stamp, FIX_TOLERANCE_NS) is not None
+                return (
+                    self._fixes.reached(stamp)
+                    or self._fixes.nearest(stamp, FIX_TOLERANCE_NS) is not None
+                )
             if role == "odom":
                 return self._odometry.reached(stamp)
             return self._images[role].reached(stamp, self._tolerance_ns)
@@ -94,7 +114,9 @@ class Synchronizer:
         stamp, frame_id = stamp_ns(image_msg.header), frame_name(image_msg.header.frame_id)
         if not stamp:
             stamp = arrival_ns
-            self._fail("image", "zero_stamp", "the image's stamp is zero, so its time of arrival is used")
+            self._fail(
+                "image", "zero_stamp", "the image's stamp is zero, so its time of arrival is used"
+            )
         depth = None if camera else self._registered_depth(frame_id, stamp)
         right = None if camera else self._paired("right_image", stamp)
         odom_T_base = self._odometry.pose_at(stamp, self._tolerance_ns)
@@ -105,7 +127,11 @@ class Synchronizer:
         if base_T_camera is not None:
             self.problems.pop("tf_static", None)
         elif self.base_frame:
-            self._fail("tf_static", "no_mounting", f"tf has no transform from {self.base_frame!r} to {frame_id!r}")
+            self._fail(
+                "tf_static",
+                "no_mounting",
+                f"tf has no transform from {self.base_frame!r} to {frame_id!r}",
+            )
         return Frame(
             stamp_ns=stamp,
             image=partial(decode_image, image_msg),
@@ -142,11 +168,15 @@ class Synchronizer:
             self._fail("fix", "no_fix", "the receiver has no fix")
             return
         if not (abs(msg.latitude) <= 90 and abs(msg.longitude) <= 360):
-            raise BadMessage(f"latitude {msg.latitude} and longitude {msg.longitude} are not on Earth")
+            raise BadMessage(
+                f"latitude {msg.latitude} and longitude {msg.longitude} are not on Earth"
+            )
         variance = max(msg.position_covariance[0], msg.position_covariance[4])
         known = msg.position_covariance_type and 0 < variance < math.inf
         sigma_m = math.sqrt(variance) if known else UNKNOWN_FIX_SIGMA_M
-        self._fixes.add(stamp_ns(msg.header), Fix(float(msg.latitude), float(msg.longitude), sigma_m))
+        self._fixes.add(
+            stamp_ns(msg.header), Fix(float(msg.latitude), float(msg.longitude), sigma_m)
+        )
 
     def _mounting(self, frame_id: str, stamp: int, camera: int) -> np.ndarray | None:
         if camera == 0 and self._base_T_camera is not None:
@@ -160,10 +190,18 @@ class Synchronizer:
 
     def _registered_depth(self, frame_id: str, stamp: int) -> Any:
         msg = self._paired("depth", stamp)
-        if msg is None or not frame_id or (own := frame_name(msg.header.frame_id)) in ("", frame_id):
+        if (
+            msg is None
+            or not frame_id
+            or (own := frame_name(msg.header.frame_id)) in ("", frame_id)
+        ):
             return msg
         offset = self._tf.lookup(frame_id, own, stamp, self._tolerance_ns)
-        if offset is not None and transforms.distance_m(offset) < 0.003 and transforms.angle_rad(offset) < 0.003:
+        if (
+            offset is not None
+            and transforms.distance_m(offset) < 0.003
+            and transforms.angle_rad(offset) < 0.003
+        ):
             return msg
         cause = f"depth is in frame {own!r}, which tf does not put at {frame_id!r}: use depth registered to the image"
         self._fail("depth", "unregistered_depth", cause)
@@ -174,7 +212,11 @@ class Synchronizer:
             self.problems.pop(role, None)
         elif timeline.stamps:
             offset_s = min((other - stamp for other in timeline.stamps), key=abs) / 1e9
-            self._fail(role, f"unpaired_{role}", f"the nearest {role} is {offset_s:+.3f} s from the image's stamp")
+            self._fail(
+                role,
+                f"unpaired_{role}",
+                f"the nearest {role} is {offset_s:+.3f} s from the image's stamp",
+            )
 
     def _fail(self, role: str, counter: str, cause: str) -> None:
         self.counts[counter] += 1

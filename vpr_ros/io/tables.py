@@ -9,14 +9,16 @@ from typing import TypeVar
 
 import numpy as np
 
-from vpr_ros.errors import InputError
+from vpr_ros.core.errors import InputError
 
 T = TypeVar("T")
 
 MAX_TABLE_BYTES = 2**29
 _NUMBER = re.compile(r"[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]{1,3})?|[-+]?(?i:nan|inf)")
 # A header is told from a title by having one of these.
-_COLUMN_NAME = re.compile(r"(\w+_|[tpq])?[xy](_m)?|(query|match|time|stamp|lat|lon|east|north|utm)\w*")
+_COLUMN_NAME = re.compile(
+    r"(\w+_|[tpq])?[xy](_m)?|(query|match|time|stamp|lat|lon|east|north|utm)\w*"
+)
 _UNITS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9}
 
 
@@ -25,14 +27,22 @@ class Table:
 
     def __init__(self, path: Path) -> None:
         if not path.is_file():
-            raise InputError(f"{path} " + ("is a folder, not a file" if path.is_dir() else "does not exist"))
+            raise InputError(
+                f"{path} " + ("is a folder, not a file" if path.is_dir() else "does not exist")
+            )
         if path.stat().st_size > MAX_TABLE_BYTES:
-            raise InputError(f"{path} is above the limit of {MAX_TABLE_BYTES >> 20} MiB for a text table")
+            raise InputError(
+                f"{path} is above the limit of {MAX_TABLE_BYTES >> 20} MiB for a text table"
+            )
         self.path = path
         text = path.read_text(encoding="utf-8-sig", errors="replace")
         if "\0" in text:
             raise InputError(f"{path} is not UTF-8 text: save it as CSV UTF-8")
-        lines = [(n, line.strip()) for n, line in enumerate(text.split("\n"), 1) if re.search(r'[^\s,;"\x1a]', line)]
+        lines = [
+            (n, line.strip())
+            for n, line in enumerate(text.split("\n"), 1)
+            if re.search(r'[^\s,;"\x1a]', line)
+        ]
         lines = [(n, line) for n, line in lines if not line.lower().startswith("sep=")]
         start = next((i for i, (_, line) in enumerate(lines) if _is_data(line)), len(lines))
         sample = lines[min(start, len(lines) - 1)][1] if lines else ""
@@ -41,13 +51,20 @@ class Table:
         self.header: list[str] = []
         header_line = ""
         for index, (_, line) in reversed(list(enumerate(lines[:start]))):
-            names = [re.sub(r"[\W_]+", "_", cell.lower()).strip("_") for cell in self._cells(line.lstrip("#% "))]
+            names = [
+                re.sub(r"[\W_]+", "_", cell.lower()).strip("_")
+                for cell in self._cells(line.lstrip("#% "))
+            ]
             if len(names) >= self.width and any(map(_COLUMN_NAME.fullmatch, names)):
                 self.header, header_line = names, line
                 # Below the header, a row with a digit is data, even if it is faulty. One without gives the units.
-                start = next((i for i in range(index + 1, start) if re.search(r"\d", lines[i][1])), start)
+                start = next(
+                    (i for i in range(index + 1, start) if re.search(r"\d", lines[i][1])), start
+                )
                 break
-        self._lines = [(n, line) for n, line in lines[start:] if not _is_comment(line) and line != header_line]
+        self._lines = [
+            (n, line) for n, line in lines[start:] if not _is_comment(line) and line != header_line
+        ]
         self.width = self.width or (len(self.header) if self._lines else 0)
 
     def __len__(self) -> int:
@@ -55,7 +72,10 @@ class Table:
 
     def column(self, *patterns: str) -> int | None:
         """The first column whose whole name matches a pattern, trying them in order."""
-        return next((i for p in patterns for i, name in enumerate(self.header) if re.fullmatch(p, name)), None)
+        return next(
+            (i for p in patterns for i, name in enumerate(self.header) if re.fullmatch(p, name)),
+            None,
+        )
 
     def rows(self, convert: Callable[[list[str]], T]) -> Iterator[T]:
         """Convert each row; a ValueError or a missing cell becomes an error that names the line."""
@@ -66,14 +86,18 @@ class Table:
                     raise ValueError(f"{len(cells)} values under a header of {len(self.header)}")
                 yield convert(cells)
             except IndexError:
-                raise InputError(f"{self.path}, line {number}: too few values in {line[:60]!r}") from None
+                raise InputError(
+                    f"{self.path}, line {number}: too few values in {line[:60]!r}"
+                ) from None
             except ValueError as error:
                 raise InputError(f"{self.path}, line {number}: {error}") from None
 
     def numbers(self, columns: Sequence[int]) -> np.ndarray:
         """(rows, columns) finite floats."""
         rows = self.rows(lambda cells: [number(cells[i]) for i in columns])
-        return np.fromiter((value for row in rows for value in row), float).reshape(len(self), len(columns))
+        return np.fromiter((value for row in rows for value in row), float).reshape(
+            len(self), len(columns)
+        )
 
     def optional_numbers(self, column: int | None) -> np.ndarray:
         """NaN where a cell is empty or NaN, or there is no such column."""
@@ -82,7 +106,9 @@ class Table:
             text = cell_at(cells, column)
             return np.nan if text.lower() in ("", "nan") else number(text)
 
-        return np.full(len(self), np.nan) if column is None else np.fromiter(self.rows(convert), float)
+        return (
+            np.full(len(self), np.nan) if column is None else np.fromiter(self.rows(convert), float)
+        )
 
     def stamps_ns(self, column: int, unit: str = "") -> np.ndarray:
         """Exact stamps. The unit is the one in the column's name, else `unit`, else the one that suits their size."""
@@ -95,7 +121,9 @@ class Table:
             raise InputError(f"{self.path}: {size} is too large for a time stamp")
         for value in values:
             if value > 1e9 and int(value.as_tuple().exponent) + len(str(scale)) > 10:
-                raise InputError(f"{self.path}: the stamp {value} has lost digits; save that column as text")
+                raise InputError(
+                    f"{self.path}: the stamp {value} has lost digits; save that column as text"
+                )
         return np.array([int((value * scale).to_integral_value()) for value in values], np.int64)
 
     def _cells(self, line: str) -> list[str]:
@@ -132,7 +160,11 @@ def _delimiter(line: str) -> str:
     if found := next((mark for mark in ";\t|" if mark in line), ""):
         return " " if found == "\t" and re.search(r"\d +[-\d]", line) and "," not in line else found
     words = line.split()
-    decimal_commas = len(words) > 1 and all(map(is_number, words[1:])) and ("," not in words[0] or is_number(words[0]))
+    decimal_commas = (
+        len(words) > 1
+        and all(map(is_number, words[1:]))
+        and ("," not in words[0] or is_number(words[0]))
+    )
     decimal_commas = decimal_commas and not words[0].endswith(",")
     return "," if "," in line and not decimal_commas else " "
 
@@ -149,7 +181,9 @@ def _split(line: str, delimiter: str) -> list[str]:
 
 
 def _is_comment(line: str) -> bool:
-    return bool(re.match(r'"?(#(?!N/A|[A-Z/0]+[!?])|%|//)', line))  # #DIV/0! and the like are faulty cells
+    return bool(
+        re.match(r'"?(#(?!N/A|[A-Z/0]+[!?])|%|//)', line)
+    )  # #DIV/0! and the like are faulty cells
 
 
 def _is_data(line: str) -> bool:

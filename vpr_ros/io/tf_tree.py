@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from vpr_ros.errors import BadMessage
-from vpr_ros.geometry import transforms
+from vpr_ros.core import transforms
+from vpr_ros.core.errors import BadMessage
 from vpr_ros.io.timeline import PoseTimeline, pose_values, stamp_ns
 
 MAX_FRAMES = 2000
@@ -34,7 +34,10 @@ class TfTree:
 
     def lookup(self, target: str, source: str, stamp: int, tolerance_ns: int) -> np.ndarray | None:
         """Return target_T_source, or None if the two are not connected at that time."""
-        up_from_target, up_from_source = self._ancestry(frame_name(target)), self._ancestry(frame_name(source))
+        up_from_target, up_from_source = (
+            self._ancestry(frame_name(target)),
+            self._ancestry(frame_name(source)),
+        )
         common = next((frame for frame in up_from_source if frame in up_from_target), "")
         if not common:
             return None

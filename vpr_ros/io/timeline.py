@@ -6,8 +6,8 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from vpr_ros.errors import BadMessage
-from vpr_ros.geometry import transforms
+from vpr_ros.core import transforms
+from vpr_ros.core.errors import BadMessage
 
 T = TypeVar("T")
 
@@ -50,7 +50,11 @@ class Timeline(Generic[T]):
         index = bisect_left(self.stamps, stamp)
         near = [i for i in (index - 1, index) if 0 <= i < len(self.stamps)]
         best = min(near, key=lambda i: abs(self.stamps[i] - stamp), default=None)
-        return None if best is None or abs(self.stamps[best] - stamp) > tolerance_ns else self.values[best]
+        return (
+            None
+            if best is None or abs(self.stamps[best] - stamp) > tolerance_ns
+            else self.values[best]
+        )
 
     def reached(self, stamp: int, slack_ns: int = 0) -> bool:
         """Whether waiting would bring nothing nearer. Values from before a jump back in time do not count."""
@@ -78,4 +82,8 @@ def _is_reset(start: np.ndarray, end: np.ndarray, seconds: float) -> bool:
     motion = transforms.between(start, end)
     metres = transforms.distance_m(motion)
     to_origin = metres > 0.5 and transforms.distance_m(end) < 0.02
-    return to_origin or metres > 0.5 + 60 * seconds or transforms.angle_rad(motion) > 0.3 + 10 * seconds
+    return (
+        to_origin
+        or metres > 0.5 + 60 * seconds
+        or transforms.angle_rad(motion) > 0.3 + 10 * seconds
+    )

@@ -3,7 +3,7 @@
 import re
 from itertools import takewhile
 
-from vpr_ros.errors import BadMessage, InputError
+from vpr_ros.core.errors import BadMessage, InputError
 from vpr_ros.io.bag import Bag
 from vpr_ros.io.bag_storage import Topic
 from vpr_ros.io.images import encoding_of
@@ -18,7 +18,11 @@ def find_topics(bag: Bag, options: InputOptions) -> dict[tuple[str, int], Topic]
     depths = [name for name in pictures if _is_depth(bag, name)]
     images = _one_transport([name for name in pictures if name not in depths])
     if not images and not options.image_topics:
-        held = f"only depth images ({_listed(depths)})" if depths else f"no images, only {_listed(sorted(bag.topics))}"
+        held = (
+            f"only depth images ({_listed(depths)})"
+            if depths
+            else f"no images, only {_listed(sorted(bag.topics))}"
+        )
         raise InputError(f"{bag.path} holds {held}")
     lefts = [name for name in images if not _has_word(name, "|".join(_RIGHT_OF.values()))] or images
     cameras = [_named(name, pictures, "--image-topic") for name in options.image_topics]
@@ -28,22 +32,41 @@ def find_topics(bag: Bag, options: InputOptions) -> dict[tuple[str, int], Topic]
     names = {("image", camera): name for camera, name in enumerate(cameras)}
     for camera, name in enumerate(cameras[1:], 1):
         names["camera_info", camera] = _info_beside(name, infos)
-    loose_infos = [info for info in infos if info not in {_info_beside(name, infos) for name in pictures}]
+    loose_infos = [
+        info for info in infos if info not in {_info_beside(name, infos) for name in pictures}
+    ]
     own_infos = [_info_beside(main, infos)] if _info_beside(main, infos) else loose_infos
-    names["camera_info", 0] = _choose(options.camera_info_topic, own_infos, infos, "--camera-info-topic")
+    names["camera_info", 0] = _choose(
+        options.camera_info_topic, own_infos, infos, "--camera-info-topic"
+    )
 
-    rights = [name for name in _rights_of(main, images) if name not in cameras and _info_beside(name, infos)]
-    right = names["right_image", 0] = _choose(options.right_topic, rights, pictures, "--right-topic")
+    rights = [
+        name
+        for name in _rights_of(main, images)
+        if name not in cameras and _info_beside(name, infos)
+    ]
+    right = names["right_image", 0] = _choose(
+        options.right_topic, rights, pictures, "--right-topic"
+    )
     names["right_camera_info", 0] = right and _info_beside(right, infos)
     own_depths = _depths_of(main, _one_transport([name for name in depths if name not in cameras]))
     names["depth", 0] = _choose(options.depth_topic, own_depths, pictures, "--depth-topic")
 
-    for role, wish, msgtype in (("odom", options.odom_topic, "Odometry"), ("fix", options.fix_topic, "NavSatFix")):
-        sensors = [name for name in bag.names(msgtype) if not _has_word(name, "(ground)?truth|gt|mocap|vicon")]
+    for role, wish, msgtype in (
+        ("odom", options.odom_topic, "Odometry"),
+        ("fix", options.fix_topic, "NavSatFix"),
+    ):
+        sensors = [
+            name
+            for name in bag.names(msgtype)
+            if not _has_word(name, "(ground)?truth|gt|mocap|vicon")
+        ]
         names[role, 0] = _choose(wish, sensors, bag.names(msgtype), f"--{role}-topic")
     for role in ("tf", "tf_static"):
         found = [name for name in bag.names("TFMessage") if name.split("/")[-1] == role]
-        names[role, 0] = max(found, key=lambda name: (_shared_depth(name, main), -len(name)), default="")
+        names[role, 0] = max(
+            found, key=lambda name: (_shared_depth(name, main), -len(name)), default=""
+        )
     return {key: bag.topics[name] for key, name in names.items() if name}
 
 
@@ -63,7 +86,9 @@ def _named(wish: str, possible: list[str], option: str) -> str:
         for name in possible:
             if form(name).strip("/") == wish.strip().strip("/"):
                 return name
-    raise InputError(f"{option} {wish}: the bag has no such topic of that type; it has {', '.join(possible) or 'none'}")
+    raise InputError(
+        f"{option} {wish}: the bag has no such topic of that type; it has {', '.join(possible) or 'none'}"
+    )
 
 
 def _is_depth(bag: Bag, name: str) -> bool:
@@ -117,7 +142,13 @@ def _has_word(name: str, pattern: str) -> bool:
 
 
 def _shared_depth(a: str, b: str) -> int:
-    return len(list(takewhile(lambda pair: pair[0] == pair[1], zip(a.split("/"), b.split("/"), strict=False))))
+    return len(
+        list(
+            takewhile(
+                lambda pair: pair[0] == pair[1], zip(a.split("/"), b.split("/"), strict=False)
+            )
+        )
+    )
 
 
 def _listed(names: list[str]) -> str:

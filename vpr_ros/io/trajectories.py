@@ -6,14 +6,16 @@ from pathlib import Path
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from vpr_ros.errors import InputError
-from vpr_ros.geometry import transforms
+from vpr_ros.core import transforms
+from vpr_ros.core.errors import InputError
 from vpr_ros.io.tables import Table
 
 STAMP_NAMES = r"(time_?)?stamps?(_\w+)?|t(_[mun]?s)?|time(_\w+)?"
 
 
-def read_trajectory(path: Path | str, stamps_ns: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+def read_trajectory(
+    path: Path | str, stamps_ns: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
     """Return int64 stamps and (N, 4, 4) poses, in the file's order.
 
     A KITTI file has no stamps. They come from NAME_times.txt or times.txt beside it, or else from `stamps_ns`.
@@ -21,7 +23,9 @@ def read_trajectory(path: Path | str, stamps_ns: np.ndarray | None = None) -> tu
     return trajectory_of(Table(Path(path)), stamps_ns)
 
 
-def trajectory_of(table: Table, stamps_ns: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+def trajectory_of(
+    table: Table, stamps_ns: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
     if is_kitti(table):
         poses, times = kitti_poses(table), kitti_times(table.path)
         stamps_ns = stamps_ns if times is None else times
@@ -33,7 +37,9 @@ def trajectory_of(table: Table, stamps_ns: np.ndarray | None = None) -> tuple[np
     columns = pose_columns(table)
     if columns is None and table.width not in (8, 17):
         found = f"{table.width} columns" if len(table) else "no rows of numbers"
-        raise InputError(f"{table.path} has {found}; a trajectory has 8 (TUM), 12 (KITTI) or 17 (EuRoC)")
+        raise InputError(
+            f"{table.path} has {found}; a trajectory has 8 (TUM), 12 (KITTI) or 17 (EuRoC)"
+        )
     columns = columns or [1, 2, 3, *((5, 6, 7, 4) if table.width == 17 else (4, 5, 6, 7))]
     stamps = table.stamps_ns(table.column(STAMP_NAMES) or 0, "ns" if table.width == 17 else "")
     return stamps, poses_of(table.numbers(columns), table.path)
@@ -42,7 +48,9 @@ def trajectory_of(table: Table, stamps_ns: np.ndarray | None = None) -> tuple[np
 def pose_columns(table: Table) -> list[int] | None:
     """The columns of x, y, z, qx, qy, qz and qw, if the header names them."""
     position = [table.column(rf"(t_?|p_?|p_rs_r_|\w*pos(ition)?_)?{axis}(_m)?") for axis in "xyz"]
-    rotation = [table.column(rf"(q_?|q_rs_|\w*(orientation|rotation|quat)_){axis}") for axis in "xyzw"]
+    rotation = [
+        table.column(rf"(q_?|q_rs_|\w*(orientation|rotation|quat)_){axis}") for axis in "xyzw"
+    ]
     columns = [column for column in position + rotation if column is not None]
     return columns if len(columns) == 7 else None
 
@@ -54,7 +62,10 @@ def poses_of(xyz_quat: np.ndarray, source: Path | str) -> np.ndarray:
     if len(bad):
         raise InputError(f"{source}: the quaternion of pose {bad[0] + 1} is not of unit length")
     if len(poses):
-        poses[:, :3, :3], poses[:, :3, 3] = Rotation.from_quat(xyz_quat[:, 3:]).as_matrix(), xyz_quat[:, :3]
+        poses[:, :3, :3], poses[:, :3, 3] = (
+            Rotation.from_quat(xyz_quat[:, 3:]).as_matrix(),
+            xyz_quat[:, :3],
+        )
     return poses
 
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from vpr_ros.errors import InputError
-from vpr_ros.frame import Frame
+from vpr_ros.core.errors import InputError
+from vpr_ros.core.frame import Frame
 from vpr_ros.io.images import check_size
 from vpr_ros.io.options import InputOptions, Recording
 
@@ -20,14 +20,22 @@ class VideoRecording(Recording):
         video = self._open()
         try:
             fourcc = int(video.get(cv2.CAP_PROP_FOURCC)) if video.isOpened() else 0
-            is_text = path.suffix.lower() == ".txt" or fourcc == int.from_bytes(b"ansi", "little")  # FFmpeg plays it
+            is_text = path.suffix.lower() == ".txt" or fourcc == int.from_bytes(
+                b"ansi", "little"
+            )  # FFmpeg plays it
             if is_text or not video.isOpened():
-                raise InputError(f"{path} is not a bag (.mcap, .db3, .bag), a folder of images or a readable video")
-            check_size(int(video.get(cv2.CAP_PROP_FRAME_WIDTH)), int(video.get(cv2.CAP_PROP_FRAME_HEIGHT)))
+                raise InputError(
+                    f"{path} is not a bag (.mcap, .db3, .bag), a folder of images or a readable video"
+                )
+            check_size(
+                int(video.get(cv2.CAP_PROP_FRAME_WIDTH)), int(video.get(cv2.CAP_PROP_FRAME_HEIGHT))
+            )
             if not video.grab():
                 raise InputError(f"{path} holds no frame that can be decoded")
             self._stated_count = int(max(video.get(cv2.CAP_PROP_FRAME_COUNT), 0))
-            self._period_ns = round(1e9 / (fps if (fps := video.get(cv2.CAP_PROP_FPS)) > 0 else options.fps))
+            self._period_ns = round(
+                1e9 / (fps if (fps := video.get(cv2.CAP_PROP_FPS)) > 0 else options.fps)
+            )
         finally:
             video.release()
         self.frame_count = None if options.is_trimmed else self._stated_count or None
@@ -53,7 +61,9 @@ class VideoRecording(Recording):
         if not found:
             raise self._options.nothing_in_range(stamp)
         if count < self._stated_count - 1:
-            self._notes = [f"{self.path.name} ends after {count} of its {self._stated_count} frames"]
+            self._notes = [
+                f"{self.path.name} ends after {count} of its {self._stated_count} frames"
+            ]
 
     def _open(self) -> "cv2.VideoCapture":
         return cv2.VideoCapture(str(self.path.resolve()))

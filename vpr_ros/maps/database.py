@@ -15,8 +15,8 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from vpr_ros.errors import MapError, one_line
-from vpr_ros.io.atomic import new_file
+from vpr_ros.core.atomic import new_file
+from vpr_ros.core.errors import MapError, one_line
 from vpr_ros.maps.claim import WriterClaim
 
 APPLICATION_ID = 0x56505231  # "VPR1"
@@ -57,14 +57,23 @@ class Database:
             self.close()
             raise
         if writable:
-            self._committer = threading.Thread(target=self._keep_committing, name="map writer", daemon=True)
+            self._committer = threading.Thread(
+                target=self._keep_committing, name="map writer", daemon=True
+            )
             self._committer.start()
 
     def _check_format(self, schema: list[Statement]) -> None:
         self.read("PRAGMA trusted_schema = OFF")
         self.read(f"PRAGMA query_only = {int(not self.writable)}")
-        if self.writable and self.read("PRAGMA page_count")[0][0] == 0 and not (self.path and self.path.stat().st_size):
-            marks = [f"PRAGMA application_id = {APPLICATION_ID}", f"PRAGMA user_version = {FORMAT_VERSION}"]
+        if (
+            self.writable
+            and self.read("PRAGMA page_count")[0][0] == 0
+            and not (self.path and self.path.stat().st_size)
+        ):
+            marks = [
+                f"PRAGMA application_id = {APPLICATION_ID}",
+                f"PRAGMA user_version = {FORMAT_VERSION}",
+            ]
             self.write([*((mark, ()) for mark in marks), *schema])
             if not self.commit(_PATIENCE_MS):
                 raise MapError(self.problem)
@@ -72,7 +81,9 @@ class Database:
             raise MapError(f"{self._name} is not a vpr_ros map")
         version = self.read("PRAGMA user_version")[0][0]
         if version > FORMAT_VERSION:
-            raise MapError(f"{self._name} has format {version}, newer than this release's {FORMAT_VERSION}: upgrade")
+            raise MapError(
+                f"{self._name} has format {version}, newer than this release's {FORMAT_VERSION}: upgrade"
+            )
         self._is_a_map = True
 
     def prepare_to_write(self) -> None:
@@ -91,8 +102,12 @@ class Database:
             return self._reader.execute(query, values)
         except (sqlite3.Error, UnicodeDecodeError) as error:
             if _LOCKED in str(error):
-                raise MapError(f"cannot read {self._name}, which another program holds: {error}") from error
-            raise MapError(f"cannot read {self._name}, which is damaged or not a map: {error}") from error
+                raise MapError(
+                    f"cannot read {self._name}, which another program holds: {error}"
+                ) from error
+            raise MapError(
+                f"cannot read {self._name}, which is damaged or not a map: {error}"
+            ) from error
 
     @contextmanager
     def snapshot(self) -> Iterator[None]:
@@ -119,7 +134,9 @@ class Database:
                 return True
             try:
                 writer.execute(f"PRAGMA busy_timeout = {patience_ms}")
-                if self._is_a_map:  # A new file gets its marks first: this mode alone would leave it a foreign one.
+                if (
+                    self._is_a_map
+                ):  # A new file gets its marks first: this mode alone would leave it a foreign one.
                     writer.execute("PRAGMA journal_mode = WAL")
                 _apply(groups, writer.sqlite)
             except Exception as error:  # The thread that commits must outlive any of them.
@@ -168,7 +185,9 @@ class Database:
         if self._reader is not self._writer:
             self._reader.close()
         if self._is_a_map:
-            with suppress(sqlite3.Error):  # It fails while another connection is open, which then does it in its turn.
+            with suppress(
+                sqlite3.Error
+            ):  # It fails while another connection is open, which then does it in its turn.
                 self._writer.execute("PRAGMA query_only = 0")
                 self._writer.execute("PRAGMA busy_timeout = 0")
                 self._writer.execute("PRAGMA journal_mode = DELETE")
@@ -194,10 +213,14 @@ def new_map(path: Path) -> Iterator[Path]:
         with new_file(path) as draft:
             for log in (Path(f"{path}{suffix}") for suffix in _LOG_SUFFIXES):
                 if log.exists() and log.stat().st_size:  # SQLite would apply it to the new map.
-                    raise MapError(f"cannot save the map as {path}: {log} belongs to an earlier map of that name")
+                    raise MapError(
+                        f"cannot save the map as {path}: {log} belongs to an earlier map of that name"
+                    )
             yield draft
             if Path(f"{draft}-wal").exists():
-                raise MapError(f"cannot save the map as {path}: there is no room to move its log into it")
+                raise MapError(
+                    f"cannot save the map as {path}: there is no room to move its log into it"
+                )
     except OSError as error:
         raise MapError(f"cannot save the map as {path}: {error.strerror}") from error
     except sqlite3.Error as error:
@@ -213,7 +236,11 @@ class _Connection:
         self.lock = threading.RLock()
         try:
             self.sqlite = sqlite3.connect(
-                _address(path), _PATIENCE_MS / 1000, uri=True, isolation_level=None, check_same_thread=False
+                _address(path),
+                _PATIENCE_MS / 1000,
+                uri=True,
+                isolation_level=None,
+                check_same_thread=False,
             )
         except sqlite3.Error as error:
             raise MapError(f"cannot open map {path}: {error}") from error

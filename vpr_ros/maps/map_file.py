@@ -13,13 +13,14 @@ from typing import Any
 
 import numpy as np
 
-from vpr_ros.errors import MapError
+from vpr_ros.core.closure import Closure, PoseKind, RelativePose
+from vpr_ros.core.errors import MapError
+from vpr_ros.core.frame import Fix
+from vpr_ros.core.keyframe import Keyframe, Session
+from vpr_ros.core.odometry import Odometry
 from vpr_ros.features.appearance import DESCRIPTOR_SIZE
-from vpr_ros.frame import Fix
-from vpr_ros.geometry.odometry import Odometry
-from vpr_ros.geometry.pose import PoseKind, RelativePose
+from vpr_ros.features.view import View
 from vpr_ros.maps.database import Database, Statement
-from vpr_ros.maps.keyframe import Closure, Keyframe, Session, View
 
 _TABLES = """
 CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL);
@@ -51,21 +52,31 @@ class _UnsavedClosure:
 class MapFile:
     """A reader sees the map as it was when it opened it, whatever a writer adds."""
 
-    def __init__(self, path: Path | None, writable: bool, signature: dict[str, str] | None = None) -> None:
+    def __init__(
+        self, path: Path | None, writable: bool, signature: dict[str, str] | None = None
+    ) -> None:
         """`signature` names the descriptors. A new map records it, and an existing one must have the same."""
-        settings = [("INSERT INTO settings VALUES (?, ?)", item) for item in (signature or {}).items()]
+        settings = [
+            ("INSERT INTO settings VALUES (?, ?)", item) for item in (signature or {}).items()
+        ]
         if path and not signature and not (path.is_file() and path.stat().st_size):
             raise MapError(f"map {path} does not exist or is empty")
-        self.database = Database(path, writable, [*((table, ()) for table in _TABLES.split(";")), *settings])
+        self.database = Database(
+            path, writable, [*((table, ()) for table in _TABLES.split(";")), *settings]
+        )
         self._unsaved: dict[int, tuple[bytes, bytes]] = {}
         self._tickets: deque[tuple[int, int]] = deque()
         self._unsaved_closures: deque[_UnsavedClosure] = deque()
         try:
             with self.database.snapshot():
-                self.signature: dict[str, str] = dict(self.database.read("SELECT name, value FROM settings"))
+                self.signature: dict[str, str] = dict(
+                    self.database.read("SELECT name, value FROM settings")
+                )
                 for name, value in (signature or {}).items():
                     if self.signature.get(name) != value:
-                        raise MapError(f"map {path} was made with {name} {self.signature.get(name)}, not {value}")
+                        raise MapError(
+                            f"map {path} was made with {name} {self.signature.get(name)}, not {value}"
+                        )
                 self._check_integrity()
                 self.sessions, self.keyframes = self._read_keyframes()
                 self.closure_count: int = self.database.read("SELECT count(*) FROM closures")[0][0]
@@ -93,15 +104,32 @@ class MapFile:
                 if row[0] != len(keyframes):
                     raise self._damaged(f"keyframe {len(keyframes)} is missing")
                 odometry = Odometry(_matrix(row[7]), *row[8:11]) if row[7] else None
-                mounting, fix = _matrix(row[6]) if row[6] else None, None if row[11] is None else Fix(*row[11:])
-                camera, frame_id, stamp_ns, travel = _integer(row[2]), row[3], _integer(row[4]), row[5]
+                mounting, fix = (
+                    _matrix(row[6]) if row[6] else None,
+                    None if row[11] is None else Fix(*row[11:]),
+                )
+                camera, frame_id, stamp_ns, travel = (
+                    _integer(row[2]),
+                    row[3],
+                    _integer(row[4]),
+                    row[5],
+                )
                 session = sessions[row[1]]
-                keyframes.append(Keyframe(row[0], session, camera, frame_id, stamp_ns, travel, odometry, mounting, fix))
+                keyframes.append(
+                    Keyframe(
+                        row[0], session, camera, frame_id, stamp_ns, travel, odometry, mounting, fix
+                    )
+                )
                 keyframes[-1].has_view = row[0] in viewed
             for query, match in read("SELECT query, match FROM closures ORDER BY rowid"):
-                keyframes[query].anchor = keyframes[query].anchor or keyframes[match].anchor or keyframes[match]
+                keyframes[query].anchor = (
+                    keyframes[query].anchor or keyframes[match].anchor or keyframes[match]
+                )
             for keyframe, is_given, pose in read("SELECT * FROM poses"):
-                keyframes[keyframe].map_T_camera, keyframes[keyframe].pose_is_given = _matrix(pose), bool(is_given)
+                keyframes[keyframe].map_T_camera, keyframes[keyframe].pose_is_given = (
+                    _matrix(pose),
+                    bool(is_given),
+                )
         except (IndexError, TypeError, ValueError) as error:
             raise self._damaged(str(error)) from error
         return sessions, keyframes
@@ -109,8 +137,14 @@ class MapFile:
     def closures(self) -> list[Closure]:
         closures = []
         for query, match, score, inliers, kind, pose, covariance in self._closure_rows():
-            relative = RelativePose(PoseKind(kind), _matrix(pose), _matrix(covariance, 6)) if pose else RelativePose()
-            closures.append(Closure(self.keyframes[query], self.keyframes[match], score, inliers, relative))
+            relative = (
+                RelativePose(PoseKind(kind), _matrix(pose), _matrix(covariance, 6))
+                if pose
+                else RelativePose()
+            )
+            closures.append(
+                Closure(self.keyframes[query], self.keyframes[match], score, inliers, relative)
+            )
         return closures
 
     def _closure_rows(self) -> list[Any]:
@@ -124,7 +158,9 @@ class MapFile:
         """One row for each keyframe with a view."""
         query = "SELECT * FROM descriptors WHERE keyframe < ? ORDER BY keyframe"
         rows = self.database.read(query, len(self.keyframes))
-        return np.frombuffer(b"".join(self._checked(*row) for row in rows), np.int8).reshape(-1, DESCRIPTOR_SIZE)
+        return np.frombuffer(b"".join(self._checked(*row) for row in rows), np.int8).reshape(
+            -1, DESCRIPTOR_SIZE
+        )
 
     def stored(self, keyframe: int, table: str = "views") -> bytes | None:
         """A keyframe's entry in `views` or `descriptors`."""
@@ -135,7 +171,13 @@ class MapFile:
 
     def image(self, keyframe: int) -> bytes | None:
         return next(
-            (jpeg for (jpeg,) in self.database.read("SELECT jpeg FROM images WHERE keyframe = ?", keyframe)), None
+            (
+                jpeg
+                for (jpeg,) in self.database.read(
+                    "SELECT jpeg FROM images WHERE keyframe = ?", keyframe
+                )
+            ),
+            None,
         )
 
     def _checked(self, keyframe: int, crc: int, data: bytes) -> bytes:
@@ -156,13 +198,27 @@ class MapFile:
         return session
 
     def add_keyframe(
-        self, keyframe: Keyframe, view: View | None, descriptor: np.ndarray | None, jpeg: bytes | None
+        self,
+        keyframe: Keyframe,
+        view: View | None,
+        descriptor: np.ndarray | None,
+        jpeg: bytes | None,
     ) -> None:
         """If this raises, the map is as it was."""
         if keyframe.id != len(self.keyframes):
-            raise MapError(f"keyframe {keyframe.id} cannot be added to a map of {len(self.keyframes)}")
+            raise MapError(
+                f"keyframe {keyframe.id} cannot be added to a map of {len(self.keyframes)}"
+            )
         k, o = keyframe, keyframe.odometry
-        row = [k.id, k.session.number, k.camera, k.frame_id, k.stamp_ns, k.travel, _blob(k.base_T_camera)]
+        row = [
+            k.id,
+            k.session.number,
+            k.camera,
+            k.frame_id,
+            k.stamp_ns,
+            k.travel,
+            _blob(k.base_T_camera),
+        ]
         row += [_blob(o.odom_T_camera), o.segment, o.path_m, o.spacing_m] if o else [None] * 4
         statements = [_insert("keyframes", [*row, *(astuple(k.fix) if k.fix else [None] * 3)])]
         if view is None or not keyframe.has_view:
@@ -183,8 +239,19 @@ class MapFile:
             if end.id >= len(self.keyframes) or self.keyframes[end.id] is not end:
                 raise MapError(f"a closure names keyframe {end.id}, which is not this map's")
         pose = closure.pose
-        matrices = (None, None) if pose.kind is PoseKind.NONE else (_blob(pose.match_T_query), _blob(pose.covariance))
-        row = closure.query.id, closure.match.id, closure.score, closure.inliers, pose.kind.value, *matrices
+        matrices = (
+            (None, None)
+            if pose.kind is PoseKind.NONE
+            else (_blob(pose.match_T_query), _blob(pose.covariance))
+        )
+        row = (
+            closure.query.id,
+            closure.match.id,
+            closure.score,
+            closure.inliers,
+            pose.kind.value,
+            *matrices,
+        )
         ticket = self.database.write([_insert("closures", row)])
         self.closure_count += 1
         self._unsaved_closures.append(_UnsavedClosure(ticket, row))
@@ -194,7 +261,12 @@ class MapFile:
     def save_poses(self, keyframes: Iterable[Keyframe]) -> None:
         rows = [(k.id, k.pose_is_given, _blob(k.map_T_camera)) for k in keyframes]
         self.database.write(
-            [_insert("poses", row) if row[2] else ("DELETE FROM poses WHERE keyframe = ?", row[:1]) for row in rows]
+            [
+                _insert("poses", row)
+                if row[2]
+                else ("DELETE FROM poses WHERE keyframe = ?", row[:1])
+                for row in rows
+            ]
         )
 
     def read_tree(self, settings: Any) -> dict[str, np.ndarray] | None:
@@ -203,9 +275,13 @@ class MapFile:
         with self.database.snapshot():
             if read("SELECT id FROM keyframes WHERE id = ?", len(self.keyframes)):
                 return None  # A writer has gone on since this map opened, and the cache may know its keyframes.
-            parts = read("SELECT data FROM tree_cache WHERE settings = ? ORDER BY part", json.dumps(settings))
+            parts = read(
+                "SELECT data FROM tree_cache WHERE settings = ? ORDER BY part", json.dumps(settings)
+            )
         try:
-            return dict(np.load(io.BytesIO(b"".join(part for (part,) in parts)), allow_pickle=False))
+            return dict(
+                np.load(io.BytesIO(b"".join(part for (part,) in parts)), allow_pickle=False)
+            )
         except (EOFError, ValueError, zipfile.BadZipFile):
             return None
 
@@ -213,8 +289,13 @@ class MapFile:
         archive = io.BytesIO()
         np.savez(archive, **state)
         data = archive.getbuffer()
-        parts = [(at, json.dumps(settings), data[at : at + _PART_BYTES]) for at in range(0, len(data), _PART_BYTES)]
-        self.database.write([("DELETE FROM tree_cache", ()), *(_insert("tree_cache", part) for part in parts)])
+        parts = [
+            (at, json.dumps(settings), data[at : at + _PART_BYTES])
+            for at in range(0, len(data), _PART_BYTES)
+        ]
+        self.database.write(
+            [("DELETE FROM tree_cache", ()), *(_insert("tree_cache", part) for part in parts)]
+        )
 
     def close(self) -> None:
         self.database.close()
@@ -247,4 +328,6 @@ def _blob(matrix: np.ndarray | None) -> bytes | None:
 
 
 def _matrix(blob: bytes, side: int = 4) -> np.ndarray:
-    return np.ndarray((side, side), "<f8", blob).copy()  # SciPy before 1.12 refuses read-only matrices.
+    return np.ndarray(
+        (side, side), "<f8", blob
+    ).copy()  # SciPy before 1.12 refuses read-only matrices.

@@ -6,10 +6,10 @@ import numpy as np
 
 from vpr_ros.backend.edges import Edge
 from vpr_ros.backend.pose_graph import PoseGraph
-from vpr_ros.errors import InputError
-from vpr_ros.geometry.pose import PoseKind
-from vpr_ros.geometry.transforms import interpolate
-from vpr_ros.maps.keyframe import Keyframe
+from vpr_ros.core.closure import PoseKind
+from vpr_ros.core.errors import InputError
+from vpr_ros.core.keyframe import Keyframe
+from vpr_ros.core.transforms import interpolate
 from vpr_ros.maps.map_file import MapFile
 
 _NEAR_NS = 20_000_000
@@ -30,7 +30,12 @@ def pose_graph(file: MapFile, keyframes: list[Keyframe] | None = None) -> PoseGr
     for closure in file.closures():
         if closure.pose.kind is PoseKind.METRIC:
             graph.add_closure(
-                Edge(closure.match.id, closure.query.id, closure.pose.match_T_query, closure.pose.covariance)
+                Edge(
+                    closure.match.id,
+                    closure.query.id,
+                    closure.pose.match_T_query,
+                    closure.pose.covariance,
+                )
             )
     return graph
 
@@ -38,7 +43,11 @@ def pose_graph(file: MapFile, keyframes: list[Keyframe] | None = None) -> PoseGr
 def optimize(file: MapFile) -> int:
     """Update the poses, in the file too if it is writable. Returns how many keyframes have one."""
     poses = pose_graph(file).optimize()
-    changed = [k for k in file.keyframes if not k.pose_is_given and (k.id in poses or k.map_T_camera is not None)]
+    changed = [
+        k
+        for k in file.keyframes
+        if not k.pose_is_given and (k.id in poses or k.map_T_camera is not None)
+    ]
     for keyframe in changed:
         keyframe.map_T_camera = poses.get(keyframe.id)
     if file.database.writable:
@@ -53,7 +62,11 @@ def is_outdated(file: MapFile) -> bool:
 
 
 def give_poses(
-    file: MapFile, keyframes: list[Keyframe], stamps_ns: np.ndarray, poses: np.ndarray, of_base: bool
+    file: MapFile,
+    keyframes: list[Keyframe],
+    stamps_ns: np.ndarray,
+    poses: np.ndarray,
+    of_base: bool,
 ) -> int:
     """Take poses from a trajectory of the base, or of the main camera. Returns how many keyframes it covers."""
     order = np.argsort(stamps_ns, kind="stable")
@@ -80,14 +93,25 @@ def give_trajectory(file: MapFile, keyframes: list[Keyframe], path: str, of_base
     from vpr_ros.io.trajectories import read_trajectory
 
     if not (covered := give_poses(file, keyframes, *read_trajectory(path), of_base)):
-        cause = "its stamps are on another clock" + (", or the camera's mounting is not known" if of_base else "")
+        cause = "its stamps are on another clock" + (
+            ", or the camera's mounting is not known" if of_base else ""
+        )
         raise InputError(f"{path} gives a pose to none of the {len(keyframes)} keyframes: {cause}")
     return covered
 
 
 def _pose_at(stamps_ns: np.ndarray, poses: np.ndarray, stamp_ns: int) -> np.ndarray | None:
     after = int(np.searchsorted(stamps_ns, stamp_ns))
-    if 0 < after < len(stamps_ns) and (gap_ns := stamps_ns[after] - stamps_ns[after - 1]) <= _MAX_GAP_NS:
-        return interpolate(poses[after - 1], poses[after], (stamp_ns - stamps_ns[after - 1]) / gap_ns)
-    near = (n for n in (after, after - 1) if 0 <= n < len(stamps_ns) and abs(stamps_ns[n] - stamp_ns) <= _NEAR_NS)
+    if (
+        0 < after < len(stamps_ns)
+        and (gap_ns := stamps_ns[after] - stamps_ns[after - 1]) <= _MAX_GAP_NS
+    ):
+        return interpolate(
+            poses[after - 1], poses[after], (stamp_ns - stamps_ns[after - 1]) / gap_ns
+        )
+    near = (
+        n
+        for n in (after, after - 1)
+        if 0 <= n < len(stamps_ns) and abs(stamps_ns[n] - stamp_ns) <= _NEAR_NS
+    )
     return next((poses[n] for n in near), None)

@@ -8,14 +8,18 @@ from geometry_msgs.msg import Point, Pose, PoseWithCovariance, Quaternion, Trans
 from std_msgs.msg import Header
 
 import vpr_ros.msg as msg
-from vpr_ros.geometry.odometry import Odometry
-from vpr_ros.geometry.pose import PoseKind
-from vpr_ros.geometry.transforms import from_xyz_quat, to_xyz_quat
-from vpr_ros.maps.keyframe import Closure, Keyframe
-from vpr_ros.outcomes import Result
-from vpr_ros.relocalization import Localization, State
+from vpr_ros.core.closure import Closure, PoseKind
+from vpr_ros.core.keyframe import Keyframe
+from vpr_ros.core.odometry import Odometry
+from vpr_ros.core.transforms import from_xyz_quat, to_xyz_quat
+from vpr_ros.decision.relocalization import Localization, State
+from vpr_ros.result import Result
 
-POSE_KINDS = (PoseKind.NONE, PoseKind.UP_TO_SCALE, PoseKind.METRIC)  # in the order of the messages' constants
+POSE_KINDS = (
+    PoseKind.NONE,
+    PoseKind.UP_TO_SCALE,
+    PoseKind.METRIC,
+)  # in the order of the messages' constants
 STATES = (State.LOST, State.AMBIGUOUS, State.LOCALIZED)
 
 
@@ -57,7 +61,9 @@ def to_matrices(pose: PoseWithCovariance) -> tuple[np.ndarray, np.ndarray]:
 def keyframe_id(keyframe: Keyframe) -> Any:
     session = keyframe.session
     names = {"robot": session.robot, "session_uid": session.uid, "session": session.number}
-    return msg.KeyframeId(**names, camera=keyframe.camera, keyframe=keyframe.id, stamp=to_time(keyframe.stamp_ns))
+    return msg.KeyframeId(
+        **names, camera=keyframe.camera, keyframe=keyframe.id, stamp=to_time(keyframe.stamp_ns)
+    )
 
 
 def key_of(identity: Any) -> tuple[int, int]:
@@ -70,14 +76,20 @@ def keyframe_message(keyframe: Keyframe, odom_frame: str = "") -> Any:
         message.has_mounting, message.base_t_camera = True, to_pose(keyframe.base_T_camera)
     if odometry := keyframe.odometry:
         message.has_odometry, message.odom_t_camera = True, to_pose(odometry.odom_T_camera)
-        message.odom_frame_id, message.odom_segment, message.odom_path_m = odom_frame, odometry.segment, odometry.path_m
+        message.odom_frame_id, message.odom_segment, message.odom_path_m = (
+            odom_frame,
+            odometry.segment,
+            odometry.path_m,
+        )
     if keyframe.map_T_camera is not None:
         message.has_map_pose, message.map_t_camera = True, to_pose(keyframe.map_T_camera)
     return message
 
 
 def odometry_of(keyframe: Any) -> Odometry:
-    return Odometry(to_matrix(keyframe.odom_t_camera), keyframe.odom_segment, keyframe.odom_path_m, 0.0)
+    return Odometry(
+        to_matrix(keyframe.odom_t_camera), keyframe.odom_segment, keyframe.odom_path_m, 0.0
+    )
 
 
 def closure_message(closure: Closure, odom_frame: str = "") -> Any:
@@ -96,7 +108,10 @@ def closure_message(closure: Closure, odom_frame: str = "") -> Any:
 def candidates_message(keyframe: Keyframe, result: Result) -> Any:
     entries = [
         msg.LoopCandidate(
-            match=keyframe_id(c.keyframe), score=c.score, descriptor_score=c.descriptor_score, word_score=c.word_score
+            match=keyframe_id(c.keyframe),
+            score=c.score,
+            descriptor_score=c.descriptor_score,
+            word_score=c.word_score,
         )
         for c in result.candidates
     ]
@@ -105,10 +120,17 @@ def candidates_message(keyframe: Keyframe, result: Result) -> Any:
 
 
 def hypotheses_message(keyframe: Keyframe, localization: Localization, map_frame: str) -> Any:
-    message = msg.RelocalizationHypotheses(header=header(keyframe.stamp_ns, map_frame), query=keyframe_id(keyframe))
-    message.state, message.not_in_map_probability = STATES.index(localization.state), localization.not_in_map
+    message = msg.RelocalizationHypotheses(
+        header=header(keyframe.stamp_ns, map_frame), query=keyframe_id(keyframe)
+    )
+    message.state, message.not_in_map_probability = (
+        STATES.index(localization.state),
+        localization.not_in_map,
+    )
     for hypothesis in localization.hypotheses:
-        entry = msg.RelocalizationHypothesis(place=keyframe_id(hypothesis.keyframe), probability=hypothesis.probability)
+        entry = msg.RelocalizationHypothesis(
+            place=keyframe_id(hypothesis.keyframe), probability=hypothesis.probability
+        )
         if pose := hypothesis.base_pose(keyframe.base_T_camera):
             entry.pose_kind = entry.POSE_METRIC if hypothesis.is_metric else entry.POSE_OF_KEYFRAME
             entry.map_t_base = with_covariance(*pose)
@@ -123,7 +145,9 @@ def outcome_message(result: Result, frame_id: str) -> Any:
         outcome=result.outcome.value,
         detail=result.detail,
         is_keyframe=keyframe is not None,
-        id=keyframe_id(keyframe) if keyframe else msg.KeyframeId(camera=result.camera, stamp=to_time(result.stamp_ns)),
+        id=keyframe_id(keyframe)
+        if keyframe
+        else msg.KeyframeId(camera=result.camera, stamp=to_time(result.stamp_ns)),
         closures=len(result.closures),
         processing_ms=float(result.ms),
         stages=list(result.stage_ms),

@@ -5,7 +5,7 @@ import sys
 import time
 from pathlib import Path
 
-from vpr_ros.errors import VprError
+from vpr_ros.core.errors import VprError
 from vpr_ros.features.weights import find_weights
 from vpr_ros.nodes.processes import isolate, running
 from vpr_ros.simulation import write_demo
@@ -14,13 +14,20 @@ from vpr_ros.simulation.demo import LABEL
 
 def main(out: Path) -> int:
     if not importlib.util.find_spec("rclpy"):
-        raise VprError("the demo needs ROS 2: source your installation, then run `make setup` again")
+        raise VprError(
+            "the demo needs ROS 2: source your installation, then run `make setup` again"
+        )
     find_weights("")
     print(LABEL, flush=True)
     world = out / "simulated"
     write_demo(world)
     isolate()
-    scoring = {"bag": world / "bag", "truth": world / "groundtruth.txt", "out": out, "options": "--max-false 0"}
+    scoring = {
+        "bag": world / "bag",
+        "truth": world / "groundtruth.txt",
+        "out": out,
+        "options": "--max-false 0",
+    }
     with running("loop_closure") as detector, running("evaluator", scoring) as evaluator:
         while evaluator.poll() is None and detector.poll() is None:
             time.sleep(0.2)

@@ -9,9 +9,10 @@ from collections.abc import Mapping
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
 from rclpy.node import Node
 
+from vpr_ros.core.outcome import Outcome
 from vpr_ros.nodes.inputs import Inputs
-from vpr_ros.outcomes import Outcome, Result
 from vpr_ros.pipeline import Pipeline
+from vpr_ros.result import Result
 
 _WINDOW_S = 5.0
 _SILENCE_S = 3.0
@@ -23,7 +24,9 @@ class Diagnostics:
         self._publisher = node.create_publisher(DiagnosticArray, "/diagnostics", 10)
         self._received, self._closures, self._outcomes = 0, 0, Counter[str]()
         self._arrivals: deque[float] = deque(maxlen=1000)
-        self._handled: deque[tuple[float, float, str]] = deque(maxlen=1000)  # when, latency in ms, any fault
+        self._handled: deque[tuple[float, float, str]] = deque(
+            maxlen=1000
+        )  # when, latency in ms, any fault
         self._heard_s = time.monotonic()
         self._pose_kind, self._logged_s = "none", -1e9
         self._error = ""
@@ -43,13 +46,17 @@ class Diagnostics:
         if result.closures:
             self._pose_kind = result.closures[-1].pose.kind.value
         if result.outcome is not Outcome.DROPPED:
-            self._handled.append((time.monotonic(), 1e3 * (time.monotonic() - arrived_s), result.detail))
+            self._handled.append(
+                (time.monotonic(), 1e3 * (time.monotonic() - arrived_s), result.detail)
+            )
 
     def failed(self, cause: str) -> None:
         self._error = cause
         self._error_s = time.monotonic()
 
-    def publish(self, pipeline: Pipeline | None, inputs: Inputs | None, extra: Mapping[str, object]) -> None:
+    def publish(
+        self, pipeline: Pipeline | None, inputs: Inputs | None, extra: Mapping[str, object]
+    ) -> None:
         status = DiagnosticStatus(name=self._node.get_fully_qualified_name(), hardware_id="camera")
         status.level, status.message = DiagnosticStatus.WARN, "not active"
         values: dict[str, object] = {}
@@ -58,7 +65,9 @@ class Diagnostics:
             recent = [entry for entry in list(self._handled) if now - entry[0] < _WINDOW_S]
             latencies = [latency for _, latency, _ in recent] or [0.0]
             values = {
-                "input_rate_hz": round(sum(now - then < _WINDOW_S for then in self._arrivals) / _WINDOW_S, 1),
+                "input_rate_hz": round(
+                    sum(now - then < _WINDOW_S for then in self._arrivals) / _WINDOW_S, 1
+                ),
                 "processed_rate_hz": round(len(recent) / _WINDOW_S, 1),
                 "latency_median_ms": round(statistics.median(latencies), 1),
                 "latency_max_ms": round(max(latencies), 1),
@@ -81,7 +90,11 @@ class Diagnostics:
             faults = [fault for _, _, fault in recent if fault and fault not in errors]
             warnings = [*faults[-1:], *inputs.problems().values()]
             status.level = (
-                DiagnosticStatus.ERROR if errors else DiagnosticStatus.WARN if warnings else DiagnosticStatus.OK
+                DiagnosticStatus.ERROR
+                if errors
+                else DiagnosticStatus.WARN
+                if warnings
+                else DiagnosticStatus.OK
             )
             status.message = "; ".join(errors + warnings) or "running"
             if (errors or warnings) and now - self._logged_s > 30:

@@ -16,15 +16,16 @@ from rclpy.node import Node
 from rclpy.serialization import serialize_message
 
 import vpr_ros.msg as msg
-from vpr_ros.errors import BadMessage
+from vpr_ros.apps.fleet import WINDOW, Digest, Fleet, Peer
+from vpr_ros.core.errors import BadMessage
+from vpr_ros.core.keyframe import Keyframe, Session
 from vpr_ros.features.appearance import DESCRIPTOR_SIZE
 from vpr_ros.features.local import CODE_BYTES
-from vpr_ros.fleet import WINDOW, Digest, Fleet, Peer
-from vpr_ros.maps.keyframe import Keyframe, Session, View
+from vpr_ros.features.view import View
 from vpr_ros.nodes import conversions
 from vpr_ros.nodes.runtime import steady_timer
+from vpr_ros.nodes.worker import Worker
 from vpr_ros.pipeline import Pipeline
-from vpr_ros.worker import Worker
 
 _ASK_AGAIN_S = 2.0
 _MAX_PEERS = 64
@@ -38,9 +39,9 @@ class FleetLink:
         self._node, self._worker, self._closures = node, worker, closures
         self._places, self._fleet = pipeline.places, Fleet(pipeline.config, pipeline.places)
         self._code_bytes = CODE_BYTES[pipeline.config.local_features]
-        self._signature = hashlib.sha256(json.dumps(sorted(self._places.file.signature.items())).encode()).hexdigest()[
-            :16
-        ]
+        self._signature = hashlib.sha256(
+            json.dumps(sorted(self._places.file.signature.items())).encode()
+        ).hexdigest()[:16]
         self._uid, self._announced = secrets.randbits(63), len(self._places.viewed)
         self._peers: OrderedDict[int, Peer] = OrderedDict()
         self._asked: dict[tuple[int, int, int], float] = {}
@@ -54,16 +55,25 @@ class FleetLink:
             "closures": (msg.LoopClosure, self._on_closure),
         }
         prefix = pipeline.config.fleet_topic.rstrip("/")
-        self._out = {name: node.create_publisher(kind, f"{prefix}/{name}", 100) for name, (kind, _) in topics.items()}
+        self._out = {
+            name: node.create_publisher(kind, f"{prefix}/{name}", 100)
+            for name, (kind, _) in topics.items()
+        }
         self._in = [
             node.create_subscription(kind, f"{prefix}/{name}", partial(self._enqueue, handle), 100)
             for name, (kind, handle) in topics.items()
         ]
-        self._timer = steady_timer(node, 1.0, partial(self._enqueue, lambda _: self._send_digests(0, 0), None))
+        self._timer = steady_timer(
+            node, 1.0, partial(self._enqueue, lambda _: self._send_digests(0, 0), None)
+        )
 
     def statistics(self) -> dict[str, object]:
         per_keyframe = self._counts["fleet_bytes_sent"] // max(len(self._places.viewed), 1)
-        return {**self._counts, "fleet_peers": len(self._peers), "fleet_bytes_per_keyframe": per_keyframe}
+        return {
+            **self._counts,
+            "fleet_peers": len(self._peers),
+            "fleet_bytes_per_keyframe": per_keyframe,
+        }
 
     def announce_new(self) -> None:
         if self._announced < len(self._places.viewed):
@@ -81,7 +91,9 @@ class FleetLink:
             except (BadMessage, ValueError):
                 self._counts["fleet_malformed"] += 1
         now = time.monotonic()
-        self._asked = {request: then for request, then in self._asked.items() if now - then < _ASK_AGAIN_S}
+        self._asked = {
+            request: then for request, then in self._asked.items() if now - then < _ASK_AGAIN_S
+        }
         for uid, peer in self._peers.items():
             before = peer.next_row
             closures, wanted = self._fleet.advance(peer)
@@ -107,24 +119,36 @@ class FleetLink:
 
     def _send_digests(self, first: int, count: int) -> None:
         digest = msg.FleetDigest(
-            sender=self._uid, signature=self._signature, total=len(self._places.viewed), first_row=first
+            sender=self._uid,
+            signature=self._signature,
+            total=len(self._places.viewed),
+            first_row=first,
         )
         for k in self._places.viewed[first : first + count]:
-            entry = msg.FleetKeyframe(id=conversions.keyframe_id(k), frame_id=k.frame_id, travel=k.travel)
-            entry.descriptor = array.array("b", self._places.file.stored(k.id, "descriptors") or b"")
+            entry = msg.FleetKeyframe(
+                id=conversions.keyframe_id(k), frame_id=k.frame_id, travel=k.travel
+            )
+            entry.descriptor = array.array(
+                "b", self._places.file.stored(k.id, "descriptors") or b""
+            )
             digest.keyframes.append(entry)
         self._send("digests", digest)
 
     def _on_request(self, request: Any) -> None:
         if request.target != self._uid:
             return
-        if request.row >= len(self._places.viewed) or request.kind not in (request.DIGESTS, request.VIEW):
+        if request.row >= len(self._places.viewed) or request.kind not in (
+            request.DIGESTS,
+            request.VIEW,
+        ):
             raise BadMessage("no such row")
         if request.kind == request.DIGESTS:
             self._send_digests(request.row, WINDOW)
             return
         keyframe = self._places.viewed[request.row]
-        view = msg.FleetView(sender=self._uid, row=request.row, keyframe=conversions.keyframe_message(keyframe))
+        view = msg.FleetView(
+            sender=self._uid, row=request.row, keyframe=conversions.keyframe_message(keyframe)
+        )
         view.data = array.array("B", self._places.file.stored(keyframe.id) or b"")
         self._counts["fleet_views_sent"] += 1
         self._send("views", view)
@@ -137,7 +161,8 @@ class FleetLink:
             return
         entries = digest.keyframes
         if digest.first_row + len(entries) > digest.total or not all(
-            len(entry.descriptor) == DESCRIPTOR_SIZE and math.isfinite(entry.travel) for entry in entries
+            len(entry.descriptor) == DESCRIPTOR_SIZE and math.isfinite(entry.travel)
+            for entry in entries
         ):
             raise BadMessage("malformed digest")
         peer = self._peers[digest.sender] = self._peers.pop(digest.sender, Peer())
@@ -147,8 +172,13 @@ class FleetLink:
         for row, entry in enumerate(entries, digest.first_row):
             if peer.next_row <= row < peer.next_row + WINDOW and row not in peer.digests:
                 name = entry.id
-                session, stamp_ns = Session(name.session, name.session_uid, name.robot), conversions.to_ns(name.stamp)
-                keyframe = Keyframe(name.keyframe, session, name.camera, entry.frame_id, stamp_ns, entry.travel)
+                session, stamp_ns = (
+                    Session(name.session, name.session_uid, name.robot),
+                    conversions.to_ns(name.stamp),
+                )
+                keyframe = Keyframe(
+                    name.keyframe, session, name.camera, entry.frame_id, stamp_ns, entry.travel
+                )
                 peer.digests[row] = Digest(keyframe, np.array(entry.descriptor, np.int8))
 
     def _on_view(self, message: Any) -> None:
@@ -156,7 +186,11 @@ class FleetLink:
         if not (digest := peer.digests.get(message.row) if peer else None):
             return
         view = View.from_bytes(message.data.tobytes())
-        if view.patches is None or view.features.points["code"].shape[1] != self._code_bytes or not view.is_sane():
+        if (
+            view.patches is None
+            or view.features.points["code"].shape[1] != self._code_bytes
+            or not view.is_sane()
+        ):
             raise BadMessage("malformed view")
         if message.keyframe.has_mounting:
             digest.keyframe.base_T_camera = conversions.to_matrix(message.keyframe.base_t_camera)

@@ -9,9 +9,9 @@ from os.path import expanduser
 from pathlib import Path
 from typing import Any
 
-from vpr_ros import parameter_files, parameters
 from vpr_ros.config import TOPIC_NAME, Config, EvaluatorConfig
-from vpr_ros.errors import ConfigError
+from vpr_ros.core import parameter_files, parameters
+from vpr_ros.core.errors import ConfigError
 
 
 @dataclass(frozen=True)
@@ -34,16 +34,27 @@ COMMON = (
 )
 TOPICS = (
     Argument("image", "image", "Image topic, without /compressed", "image"),
-    Argument("camera_info", "", "Calibration. Empty takes the one beside the image.", "camera_info"),
+    Argument(
+        "camera_info", "", "Calibration. Empty takes the one beside the image.", "camera_info"
+    ),
     Argument("depth", "depth", "Depth image registered to the image", "depth"),
     Argument("right_image", "right/image", "Right image of a stereo pair", "right/image"),
     Argument("odom", "odom", "Odometry", "odom"),
     Argument("fix", "fix", "Coarse position (NavSatFix)", "fix"),
-    Argument("map_poses", "map_poses", "Your SLAM system's Path, to store as the map's poses", "map_poses"),
+    Argument(
+        "map_poses",
+        "map_poses",
+        "Your SLAM system's Path, to store as the map's poses",
+        "map_poses",
+    ),
     Argument("tf", "/tf", "Transforms. `tf` puts them in the namespace, as Nav2 does.", "/tf"),
-    Argument("tf_static", "", "Static transforms. Empty adds _static to the argument tf.", "/tf_static"),
+    Argument(
+        "tf_static", "", "Static transforms. Empty adds _static to the argument tf.", "/tf_static"
+    ),
 )
-PARAMETERS = tuple(Argument(f.name, _as_text(f.default), f.metadata["description"]) for f in fields(Config))
+PARAMETERS = tuple(
+    Argument(f.name, _as_text(f.default), f.metadata["description"]) for f in fields(Config)
+)
 
 _FLAGS = ("use_sim_time", "pose_graph", "publish_tf")
 _LOG_LEVELS = ("debug", "info", "warn", "error", "fatal")
@@ -51,7 +62,10 @@ _TRUTH_VALUES = {"true": True, "1": True, "false": False, "0": False}
 
 
 def take(
-    arguments: Collection[Argument], visible: Mapping[str, Any], passed: Collection[str], warn: Callable[[str], None]
+    arguments: Collection[Argument],
+    visible: Mapping[str, Any],
+    passed: Collection[str],
+    warn: Callable[[str], None],
 ) -> dict[str, Any]:
     """The values of those `arguments` that were given, each in its type.
 
@@ -71,7 +85,9 @@ def take(
         except ConfigError as error:
             if name in passed:
                 raise
-            warn(f"{name}:={text} is taken to be meant for another launch file, and ignored: {error}")
+            warn(
+                f"{name}:={text} is taken to be meant for another launch file, and ignored: {error}"
+            )
             continue
         given[name] = value
     return given
@@ -84,7 +100,9 @@ def remappings(given: Mapping[str, Any]) -> list[tuple[str, str]]:
 
 
 def detector_parameters(given: Mapping[str, Any]) -> dict[str, Any]:
-    return {argument.name: given[argument.name] for argument in PARAMETERS if argument.name in given}
+    return {
+        argument.name: given[argument.name] for argument in PARAMETERS if argument.name in given
+    }
 
 
 def pose_graph_parameters(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -94,8 +112,12 @@ def pose_graph_parameters(given: Mapping[str, Any]) -> dict[str, Any]:
     values = {"publish_tf": False}
     values.update({s.name: s.value for s in own if s.name == "publish_tf" and not s.is_shared})
     # Unless it has a map_frame of its own, it works in the detector's.
-    settings = _in_file(given, "loop_closure_node") + [setting for setting in own if not setting.is_shared]
-    values.update({setting.name: setting.value for setting in settings if setting.name == "map_frame"})
+    settings = _in_file(given, "loop_closure_node") + [
+        setting for setting in own if not setting.is_shared
+    ]
+    values.update(
+        {setting.name: setting.value for setting in settings if setting.name == "map_frame"}
+    )
     values.update({name: given[name] for name in ("publish_tf", "map_frame") if name in given})
     return values
 
@@ -120,7 +142,9 @@ def _parsed(argument: Argument, text: str) -> Any:
         return _TRUTH_VALUES[text.lower()]
     if argument.topic and (not TOPIC_NAME.fullmatch(text) or text.lower() in _TRUTH_VALUES):
         raise ConfigError(f"{name} must be the name of a topic, not {text!r}")
-    if name == "log_level" and text.rpartition(":=")[2].lower() not in _LOG_LEVELS:  # ROS also takes logger:=level.
+    if (
+        name == "log_level" and text.rpartition(":=")[2].lower() not in _LOG_LEVELS
+    ):  # ROS also takes logger:=level.
         raise ConfigError(f"log_level must be one of {', '.join(_LOG_LEVELS)}, not {text!r}")
     if name == "params_file":
         text = expanduser(text)

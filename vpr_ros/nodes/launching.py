@@ -6,7 +6,13 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import yaml
-from launch.actions import DeclareLaunchArgument, EmitEvent, GroupAction, IncludeLaunchDescription, OpaqueFunction
+from launch.actions import (
+    DeclareLaunchArgument,
+    EmitEvent,
+    GroupAction,
+    IncludeLaunchDescription,
+    OpaqueFunction,
+)
 from launch.events import Shutdown
 from launch.logging import get_logger
 from launch.utilities import normalize_to_list_of_substitutions, perform_substitutions
@@ -21,7 +27,9 @@ from vpr_ros.nodes.launch_arguments import Argument
 Given = Mapping[str, Any]  # the arguments that were given, by name
 
 
-def description(arguments: Sequence[Argument], nodes: Callable[[Given], list[Node]]) -> LaunchDescription:
+def description(
+    arguments: Sequence[Argument], nodes: Callable[[Given], list[Node]]
+) -> LaunchDescription:
     """A launch file that starts `nodes`, and leaves the arguments of the files around it as they were."""
     include = _including_action()
 
@@ -29,21 +37,30 @@ def description(arguments: Sequence[Argument], nodes: Callable[[Given], list[Nod
         visible = context.launch_configurations
         passed = _passed_names(include, context) if include else visible
         given = launch_arguments.take(arguments, visible, passed, get_logger("vpr_ros").warning)
-        given["full_namespace"] = prefix_namespace(visible.get("ros_namespace"), given.get("namespace", "")) or ""
+        given["full_namespace"] = (
+            prefix_namespace(visible.get("ros_namespace"), given.get("namespace", "")) or ""
+        )
         _share_global_parameters(visible)
         return nodes(given)
 
-    declared = [DeclareLaunchArgument(a.name, default_value=a.default, description=a.description) for a in arguments]
+    declared = [
+        DeclareLaunchArgument(a.name, default_value=a.default, description=a.description)
+        for a in arguments
+    ]
     required = [action for action in declared if action.default_value is None]
     optional = [action for action in declared if action.default_value is not None]
     # The defaults come last, only for --show-args: set any earlier, they would override params_file.
-    return LaunchDescription([GroupAction([*required, OpaqueFunction(function=start), *optional], scoped=True)])
+    return LaunchDescription(
+        [GroupAction([*required, OpaqueFunction(function=start), *optional], scoped=True)]
+    )
 
 
 def _including_action() -> IncludeLaunchDescription | None:
     """The action that is loading our launch file, also for `ros2 launch` itself. Launch has no way to ask for it."""
     callers = (entry.frame.f_locals.get("self") for entry in inspect.stack(context=0))
-    return next((caller for caller in callers if isinstance(caller, IncludeLaunchDescription)), None)
+    return next(
+        (caller for caller in callers if isinstance(caller, IncludeLaunchDescription)), None
+    )
 
 
 def _passed_names(include: IncludeLaunchDescription, context: Any) -> list[str]:
@@ -60,14 +77,22 @@ def _share_global_parameters(visible: dict[str, Any]) -> None:
     values: dict[str, Any] = dict(entry for entry in entries if isinstance(entry, tuple))
     if not values:
         return
-    with tempfile.NamedTemporaryFile("w", prefix="shared_params_", suffix=".yaml", delete=False) as file:
+    with tempfile.NamedTemporaryFile(
+        "w", prefix="shared_params_", suffix=".yaml", delete=False
+    ) as file:
         yaml.safe_dump({"/**": {"ros__parameters": values}}, file)
-    visible["global_params"] = [*(entry for entry in entries if not isinstance(entry, tuple)), file.name]
+    visible["global_params"] = [
+        *(entry for entry in entries if not isinstance(entry, tuple)),
+        file.name,
+    ]
 
 
 def node(given: Given, executable: str, parameters: Mapping[str, Any], **options: Any) -> Node:
     """`parameters` override those in params_file."""
-    values = {name: ParameterValue(v, value_type=str) if isinstance(v, str) else v for name, v in parameters.items()}
+    values = {
+        name: ParameterValue(v, value_type=str) if isinstance(v, str) else v
+        for name, v in parameters.items()
+    }
     if "use_sim_time" in given:
         values["use_sim_time"] = given["use_sim_time"]
     sources = [source for source in (given.get("params_file"), values) if source]
@@ -85,7 +110,12 @@ def node(given: Given, executable: str, parameters: Mapping[str, Any], **options
 
 def detector(given: Given, **fixed: Any) -> Node:
     """loop_closure_node, with the parameters that were given as arguments."""
-    return node(given, "loop_closure_node", launch_arguments.detector_parameters(given) | fixed, on_exit=shut_down)
+    return node(
+        given,
+        "loop_closure_node",
+        launch_arguments.detector_parameters(given) | fixed,
+        on_exit=shut_down,
+    )
 
 
 def shut_down(event: Any, context: Any) -> list[EmitEvent]:

@@ -14,9 +14,10 @@ from rcl_interfaces.msg import SetParametersResult
 from rclpy.lifecycle import LifecycleNode, TransitionCallbackReturn
 from std_srvs.srv import Trigger
 
-from vpr_ros import parameters
 from vpr_ros.config import INPUT_PARAMETERS, Config
-from vpr_ros.errors import ConfigError, VprError, one_line
+from vpr_ros.core import parameters
+from vpr_ros.core.errors import ConfigError, VprError, one_line
+from vpr_ros.core.outcome import Outcome
 from vpr_ros.io.sync import stamp_ns
 from vpr_ros.maps import poses
 from vpr_ros.nodes import runtime
@@ -26,12 +27,14 @@ from vpr_ros.nodes.displays import Displays
 from vpr_ros.nodes.fleet import FleetLink
 from vpr_ros.nodes.inputs import Arrival, Inputs
 from vpr_ros.nodes.outputs import Outputs
-from vpr_ros.outcomes import Outcome, Result
+from vpr_ros.nodes.worker import Worker
 from vpr_ros.pipeline import Pipeline
+from vpr_ros.result import Result
 from vpr_ros.srv import SaveMap
-from vpr_ros.worker import Worker
 
-_OPTIMIZE_AT_EXIT_UP_TO = 2000  # keyframes; a larger map would delay the exit, and is optimized when it is next used
+_OPTIMIZE_AT_EXIT_UP_TO = (
+    2000  # keyframes; a larger map would delay the exit, and is optimized when it is next used
+)
 _TAKE_POSES_EVERY_S = 5.0
 _LOG_EVERY_S = 5.0  # An error that hits every frame must not flood the log.
 
@@ -52,13 +55,19 @@ class LoopClosureNode(LifecycleNode):
         runtime.steady_timer(self, 1.0, self._tick)
         self.create_service(SaveMap, "~/save_map", self._on_save_map)
         self.create_service(Trigger, "~/relocalize", self._on_relocalize)
-        self.create_subscription(PathMessage, "map_poses", lambda path: setattr(self, "_path", path), 1)
+        self.create_subscription(
+            PathMessage, "map_poses", lambda path: setattr(self, "_path", path), 1
+        )
 
     def _on_parameters(self, changes: list[Any]) -> SetParametersResult:
         changed = {change.name: change.value for change in changes}
         try:
             config = parameters.build(Config, dataclasses.asdict(self.config) | changed)
-            fixed = [name for name in changed if getattr(config, name, None) != getattr(self.config, name, None)]
+            fixed = [
+                name
+                for name in changed
+                if getattr(config, name, None) != getattr(self.config, name, None)
+            ]
             if self._pipeline and (fixed := sorted(set(fixed) - set(INPUT_PARAMETERS))):
                 raise ConfigError(f"{fixed[0]} can change only while the node is unconfigured")
         except ConfigError as error:
@@ -75,7 +84,9 @@ class LoopClosureNode(LifecycleNode):
     def on_activate(self, state: Any) -> TransitionCallbackReturn:
         return self._attempt(self._activate, undo=self.on_deactivate)
 
-    def _attempt(self, transition: Callable[[], None], undo: Callable[[Any], object]) -> TransitionCallbackReturn:
+    def _attempt(
+        self, transition: Callable[[], None], undo: Callable[[Any], object]
+    ) -> TransitionCallbackReturn:
         """rclpy would swallow an error in a transition, and with it the cause."""
         try:
             transition()
@@ -88,19 +99,31 @@ class LoopClosureNode(LifecycleNode):
         return TransitionCallbackReturn.SUCCESS
 
     def _configure(self) -> None:
-        config = dataclasses.replace(self.config, robot=self.config.robot or self.get_namespace().strip("/"))
+        config = dataclasses.replace(
+            self.config, robot=self.config.robot or self.get_namespace().strip("/")
+        )
         pipeline = Pipeline(config)
         self._outputs = Outputs(self, config)
         self._displays = Displays(self, pipeline.places, config.map_frame)
         self._pipeline = pipeline
-        where = f"map {config.map_path}" if config.map_path else "a scratch map, which ~/save_map can save"
+        where = (
+            f"map {config.map_path}"
+            if config.map_path
+            else "a scratch map, which ~/save_map can save"
+        )
         self.get_logger().info(
             f"Working on {where} ({len(pipeline.places.viewed)} keyframes); {pipeline.describer.device}"
         )
-        if config.localize_only and all(keyframe.map_T_camera is None for keyframe in pipeline.places.keyframes):
-            self.get_logger().warning("The map has no poses, so fixes name only a keyframe: see `vpr map poses`")
+        if config.localize_only and all(
+            keyframe.map_T_camera is None for keyframe in pipeline.places.keyframes
+        ):
+            self.get_logger().warning(
+                "The map has no poses, so fixes name only a keyframe: see `vpr map poses`"
+            )
         elif config.map_path and not poses.can_optimize():
-            self.get_logger().warning("Without GTSAM, the map gets poses only from map_poses: pip install gtsam")
+            self.get_logger().warning(
+                "Without GTSAM, the map gets poses only from map_poses: pip install gtsam"
+            )
 
     def _activate(self) -> None:
         assert self._pipeline
@@ -125,7 +148,10 @@ class LoopClosureNode(LifecycleNode):
         if pipeline := self._pipeline:
             try:
                 self._take_poses()
-                if self.config.map_path and len(pipeline.places.keyframes) <= _OPTIMIZE_AT_EXIT_UP_TO:
+                if (
+                    self.config.map_path
+                    and len(pipeline.places.keyframes) <= _OPTIMIZE_AT_EXIT_UP_TO
+                ):
                     self._optimize(pipeline)
             except Exception as error:  # `vpr map poses` can make up for this, but not for a map that is left open.
                 self.get_logger().error(f"The map's poses are not up to date: {one_line(error)}")
@@ -146,7 +172,11 @@ class LoopClosureNode(LifecycleNode):
 
     def _on_image(self, arrival: Arrival) -> None:
         self._diagnostics.received()
-        if self._worker and self._inputs and (dropped := self._worker.put(arrival.camera, (self._inputs, arrival))):
+        if (
+            self._worker
+            and self._inputs
+            and (dropped := self._worker.put(arrival.camera, (self._inputs, arrival)))
+        ):
             self._report_unprocessed(dropped[1], Outcome.DROPPED)
 
     def _report_unprocessed(self, arrival: Arrival, outcome: Outcome, detail: str = "") -> None:
@@ -157,7 +187,9 @@ class LoopClosureNode(LifecycleNode):
 
     def _on_error(self, error: Exception) -> None:
         self._diagnostics.failed(one_line(error))
-        self.get_logger().error(f"Going on after an error: {one_line(error)}", throttle_duration_sec=_LOG_EVERY_S)
+        self.get_logger().error(
+            f"Going on after an error: {one_line(error)}", throttle_duration_sec=_LOG_EVERY_S
+        )
         self.get_logger().debug("".join(traceback.format_exception(error)))
 
     def _process(self, item: tuple[Inputs, Arrival]) -> None:
@@ -176,9 +208,15 @@ class LoopClosureNode(LifecycleNode):
             self._fleet.announce_new()
 
     def _tick(self) -> None:
-        if self._worker and self._path and time.monotonic() > self._path_taken_s + _TAKE_POSES_EVERY_S:
+        if (
+            self._worker
+            and self._path
+            and time.monotonic() > self._path_taken_s + _TAKE_POSES_EVERY_S
+        ):
             self._worker.submit(self._take_poses)
-        self._diagnostics.publish(self._pipeline, self._inputs, self._fleet.statistics() if self._fleet else {})
+        self._diagnostics.publish(
+            self._pipeline, self._inputs, self._fleet.statistics() if self._fleet else {}
+        )
 
     def _take_poses(self) -> None:
         """Store the latest trajectory of the user's SLAM system as this session's poses."""
@@ -189,12 +227,19 @@ class LoopClosureNode(LifecycleNode):
             matrices = np.array([to_matrix(pose.pose) for pose in path.poses])
         except ValueError:
             matrices = np.array(np.nan)
-        stamps, file = np.array([stamp_ns(pose.header) for pose in path.poses]), self._pipeline.places.file
-        own = [keyframe for keyframe in file.keyframes if keyframe.session is self._pipeline.session]
+        stamps, file = (
+            np.array([stamp_ns(pose.header) for pose in path.poses]),
+            self._pipeline.places.file,
+        )
+        own = [
+            keyframe for keyframe in file.keyframes if keyframe.session is self._pipeline.session
+        ]
         if not np.isfinite(matrices).all():
             self.get_logger().warning("map_poses holds a pose that is not valid, and is ignored")
         elif own and not poses.give_poses(file, own, stamps, matrices, of_base=True):
-            self.get_logger().warning("map_poses fits no keyframe: each pose needs a stamp, and the camera a mounting")
+            self.get_logger().warning(
+                "map_poses fits no keyframe: each pose needs a stamp, and the camera a mounting"
+            )
 
     @staticmethod
     def _optimize(pipeline: Pipeline) -> None:
@@ -205,7 +250,9 @@ class LoopClosureNode(LifecycleNode):
         def save() -> None:
             try:
                 if not (self._pipeline and request.path):
-                    raise ConfigError("give a path" if self._pipeline else "the node is not configured")
+                    raise ConfigError(
+                        "give a path" if self._pipeline else "the node is not configured"
+                    )
                 self._take_poses()
                 self._optimize(self._pipeline)
                 path = Path(expanduser(request.path)).absolute()
@@ -214,7 +261,9 @@ class LoopClosureNode(LifecycleNode):
                     True,
                     f"saved {len(self._pipeline.places.viewed)} keyframes as {path}",
                 )
-            except Exception as error:  # Whatever went wrong, the node and its scratch map must outlive it.
+            except (
+                Exception
+            ) as error:  # Whatever went wrong, the node and its scratch map must outlive it.
                 response.message = str(error)
 
         if self._worker:
@@ -228,7 +277,9 @@ class LoopClosureNode(LifecycleNode):
             self._worker.submit(self._pipeline.relocalize)
             self._worker.submit(self._outputs.rearm)
         response.success = self._worker is not None
-        response.message = "relocalizing from the next image" if self._worker else "the node is not active"
+        response.message = (
+            "relocalizing from the next image" if self._worker else "the node is not active"
+        )
         return response
 
 

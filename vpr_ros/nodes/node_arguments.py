@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from vpr_ros import parameter_files, parameters
-from vpr_ros.errors import ConfigError
-from vpr_ros.parameter_files import Setting
+from vpr_ros.core import parameter_files, parameters
+from vpr_ros.core.errors import ConfigError
+from vpr_ros.core.parameter_files import Setting
 
 # launch_ros writes one node's own parameters to a file of this name, under `/**` if the node has no full name.
 _LAUNCH_FILE_PREFIX = "launch_params_"
@@ -21,7 +21,9 @@ def settings(arguments: Sequence[str], node: str) -> list[Setting]:
             path = Path(text)
             in_file = parameter_files.read_settings(path, node)
             is_own = path.name.startswith(_LAUNCH_FILE_PREFIX)
-            found += [replace(setting, is_shared=False) if is_own else setting for setting in in_file]
+            found += [
+                replace(setting, is_shared=False) if is_own else setting for setting in in_file
+            ]
         elif option in ("-p", "--param"):
             target, value = parameters.read_assignment(text)
             owner, _, name = target.rpartition(":")  # -p node:name:=value
@@ -35,4 +37,6 @@ def check_files(arguments: Sequence[str]) -> None:
     try:
         settings(arguments, "/")
     except OSError as error:
-        raise ConfigError(f"cannot read the parameter file {error.filename}: {error.strerror}") from error
+        raise ConfigError(
+            f"cannot read the parameter file {error.filename}: {error.strerror}"
+        ) from error

@@ -7,11 +7,11 @@ from rclpy.node import Node
 
 import vpr_ros.msg as msg
 from vpr_ros.config import Config
-from vpr_ros.maps.keyframe import Keyframe
+from vpr_ros.core.keyframe import Keyframe
+from vpr_ros.decision.relocalization import Localization, State
 from vpr_ros.nodes import conversions
 from vpr_ros.nodes.runtime import latched
-from vpr_ros.outcomes import Result
-from vpr_ros.relocalization import Localization, State
+from vpr_ros.result import Result
 
 _COARSE_FIXES = 3  # fixes to wait through for a measured pose, before the keyframe's own has to do
 _STILL_LOCALIZED_NS = 3 * 10**9
@@ -23,11 +23,15 @@ class Outputs:
         self.closures = node.create_publisher(msg.LoopClosure, "loop_closures", 1000)
         self._keyframes = node.create_publisher(msg.Keyframe, "keyframes", latched(10000))
         self._candidates = node.create_publisher(msg.LoopCandidates, "loop_candidates", 100)
-        self._hypotheses = node.create_publisher(msg.RelocalizationHypotheses, "relocalization", latched(10))
+        self._hypotheses = node.create_publisher(
+            msg.RelocalizationHypotheses, "relocalization", latched(10)
+        )
         self._outcomes = node.create_publisher(msg.FrameOutcome, "frame_outcomes", 1000)
         self._seeds: Any = None
         if config.publish_initial_pose:
-            self._seeds = node.create_publisher(PoseWithCovarianceStamped, "initialpose", latched(1))
+            self._seeds = node.create_publisher(
+                PoseWithCovarianceStamped, "initialpose", latched(1)
+            )
         self.rearm()
 
     def rearm(self) -> None:
@@ -50,14 +54,22 @@ class Outputs:
             self._hypotheses.publish(message)
         if found.state is not State.LOCALIZED:
             return
-        others = [stamp_ns for camera, stamp_ns in self._localized_ns.items() if camera != keyframe.camera]
-        self._seed_is_due |= found.is_recovery and all(abs(keyframe.stamp_ns - s) > _STILL_LOCALIZED_NS for s in others)
+        others = [
+            stamp_ns for camera, stamp_ns in self._localized_ns.items() if camera != keyframe.camera
+        ]
+        self._seed_is_due |= found.is_recovery and all(
+            abs(keyframe.stamp_ns - s) > _STILL_LOCALIZED_NS for s in others
+        )
         self._localized_ns[keyframe.camera] = keyframe.stamp_ns
         best = message.hypotheses[0]
         self._coarse_fixes = 1 if found.is_recovery else self._coarse_fixes + 1
-        worth_sending = best.pose_kind == best.POSE_METRIC or (best.pose_kind and self._coarse_fixes >= _COARSE_FIXES)
+        worth_sending = best.pose_kind == best.POSE_METRIC or (
+            best.pose_kind and self._coarse_fixes >= _COARSE_FIXES
+        )
         if self._seeds and self._seed_is_due and worth_sending:
-            self._seeds.publish(PoseWithCovarianceStamped(header=message.header, pose=best.map_t_base))
+            self._seeds.publish(
+                PoseWithCovarianceStamped(header=message.header, pose=best.map_t_base)
+            )
             self._seed_is_due = False
 
     def destroy(self) -> None:

@@ -29,7 +29,9 @@ class Recorder:
         self.subscriptions = [
             node.create_subscription(msg.FrameOutcome, "frame_outcomes", self._on_outcome, 1000),
             node.create_subscription(msg.LoopClosure, "loop_closures", self._on_closure, 1000),
-            node.create_subscription(msg.LoopCandidates, "loop_candidates", self._on_candidates, 1000),
+            node.create_subscription(
+                msg.LoopCandidates, "loop_candidates", self._on_candidates, 1000
+            ),
             node.create_subscription(msg.Keyframe, "keyframes", self._on_keyframe, 1000),
         ]
         node.create_subscription(DiagnosticArray, "/diagnostics", self._on_diagnostics, 10)
@@ -59,12 +61,16 @@ class Recorder:
         self._owed -= 1
         facts = closure.score, closure.inliers, conversions.POSE_KINDS[closure.pose_kind].value
         matrices = conversions.to_matrices(closure.match_t_query)
-        self.files.closures.append(ClosureRow(_end(closure.query.id), _end(closure.match.id), *facts, *matrices))
+        self.files.closures.append(
+            ClosureRow(_end(closure.query.id), _end(closure.match.id), *facts, *matrices)
+        )
         add_closure(self._graph, closure)
 
     def _on_candidates(self, message: Any) -> None:
         self._owed -= 1
-        ranked = ((to_ns(candidate.match.stamp), candidate.score) for candidate in message.candidates[:10])
+        ranked = (
+            (to_ns(candidate.match.stamp), candidate.score) for candidate in message.candidates[:10]
+        )
         self.files.add_candidates(to_ns(message.header.stamp), ranked)
 
     def _on_keyframe(self, keyframe: Any) -> None:
@@ -79,18 +85,28 @@ class Recorder:
                 self.device = values["device"]
 
     def write(self, out: Path, settings: str, info: dict[str, Any]) -> None:
-        lost = [FrameRow(*key, "lost_in_transport", None, {}) for key, sent in self._sent_s.items() for _ in sent]
+        lost = [
+            FrameRow(*key, "lost_in_transport", None, {})
+            for key, sent in self._sent_s.items()
+            for _ in sent
+        ]
         self.files.frames += lost
         self.files.write(out, settings, info | {"device": self.device})
         stamps = {key_of(keyframe.id): to_ns(keyframe.id.stamp) for keyframe in self._keyframes}
         if stamps:
             write_tum(
-                out / "odometry.txt", stamps.values(), [conversions.to_matrix(k.odom_t_camera) for k in self._keyframes]
+                out / "odometry.txt",
+                stamps.values(),
+                [conversions.to_matrix(k.odom_t_camera) for k in self._keyframes],
             )
         if stamps and can_optimize():
             poses = self._graph.optimize()
             placed = [key for key in stamps if key in poses]
-            write_tum(out / "trajectory.txt", [stamps[key] for key in placed], [poses[key] for key in placed])
+            write_tum(
+                out / "trajectory.txt",
+                [stamps[key] for key in placed],
+                [poses[key] for key in placed],
+            )
 
 
 def _end(identity: Any) -> End:

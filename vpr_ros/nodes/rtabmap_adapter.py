@@ -11,12 +11,14 @@ from rclpy.qos import qos_profile_sensor_data
 
 import vpr_ros.msg as msg
 from vpr_ros.backend.edges import Edge
-from vpr_ros.errors import BadMessage, ConfigError
-from vpr_ros.geometry.transforms import between, compose_covariance
+from vpr_ros.core.errors import BadMessage, ConfigError
+from vpr_ros.core.transforms import between, compose_covariance
 from vpr_ros.io.timeline import PoseTimeline, Timeline, pose_values, stamp_ns
 from vpr_ros.nodes import conversions, runtime
 
-_USER_CLOSURE = 4  # rtabmap::Link::kUserClosure. Type 0, the default, stops RTAB-Map with an assertion.
+_USER_CLOSURE = (
+    4  # rtabmap::Link::kUserClosure. Type 0, the default, stops RTAB-Map with an assertion.
+)
 _MAX_OFFSET_NS = 10**9
 _TOLERANCE_NS = 50_000_000
 
@@ -42,19 +44,26 @@ class RtabmapAdapter(Node):
         self._linked: set[tuple[int, int]] = set()
         self.create_subscription(info, "info", lambda message: self._infos.append(message), 100)
         self.create_subscription(Odometry, "odom", self._on_odometry, qos_profile_sensor_data)
-        self.create_subscription(msg.LoopClosure, "loop_closures", lambda message: self._closures.append(message), 1000)
+        self.create_subscription(
+            msg.LoopClosure, "loop_closures", lambda message: self._closures.append(message), 1000
+        )
         runtime.steady_timer(self, 0.1, self._forward)
 
     def _on_odometry(self, odometry: Odometry) -> None:
         pose = odometry.pose.pose
         try:
-            self._odometry.add(stamp_ns(odometry.header), pose_values(pose.position, pose.orientation))
+            self._odometry.add(
+                stamp_ns(odometry.header), pose_values(pose.position, pose.orientation)
+            )
         except BadMessage as error:
             self.get_logger().warning(f"Ignoring odometry: {error}", throttle_duration_sec=10)
 
     def _forward(self) -> None:
         while self._infos and self._odometry.reached(stamp := stamp_ns(self._infos[0].header)):
-            node_id, pose = self._infos.popleft().ref_id, self._odometry.pose_at(stamp, _TOLERANCE_NS)
+            node_id, pose = (
+                self._infos.popleft().ref_id,
+                self._odometry.pose_at(stamp, _TOLERANCE_NS),
+            )
             if pose is not None and node_id > 0:
                 self._nodes.add(stamp, _RtabmapNode(node_id, pose))
         while (
@@ -66,24 +75,41 @@ class RtabmapAdapter(Node):
 
     def _send(self, closure: Any) -> None:
         ends = closure.match, closure.query
-        start, end = (self._nodes.nearest(conversions.to_ns(keyframe.id.stamp), _MAX_OFFSET_NS) for keyframe in ends)
-        usable = closure.pose_kind == closure.POSE_METRIC and all(keyframe.has_odometry for keyframe in ends)
+        start, end = (
+            self._nodes.nearest(conversions.to_ns(keyframe.id.stamp), _MAX_OFFSET_NS)
+            for keyframe in ends
+        )
+        usable = closure.pose_kind == closure.POSE_METRIC and all(
+            keyframe.has_odometry for keyframe in ends
+        )
         same_run = closure.match.id.session_uid == closure.query.id.session_uid
-        if not (usable and same_run and start and end) or start.id == end.id or (start.id, end.id) in self._linked:
+        if (
+            not (usable and same_run and start and end)
+            or start.id == end.id
+            or (start.id, end.id) in self._linked
+        ):
             return
         self._linked.add((start.id, end.id))
-        start_T_match = between(start.odom_T_base, conversions.to_matrix(closure.match.odom_t_camera))
+        start_T_match = between(
+            start.odom_T_base, conversions.to_matrix(closure.match.odom_t_camera)
+        )
         query_T_end = between(conversions.to_matrix(closure.query.odom_t_camera), end.odom_T_base)
         match_T_query, covariance = conversions.to_matrices(closure.match_t_query)
         covariance = compose_covariance(start_T_match, match_T_query, covariance, query_T_end)
         edge = Edge(start.id, end.id, start_T_match @ match_T_query @ query_T_end, covariance)
 
         request = self._request()
-        request.link.from_id, request.link.to_id, request.link.type = start.id, end.id, _USER_CLOSURE
+        request.link.from_id, request.link.to_id, request.link.type = (
+            start.id,
+            end.id,
+            _USER_CLOSURE,
+        )
         request.link.transform = conversions.to_transform(edge.a_T_b)
         request.link.information = np.linalg.inv(edge.local_covariance()).ravel().tolist()
         self._client.call_async(request)
-        self.get_logger().info(f"Sent link {start.id} -> {end.id}; only RTAB-Map's own log says if it refuses one")
+        self.get_logger().info(
+            f"Sent link {start.id} -> {end.id}; only RTAB-Map's own log says if it refuses one"
+        )
 
 
 def _create() -> RtabmapAdapter:

@@ -17,8 +17,8 @@ from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile
 from rclpy.signals import SignalHandlerOptions
 
-from vpr_ros import parameter_files, parameters
-from vpr_ros.errors import ConfigError, VprError, one_line
+from vpr_ros.core import parameter_files, parameters
+from vpr_ros.core.errors import ConfigError, VprError, one_line
 from vpr_ros.nodes import node_arguments
 
 T = TypeVar("T")
@@ -32,7 +32,9 @@ def declare(node: Node, kind: type[T], read_only: bool = True) -> T:
     """Declare a dataclass's fields as parameters. rclpy would pass over a misspelt one in silence."""
     config = parameters.build(kind, _given_values(node, kind))
     for field in dataclasses.fields(kind):  # type: ignore[arg-type]
-        descriptor = ParameterDescriptor(description=field.metadata["description"], read_only=read_only)
+        descriptor = ParameterDescriptor(
+            description=field.metadata["description"], read_only=read_only
+        )
         descriptor.additional_constraints = ", ".join(field.metadata["choices"])
         if (limits := field.metadata["limits"]) and isinstance(field.default, float):
             descriptor.floating_point_range = [
@@ -40,7 +42,9 @@ def declare(node: Node, kind: type[T], read_only: bool = True) -> T:
             ]
         elif limits:
             descriptor.integer_range = [IntegerRange(from_value=limits[0], to_value=limits[1])]
-        node.declare_parameter(field.name, getattr(config, field.name), descriptor, ignore_override=True)
+        node.declare_parameter(
+            field.name, getattr(config, field.name), descriptor, ignore_override=True
+        )
     return config
 
 
@@ -87,7 +91,9 @@ def _start_ros() -> None:
     logging.getLogger("vpr_ros").addHandler(_RosLog(logging.WARNING))
 
 
-def run(create: Callable[[], Node], work: Callable[[Any, Any], int] = spin, interrupted: int = 0) -> int:
+def run(
+    create: Callable[[], Node], work: Callable[[Any, Any], int] = spin, interrupted: int = 0
+) -> int:
     """Run a node until its work is done, or until SIGINT or SIGTERM. Returns the exit status."""
 
     def ignore_signals() -> None:

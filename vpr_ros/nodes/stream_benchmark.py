@@ -17,8 +17,8 @@ from sensor_msgs.msg import Image
 import vpr_ros.msg as msg
 from vpr_ros.benchmarks.common import memory_mb, spread
 from vpr_ros.config import Config
-from vpr_ros.errors import VprError
-from vpr_ros.frame import Frame
+from vpr_ros.core.errors import VprError
+from vpr_ros.core.frame import Frame
 from vpr_ros.nodes.conversions import header, to_ns
 from vpr_ros.nodes.processes import isolate, running
 
@@ -39,7 +39,9 @@ class _Camera:
         self.spin_until(lambda: time.monotonic() > started_s + self.ready_s + 1)
 
     def _on_outcome(self, outcome: Any) -> None:
-        self.answers.append((outcome, 1e3 * (time.monotonic() - self._sent_s.pop(to_ns(outcome.header.stamp)))))
+        self.answers.append(
+            (outcome, 1e3 * (time.monotonic() - self._sent_s.pop(to_ns(outcome.header.stamp))))
+        )
 
     def spin_until(self, done: Callable[[], object]) -> None:
         while not done():
@@ -48,7 +50,9 @@ class _Camera:
             rclpy.spin_once(self._node, timeout_sec=0.005)
 
     def send(self, stamp_ns: int, image: np.ndarray) -> None:
-        message = Image(header=header(stamp_ns, "camera"), encoding="bgr8" if image.ndim == 3 else "mono8")
+        message = Image(
+            header=header(stamp_ns, "camera"), encoding="bgr8" if image.ndim == 3 else "mono8"
+        )
         message.height, message.width, message.step = image.shape[0], image.shape[1], image[0].size
         message.data = array.array("B", image.tobytes())
         self._sent_s[stamp_ns] = time.monotonic()
@@ -79,26 +83,33 @@ def measure_latency(config: Config, frames: list[Frame]) -> str:
             camera.send(frame.stamp_ns - frames[0].stamp_ns + 10**9 + number, frame.image())
             camera.wait_for_answers()
     closing = [latency for outcome, latency in camera.answers if outcome.closures]
-    return (
-        f"\nThe node is ready {camera.ready_s:.1f} s after it is started; image to closure takes {spread(closing)} ms"
-    )
+    return f"\nThe node is ready {camera.ready_s:.1f} s after it is started; image to closure takes {spread(closing)} ms"
 
 
 def measure_stream(config: Config, frames: list[Frame], minutes: float) -> Iterator[list[object]]:
     """One row for each fifth of the time. The input repeats."""
     each = max(round(minutes * 60 * _RATE_HZ / 5), 1)
-    larger = (cv2.resize(frame.image(), (1280 + 4 * _SHOWN_FOR, 720)) for frame in itertools.cycle(frames))
-    images = (image[:, 4 * shift : 4 * shift + 1280] for image in larger for shift in range(_SHOWN_FOR))
+    larger = (
+        cv2.resize(frame.image(), (1280 + 4 * _SHOWN_FOR, 720)) for frame in itertools.cycle(frames)
+    )
+    images = (
+        image[:, 4 * shift : 4 * shift + 1280] for image in larger for shift in range(_SHOWN_FOR)
+    )
     with _camera(config) as camera:
         started_s = time.monotonic()
         for number, image in enumerate(itertools.islice(images, 5 * each), 1):
             camera.wait_until(started_s + number / _RATE_HZ)
             camera.send(
-                number * 10**9 // _RATE_HZ, image if image.ndim == 3 else cv2.cvtColor(image, cv2.COLOR_GRAY2BGR)
+                number * 10**9 // _RATE_HZ,
+                image if image.ndim == 3 else cv2.cvtColor(image, cv2.COLOR_GRAY2BGR),
             )
             if number % each == 0:
                 answers, camera.answers = camera.answers, []
                 handled = [latency for outcome, latency in answers if outcome.outcome != "dropped"]
-                counts = len(answers), len(answers) - len(handled), sum(outcome.is_keyframe for outcome, _ in answers)
+                counts = (
+                    len(answers),
+                    len(answers) - len(handled),
+                    sum(outcome.is_keyframe for outcome, _ in answers),
+                )
                 minute = f"{(time.monotonic() - started_s) / 60:.1f}"
                 yield [minute, each, *counts, spread(handled), round(memory_mb(camera.process.pid))]

@@ -12,7 +12,11 @@ from sensor_msgs.msg import CameraInfo, CompressedImage, Image, NavSatFix
 from vpr_ros.config import Config
 
 # Every ROS installation has tf2_msgs; the wheels that `make setup` uses do not.
-TFMessage: Any = importlib.import_module("tf2_msgs.msg").TFMessage if importlib.util.find_spec("tf2_msgs") else None
+TFMessage: Any = (
+    importlib.import_module("tf2_msgs.msg").TFMessage
+    if importlib.util.find_spec("tf2_msgs")
+    else None
+)
 
 
 @dataclass(frozen=True)
@@ -26,7 +30,9 @@ def input_streams(node: Node, config: Config) -> dict[tuple[str, int], Stream]:
 
     def remapped(name: str, otherwise: str) -> str:
         resolved = node.resolve_topic_name(name)
-        return str(resolved if resolved != node.resolve_topic_name(name, only_expand=True) else otherwise)
+        return str(
+            resolved if resolved != node.resolve_topic_name(name, only_expand=True) else otherwise
+        )
 
     def image(name: str, transport: str) -> Stream:
         if transport == "raw":
@@ -44,7 +50,9 @@ def input_streams(node: Node, config: Config) -> dict[tuple[str, int], Stream]:
             beside(stream) if camera else remapped("camera_info", beside(stream)), CameraInfo
         )
     streams["right_image", 0] = right = image("right/image", config.image_transport)
-    streams["right_camera_info", 0] = Stream(remapped("right/camera_info", beside(right)), CameraInfo)
+    streams["right_camera_info", 0] = Stream(
+        remapped("right/camera_info", beside(right)), CameraInfo
+    )
     streams["depth", 0] = image("depth", config.depth_transport)
     streams["odom", 0] = Stream(node.resolve_topic_name("odom"), Odometry)
     streams["fix", 0] = Stream(node.resolve_topic_name("fix"), NavSatFix)

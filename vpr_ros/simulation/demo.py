@@ -8,7 +8,7 @@ from typing import Any
 from rosbags import interfaces
 from rosbags.rosbag2 import StoragePlugin, Writer
 
-from vpr_ros.errors import InputError
+from vpr_ros.core.errors import InputError
 from vpr_ros.io.bag import typestore
 from vpr_ros.io.trajectories import write_tum
 from vpr_ros.simulation import messages
@@ -36,7 +36,9 @@ def write_demo(
         shutil.rmtree(folder / "bag")
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "SIMULATED.txt").write_text(LABEL + "\n")
-    (folder / "limits.json").write_text(json.dumps({"max_error_m": 0.3, "max_error_deg": 5.0}) + "\n")
+    (folder / "limits.json").write_text(
+        json.dumps({"max_error_m": 0.3, "max_error_deg": 5.0}) + "\n"
+    )
     world, calibration, base_T_camera = World(seed), pinhole(*size), camera_mounting(camera_yaw_deg)
     right_calibration, left_T_right = stereo_pair(calibration)
     stamps, world_T_base = route(laps, frames_per_lap)
@@ -53,17 +55,34 @@ def write_demo(
                 connections[topic] = bag.add_connection(
                     topic, msg.__msgtype__, typestore=typestore(), offered_qos_profiles=qos
                 )
-            bag.write(connections[topic], int(stamp), typestore().serialize_cdr(msg, msg.__msgtype__))
+            bag.write(
+                connections[topic], int(stamp), typestore().serialize_cdr(msg, msg.__msgtype__)
+            )
 
         record(
-            "/tf_static", stamps[0], messages.tf(messages.header(stamps[0], BASE_FRAME), CAMERA_FRAME, base_T_camera)
+            "/tf_static",
+            stamps[0],
+            messages.tf(messages.header(stamps[0], BASE_FRAME), CAMERA_FRAME, base_T_camera),
         )
-        for stamp, pose, odom_T_base in zip(stamps, cameras, drifting_odometry(world_T_base, seed), strict=True):
-            head, (image, metres) = messages.header(stamp, CAMERA_FRAME), world.render(pose, calibration)
-            record("/odom", stamp, messages.odometry(messages.header(stamp, "odom"), BASE_FRAME, odom_T_base))
+        for stamp, pose, odom_T_base in zip(
+            stamps, cameras, drifting_odometry(world_T_base, seed), strict=True
+        ):
+            head, (image, metres) = (
+                messages.header(stamp, CAMERA_FRAME),
+                world.render(pose, calibration),
+            )
+            record(
+                "/odom",
+                stamp,
+                messages.odometry(messages.header(stamp, "odom"), BASE_FRAME, odom_T_base),
+            )
             record("/camera/camera_info", stamp, messages.camera_info(head, calibration))
             if depth:
-                record("/camera/depth/image_raw/compressedDepth", stamp, messages.compressed_depth(head, metres))
+                record(
+                    "/camera/depth/image_raw/compressedDepth",
+                    stamp,
+                    messages.compressed_depth(head, metres),
+                )
             if stereo:
                 right, _ = world.render(pose @ left_T_right, right_calibration)
                 record("/right/camera_info", stamp, messages.camera_info(head, right_calibration))

@@ -5,8 +5,8 @@ from typing import Any
 import cv2
 import numpy as np
 
-from vpr_ros.geometry import transforms
-from vpr_ros.geometry.camera import Calibration
+from vpr_ros.core import transforms
+from vpr_ros.core.camera import Calibration
 from vpr_ros.io.bag import typestore
 
 
@@ -17,7 +17,11 @@ def message(msgtype: str, *values: Any, **fields: Any) -> Any:
 
 
 def header(stamp_ns: int, frame_id: str) -> Any:
-    return message("std_msgs/Header", message("builtin_interfaces/Time", *divmod(int(stamp_ns), 10**9)), frame_id)
+    return message(
+        "std_msgs/Header",
+        message("builtin_interfaces/Time", *divmod(int(stamp_ns), 10**9)),
+        frame_id,
+    )
 
 
 def compressed_image(head: Any, bgr: np.ndarray) -> Any:
@@ -52,19 +56,36 @@ def camera_info(head: Any, calibration: Calibration) -> Any:
 def odometry(head: Any, child_frame_id: str, odom_T_base: np.ndarray) -> Any:
     """With zero covariance, as many drivers publish it."""
     values = transforms.to_xyz_quat(odom_T_base)
-    position, rotation = message("geometry_msgs/Point", *values[:3]), message("geometry_msgs/Quaternion", *values[3:])
+    position, rotation = (
+        message("geometry_msgs/Point", *values[:3]),
+        message("geometry_msgs/Quaternion", *values[3:]),
+    )
     still = message("geometry_msgs/Vector3", 0.0, 0.0, 0.0)
     return message(
         "nav_msgs/Odometry",
         head,
         child_frame_id,
-        message("geometry_msgs/PoseWithCovariance", message("geometry_msgs/Pose", position, rotation), np.zeros(36)),
-        message("geometry_msgs/TwistWithCovariance", message("geometry_msgs/Twist", still, still), np.zeros(36)),
+        message(
+            "geometry_msgs/PoseWithCovariance",
+            message("geometry_msgs/Pose", position, rotation),
+            np.zeros(36),
+        ),
+        message(
+            "geometry_msgs/TwistWithCovariance",
+            message("geometry_msgs/Twist", still, still),
+            np.zeros(36),
+        ),
     )
 
 
 def tf(head: Any, child_frame_id: str, parent_T_child: np.ndarray) -> Any:
     values = transforms.to_xyz_quat(parent_T_child)
-    offset, rotation = message("geometry_msgs/Vector3", *values[:3]), message("geometry_msgs/Quaternion", *values[3:])
+    offset, rotation = (
+        message("geometry_msgs/Vector3", *values[:3]),
+        message("geometry_msgs/Quaternion", *values[3:]),
+    )
     transform = message("geometry_msgs/Transform", offset, rotation)
-    return message("tf2_msgs/TFMessage", [message("geometry_msgs/TransformStamped", head, child_frame_id, transform)])
+    return message(
+        "tf2_msgs/TFMessage",
+        [message("geometry_msgs/TransformStamped", head, child_frame_id, transform)],
+    )

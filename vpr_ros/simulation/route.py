@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from vpr_ros.geometry import transforms
-from vpr_ros.geometry.camera import Calibration
+from vpr_ros.core import transforms
+from vpr_ros.core.camera import Calibration
 from vpr_ros.simulation.world import ROUTE_RADIUS_M
 
 LAP_S = 60.0
@@ -21,7 +21,10 @@ def route(laps: float = 1.5, frames_per_lap: int = 60) -> tuple[np.ndarray, np.n
     radii = ROUTE_RADIUS_M + 0.15 * np.sin(3 * angles) + 0.3 * later * np.cos(1.3 * (progress - 1))
     headings = angles + np.pi / 2 + 0.05 * np.sin(4.5 * angles)
     positions = np.column_stack([radii * np.cos(angles), radii * np.sin(angles), 0 * angles])
-    poses = [transforms.rigid(_yaw(heading), position) for heading, position in zip(headings, positions, strict=True)]
+    poses = [
+        transforms.rigid(_yaw(heading), position)
+        for heading, position in zip(headings, positions, strict=True)
+    ]
     return START_NS + np.round(progress * LAP_S * 1e3).astype(np.int64) * 10**6, np.array(poses)
 
 
@@ -34,13 +37,16 @@ def camera_mounting(yaw_deg: float = 0.0) -> np.ndarray:
 def pinhole(width: int = 480, height: int = 360, field_of_view_deg: float = 75.0) -> Calibration:
     focal = width / 2 / np.tan(np.radians(field_of_view_deg) / 2)
     return Calibration(
-        (width, height), np.array([[focal, 0, (width - 1) / 2], [0, focal, (height - 1) / 2], [0, 0, 1]])
+        (width, height),
+        np.array([[focal, 0, (width - 1) / 2], [0, focal, (height - 1) / 2], [0, 0, 1]]),
     )
 
 
 def stereo_pair(left: Calibration, baseline_m: float = 0.12) -> tuple[Calibration, np.ndarray]:
     """The calibration of the right camera of a rectified pair, and left_T_right."""
-    return replace(left, baseline_m=(baseline_m, 0.0)), transforms.rigid(np.eye(3), (baseline_m, 0, 0))
+    return replace(left, baseline_m=(baseline_m, 0.0)), transforms.rigid(
+        np.eye(3), (baseline_m, 0, 0)
+    )
 
 
 def drifting_odometry(world_T_base: np.ndarray, seed: int = 0) -> np.ndarray:

@@ -1,0 +1,45 @@
+"""What the pipeline is given: one image and whatever other sensors knew at its stamp."""
+
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from vpr_ros.core.camera import Calibration
+
+# Decodes on demand, so that a frame that is not used costs nothing. May raise BadMessage.
+Loader = Callable[[], np.ndarray]
+
+
+@dataclass(frozen=True)
+class Fix:
+    """A coarse position on Earth."""
+
+    latitude_deg: float
+    longitude_deg: float
+    sigma_m: float
+
+
+@dataclass(frozen=True)
+class Frame:
+    """Transforms are 4x4 float64 matrices; `a_T_b` maps points in frame b into frame a."""
+
+    stamp_ns: int
+    image: Loader  # uint8: (H, W) grey or (H, W, 3) BGR
+    camera: int = 0  # which of the robot's cameras; 0 is the main one
+    frame_id: str = ""  # the optical frame
+    calibration: Calibration | None = None
+    depth: Loader | None = (
+        None  # float32 metres, NaN where unknown, registered to the image, at any resolution
+    )
+    right_image: Loader | None = None
+    right_calibration: Calibration | None = None
+    odom_T_base: np.ndarray | None = None
+    base_T_camera: np.ndarray | None = None
+    fix: Fix | None = None
+
+    def __post_init__(self) -> None:
+        # NumPy's integers overflow in sums of stamps, and ROS messages refuse them.
+        object.__setattr__(self, "stamp_ns", operator.index(self.stamp_ns))
+        object.__setattr__(self, "camera", operator.index(self.camera))

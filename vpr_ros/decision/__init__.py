@@ -1,0 +1,1 @@
+"""Decides, from keyframe to keyframe, which matches close a loop."""

@@ -1,0 +1,1 @@
+"""Threads and library settings: how the stages run, not what they compute."""

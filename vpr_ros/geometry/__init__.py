@@ -1,1 +1,0 @@
-"""Cameras, verification and relative pose."""

@@ -1,0 +1,1 @@
+"""Finds similar keyframes quickly: by descriptor, by visual words and by position."""

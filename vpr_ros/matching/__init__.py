@@ -1,0 +1,1 @@
+"""Compares two views: their patches, their points, and the pose between them."""

@@ -1,0 +1,32 @@
+"""What the pipeline reports for each frame."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from vpr_ros.core.closure import Closure
+from vpr_ros.core.keyframe import Keyframe
+from vpr_ros.core.outcome import Outcome
+from vpr_ros.decision.candidates import Candidate
+from vpr_ros.decision.relocalization import Localization
+from vpr_ros.features.view import View
+
+
+@dataclass
+class Result:
+    stamp_ns: int
+    camera: int
+    outcome: Outcome
+    detail: str = ""  # why an image or one of its other streams could not be used
+    keyframe: Keyframe | None = None
+    descriptor: np.ndarray | None = None
+    view: View | None = None
+    image: np.ndarray | None = None  # the grey working image that the view's points lie in
+    before: int = 0  # keyframes from this id on were too recent to be matched
+    candidates: list[Candidate] = field(default_factory=list)  # best first
+    closures: list[Closure] = field(
+        default_factory=list
+    )  # also those of earlier keyframes that were waiting
+    localization: Localization | None = None
+    stage_ms: dict[str, float] = field(default_factory=dict)
+    ms: float = 0.0  # without decoding

@@ -1,1 +1,0 @@
-"""Finding earlier keyframes that look like a query."""
