@@ -5,16 +5,13 @@ import functools
 import json
 import subprocess
 import sys
-from contextlib import closing
 
 import numpy as np
 from paths import DATA, SHARED
 
-from vpr_ros import simulation
-from vpr_ros.config import Config
+from vpr_ros import LoopDetector, simulation
 from vpr_ros.core.frame import Frame
 from vpr_ros.io.recording import open_recording
-from vpr_ros.pipeline import Pipeline
 
 SECOND = 10**9
 WORLD = functools.cache(simulation.World)
@@ -45,8 +42,8 @@ def allowed_pairs(sequence):
 
 
 def run(frames, **parameters):
-    with closing(Pipeline(Config(**parameters))) as pipeline:
-        return [pipeline.process(frame) for frame in frames]
+    with LoopDetector(**parameters) as detector:
+        return [detector.process(frame) for frame in frames]
 
 
 def closures_of(results):

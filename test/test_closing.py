@@ -8,10 +8,11 @@ import pytest
 
 from vpr_ros.config import Config
 from vpr_ros.core.keyframe import Keyframe, Session
-from vpr_ros.decision.candidates import Candidate
+from vpr_ros.decision.candidates import Candidate, Comparisons, Query
 from vpr_ros.decision.closing import Closer
+from vpr_ros.decision.rules import Rules
 from vpr_ros.decision.search import Search
-from vpr_ros.decision.sequence_filter import Query, Track
+from vpr_ros.decision.sequence_filter import MAX_WAITING, Link, Track
 from vpr_ros.features.local import LocalFeatures, point_type
 from vpr_ros.features.view import View
 from vpr_ros.maps.place_map import PlaceMap
@@ -22,32 +23,32 @@ STRONG, WEAK = 80, 0  # inliers
 
 
 def closed(matches, hole_after=999, via_second_pass=()):
-    """Which queries get a closure, when each follows a confirmed track to its (place in the map, inliers)."""
-    config, queries, track, closures = Config(), deque(maxlen=48), None, []
+    """Which queries get a closure, when each follows a confirmed track to its (place, inliers)."""
+    config = Config()
     with closing(PlaceMap(config, {"local_features": "sift"})) as places:
         first, second = (places.file.add_session(uid, "") for uid in (1, 2))
         for n in range(100):
-            places.add(Keyframe(n, first, 0, "", n, n + 5.0 * (n > hole_after)), VIEW, None)
-        again = {
-            n: Keyframe(100 + n, second, 0, "", n, float(n), anchor=places.keyframes[n])
-            for n in via_second_pass
-        }
-        closer = Closer(config, places, Search(config, places), queries)
+            places.add(Keyframe(n, first, 0, "", n, n + 5.0 * (n > hole_after)), VIEW)
+        again = {n: Keyframe(100 + n, second, 0, "", n, float(n)) for n in via_second_pass}
+        for n, keyframe in again.items():
+            places.topology.link(keyframe, places.keyframes[n])
+
+        recent = deque(maxlen=48)
+        rules = Rules(config, places.topology, is_localizing=False)
+        closer = Closer(config, places, Search(config, places), rules, recent)
+        links = []
+        closures = []
         for n, (place, inliers) in enumerate(matches):
-            queries.append(
-                query := Query(
-                    Keyframe(200 + n, Session(2, 3, ""), 0, "", n, float(n)), VIEW, None, 1, 200
-                )
-            )
-            match, verification = (
-                again.get(place, places.keyframes[place]),
-                Verification(np.zeros((0, 2)), inliers),
-            )
-            query.candidates = [
-                Candidate(match, VIEW, agreement=0.1, contrast=0.5, verification=verification)
-            ]
-            track = Track(query, query.candidates[0], track, 1, 9.0, 0.0, 1.0, 0.2)
-            closures += closer.close(track) if inliers else []
+            keyframe = Keyframe(200 + n, Session(2, 3, ""), 0, "", n, float(n))
+            comparisons = Comparisons(Query(keyframe, VIEW, None, before=200))
+            match = again.get(place, places.keyframes[place])
+            points = Verification(np.zeros((0, 2)), inliers)
+            candidate = Candidate(match, VIEW, agreement=0.1, contrast=0.5, verification=points)
+            comparisons.update([candidate])
+            recent.append(comparisons)
+            links.append(Link(comparisons, match, 1, evidence=9, lag=0, progress=1, level=0.2))
+            if inliers:
+                closures += closer.close(Track(tuple(links[-MAX_WAITING:])))
     return {closure.query.stamp_ns for closure in closures}
 
 

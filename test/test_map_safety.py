@@ -15,6 +15,7 @@ import numpy as np
 import pytest
 from sequences import closures_of, run, simulated
 
+from vpr_ros import LoopDetector
 from vpr_ros.config import Config
 from vpr_ros.core.closure import Closure, RelativePose
 from vpr_ros.core.errors import MapError
@@ -22,7 +23,7 @@ from vpr_ros.core.keyframe import Keyframe
 from vpr_ros.maps import database
 from vpr_ros.maps.map_file import MapFile
 from vpr_ros.maps.place_map import PlaceMap
-from vpr_ros.pipeline import Pipeline
+from vpr_ros.maps.topology import StoredPose
 
 TREE_ALONE = {"global_descriptor": "none"}
 
@@ -48,12 +49,10 @@ def count(path):
 def add_waypoint(file):
     """With a session, a closure and a pose, so that every table that refers to another grows."""
     session = file.add_session(len(file.sessions), "")
-    keyframe = Keyframe(
-        len(file.keyframes), session, 0, "", 1, 0.0, has_view=False, map_T_camera=np.eye(4)
-    )
+    keyframe = Keyframe(len(file.keyframes), session, 0, "", 1, 0.0)
     file.add_keyframe(keyframe, None, None, None)
     file.add_closure(Closure(keyframe, file.keyframes[0], 1.0, 0, RelativePose()))
-    file.save_poses([keyframe])
+    file.set_poses({keyframe: StoredPose(np.eye(4), is_given=False)})
 
 
 KILLED_AT_A_COMMIT = """
@@ -140,7 +139,7 @@ def test_an_open_reader_holds_up_no_commit_and_the_last_to_close_leaves_one_file
         assert writer.database.commit()
         reader = MapFile(path, writable=False)
         with reader.database.snapshot():
-            reader.stored(0)
+            reader.view_bytes(reader.keyframes[0])
             add_waypoint(writer)
             assert writer.database.commit()
             assert count(path) == 10
@@ -151,21 +150,22 @@ def test_an_open_reader_holds_up_no_commit_and_the_last_to_close_leaves_one_file
 
 
 def test_a_reader_that_comes_before_the_first_keyframe_holds_up_no_commit(path):
-    pipeline = Pipeline(Config(map_path=str(path), **TREE_ALONE))
-    with closing(sqlite3.connect(path)) as reader, closing(pipeline):
+    detector = LoopDetector(map_path=str(path), **TREE_ALONE)
+    with closing(sqlite3.connect(path)) as reader, detector:
         reader.execute("BEGIN")
         reader.execute("SELECT * FROM keyframes").fetchone()
-        pipeline.process(simulated()[20])
-        assert pipeline.places.file.database.commit()
+        detector.process(simulated()[20])
+        assert detector.places.file.database.commit()
     assert count(path) == 9
 
 
 def test_a_reader_that_was_there_first_and_never_leaves_costs_no_keyframe(path, monkeypatch):
-    monkeypatch.setattr(database, "_PATIENCE_MS", 100)
+    monkeypatch.setattr(database, "PATIENCE_MS", 100)
     with closing(sqlite3.connect(path)) as reader:
         reader.execute("BEGIN")
         reader.execute("SELECT * FROM keyframes").fetchone()
-        run(simulated()[20:22], map_path=str(path), **TREE_ALONE)
+        with pytest.raises(MapError, match="the whole map is saved as"):
+            run(simulated()[20:22], map_path=str(path), **TREE_ALONE)
     (rescued,) = path.parent.glob("map-rescued-*")
     assert (count(path), count(rescued)) == (8, 10)
 
@@ -181,9 +181,11 @@ def test_a_commit_that_waits_for_the_disk_holds_up_no_read(path):
 
     waits = []
     with closing(MapFile(path, writable=True)) as file:
-        file.database.write([("INSERT INTO settings VALUES ('slow', ?)", [SlowValue()])])
+        file.database.write(
+            [database.Statement("INSERT INTO settings VALUES ('slow', ?)", [SlowValue()])]
+        )
         is_committing.wait()
-        assert file.stored(3)
+        assert file.view_bytes(file.keyframes[3])
         assert file.closures() == []
         may_finish.set()
     assert waits == [True]
@@ -213,12 +215,12 @@ def test_after_an_error_in_a_frame_the_map_goes_on_and_opens(path, stage, monkey
         raise MapError("database is locked")
 
     frames = simulated()[40:48]
-    with closing(Pipeline(Config(map_path=str(path), **TREE_ALONE))) as pipeline:
-        results = [pipeline.process(frames[0])]
+    with LoopDetector(map_path=str(path), **TREE_ALONE) as detector:
+        results = [detector.process(frames[0])]
         with monkeypatch.context() as patch, pytest.raises(MapError):
             patch.setattr(PlaceMap, stage, locked)
-            pipeline.process(frames[1])
-        results += [pipeline.process(frame) for frame in frames[2:]]
+            detector.process(frames[1])
+        results += [detector.process(frame) for frame in frames[2:]]
     with closing(MapFile(path, writable=False)) as file:
         stored = [(c.query.stamp_ns, c.match.stamp_ns) for c in file.closures()]
         assert [k.stamp_ns for k in file.keyframes[8:]] == [
@@ -230,10 +232,10 @@ def test_after_an_error_in_a_frame_the_map_goes_on_and_opens(path, stage, monkey
 
 def test_a_value_that_cannot_be_stored_holds_up_no_later_keyframe(path):
     first, second = simulated()[20:22]
-    with closing(Pipeline(Config(map_path=str(path), **TREE_ALONE))) as pipeline:
+    with LoopDetector(map_path=str(path), **TREE_ALONE) as detector:
         with pytest.raises(MapError, match="cannot store"):
-            pipeline.process(replace(first, stamp_ns=2**63, camera=1))
-        pipeline.process(replace(second, frame_id="caf\udce9"))
+            detector.process(replace(first, stamp_ns=2**63, camera=1))
+        detector.process(replace(second, frame_id="caf\udce9"))
     assert count(path) == 9
 
 

@@ -18,15 +18,14 @@ import pytest
 from paths import DATA, ROOT
 from sequences import SECOND, camera_pose, closures_of, noisy, rows, run, score, simulated
 
+from vpr_ros import LoopDetector
 from vpr_ros.cli.main import main
-from vpr_ros.config import Config
 from vpr_ros.core import transforms as tf
 from vpr_ros.core.errors import MapError
 from vpr_ros.io.trajectories import write_tum
 from vpr_ros.maps import place_map
 from vpr_ros.maps.database import FORMAT_VERSION
 from vpr_ros.maps.map_file import MapFile
-from vpr_ros.pipeline import Pipeline
 
 
 def info(path, capsys):
@@ -105,11 +104,11 @@ def test_one_writer_at_a_time_and_no_overwriting(small, tmp_path, capsys):
 
 def test_a_full_disk_loses_nothing_and_detection_goes_on(small, tmp_path, capsys):
     path, limits = shutil.copy(small, tmp_path / "map"), resource.getrlimit(resource.RLIMIT_FSIZE)
-    with closing(Pipeline(Config(map_path=str(path)))) as pipeline:
-        database = pipeline.places.file.database
+    with LoopDetector(map_path=str(path)) as detector:
+        database = detector.places.file.database
         resource.setrlimit(resource.RLIMIT_FSIZE, (path.stat().st_size + 10_000, limits[1]))
         try:
-            results = [pipeline.process(frame) for frame in simulated()[14:]]
+            results = [detector.process(frame) for frame in simulated()[14:]]
             assert not database.commit()
         finally:
             problem, facts = database.problem, info(path, capsys)
@@ -123,14 +122,13 @@ def test_a_full_disk_loses_nothing_and_detection_goes_on(small, tmp_path, capsys
 
 WRITER = """
 import sys, time, cv2, numpy as np
-from vpr_ros.apps.offline import Config
-from vpr_ros.apps.offline import Frame
-from vpr_ros.apps.offline import Pipeline
-pipeline = Pipeline(Config(global_descriptor="none", map_path=sys.argv[1]))
+from vpr_ros import LoopDetector
+from vpr_ros.core.frame import Frame
+detector = LoopDetector(global_descriptor="none", map_path=sys.argv[1])
 rng = np.random.default_rng(int(sys.argv[2]))
 for second in range(1, 10**6):
     image = cv2.resize(rng.integers(0, 256, (30, 40), np.uint8), (160, 120))
-    print(pipeline.process(Frame(second * 10**9, lambda: image)).keyframe.id, time.time(), flush=True)
+    print(detector.process(Frame(second * 10**9, lambda: image)).keyframe.id, time.time(), flush=True)
 """
 
 
@@ -154,7 +152,7 @@ def test_a_killed_writer_leaves_a_whole_map(seed, tmp_path):
         with closing(MapFile(path, writable=False)) as file:
             due = [int(number) + 1 for number, then in reported if float(then) < killed_s - 1]
             assert len(file.keyframes) >= max([earlier, *due])
-            assert all(file.stored(keyframe.id) for keyframe in file.keyframes)
+            assert all(file.view_bytes(keyframe) for keyframe in file.keyframes)
             earlier = len(file.keyframes)
 
 
@@ -175,7 +173,7 @@ def test_ten_laps_cost_under_twice_one(tmp_path, capsys):
     with closing(MapFile(tmp_path / "10", writable=False)) as file:
         stored = list(file.closures())
     assert len(stored) == len(closures_of(results)) >= 175
-    assert all(closure.match.has_view for closure in stored)
+    assert all(file.has_view(closure.match) for closure in stored)
 
 
 def test_the_cached_tree_gives_what_a_rebuilt_one_does(small, tmp_path, monkeypatch):
@@ -215,7 +213,8 @@ def test_merged_maps_share_one_frame(tmp_path, capsys):
         assert (len(file.sessions), len(file.keyframes)) == (2, 46)
         assert (
             max(
-                tf.distance_m(tf.between(k.map_T_camera, truth[k.stamp_ns])) for k in file.keyframes
+                tf.distance_m(tf.between(file.topology.pose(k), truth[k.stamp_ns]))
+                for k in file.keyframes
             )
             < 0.1
         )

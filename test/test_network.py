@@ -125,9 +125,9 @@ def test_weights_from_a_local_folder(tmp_path):
 
 def test_the_tree_alone_never_loads_torch():
     code = (
-        "import sys, numpy as np; from vpr_ros.cli.main import main; from vpr_ros.apps.offline import *;"
+        "import sys, numpy as np; from vpr_ros.cli.main import main; from vpr_ros import LoopDetector;"
         "image = np.random.randint(0, 255, (99, 99), 'u1');"
-        "assert Pipeline(Config(global_descriptor='none')).process(Frame(1, lambda: image)).keyframe;"
+        "assert LoopDetector(global_descriptor='none').add(image, 1).keyframe;"
         "assert 'torch' not in sys.modules"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -129,7 +129,7 @@ def test_a_volatile_publisher_does_not_hide_a_latched_one(peer, tmp_path):
         peer.connect(image=Image)
         peer.play(simulated()[:1])
     with closing(MapFile(tmp_path / "map", writable=False)) as file:
-        assert View.from_bytes(file.stored(0)).features.focal_px > 0
+        assert View.from_bytes(file.view_bytes(file.keyframes[0])).features.focal_px > 0
 
 
 def test_the_evaluator_keeps_the_truth_in_its_output_folder(tmp_path):

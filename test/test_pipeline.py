@@ -1,6 +1,5 @@
 """The pipeline's behaviour on simulated loops, with the real network."""
 
-from contextlib import closing
 from dataclasses import replace
 
 import cv2
@@ -8,14 +7,13 @@ import numpy as np
 import pytest
 from sequences import SECOND, camera_pose, closures_of, noisy, run, shot, simulated, still
 
-from vpr_ros import simulation
+from vpr_ros import LoopDetector, simulation
 from vpr_ros.config import Config
 from vpr_ros.core.closure import PoseKind
 from vpr_ros.core.errors import BadMessage
 from vpr_ros.core.frame import Fix, Frame
 from vpr_ros.core.outcome import Outcome
 from vpr_ros.core.transforms import angle_rad, between, distance_m, rigid
-from vpr_ros.pipeline import Pipeline
 
 
 def errors(closures, frames):
@@ -68,11 +66,11 @@ def test_no_result_depends_on_a_later_frame_or_on_threads(results):
 
 
 def test_a_batch_gives_what_single_frames_do(results):
-    with closing(Pipeline(Config())) as pipeline:
+    with LoopDetector() as detector:
         batched = [
             r
             for start in range(0, 52, 16)
-            for r in pipeline.process_batch(simulated()[start : start + 16])
+            for r in detector.process_batch(simulated()[start : start + 16])
         ]
     assert [r.outcome for r in batched] == [r.outcome for r in results]
 

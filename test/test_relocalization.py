@@ -1,4 +1,3 @@
-from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
@@ -6,11 +5,10 @@ import pytest
 from paths import DATA
 from sequences import CALIBRATION, allowed_pairs, real_frames, rows, run, score, simulated
 
+from vpr_ros import LoopDetector
 from vpr_ros.cli.main import main
-from vpr_ros.config import Config
 from vpr_ros.decision.relocalization import State
 from vpr_ros.io.trajectories import read_trajectory
-from vpr_ros.pipeline import Pipeline
 
 
 @pytest.fixture(scope="module")
@@ -69,12 +67,10 @@ def test_random_starts_on_a_real_route(tmp_path):
     run(frames[:150], map_path=str(tmp_path / "map"))
     needed = []
     for start in np.random.default_rng(0).integers(465, 590, 6):
-        with closing(
-            Pipeline(Config(map_path=str(tmp_path / "map"), localize_only=True))
-        ) as pipeline:
+        with LoopDetector(map_path=str(tmp_path / "map"), localize_only=True) as detector:
             count, closures = next(
                 (n, r.closures)
-                for n, r in enumerate(map(pipeline.process, frames[start:]), 1)
+                for n, r in enumerate(map(detector.process, frames[start:]), 1)
                 if r.closures
             )
         assert all((c.query.stamp_ns, c.match.stamp_ns) in pairs for c in closures)

@@ -1,12 +1,14 @@
-"""image → keyframe? → describe → retrieve → verify → filter over time → closures, and into the map.
+"""The algorithm, from an image to its closures.
 
-The node, the evaluator and the command line all drive this one object. It knows image stamps, never the wall clock.
+    image ─► keyframe? ─► describe ─► decide ─► closures
+                              └──────► store (searchable once no longer recent)
+
+It knows the stamps of the images, and never the wall clock.
 """
 
 import secrets
-from collections import deque
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
 
 import cv2
 import numpy as np
@@ -14,194 +16,221 @@ import numpy as np
 from vpr_ros.config import Config
 from vpr_ros.core.frame import Frame
 from vpr_ros.core.keyframe import Keyframe, Session
-from vpr_ros.core.odometry import Odometer
-from vpr_ros.core.timing import Stopwatch
-from vpr_ros.decision.candidates import SAME_PLACE
-from vpr_ros.decision.decider import Detector
+from vpr_ros.core.outcome import Outcome
+from vpr_ros.core.timing import timed
+from vpr_ros.decision.candidates import Query
+from vpr_ros.decision.decider import Decider, Decision
+from vpr_ros.decision.relocalization import Hypothesis
 from vpr_ros.decision.search import WORD_CANDIDATES
-from vpr_ros.execution.libraries import tune_process
+from vpr_ros.decision.session import OpenSession
+from vpr_ros.execution.second_core import SecondCore
 from vpr_ros.features.appearance import MIN_STEP
-from vpr_ros.features.describer import Describer
-from vpr_ros.features.local import LocalFeatures
-from vpr_ros.features.selection import Selected, Selector
+from vpr_ros.features.describer import Describer, Description, Points
+from vpr_ros.features.selection import Pictures, Selected, Selector, Skipped, load_pictures
 from vpr_ros.features.view import View
-from vpr_ros.maps import poses
 from vpr_ros.maps.place_map import PlaceMap, Ranking
 from vpr_ros.result import Result
 
-_MIN_TRAVEL = (
-    6.0  # However slow the robot, a keyframe stays recent until the view has moved on this far.
-)
+# The map needs no second view of a place if the first agrees this well, by its patches or by its
+# inliers. The same place in other light reaches neither. Chosen on the test sequences.
+_REDUNDANT_AGREEMENT = 0.5
+_REDUNDANT_INLIERS = 60
+_REDUNDANT_INLIER_SHARE = 0.2  # of the view's points, if that is more
+_NO_SESSION = Session(number=-1, uid=0, robot="")  # that of an image which is only looked up
+
+
+@dataclass(frozen=True)
+class _Searched:
+    """A keyframe's points, and what the vocabulary tree has found for them."""
+
+    points: Points
+    by_words: Ranking
 
 
 class Pipeline:
     def __init__(self, config: Config) -> None:
-        tune_process()
         self.config = config
         self.describer = Describer(config)
-        self.overlap = config.thread_count() > 1  # whether local features run beside the network
         self.places = PlaceMap(config, self.describer.signature)
-        if config.localize_only and poses.is_outdated(self.places.file) and poses.can_optimize():
-            poses.optimize(self.places.file)
-        self._selector = Selector(config, self.describer.mask)
-        self._helper = ThreadPoolExecutor(1, "local features")
-        self.session = Session(0, 0, config.robot)  # until the first keyframe
-        self._odometer: Odometer | None = None
-        self._detectors: dict[int, Detector] = {}
+        self.selector = Selector(config, self.describer.mask)
+        self.second_core = SecondCore(is_available=config.thread_count() > 1)
+        self.current = OpenSession(_NO_SESSION, config.exclude_recent_s)
+        self._session_number: int | None = None  # as the selector counts
+        self._deciders: dict[int, Decider] = {}  # by camera
         self._unstored = 0  # keyframes that were only localized; their ids follow the map's
 
-    def process(self, frame: Frame) -> Result:
-        """After an error, the map is sound and the next frame can follow."""
-        selected = self._selector.select(frame)
-        return self._try_keyframe(selected) if isinstance(selected, Selected) else selected
-
-    def process_batch(self, frames: Sequence[Frame]) -> list[Result]:
-        """Like `process` for each frame, but the network sees all their keyframes at once."""
-        entries = [self._selector.select(frame) for frame in frames]
-        chosen = [entry for entry in entries if isinstance(entry, Selected)]
-        watch = Stopwatch()
-        tokens = iter(
-            self.describer.tokens([s.image for s in chosen], [s.frame.camera for s in chosen])
-            if chosen
-            else ()
-        )
-        watch.lap("network")
-        share_ms = watch.ms["network"] / max(len(chosen), 1)
-        return [
-            self._try_keyframe(e, next(tokens), share_ms) if isinstance(e, Selected) else e
-            for e in entries
-        ]
-
-    def _try_keyframe(
-        self, selected: Selected, tokens: np.ndarray | None = None, spent_ms: float = 0
+    def process(
+        self, frame: Frame, selection: Selected | Skipped, tokens: np.ndarray | None = None
     ) -> Result:
+        """Takes what `selector` has made of a frame, and the network's output if that ran ahead.
+
+        After an error, the map is sound and the next frame can follow.
+        """
+        if isinstance(selection, Skipped):
+            return Result(frame.stamp_ns, frame.camera, selection.outcome, selection.detail)
+        if selection.session_number != self._session_number:
+            self._start_session(selection.session_number)
+        if selection.is_blank:
+            return self._keep_blank(selection)
         try:
-            return self._process_keyframe(selected, tokens, spent_ms)
+            return self._process_keyframe(selection, tokens)
         except BaseException:
-            self._helper.submit(
-                lambda: None
-            ).result()  # The local features may still be at work on this frame.
-            # The detector remembers the keyframe, and might close a loop with it although the map never got it.
-            self._detectors.pop(selected.frame.camera, None)
+            # The decider might later close a loop with this keyframe, which the map never got.
+            self._deciders.pop(frame.camera, None)
             raise
 
-    def _process_keyframe(
-        self, selected: Selected, tokens: np.ndarray | None, spent_ms: float
-    ) -> Result:
-        watch, frame, image = Stopwatch(), selected.frame, selected.image
-        if selected.odometer is not self._odometer:
-            self._start_session(selected.odometer)
-        before = self._first_recent(selected.moving_ns)
-        if frame.camera not in self._detectors:
-            self._detectors[frame.camera] = Detector(self.config, self.places)
+    def _process_keyframe(self, selected: Selected, tokens: np.ndarray | None) -> Result:
+        pictures = selected.pictures
+        frame = pictures.frame
+        decider = self._decider_of(frame.camera)
 
-        has_time = self.overlap and tokens is None and self.describer.network_is_slow
-        local = self._helper.submit(self._describe_locally, selected, before, has_time)
-        if not self.overlap:
-            local.result()
-        if tokens is None:
-            tokens = self.describer.tokens([image], [frame.camera], lambda: not local.done())[0]
-        appearance = (
-            None if tokens is None else self.describer.appearance(image, frame.camera, tokens)
+        # Leave out the recent keyframes: they look alike, but are no loop.
+        before = self.current.first_recent(selected.moving_ns, len(self.places.keyframes))
+
+        # Describe the image by the network's patches and by local features.
+        description, by_words = self._describe(
+            self.describer, decider, pictures, selected.change, before, tokens
         )
-        features, detail, by_words, local_ms = local.result()
-        step = appearance.step if appearance else max(selected.change**2, MIN_STEP)
-        self.describer.fixed_parts[frame.camera].learn(step)
-        keyframe = self._new_keyframe(selected, step)
-        view = View(features, appearance.patches if appearance else None)
-        watch.lap("describe")
 
-        descriptor = appearance.descriptor if appearance else None
-        result = self._detectors[frame.camera].query(keyframe, view, descriptor, by_words, before)
-        watch.lap("detect")
+        # Give it its place on the route.
+        keyframe = self.current.new_keyframe(self._next_id(), selected, description.step)
 
-        if not self.config.localize_only:
-            keyframe.has_view = not _is_redundant(result, view)
-            jpeg = cv2.imencode(".jpg", image)[1].tobytes() if self.config.store_images else None
-            self.places.add(keyframe, view, descriptor, jpeg)
-            self._recent.append((selected.moving_ns, sum(self._travel.values()), keyframe.id))
-            for closure in result.closures:
-                self.places.file.add_closure(closure)
-        else:
+        # Retrieve candidates, measure them, follow them over time, and close loops.
+        query = Query(keyframe, description.view, description.descriptor, before)
+        decision = decider.decide(query, by_words)
+
+        # Store the keyframe and its closures. Only this step changes the map.
+        is_new_view = not _is_redundant(query, decision)
+        self._store(selected, keyframe, description if is_new_view else None, decision)
+
+        return Result(
+            stamp_ns=frame.stamp_ns,
+            camera=frame.camera,
+            outcome=decision.outcome,
+            detail=description.fault,
+            keyframe=keyframe,
+            descriptor=description.descriptor,
+            view=description.view,
+            image=pictures.working,
+            before=before,
+            candidates=decision.candidates,
+            closures=decision.closures,
+            localization=decision.localization,
+        )
+
+    def locate(self, frame: Frame) -> list[Hypothesis]:
+        """Where in the whole map one image was taken. It leaves no trace."""
+        describer = self.describer.without_memory()
+        decider = Decider(self.config, self.places, is_localizing=True)
+        everything = len(self.places.keyframes)
+
+        description, by_words = self._describe(
+            describer, decider, load_pictures(frame), change=1.0, before=everything
+        )
+
+        keyframe = Keyframe(everything, _NO_SESSION, frame.camera, frame.frame_id, 0, travel=0.0)
+        query = Query(keyframe, description.view, description.descriptor, everything)
+        return decider.decide(query, by_words).localization.hypotheses
+
+    @timed("describe")
+    def _describe(
+        self,
+        describer: Describer,
+        decider: Decider,
+        pictures: Pictures,
+        change: float,
+        before: int,
+        tokens: np.ndarray | None = None,
+    ) -> tuple[Description, Ranking]:
+        """The vocabulary tree needs only the points, so it is searched while the network runs."""
+
+        def search_by_points() -> _Searched:
+            points = describer.points(pictures)
+            fix = pictures.frame.fix
+            by_words = self.places.by_words(points.features, WORD_CANDIDATES, before, fix)
+            return _Searched(points, by_words)
+
+        appearance, searched = self.second_core.run_both(
+            long=partial(describer.appearance, pictures, tokens),
+            short=search_by_points,
+            in_spare_time=lambda found: decider.prepare(found.points.features, found.by_words),
+        )
+        return describer.combine(pictures, change, appearance, searched.points), searched.by_words
+
+    @timed("store")
+    def _store(
+        self,
+        selected: Selected,
+        keyframe: Keyframe,
+        description: Description | None,
+        decision: Decision | None = None,
+    ) -> None:
+        """Without a description, the keyframe becomes a waypoint."""
+        if self.config.localize_only:
             self._unstored += 1
-        watch.lap("store")
+            return
 
-        result.detail, result.ms = (
-            detail,
-            selected.watch.ms["select"] + spent_ms + sum(watch.ms.values()),
-        )
-        result.image = selected.working
-        del watch.ms["detect"]
-        result.stage_ms = {**selected.watch.ms, **local_ms, **result.stage_ms, **watch.ms}
-        return result
+        if description:
+            jpeg = _jpeg(selected.pictures.image) if self.config.store_images else None
+            self.places.add(keyframe, description.view, description.descriptor, jpeg)
+        else:
+            self.places.add(keyframe, view=None)
+        self.current.mark_recent(keyframe, selected.moving_ns)
+        for closure in decision.closures if decision else ():
+            self.places.file.add_closure(closure)
 
-    def _describe_locally(
-        self, selected: Selected, before: int, has_time: bool
-    ) -> tuple[LocalFeatures, str, Ranking, dict[str, float]]:
-        """Runs beside the network, on the other core."""
-        watch = Stopwatch()
-        features, detail = self.describer.local_features(
-            selected.frame, selected.grey, selected.working
-        )
-        watch.lap("features")
-        by_words = self.places.by_words(features, WORD_CANDIDATES, before, selected.frame.fix)
-        watch.lap("tree")
-        if has_time:
-            self._detectors[selected.frame.camera].prepare(features, by_words)
-        return features, detail, by_words, watch.ms
+    def _keep_blank(self, selected: Selected) -> Result:
+        """A blank image is never matched, since all blank images look alike."""
+        keyframe = self.current.new_keyframe(self._next_id(), selected, MIN_STEP)
+        self._store(selected, keyframe, description=None)
+        return Result(keyframe.stamp_ns, keyframe.camera, Outcome.BLANK, keyframe=keyframe)
 
-    def _start_session(self, odometer: Odometer) -> None:
-        uid, robot, file = secrets.randbits(63), self.config.robot, self.places.file
-        self.session = (
-            Session(len(file.sessions), uid, robot)
-            if self.config.localize_only
-            else file.add_session(uid, robot)
-        )
-        self._odometer, self._detectors = odometer, {}
-        self._recent: deque[tuple[int, float, int]] = deque()
-        self._travel: dict[int, float] = {}
+    def _next_id(self) -> int:
+        return len(self.places.keyframes) + self._unstored
+
+    def _decider_of(self, camera: int) -> Decider:
+        if camera not in self._deciders:
+            self._deciders[camera] = Decider(self.config, self.places, self.config.localize_only)
+        return self._deciders[camera]
+
+    def _start_session(self, session_number: int) -> None:
+        uid = secrets.randbits(63)  # SQLite's integers are signed.
+        file = self.places.file
+        if self.config.localize_only:
+            session = Session(len(file.sessions), uid, self.config.robot)
+        else:
+            session = file.add_session(uid, self.config.robot)
+        self.current = OpenSession(session, self.config.exclude_recent_s)
+        self._session_number = session_number
+        self._deciders = {}
         self.describer.start_session()
-
-    def _first_recent(self, moving_ns: int) -> int:
-        """The id from which keyframes are too recent to be matched."""
-        while self._recent:
-            then_ns, then_travel, oldest = self._recent[0]
-            moved_on = sum(self._travel.values()) - then_travel >= _MIN_TRAVEL
-            if moving_ns - then_ns <= self.config.exclude_recent_s * 1e9 or not moved_on:
-                return oldest
-            self._recent.popleft()
-        return len(self.places.keyframes)
-
-    def _new_keyframe(self, selected: Selected, step: float) -> Keyframe:
-        frame, mounting = selected.frame, selected.frame.base_T_camera
-        if selected.after_gap and step > 0.4:
-            step += SAME_PLACE  # The camera may have gone anywhere, so no track may cross here unchecked.
-        self._travel[frame.camera] = travel = self._travel.get(frame.camera, 0.0) + step
-        odometry = None
-        if selected.reading and frame.odom_T_base is not None and mounting is not None:
-            odometry = selected.odometer.at_keyframe(
-                frame.camera, travel, frame.odom_T_base @ mounting, selected.reading
-            )
-        number = len(self.places.keyframes) + self._unstored
-        identity = number, self.session, frame.camera, frame.frame_id, frame.stamp_ns
-        return Keyframe(*identity, travel, odometry, mounting, frame.fix)
 
     def relocalize(self) -> None:
         """Forget where the robot is, and look again at the next frame."""
-        self._selector.take_next()
-        for detector in self._detectors.values():
-            detector.forget_position()
+        self.selector.take_next()
+        for decider in self._deciders.values():
+            decider.forget_position()
 
     def close(self) -> None:
-        self._helper.shutdown()
+        self.second_core.close()
         self.places.close()
 
 
-def _is_redundant(result: Result, view: View) -> bool:
-    """Whether the map already holds much the same view. A place seen in other light is not."""
-    matches = [closure.match for closure in result.closures if closure.query is result.keyframe]
+def _is_redundant(query: Query, decision: Decision) -> bool:
+    """Whether the keyframe has closed a loop with a view much like its own."""
+    matches = [closure.match for closure in decision.closures if closure.query is query.keyframe]
+    enough_inliers = _enough_inliers(query.view)
     return any(
-        candidate.agreement >= 0.5 or candidate.inliers >= max(60, 0.2 * len(view.features.points))
-        for candidate in result.candidates
+        candidate.agreement >= _REDUNDANT_AGREEMENT or candidate.inliers >= enough_inliers
+        for candidate in decision.candidates
         if candidate.keyframe in matches
     )
+
+
+def _enough_inliers(view: View) -> float:
+    return max(_REDUNDANT_INLIERS, _REDUNDANT_INLIER_SHARE * len(view.features.points))
+
+
+def _jpeg(image: np.ndarray) -> bytes:
+    _, encoded = cv2.imencode(".jpg", image)
+    return encoded.tobytes()

@@ -1,4 +1,4 @@
-"""What the pipeline reports for each frame."""
+"""What the detector reports for each frame."""
 
 from dataclasses import dataclass, field
 
@@ -12,7 +12,7 @@ from vpr_ros.decision.relocalization import Localization
 from vpr_ros.features.view import View
 
 
-@dataclass
+@dataclass(frozen=True)
 class Result:
     stamp_ns: int
     camera: int
@@ -22,11 +22,10 @@ class Result:
     descriptor: np.ndarray | None = None
     view: View | None = None
     image: np.ndarray | None = None  # the grey working image that the view's points lie in
-    before: int = 0  # keyframes from this id on were too recent to be matched
+    before: int = 0  # Keyframes from this id on were too recent to be matched.
     candidates: list[Candidate] = field(default_factory=list)  # best first
-    closures: list[Closure] = field(
-        default_factory=list
-    )  # also those of earlier keyframes that were waiting
+    # Also those of earlier keyframes, which were waiting for this one to confirm them.
+    closures: list[Closure] = field(default_factory=list)
     localization: Localization | None = None
     stage_ms: dict[str, float] = field(default_factory=dict)
     ms: float = 0.0  # without decoding

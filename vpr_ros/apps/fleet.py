@@ -1,30 +1,36 @@
 """Matches other robots' keyframes against this robot's map.
 
-Each robot follows the others' keyframes in order, as if they came from a camera of its own. Of any two keyframes, the
-later one thus meets the earlier in its owner's map, whatever the network delayed in between.
+Each robot follows the others' keyframes in order, as if they came from a camera of its own. Of any
+two keyframes, the later one thus meets the earlier in its owner's map, whatever the network delayed
+in between.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from vpr_ros.config import Config
 from vpr_ros.core.closure import Closure, RelativePose
-from vpr_ros.core.keyframe import Keyframe
+from vpr_ros.core.keyframe import Chain, Keyframe
 from vpr_ros.core.transforms import compose_covariance, inverse
-from vpr_ros.decision.decider import Detector
+from vpr_ros.decision.candidates import Query
+from vpr_ros.decision.decider import Decider
 from vpr_ros.decision.search import WORD_CANDIDATES
 from vpr_ros.features.view import View
 from vpr_ros.maps.place_map import PlaceMap
 
-WINDOW = 64  # digests held ahead for each peer
-_PROMISING = 0.35  # cosine of the global descriptors
-_LOOK_AHEAD = 4
-_MAX_CAMERAS = 16
+WINDOW = 64  # digests held ahead for each peer, which is about 50 KB in one message
+# A view is 25 times the size of a digest, so it is asked for only if the global descriptors have
+# this cosine. Chosen on the test sequences.
+_PROMISING = 0.35
+_LOOK_AHEAD = 4  # views asked for at once, so that matching need not wait for the network
+_MAX_CAMERAS = 16  # of other robots that are followed at once; each holds some MB of views
 
 
-@dataclass
+@dataclass(frozen=True)
 class Digest:
+    """What a robot announces of a keyframe. The view follows only on request."""
+
     keyframe: Keyframe
     descriptor: np.ndarray
     view: View | None = None
@@ -32,71 +38,90 @@ class Digest:
 
 @dataclass
 class Peer:
-    total: int = 0  # keyframes that it offers
+    """How far this robot has come with another's keyframes, which are numbered in rows."""
+
+    total: int = 0  # rows that it offers
     next_row: int = 0
-    digests: dict[int, Digest] = field(default_factory=dict)
+    digests: dict[int, Digest] = field(default_factory=dict)  # by row
+
+
+@dataclass(frozen=True)
+class Progress:
+    closures: list[Closure] = field(default_factory=list)
+    wanted_rows: list[int] = field(default_factory=list)  # whose views are needed to go on
 
 
 class Fleet:
     def __init__(self, config: Config, places: PlaceMap) -> None:
-        self._config, self._places = config, places
-        self._detectors: dict[tuple[int, int], Detector] = {}
-        self._seen_up_to: dict[
-            int, int
-        ] = {}  # by session, so that a peer that restarts is not matched twice
+        self._config = config
+        self._places = places
+        self._deciders: dict[Chain, Decider] = {}  # the last used comes last
+        # The last id of each session, so that a peer that restarts is not matched twice.
+        self._matched_up_to: dict[int, int] = {}
 
-    def advance(self, peer: Peer) -> tuple[list[Closure], list[int]]:
-        """Match the peer's next promising keyframe. Returns the closures, and the rows whose views are wanted."""
-        while digest := peer.digests.get(peer.next_row):
-            if digest.view is None and self._is_promising(digest):
+    def advance(self, peer: Peer) -> Progress:
+        """Match the peer's next promising keyframe, or say which views that takes."""
+        while peer.next_row in peer.digests:
+            digest = peer.digests[peer.next_row]
+            if self._needs_view(digest):
                 rows = range(peer.next_row, peer.next_row + _LOOK_AHEAD)
-                ahead = {row: peer.digests[row] for row in rows if row in peer.digests}
-                return [], [
-                    row
-                    for row, later in ahead.items()
-                    if later.view is None and self._is_promising(later)
-                ]
+                known = [row for row in rows if row in peer.digests]
+                wanted = [row for row in known if self._needs_view(peer.digests[row])]
+                return Progress(wanted_rows=wanted)
+
             del peer.digests[peer.next_row]
             peer.next_row += 1
             if digest.view is not None:
-                return self._match(digest, digest.view), []
-            if detector := self._detectors.get(digest.keyframe.chain):
-                detector.forget_position()
-        return [], []
+                return Progress(closures=self._match(digest, digest.view))
+            decider = self._deciders.get(digest.keyframe.chain)
+            if decider:
+                decider.forget_position()
+        return Progress()
 
-    def _is_promising(self, digest: Digest) -> bool:
-        keyframe, places = digest.keyframe, self._places
-        known = keyframe.id <= self._seen_up_to.get(keyframe.session.uid, -1)
-        if known or any(session.uid == keyframe.session.uid for session in places.file.sessions):
+    def _needs_view(self, digest: Digest) -> bool:
+        keyframe = digest.keyframe
+        uid = keyframe.session.uid
+        was_matched = keyframe.id <= self._matched_up_to.get(uid, -1)
+        is_in_own_map = any(session.uid == uid for session in self._places.file.sessions)
+        if digest.view is not None or was_matched or is_in_own_map:
             return False
-        if (detector := self._detectors.get(keyframe.chain)) and detector.filter.leaders():
+
+        decider = self._deciders.get(keyframe.chain)
+        if decider and decider.is_following_a_track():
             return True
-        return any(
-            score >= _PROMISING
-            for _, score in places.by_descriptor(digest.descriptor, 1, len(places.keyframes), None)
-        )
+        everything = len(self._places.keyframes)
+        best = self._places.by_descriptor(digest.descriptor, 1, everything, fix=None)
+        return any(cosine >= _PROMISING for cosine in best.values())
 
     def _match(self, digest: Digest, view: View) -> list[Closure]:
-        keyframe, everything = digest.keyframe, len(self._places.keyframes)
-        self._seen_up_to[keyframe.session.uid] = keyframe.id
-        detector = self._detectors.pop(keyframe.chain, None) or Detector(self._config, self._places)
-        self._detectors[keyframe.chain] = detector
-        if len(self._detectors) > _MAX_CAMERAS:
-            del self._detectors[next(iter(self._detectors))]
-        by_words = self._places.by_words(view.features, WORD_CANDIDATES, everything, None)
-        closures = detector.query(keyframe, view, digest.descriptor, by_words, everything).closures
-        return [c if c.match.stamp_ns <= c.query.stamp_ns else _swapped(c) for c in closures]
+        keyframe = digest.keyframe
+        self._matched_up_to[keyframe.session.uid] = keyframe.id
+        everything = len(self._places.keyframes)
+        by_words = self._places.by_words(view.features, WORD_CANDIDATES, everything, fix=None)
+        query = Query(keyframe, view, digest.descriptor, before=everything)
+        decision = self._decider_of(keyframe.chain).decide(query, by_words)
+        return [_with_earlier_match(closure) for closure in decision.closures]
+
+    def _decider_of(self, chain: Chain) -> Decider:
+        decider = self._deciders.pop(chain, None)
+        if decider is None:
+            decider = Decider(self._config, self._places, self._config.localize_only)
+        self._deciders[chain] = decider
+        if len(self._deciders) > _MAX_CAMERAS:
+            least_used = next(iter(self._deciders))
+            del self._deciders[least_used]
+        return decider
 
 
-def _swapped(closure: Closure) -> Closure:
-    """The same closure with its ends exchanged, so that the match is the earlier image."""
-    pose, turned = closure.pose, inverse(closure.pose.match_T_query)
+def _with_earlier_match(closure: Closure) -> Closure:
+    """The same closure, with its ends exchanged if need be."""
+    if closure.match.stamp_ns <= closure.query.stamp_ns:
+        return closure
+    pose = closure.pose
+    query_T_match = inverse(pose.match_T_query)
     # An error at the end of match_T_query is, seen from that end, the opposite error of the start.
-    covariance = compose_covariance(turned, pose.match_T_query, pose.covariance, turned)
-    return Closure(
-        closure.match,
-        closure.query,
-        closure.score,
-        closure.inliers,
-        RelativePose(pose.kind, turned, covariance),
+    covariance = compose_covariance(
+        query_T_match, pose.match_T_query, pose.covariance, query_T_match
     )
+    swapped = RelativePose(pose.kind, query_T_match, covariance)
+    return replace(closure, query=closure.match, match=closure.query, pose=swapped)

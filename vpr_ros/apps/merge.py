@@ -11,89 +11,129 @@ import numpy as np
 
 from vpr_ros.config import Config
 from vpr_ros.core.errors import MapError
-from vpr_ros.core.keyframe import Keyframe
+from vpr_ros.core.keyframe import Chain, Keyframe
 from vpr_ros.core.odometry import Odometry
-from vpr_ros.decision.decider import Detector
+from vpr_ros.decision.candidates import Query
+from vpr_ros.decision.decider import Decider
 from vpr_ros.decision.search import WORD_CANDIDATES
 from vpr_ros.features.view import View
 from vpr_ros.maps import poses
 from vpr_ros.maps.database import new_map
 from vpr_ros.maps.map_file import MapFile
 from vpr_ros.maps.place_map import PlaceMap
+from vpr_ros.maps.topology import StoredPose
 
 
 def merge(sources: Sequence[Path], target: Path) -> int:
-    """Write a new map, in the frame of the first that has poses. Returns the number of closures between the maps."""
+    """Write a new map, in the frame of the first that has poses.
+
+    Returns the number of closures between the maps.
+    """
     with ExitStack() as stack:
         files = [stack.enter_context(closing(MapFile(path, writable=False))) for path in sources]
-        for path, file in zip(sources, files, strict=True):
-            for name, value in files[0].signature.items():
-                if file.signature.get(name) != value:
-                    raise MapError(
-                        f"{path} was made with {name} {file.signature.get(name)}, {sources[0]} with {value}"
-                    )
-        uids = [session.uid for file in files for session in file.sessions]
-        if len(set(uids)) < len(uids):
-            raise MapError(
-                "these maps hold the same session: one is a copy of another, or was merged from it"
-            )
+        _check_compatible(files)
+        first, *others = files
 
-        with new_map(target) as draft:
-            files[0].database.copy_to(draft)
-            config = Config(
-                map_path=str(draft), local_features=files[0].signature["local_features"]
-            )
-            with closing(PlaceMap(config, files[0].signature)) as places:
-                found = sum(_append(config, places, file) for file in files[1:])
-                if any(keyframe.odometry for keyframe in places.keyframes):
-                    poses.optimize(places.file)
-            if places.file.database.problem:
-                raise MapError(places.file.database.problem)
-        return found
-
-
-def _append(config: Config, places: PlaceMap, source: MapFile) -> int:
-    first, found = len(places.keyframes), 0
-    keeps_frame = not any(k.odometry or k.map_T_camera is not None for k in places.keyframes)
-    sessions = [places.file.add_session(session.uid, session.robot) for session in source.sessions]
-    detectors: dict[tuple[int, int], Detector] = defaultdict(lambda: Detector(config, places))
-    given = [k for k in source.keyframes if k.pose_is_given]
-    as_odometry, with_given = _as_odometry(given), {keyframe.session for keyframe in given}
-    for old in source.keyframes:
-        new = replace(old, id=first + old.id, session=sessions[old.session.number], anchor=None)
-        if not keeps_frame:
-            # Poses from a SLAM system are the best odometry there is, but they are in their own frame.
-            new.odometry = as_odometry.get(old) if old.session in with_given else old.odometry
-            new.map_T_camera, new.pose_is_given = None, False
-        if not old.has_view:
-            places.add(new, None, None)
-            continue
-        view, stored = (
-            View.from_bytes(source.stored(old.id) or b""),
-            source.stored(old.id, "descriptors"),
-        )
-        descriptor = np.frombuffer(stored, np.int8) if stored else None
-        by_words = places.by_words(view.features, WORD_CANDIDATES, first, new.fix)
-        result = detectors[new.chain].query(new, view, descriptor, by_words, first)
-        places.add(new, view, descriptor, source.image(old.id))
-        for closure in result.closures:
-            places.file.add_closure(closure)
-        found += len(result.closures)
-    added = places.keyframes[first:]
-    for closure in source.closures():
-        query, match = added[closure.query.id], added[closure.match.id]
-        query.anchor = query.anchor or match.anchor or match
-        places.file.add_closure(replace(closure, query=query, match=match))
-    places.file.save_poses(keyframe for keyframe in added if keyframe.pose_is_given)
+        draft = stack.enter_context(new_map(target))
+        first.database.copy_to(draft)
+        config = Config(map_path=str(draft), local_features=first.signature["local_features"])
+        with closing(PlaceMap(config, first.signature)) as places:
+            found = sum(_append(config, places, source) for source in others)
+            if any(keyframe.odometry for keyframe in places.keyframes):
+                poses.optimize(places.file)
+        if places.file.database.problem:
+            raise MapError(places.file.database.problem)
     return found
 
 
-def _as_odometry(keyframes: list[Keyframe]) -> dict[Keyframe, Odometry]:
-    result, path_m, previous = {}, 0.0, None
-    for keyframe in keyframes:
-        pose = keyframe.map_T_camera
-        assert pose is not None
-        moved_m = 0.0 if previous is None else math.dist(previous[:3, 3], pose[:3, 3])
-        path_m, previous = path_m + moved_m, pose
-        result[keyframe] = Odometry(pose, 0, path_m, moved_m)
-    return result
+def _check_compatible(files: list[MapFile]) -> None:
+    first = files[0]
+    for file in files:
+        for name, value in first.signature.items():
+            found = file.signature.get(name)
+            if found != value:
+                raise MapError(
+                    f"{file.database.path} was made with {name} {found}, "
+                    f"{first.database.path} with {value}"
+                )
+    uids = [session.uid for file in files for session in file.sessions]
+    if len(set(uids)) < len(uids):
+        raise MapError(
+            "these maps hold the same session: one is a copy of another, or was merged from it"
+        )
+
+
+def _append(config: Config, places: PlaceMap, source: MapFile) -> int:
+    """Replay a map's keyframes as if a camera saw them now. Returns the number of new closures."""
+    first_id = len(places.keyframes)
+    has_frame = bool(places.file.poses) or any(keyframe.odometry for keyframe in places.keyframes)
+    copies = _copied_keyframes(places, source, keeps_frame=not has_frame)
+    deciders: dict[Chain, Decider] = defaultdict(lambda: Decider(config, places))
+
+    found = 0
+    for original, keyframe in copies.items():
+        if not source.has_view(original):
+            places.add(keyframe, view=None)
+            continue
+        view = View.from_bytes(source.view_bytes(original))
+        stored = source.descriptor_bytes(original)
+        descriptor = np.frombuffer(stored, np.int8) if stored else None
+
+        by_words = places.by_words(view.features, WORD_CANDIDATES, first_id, keyframe.fix)
+        query = Query(keyframe, view, descriptor, before=first_id)
+        closures = deciders[keyframe.chain].decide(query, by_words).closures
+
+        places.add(keyframe, view, descriptor, source.jpeg(original))
+        for closure in closures:
+            places.file.add_closure(closure)
+        found += len(closures)
+
+    for closure in source.closures():
+        copy = replace(closure, query=copies[closure.query], match=copies[closure.match])
+        places.file.add_closure(copy)
+    if not has_frame:
+        given = _given_poses(source)
+        places.file.set_poses({copies[keyframe]: pose for keyframe, pose in given.items()})
+    return found
+
+
+def _copied_keyframes(
+    places: PlaceMap, source: MapFile, keeps_frame: bool
+) -> dict[Keyframe, Keyframe]:
+    """Adds the source's sessions. Returns each of its keyframes as it will be in the new map."""
+    sessions = [places.file.add_session(each.uid, each.robot) for each in source.sessions]
+    # Poses from a SLAM system are in its own frame. In another, they are still the best odometry.
+    as_odometry = {} if keeps_frame else _as_odometry(_given_poses(source))
+    with_given_poses = {keyframe.session for keyframe in as_odometry}
+
+    copies = {}
+    for keyframe in source.keyframes:
+        odometry = keyframe.odometry
+        if keyframe.session in with_given_poses:
+            odometry = as_odometry.get(keyframe)
+        copies[keyframe] = replace(
+            keyframe,
+            id=len(places.keyframes) + keyframe.id,
+            session=sessions[keyframe.session.number],
+            odometry=odometry,
+        )
+    return copies
+
+
+def _given_poses(file: MapFile) -> dict[Keyframe, StoredPose]:
+    """In the order of the keyframes."""
+    posed = [keyframe for keyframe in file.keyframes if keyframe in file.poses]
+    return {keyframe: file.poses[keyframe] for keyframe in posed if file.poses[keyframe].is_given}
+
+
+def _as_odometry(given: dict[Keyframe, StoredPose]) -> dict[Keyframe, Odometry]:
+    odometry = {}
+    path_m = 0.0
+    previous = None
+    for keyframe, pose in given.items():
+        position = pose.map_T_camera[:3, 3]
+        moved_m = 0.0 if previous is None else math.dist(previous, position)
+        path_m += moved_m
+        odometry[keyframe] = Odometry(pose.map_T_camera, 0, path_m, spacing_m=moved_m)
+        previous = position
+    return odometry

@@ -1,4 +1,4 @@
-"""Runs the pipeline over a recording and writes a run folder."""
+"""Runs the detector over a recording, and writes a run folder."""
 
 import itertools
 from collections import Counter
@@ -15,147 +15,177 @@ from vpr_ros.core.closure import Closure
 from vpr_ros.core.errors import InputError
 from vpr_ros.core.frame import Frame
 from vpr_ros.core.keyframe import Keyframe
+from vpr_ros.decision.relocalization import Localization
 from vpr_ros.features.appearance import unit
-from vpr_ros.features.selection import Selector
+from vpr_ros.features.selection import Selector, Skipped
 from vpr_ros.io.output_folder import OutputFolder
 from vpr_ros.io.recording import Recording
-from vpr_ros.io.results import ClosureRow, End, FrameRow, RunFiles
+from vpr_ros.io.results import ClosureRow, End, FrameRow, LocalizationRow, RunFiles
 from vpr_ros.io.trajectories import write_tum
+from vpr_ros.loop_detector import LoopDetector
 from vpr_ros.maps import poses
-from vpr_ros.maps.map_file import MapFile
-from vpr_ros.pipeline import Pipeline
 from vpr_ros.result import Result
 
-_BATCH = 16
+_GPU_BATCH = 16  # frames; a GPU is idle with one, and more would only wait longer in memory
+_WRITTEN_CANDIDATES = 10  # as many as the largest recall@k of the evaluator needs
+_NOTED_FAULTS = 5  # kinds; more would bury the summary
 
 
 def check_usable(recording: Recording) -> None:
     """Refuse a recording without one usable image, before the network loads or a map is made."""
-    selector, cause = Selector(Config(), None), ""
+    selector = Selector(Config(), mask=None)
+    cause = ""
     for frame in recording.frames():
-        result = selector.select(frame)
-        if not isinstance(result, Result):
+        selection = selector.select(frame)
+        if not isinstance(selection, Skipped):
             return
-        cause = cause or result.detail or f"the first is {result.outcome.value}"
+        if not cause:
+            cause = selection.detail or f"the first is {selection.outcome.value}"
     raise InputError(f"{recording.path} has no usable image: {cause or 'there are none'}")
 
 
 class OfflineRun:
-    def __init__(self, pipeline: Pipeline) -> None:
-        self.pipeline, self.files = pipeline, RunFiles()
-        self.keyframes: dict[
-            Keyframe, int
-        ] = {}  # each with the id from which others were too recent for it
+    def __init__(self, detector: LoopDetector) -> None:
+        self.detector = detector
+        self.files = RunFiles()
+        # Each with the id from which others were too recent for it.
+        self.keyframes: dict[Keyframe, int] = {}
         self.closures: list[Closure] = []
-        self._descriptors: dict[int, np.ndarray] = {}
-        self._problems: Counter[str] = Counter()
+        self._config = detector.config
+        self._descriptors: dict[int, np.ndarray] = {}  # by stamp
+        self._faults: Counter[str] = Counter()
 
     def feed(self, frames: Iterable[Frame], batch: bool = False) -> None:
+        """With `batch`, later frames may add closures to earlier ones."""
         for result in self._results(iter(frames), batch):
             self.record(result)
         if batch:
-            self.closures += look_both_ways(
-                self.pipeline.config, self.pipeline.places, self.keyframes, self.closures
-            )
+            self.look_both_ways()
+
+    def look_both_ways(self) -> None:
+        places = self.detector.places
+        self.closures += look_both_ways(self._config, places, self.keyframes, self.closures)
 
     def _results(self, frames: Iterator[Frame], batch: bool) -> Iterator[Result]:
-        if batch and self.pipeline.describer.device.startswith("cuda"):
-            while chunk := list(itertools.islice(frames, _BATCH)):
-                yield from self.pipeline.process_batch(chunk)
-        else:
-            yield from map(self.pipeline.process, frames)
+        if not batch or not self.detector.device.startswith("cuda"):
+            yield from map(self.detector.process, frames)
+            return
+        while True:
+            chunk = list(itertools.islice(frames, _GPU_BATCH))
+            if not chunk:
+                return
+            yield from self.detector.process_batch(chunk)
 
     def record(self, result: Result) -> None:
-        files, stamp_ns, keyframe = self.files, result.stamp_ns, result.keyframe
+        stamp_ns = result.stamp_ns
+        keyframe = result.keyframe
         end = _end(keyframe) if keyframe else None
-        files.frames.append(
-            FrameRow(stamp_ns, result.camera, result.outcome.value, result.ms, result.stage_ms, end)
-        )
-        files.add_candidates(
-            stamp_ns, ((c.keyframe.stamp_ns, c.score) for c in result.candidates[:10])
-        )
+        outcome = result.outcome.value
+        row = FrameRow(stamp_ns, result.camera, outcome, result.ms, result.stage_ms, end)
+        self.files.frames.append(row)
+
+        best = result.candidates[:_WRITTEN_CANDIDATES]
+        self.files.add_candidates(stamp_ns, [(each.keyframe.stamp_ns, each.score) for each in best])
         self.closures += result.closures
-        self._problems.update(filter(None, [result.detail]))
+
+        if result.detail:
+            self._faults[result.detail] += 1
         if keyframe:
             self.keyframes[keyframe] = result.before
         if result.descriptor is not None:
             self._descriptors[stamp_ns] = result.descriptor
-        if self.pipeline.config.localize_only and (found := result.localization):
-            best = found.hypotheses[0] if found.hypotheses else None
-            match_ns, pose = (best.keyframe.stamp_ns, best.map_T_camera) if best else (None, None)
-            files.fixes.append(
-                (stamp_ns, found.state.value, match_ns, best.probability if best else 0.0, pose)
-            )
+        if self._config.localize_only and result.localization:
+            self.files.fixes.append(_localization_row(stamp_ns, result.localization))
 
     def write(self, out: OutputFolder, source: str, notes: list[str]) -> list[str]:
         """Returns the notes for the user, with the run's own added."""
+        notes = notes + self._notes()
+        info = {
+            "input": source,
+            "notes": notes,
+            "exclude_recent_s": self._config.exclude_recent_s,
+            "device": self.detector.device,
+        }
+        self.files.closures = [_closure_row(closure) for closure in self.closures]
         with out.replacing() as folder:
-            return self._write(folder, source, notes)
-
-    def _write(self, out: Path, source: str, notes: list[str]) -> list[str]:
-        config, file = self.pipeline.config, self.pipeline.places.file
-        notes = notes + [
-            f"{count} frames: {cause}" for cause, count in self._problems.most_common(5)
-        ]
-        has_odometry = (
-            any(keyframe.odometry for keyframe in self.keyframes) and not config.localize_only
-        )
-        if has_odometry and not poses.can_optimize():
-            notes.append("trajectory.txt and the map's poses need GTSAM: pip install gtsam")
-
-        self.files.closures = [
-            ClosureRow(
-                _end(c.query), _end(c.match), c.score, c.inliers, c.pose.kind.value, *_matrices(c)
-            )
-            for c in self.closures
-        ]
-        info = {"input": source, "notes": notes, "exclude_recent_s": config.exclude_recent_s}
-        settings = parameters.to_yaml(config, "loop_closure_node")
-        self.files.write(out, settings, {**info, "device": self.pipeline.describer.device})
-        if self._descriptors:
-            descriptors = unit(np.array(list(self._descriptors.values()))).astype(np.float16)
-            np.savez(
-                out / "descriptors.npz",
-                stamps_ns=np.array(list(self._descriptors)),
-                descriptors=descriptors,
-            )
-        if config.localize_only:
-            (out / "map_stamps.txt").write_text("".join(f"{k.stamp_ns}\n" for k in file.keyframes))
-        elif has_odometry:
-            self._write_trajectories(out, file)
+            self.files.write(folder, parameters.to_yaml(self._config, "loop_closure_node"), info)
+            if self._descriptors:
+                self._write_descriptors(folder)
+            if self._config.localize_only:
+                self._write_map_stamps(folder)
+            if self._has_trajectory():
+                self._write_trajectories(folder)
         return notes
 
-    def _write_trajectories(self, out: Path, file: MapFile) -> None:
-        main = {k: k.odometry for k in self.keyframes if k.odometry and k.camera == 0}
-        write_tum(
-            out / "odometry.txt",
-            [k.stamp_ns for k in main],
-            [o.odom_T_camera for o in main.values()],
-        )
+    def _notes(self) -> list[str]:
+        commonest = self._faults.most_common(_NOTED_FAULTS)
+        notes = [f"{count} frames: {fault}" for fault, count in commonest]
+        if self._has_trajectory() and not poses.can_optimize():
+            notes.append("trajectory.txt and the map's poses need GTSAM: pip install gtsam")
+        return notes
+
+    def _has_trajectory(self) -> bool:
+        has_odometry = any(keyframe.odometry for keyframe in self.keyframes)
+        return has_odometry and not self._config.localize_only
+
+    def _write_descriptors(self, folder: Path) -> None:
+        stamps_ns = np.array(list(self._descriptors))
+        descriptors = unit(np.array(list(self._descriptors.values()))).astype(np.float16)
+        np.savez(folder / "descriptors.npz", stamps_ns=stamps_ns, descriptors=descriptors)
+
+    def _write_map_stamps(self, folder: Path) -> None:
+        lines = [f"{keyframe.stamp_ns}\n" for keyframe in self.detector.places.keyframes]
+        (folder / "map_stamps.txt").write_text("".join(lines))
+
+    def _write_trajectories(self, folder: Path) -> None:
+        """Both are those of the main camera."""
+        odometry = {
+            keyframe: keyframe.odometry.odom_T_camera
+            for keyframe in self.keyframes
+            if keyframe.odometry and keyframe.camera == 0
+        }
+        _write_trajectory(folder / "odometry.txt", odometry)
+
+        file = self.detector.places.file
         graph = poses.pose_graph(file)
-        if not all(keyframe.id in graph.initial_poses() for keyframe in list(main)[-1:]):
-            graph = poses.pose_graph(
-                file, list(self.keyframes)
-            )  # Nothing ties this run to the map: it has its own frame.
         initial = graph.initial_poses()
-        write_g2o(
-            out / "graph.g2o",
-            initial,
-            [e for e in graph.odometry + graph.closures if {e.a, e.b} <= initial.keys()],
-        )
+        if odometry and list(odometry)[-1].id not in initial:
+            # Nothing ties this run to the map, so it gets a frame of its own.
+            graph = poses.pose_graph(file, list(self.keyframes))
+            initial = graph.initial_poses()
+        edges = graph.odometry + graph.closures
+        placed_edges = [edge for edge in edges if edge.a in initial and edge.b in initial]
+        write_g2o(folder / "graph.g2o", initial, placed_edges)
+
         if poses.can_optimize():
             optimized = graph.optimize()
-            placed = [keyframe for keyframe in main if keyframe.id in optimized]
-            write_tum(
-                out / "trajectory.txt",
-                [k.stamp_ns for k in placed],
-                [optimized[k.id] for k in placed],
-            )
+            placed = {each: optimized[each.id] for each in odometry if each.id in optimized}
+            _write_trajectory(folder / "trajectory.txt", placed)
+
+
+def _write_trajectory(path: Path, trajectory: dict[Keyframe, np.ndarray]) -> None:
+    write_tum(path, [keyframe.stamp_ns for keyframe in trajectory], trajectory.values())
 
 
 def _end(keyframe: Keyframe) -> End:
     return End(keyframe.stamp_ns, keyframe.id, keyframe.session.number, keyframe.camera)
 
 
-def _matrices(closure: Closure) -> tuple[np.ndarray, np.ndarray]:
-    return closure.pose.match_T_query, closure.pose.covariance
+def _closure_row(closure: Closure) -> ClosureRow:
+    return ClosureRow(
+        query=_end(closure.query),
+        match=_end(closure.match),
+        score=closure.score,
+        inliers=closure.inliers,
+        pose_kind=closure.pose.kind.value,
+        match_T_query=closure.pose.match_T_query,
+        covariance=closure.pose.covariance,
+    )
+
+
+def _localization_row(stamp_ns: int, localization: Localization) -> LocalizationRow:
+    state = localization.state.value
+    if not localization.hypotheses:
+        return LocalizationRow(stamp_ns, state, None, 0.0, None)
+    best = localization.hypotheses[0]
+    return LocalizationRow(stamp_ns, state, best.stamp_ns, best.probability, best.map_T_camera)

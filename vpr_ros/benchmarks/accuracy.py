@@ -1,10 +1,9 @@
 """Recall after each stage of the pipeline, and the false closures."""
 
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from dataclasses import asdict
 from pathlib import Path
 
-from vpr_ros.apps.batch import look_both_ways
 from vpr_ros.apps.offline import OfflineRun
 from vpr_ros.benchmarks.common import Setup, print_table
 from vpr_ros.core.errors import InputError
@@ -15,7 +14,7 @@ from vpr_ros.evaluation.run import read_run
 from vpr_ros.io.output_folder import RUN_FILES, OutputFolder
 from vpr_ros.io.recording import Recording
 from vpr_ros.io.tables import Table
-from vpr_ros.pipeline import Pipeline
+from vpr_ros.loop_detector import LoopDetector
 
 _RANKINGS: dict[str, Callable[[Candidate], float]] = {
     "Descriptor": lambda candidate: candidate.descriptor_score,
@@ -51,9 +50,9 @@ def _row(setup: Setup, folder: Path, recording: Recording) -> list[object]:
     pairs = read_pairs(folder)
     revisits = {query for (query, _), hard in pairs.items() if hard}
     right = dict.fromkeys([*_RANKINGS, "at once"], 0)
-    with closing(Pipeline(setup.config)) as pipeline:
-        offline = OfflineRun(pipeline)
-        for result in map(pipeline.process, recording.frames()):
+    with LoopDetector(**asdict(setup.config)) as detector:
+        offline = OfflineRun(detector)
+        for result in map(detector.process, recording.frames()):
             offline.record(result)
             if result.stamp_ns in revisits and result.candidates:
                 for name, key in _RANKINGS.items():
@@ -81,9 +80,7 @@ def _row(setup: Setup, folder: Path, recording: Recording) -> list[object]:
 def _scores(setup: Setup, offline: OfflineRun, folder: Path) -> Iterator[dict]:
     for batch in (False, True):
         if batch:
-            offline.closures += look_both_ways(
-                setup.config, offline.pipeline.places, offline.keyframes, offline.closures
-            )
+            offline.look_both_ways()
         offline.write(OutputFolder(setup.scratch / "run", RUN_FILES), str(folder), [])
         yield evaluate(
             read_run(setup.scratch / "run"), str(folder / "truth.csv"), TruthOptions(), None, None

@@ -1,7 +1,7 @@
 """Keyframes of places that do not exist, with the statistics of real ones."""
 
 from collections.abc import Iterator
-from contextlib import closing
+from dataclasses import asdict
 
 import numpy as np
 from scipy.signal import lfilter
@@ -11,16 +11,16 @@ from vpr_ros.core.errors import InputError
 from vpr_ros.features.appearance import quantize, unit
 from vpr_ros.features.local import LocalFeatures
 from vpr_ros.features.view import View
-from vpr_ros.pipeline import Pipeline
+from vpr_ros.loop_detector import LoopDetector
 from vpr_ros.result import Result
 
 
 def real_keyframes(setup: Setup) -> list[Result]:
     results = []
     for recording in setup.recordings.values():
-        with closing(Pipeline(setup.config)) as pipeline:
+        with LoopDetector(**asdict(setup.config)) as detector:
             results += [
-                r for r in map(pipeline.process, recording.frames()) if r.descriptor is not None
+                r for r in map(detector.process, recording.frames()) if r.descriptor is not None
             ]
     if not any(result.closures for result in results):
         raise InputError("this benchmark needs a global descriptor, and an input with a loop")

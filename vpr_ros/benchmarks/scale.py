@@ -5,7 +5,7 @@ import shutil
 import time
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
@@ -14,10 +14,11 @@ from vpr_ros.benchmarks import distractors
 from vpr_ros.benchmarks.common import Setup, in_new_process, memory_mb, print_table, spread
 from vpr_ros.config import Config
 from vpr_ros.core.keyframe import Keyframe
+from vpr_ros.execution.libraries import tune_process
 from vpr_ros.features.describer import Describer
 from vpr_ros.io.recording import open_recording
+from vpr_ros.loop_detector import LoopDetector
 from vpr_ros.maps.place_map import PlaceMap
-from vpr_ros.pipeline import Pipeline
 
 _FRAMES = 200
 
@@ -73,8 +74,9 @@ def _grow(setup: Setup, limit: int) -> Iterator[list[object]]:
 
 
 def _map(config: Config, path: Path) -> tuple[float, list[float], float]:
+    tune_process()
     started = time.perf_counter()
-    with closing(Pipeline(config)) as pipeline:
+    with LoopDetector(**asdict(config)) as detector:
         open_s = time.perf_counter() - started
-        results = map(pipeline.process, itertools.islice(open_recording(path).frames(), _FRAMES))
+        results = map(detector.process, itertools.islice(open_recording(path).frames(), _FRAMES))
         return open_s, [result.ms for result in results if result.keyframe], memory_mb(kind="VmHWM")

@@ -4,18 +4,18 @@ import importlib.util
 import re
 import shutil
 import subprocess
-from contextlib import closing
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import cv2
 import numpy as np
 
 from vpr_ros.benchmarks.common import Setup, memory_mb, print_table, spread
+from vpr_ros.benchmarks.stream import run_with_node
 from vpr_ros.config import Config
 from vpr_ros.core.frame import Frame
 from vpr_ros.io.results import STAGES
-from vpr_ros.pipeline import Pipeline
+from vpr_ros.loop_detector import LoopDetector
 
 _ROUNDS = (
     4  # The contestants take turns, so that a busy spell on a shared machine does not hit just one.
@@ -65,26 +65,24 @@ def run(setup: Setup) -> None:
         )
         print(sizes)
     if importlib.util.find_spec("rclpy"):
-        from vpr_ros.nodes.stream_benchmark import measure_latency
-
-        print(measure_latency(setup.config, frames))
+        run_with_node("latency", setup, frames)
 
 
 def _time(config: Config, frames: list[Frame], serial: bool) -> tuple[list[dict[str, float]], str]:
-    with closing(Pipeline(config)) as pipeline:
-        pipeline.overlap &= not serial
+    with LoopDetector(**asdict(config)) as detector:
+        detector.pipeline.second_core.is_available &= not serial
         times = [
             {**result.stage_ms, "total": result.ms}
-            for result in map(pipeline.process, frames)
+            for result in map(detector.process, frames)
             if result.keyframe
         ]
-        pipeline.places.file.database.commit()
+        detector.places.file.database.commit()
         disk_kb = (
-            pipeline.places.file.database.size_bytes / 1e3 / max(len(pipeline.places.viewed), 1)
+            detector.places.file.database.size_bytes / 1e3 / max(len(detector.places.viewed), 1)
         )
         return (
             times,
-            f"{pipeline.describer.device}; {disk_kb:.0f} KB of disk a keyframe; {memory_mb():.0f} MB in all",
+            f"{detector.device}; {disk_kb:.0f} KB of disk a keyframe; {memory_mb():.0f} MB in all",
         )
 
 

@@ -1,23 +1,33 @@
 """The real node under a full-rate camera."""
 
 import importlib.util
+import subprocess
+import sys
 
-from vpr_ros.benchmarks.common import Setup, print_table
-from vpr_ros.core.errors import ConfigError
+import cv2
+
+from vpr_ros.benchmarks.common import Setup
+from vpr_ros.core import parameters
+from vpr_ros.core.errors import ConfigError, VprError
+from vpr_ros.core.frame import Frame
 
 
 def run(setup: Setup) -> None:
     if not importlib.util.find_spec("rclpy"):
         raise ConfigError("this benchmark needs ROS 2")
-    from vpr_ros.nodes.stream_benchmark import measure_stream
+    run_with_node("stream", setup, setup.frames())
 
-    header = [
-        "Minute",
-        "Sent",
-        "Answered",
-        "Dropped",
-        "Keyframes",
-        "Latency, ms",
-        "Node's memory, MB",
-    ]
-    print_table(header, measure_stream(setup.config, setup.frames(), setup.minutes))
+
+def run_with_node(what: str, setup: Setup, frames: list[Frame]) -> None:
+    """The camera is a ROS node, and so a program of its own. It gets the images as files."""
+    folder = setup.scratch / what
+    folder.mkdir()
+    (folder / "params.yaml").write_text(parameters.to_yaml(setup.config, "loop_closure_node"))
+    for number, frame in enumerate(frames):
+        cv2.imwrite(str(folder / f"{number:09d}_{frame.stamp_ns}.png"), frame.image())
+
+    program = [sys.executable, "-m", "vpr_ros.nodes.stream_benchmark"]
+    sys.stdout.flush()
+    finished = subprocess.run([*program, what, folder, str(setup.minutes)], check=False)
+    if finished.returncode:
+        raise VprError(f"the camera node exited with status {finished.returncode}")

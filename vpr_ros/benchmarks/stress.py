@@ -1,13 +1,13 @@
 """Recall and false closures on harder versions of the sequences."""
 
-from contextlib import closing
+from dataclasses import asdict
 
 from vpr_ros.apps.batch import look_both_ways
 from vpr_ros.benchmarks.accuracy import read_pairs
 from vpr_ros.benchmarks.common import Setup, print_table
 from vpr_ros.benchmarks.variations import VARIATIONS, Shot, joined
 from vpr_ros.config import Config
-from vpr_ros.pipeline import Pipeline
+from vpr_ros.loop_detector import LoopDetector
 
 Pairs = dict[str, dict[tuple[int, int], bool]]  # by sequence
 
@@ -43,14 +43,14 @@ def score(
     config: Config, shots: list[Shot], pairs: Pairs, batch: bool = False
 ) -> tuple[float, int]:
     """Recall and the number of false closures."""
-    with closing(Pipeline(config)) as pipeline:
+    with LoopDetector(**asdict(config)) as detector:
         closures, limits = [], {}
-        for result in (pipeline.process(shot.frame) for shot in shots):
+        for result in (detector.process(shot.frame) for shot in shots):
             closures += result.closures
             if result.keyframe:
                 limits[result.keyframe] = result.before
         if batch:
-            closures += look_both_ways(config, pipeline.places, limits, closures)
+            closures += look_both_ways(config, detector.places, limits, closures)
     shown = {shot.frame.stamp_ns: shot for shot in shots}
     played = {(shot.sequence, shot.source_ns): shot.frame.stamp_ns for shot in shots}
     revisits = set()

@@ -9,10 +9,10 @@ import numpy as np
 
 from vpr_ros.benchmarks import distractors
 from vpr_ros.benchmarks.common import Setup, print_table, spread
-from vpr_ros.decision.candidates import same_stretch
 from vpr_ros.decision.search import WORD_CANDIDATES, WORDS_POOLED
 from vpr_ros.index.vocabulary_tree import COUNT_BITS, MAX_FEATURES, VocabularyTree
 from vpr_ros.maps.place_map import TREE_FEATURES, new_tree
+from vpr_ros.maps.topology import Topology
 from vpr_ros.result import Result
 
 _INSERT_UP_TO = (
@@ -39,6 +39,10 @@ def _grow(
     setup: Setup, results: list[Result], stored: list[Result], queries: list[Result]
 ) -> Iterator[list[object]]:
     matches = {closure.query: closure.match for result in results for closure in result.closures}
+    topology = Topology(poses={})
+    for result in results:
+        for closure in result.closures:
+            topology.link(closure.query, closure.match)
     real = [result.view for result in stored if result.view]
     views = itertools.chain(
         real, distractors.views([result.view for result in results if result.view])
@@ -63,7 +67,7 @@ def _grow(
             best = [stored[row].keyframe for row in rows[:WORDS_POOLED] if row < len(stored)]
             found.append(
                 any(
-                    keyframe and same_stretch(keyframe, matches[query.keyframe])
+                    keyframe and topology.same_stretch(keyframe, matches[query.keyframe])
                     for keyframe in best
                 )
             )

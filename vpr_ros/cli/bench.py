@@ -13,6 +13,7 @@ _KINDS = {
     "accuracy": "recall after each stage; each INPUT is a folder with bag/ and a pair list truth.csv",
     "stress": "recall and false closures on mirrored, reversed, darkened, blurred, thinned and joined sequences",
     "holes": "false closures with random stretches missing from the map, over --keyframes (default: 5,000) an INPUT",
+    "sift": "our SIFT beside OpenCV's: time, recall and poses; INPUT as for accuracy",
     "ukbench": "the vocabulary tree's experiments; INPUT is a folder whose image n shows object n // 4",
     "index": "the descriptor index, up to --keyframes (default: a million)",
     "tree": "the vocabulary tree, up to --keyframes (default: a million)",
@@ -42,8 +43,10 @@ def register(subparsers: Any) -> None:
 
 def _bench(args: argparse.Namespace) -> int:
     from vpr_ros.benchmarks.common import Setup, hardware
+    from vpr_ros.execution.libraries import tune_process
     from vpr_ros.simulation import write_demo
 
+    tune_process()
     config = inputs.read_config(args, map_path="", localize_only=False, fleet_topic="")
     with tempfile.TemporaryDirectory(prefix="vpr_bench_") as scratch:
         paths = args.inputs or [Path(scratch) / "simulated"]

@@ -3,12 +3,12 @@
 import argparse
 import sys
 from collections import Counter
-from contextlib import closing
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from vpr_ros.cli import inputs, score
-from vpr_ros.core.errors import ConfigError, MapError
+from vpr_ros.core.errors import ConfigError
 from vpr_ros.io.output_folder import RUN_FILES, OutputFolder
 
 if TYPE_CHECKING:
@@ -115,27 +115,29 @@ def _run(args: argparse.Namespace, config: "Config", recording: "Recording") -> 
     from tqdm import tqdm
 
     from vpr_ros.apps.offline import OfflineRun, check_usable
+    from vpr_ros.execution.libraries import tune_process
     from vpr_ros.io.trajectories import read_trajectory
+    from vpr_ros.loop_detector import LoopDetector
     from vpr_ros.maps import poses
-    from vpr_ros.pipeline import Pipeline
 
     check_usable(recording)
     if args.poses:
         read_trajectory(args.poses)
     out = _output_folder(args, config)
-    with closing(Pipeline(config)) as pipeline:
-        run, file = OfflineRun(pipeline), pipeline.places.file
-        with tqdm(
+    tune_process()
+    with LoopDetector(**asdict(config)) as detector:
+        run = OfflineRun(detector)
+        progress = tqdm(
             recording.frames(), total=recording.frame_count, unit="frame", disable=None, leave=False
-        ) as frames:
+        )
+        with progress as frames:
             run.feed(frames, args.batch)
         notes = run.write(out, str(args.input), recording.notes)
         if args.poses:
+            file = detector.places.file
             poses.give_trajectory(file, list(run.keyframes), args.poses, of_base=False)
-        if args.map and not config.localize_only and poses.can_optimize():
-            poses.optimize(file)
-    if file.database.problem:
-        raise MapError(f"{file.database.problem}; the closures are in {args.out}")
+        if args.map:
+            detector.optimize()
     for note in notes:
         print(f"Note: {note}", file=sys.stderr)
     outcomes = Counter(frame.outcome for frame in run.files.frames)

@@ -42,13 +42,13 @@ def _info(args: argparse.Namespace) -> int:
 
     with closing(MapFile(args.file, writable=False)) as file:
         facts = {
-            "format": file.database.read("PRAGMA user_version")[0][0],
-            "keyframes": sum(keyframe.has_view for keyframe in file.keyframes),
-            "waypoints": sum(not keyframe.has_view for keyframe in file.keyframes),
+            "format": file.database.format,
+            "keyframes": sum(file.has_view(keyframe) for keyframe in file.keyframes),
+            "waypoints": sum(not file.has_view(keyframe) for keyframe in file.keyframes),
             "sessions": len(file.sessions),
             "robots": sorted({session.robot for session in file.sessions} - {""}),
             "closures": file.closure_count,
-            "poses": sum(keyframe.map_T_camera is not None for keyframe in file.keyframes),
+            "poses": len(file.poses),
             "bytes": file.database.size_bytes,
             **file.signature,
         }
@@ -62,9 +62,11 @@ def _info(args: argparse.Namespace) -> int:
 
 def _merge(args: argparse.Namespace) -> int:
     from vpr_ros.apps.merge import merge
+    from vpr_ros.execution.libraries import tune_process
 
     if len(args.files) < 2:
         raise InputError("merging needs at least two maps")
+    tune_process()
     found = merge(args.files, args.out)
     print(
         f"{found} closures join the maps in {args.out}"
@@ -90,7 +92,5 @@ def _poses(args: argparse.Namespace) -> int:
             poses.optimize(file)
     if file.database.problem:
         raise MapError(file.database.problem)
-    print(
-        f"{sum(k.map_T_camera is not None for k in file.keyframes)} of {len(file.keyframes)} keyframes have a pose"
-    )
+    print(f"{len(file.poses)} of {len(file.keyframes)} keyframes have a pose")
     return 0

@@ -1,30 +1,55 @@
 """A loop closure, and the relative pose that it may carry."""
 
+import math
 from dataclasses import dataclass, field
 from enum import Enum
 
 import numpy as np
 
+from vpr_ros.core.frame import Key
 from vpr_ros.core.keyframe import Keyframe
 
 
 class PoseKind(str, Enum):
     NONE = "none"
-    UP_TO_SCALE = "up_to_scale"
+    UP_TO_SCALE = "up_to_scale"  # The translation has length 1.
     METRIC = "metric"
 
 
 @dataclass(frozen=True)
 class RelativePose:
+    """The query's optical frame in the match's. Both matrices mean nothing if `kind` is NONE."""
+
     kind: PoseKind = PoseKind.NONE
     match_T_query: np.ndarray = field(default_factory=lambda: np.eye(4))
-    covariance: np.ndarray = field(default_factory=lambda: np.zeros((6, 6)))  # ROS convention
+    # (6, 6), as in ROS: x, y, z in metres, then rotations in radians about the match's axes
+    covariance: np.ndarray = field(default_factory=lambda: np.zeros((6, 6)))
 
 
 @dataclass(frozen=True)
 class Closure:
+    """Says that the keyframe `query` shows the place of the earlier keyframe `match`."""
+
     query: Keyframe
     match: Keyframe
-    score: float  # 0 to 1
+    score: float  # how alike the two images are, from 0 to 1
     inliers: int
     pose: RelativePose
+    # That the sequence of matches is a revisit. It is not calibrated, and a map does not store it.
+    probability: float = math.nan
+
+    @property
+    def query_stamp_ns(self) -> int:
+        return self.query.stamp_ns
+
+    @property
+    def match_stamp_ns(self) -> int:
+        return self.match.stamp_ns
+
+    @property
+    def query_key(self) -> Key | None:
+        return self.query.key
+
+    @property
+    def match_key(self) -> Key | None:
+        return self.match.key

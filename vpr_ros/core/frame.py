@@ -1,4 +1,4 @@
-"""What the pipeline is given: one image and whatever other sensors knew at its stamp."""
+"""What the pipeline is given: one image, and whatever other sensors knew at its stamp."""
 
 import operator
 from collections.abc import Callable
@@ -10,6 +10,8 @@ from vpr_ros.core.camera import Calibration
 
 # Decodes on demand, so that a frame that is not used costs nothing. May raise BadMessage.
 Loader = Callable[[], np.ndarray]
+# A caller's own name for a keyframe.
+Key = str | int
 
 
 @dataclass(frozen=True)
@@ -30,14 +32,14 @@ class Frame:
     camera: int = 0  # which of the robot's cameras; 0 is the main one
     frame_id: str = ""  # the optical frame
     calibration: Calibration | None = None
-    depth: Loader | None = (
-        None  # float32 metres, NaN where unknown, registered to the image, at any resolution
-    )
+    # float32 metres, NaN where unknown, registered to the image, at any resolution
+    depth: Loader | None = None
     right_image: Loader | None = None
     right_calibration: Calibration | None = None
     odom_T_base: np.ndarray | None = None
     base_T_camera: np.ndarray | None = None
     fix: Fix | None = None
+    key: Key | None = None  # A frame that has one always becomes a keyframe.
 
     def __post_init__(self) -> None:
         # NumPy's integers overflow in sums of stamps, and ROS messages refuse them.

@@ -5,9 +5,7 @@ from enum import Enum
 
 class Outcome(str, Enum):
     CLOSURE = "closure"
-    UNCONFIRMED = (
-        "unconfirmed"  # matches an earlier place, and waits for the next keyframes to agree
-    )
+    UNCONFIRMED = "unconfirmed"  # matches an earlier place, and waits for the next keyframes
     UNVERIFIED = "unverified"  # on a confirmed loop, but this image does not match well enough
     AMBIGUOUS = "ambiguous"  # matches several places about equally
     ODOMETRY_CONFLICT = "odometry_conflict"  # matches a place that odometry puts too far away

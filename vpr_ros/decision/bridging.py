@@ -1,64 +1,99 @@
-"""Closures for keyframes whose own match is weak, but lies in step between two accepted ones."""
+"""Matches for keyframes whose own match is weak, but lies in step between two closures."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 from vpr_ros.core.keyframe import Keyframe
-from vpr_ros.decision.candidates import NOISE_AGREEMENT, SAME_PLACE, Candidate
-from vpr_ros.decision.sequence_filter import Query
+from vpr_ros.decision.candidates import NOISE_AGREEMENT, Candidate, Comparisons
 from vpr_ros.maps.place_map import PlaceMap
+from vpr_ros.maps.topology import SAME_PLACE, Topology
 
-_SLACK = 1.1  # travel
+# These numbers were chosen on the test sequences.
 HEADING_FROM = 4  # closures before a gap that show which way the camera was going
+_SLACK = 1.1  # travel by which a match may miss its expected place: just over one keyframe
+_GAP_PER_SLACK = 5  # It may miss by a fifth of the gap's length too.
+# The way through the map must be about as long as the camera's way across the gap.
+_SHORTEST_WAY = 0.4
+_LONGEST_WAY = 2
+# A match must still be a little better than noise, and not much worse than a rival place.
+_MIN_AGREEMENT = 1.5 * NOISE_AGREEMENT
+_MIN_CONTRAST = -0.5
 
 
-def bridges(
-    places: PlaceMap, queries: Sequence[Query], max_gap: int
-) -> Iterator[tuple[Query, Candidate]]:
-    """Matches for the unsettled queries in gaps of at most `max_gap` between queries with closures."""
-    closed = [(number, query.match) for number, query in enumerate(queries) if query.match]
-    for pair, ((first, start), (last, end)) in enumerate(itertools.pairwise(closed)):
-        gap = [query for query in queries[first + 1 : last] if not query.settled]
-        if not gap or last - first > max_gap + 1:
+@dataclass(frozen=True)
+class Gap:
+    """Queries without a closure, between two that have one."""
+
+    queries: Sequence[Comparisons]
+    first: Keyframe  # the query before the gap
+    last: Keyframe  # the query after it
+    start: Keyframe  # the match of `first`
+    end: Keyframe  # the match of `last`
+    came_from: Keyframe  # the match of a closure a little before `first`
+
+    @property
+    def travel(self) -> float:
+        return self.last.travel - self.first.travel
+
+
+def gaps_between(
+    queries: Sequence[Comparisons], matches: Mapping[Comparisons, Keyframe]
+) -> Iterator[Gap]:
+    """`matches` holds the match of each query that has a closure."""
+    closed = [position for position, query in enumerate(queries) if query in matches]
+    for number, (first, last) in enumerate(itertools.pairwise(closed)):
+        if last == first + 1:
             continue
-        alone, before = last - first == 2, closed[max(pair - HEADING_FROM, 0)][1]
-        if not alone and not _leads_on(places, before, start, end):
-            continue
-        span = queries[last].keyframe.travel - queries[first].keyframe.travel
-        for query in gap:
-            fraction = (query.keyframe.travel - queries[first].keyframe.travel) / max(span, 1e-9)
-            fitting = [
-                candidate
-                for candidate in query.candidates
-                if _in_step(candidate.keyframe, start, end, fraction, span, alone)
-                and candidate.agreement >= 1.5 * NOISE_AGREEMENT
-                and candidate.contrast > -0.5
-            ]
-            if fitting:
-                yield query, max(fitting, key=lambda candidate: candidate.quality)
+        earlier = closed[max(number - HEADING_FROM, 0)]
+        yield Gap(
+            queries=queries[first + 1 : last],
+            first=queries[first].query.keyframe,
+            last=queries[last].query.keyframe,
+            start=matches[queries[first]],
+            end=matches[queries[last]],
+            came_from=matches[queries[earlier]],
+        )
 
 
-def _leads_on(places: PlaceMap, before: Keyframe, start: Keyframe, end: Keyframe) -> bool:
-    """Whether the map runs from `start` to `end` in the direction that the camera had, and with no frames missing."""
-    length = start.offset_to(end)
-    if length is None or length * (before.offset_to(start) or 0) < 0:
+def map_continues_across(places: PlaceMap, gap: Gap) -> bool:
+    """Whether the map runs across a gap in the camera's direction, with no frames missing."""
+    ends = places.topology.on_one_chain(gap.start, gap.end)
+    if ends is None:
         return False
-    ends = itertools.product(
-        *(filter(None, (keyframe, keyframe.anchor)) for keyframe in (start, end))
-    )
-    way = places.between(
-        *next((a, b) for a, b in ends if a.chain == b.chain and b.travel - a.travel == length)
-    )
+    start, end = ends
+    heading = places.topology.offset(gap.came_from, gap.start) or 0
+    if (end.travel - start.travel) * heading < 0:
+        return False
+    way = places.between(start, end)
     return all(b.travel - a.travel <= SAME_PLACE for a, b in itertools.pairwise(way))
 
 
-def _in_step(
-    keyframe: Keyframe, start: Keyframe, end: Keyframe, fraction: float, span: float, alone: bool
-) -> bool:
-    offset, length = start.offset_to(keyframe), start.offset_to(end)
-    if offset is not None and length is not None and 0.4 * span <= abs(length) <= 2 * span + 1:
-        return abs(offset - fraction * length) <= _SLACK + abs(length) / 5
-    # The two ends may lie on different passes. A single keyframe between them must then be right beside one.
-    return alone and any(
-        gap is not None and abs(gap) <= _SLACK for gap in (offset, end.offset_to(keyframe))
-    )
+def match_in_step(topology: Topology, gap: Gap, comparisons: Comparisons) -> Candidate | None:
+    """The best of a query's candidates that lie as far along the gap as the query does."""
+    travelled = comparisons.query.keyframe.travel - gap.first.travel
+    fraction = travelled / max(gap.travel, 1e-9)
+    fitting = [
+        candidate
+        for candidate in comparisons
+        if candidate.agreement >= _MIN_AGREEMENT
+        and candidate.contrast > _MIN_CONTRAST
+        and _is_in_step(topology, gap, candidate.keyframe, fraction)
+    ]
+    return max(fitting, key=lambda candidate: candidate.quality, default=None)
+
+
+def _is_in_step(topology: Topology, gap: Gap, keyframe: Keyframe, fraction: float) -> bool:
+    from_start = topology.offset(gap.start, keyframe)
+    way = topology.offset(gap.start, gap.end)
+    if from_start is not None and way is not None and _is_about_as_long(way, gap.travel):
+        return abs(from_start - fraction * way) <= _SLACK + abs(way) / _GAP_PER_SLACK
+
+    # The two ends may lie on different passes. A single query between them must be beside one.
+    offsets = [from_start, topology.offset(gap.end, keyframe)]
+    is_beside = any(offset is not None and abs(offset) <= _SLACK for offset in offsets)
+    return len(gap.queries) == 1 and is_beside
+
+
+def _is_about_as_long(way: float, travel: float) -> bool:
+    return _SHORTEST_WAY * travel <= abs(way) <= _LONGEST_WAY * travel + 1

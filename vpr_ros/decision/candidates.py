@@ -1,30 +1,44 @@
-"""Earlier keyframes that might show the query's place, and the evidence that one image gives for each."""
+"""A keyframe to be matched, and the earlier keyframes that might show its place."""
 
-import math
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+import numpy as np
+
 from vpr_ros.core.keyframe import Keyframe
-from vpr_ros.core.odometry import SIGHT_M, are_near
 from vpr_ros.features.view import View
 from vpr_ros.matching.verification import Verification
 
-SAME_PLACE = 5.0  # travel within which two keyframes are one place, not rivals
+# Levels of patch agreement, chosen on the test sequences.
+NOISE_AGREEMENT = 0.018  # what unrelated views reach
 NEAR_AGREEMENT = 0.055  # below this, views that share features were taken far apart
-CLEAR_CONTRAST = 0.7  # twice the agreement of any rival place
-NOISE_AGREEMENT = 0.018  # what the patches of unrelated views reach
+CLEAR_CONTRAST = 0.7  # the log of twice the agreement of any rival place
+
+# In `quality`, this many inliers count as much as full agreement. Words only break ties.
+_FULL_INLIERS = 400
+_FULL_WORD_SCORE = 100
+_HALF_SCORE_QUALITY = 0.1  # that of a modest true match, which so scores 0.5
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
+class Query:
+    keyframe: Keyframe
+    view: View
+    descriptor: np.ndarray | None
+    before: int  # Keyframes from this id on are too recent to be its match.
+
+
+@dataclass(frozen=True, eq=False)
 class Candidate:
     keyframe: Keyframe
     view: View
     descriptor_score: float = 0.0  # cosine, if the global descriptor proposed it
     word_score: float = 0.0  # if the vocabulary tree did
-    agreement: float = 0.0  # of patches
-    verification: Verification | None = None
+    agreement: float = 0.0  # of its patches with the query's, from 0 to 1
+    verification: Verification | None = None  # if its local features were compared
     contrast: float = 0.0  # log of its agreement over that of the best rival place
     shortfall: float = 0.0  # log of the best agreement on its own stretch over its own
-    outmatched: bool = False  # a rival place has far more inliers
+    outmatched: bool = False  # A rival place has far more inliers.
 
     @property
     def inliers(self) -> int:
@@ -32,55 +46,39 @@ class Candidate:
 
     @property
     def quality(self) -> float:
-        """Ranks views of one place; grows as the viewpoints coincide."""
-        return self.agreement + self.inliers / 400 + self.word_score / 100
+        """Ranks views of one place. It grows as the viewpoints coincide."""
+        return self.agreement + self.inliers / _FULL_INLIERS + self.word_score / _FULL_WORD_SCORE
 
     @property
     def score(self) -> float:
         """`quality` on a scale from 0 to 1."""
-        return self.quality / (self.quality + 0.1)
+        return self.quality / (self.quality + _HALF_SCORE_QUALITY)
 
 
-def same_stretch(a: Keyframe, b: Keyframe) -> bool:
-    offset = a.offset_to(b)
-    return offset is not None and abs(offset) <= SAME_PLACE
+class Comparisons:
+    """The latest measurements of one query against each of its candidates.
 
-
-def same_place(a: Keyframe, b: Keyframe) -> bool:
-    """Also true for two passes that no closure has linked, if their poses are close."""
-    if a.map_T_camera is not None and b.map_T_camera is not None:
-        near = math.dist(a.map_T_camera[:3, 3], b.map_T_camera[:3, 3]) <= SIGHT_M
-    else:
-        near = a.session is b.session and bool(
-            a.odometry and b.odometry and are_near(a.odometry, b.odometry)
-        )
-    return near or same_stretch(a, b)
-
-
-def compare_appearance(
-    candidates: list[Candidate], others: list[Candidate], usual_agreement: float
-) -> None:
-    """Set each candidate's standing against the best at any other place, among the candidates and `others`.
-
-    A score means little alone: it is low at night and high in any corridor. Its ratio to the best rival's is
-    comparable across both. Where the map offers no rival, `usual_agreement` stands in.
+    Later keyframes may call for a closer look at an earlier query, so this grows over time. Only
+    Search adds to it.
     """
-    ranked = sorted(candidates + others, key=lambda candidate: -candidate.agreement)
-    for candidate in candidates:
-        rival = next(
-            (other for other in ranked if not same_stretch(candidate.keyframe, other.keyframe)),
-            None,
-        )
-        peak = next(other for other in ranked if same_stretch(candidate.keyframe, other.keyframe))
-        candidate.shortfall = math.log(max(peak.agreement, 1e-3) / max(candidate.agreement, 1e-3))
-        level = max(rival.agreement if rival else usual_agreement, NOISE_AGREEMENT)
-        candidate.contrast = math.log(max(candidate.agreement, 1e-3) / level)
 
+    def __init__(self, query: Query, step: float = 1.0) -> None:
+        """`step` is the travel since the previous query, from 0 to 1."""
+        self.query = query
+        self.step = step
+        self._candidates: dict[Keyframe, Candidate] = {}
 
-def compare_inliers(candidates: list[Candidate]) -> None:
-    for candidate in candidates:
-        candidate.outmatched = candidate.inliers > 0 and any(
-            0.6 * other.inliers > candidate.inliers
-            and not same_place(candidate.keyframe, other.keyframe)
-            for other in candidates
-        )
+    def __iter__(self) -> Iterator[Candidate]:
+        return iter(self._candidates.values())
+
+    def __len__(self) -> int:
+        return len(self._candidates)
+
+    def __contains__(self, keyframe: Keyframe) -> bool:
+        return keyframe in self._candidates
+
+    def __getitem__(self, keyframe: Keyframe) -> Candidate:
+        return self._candidates[keyframe]
+
+    def update(self, candidates: Iterable[Candidate]) -> None:
+        self._candidates.update({candidate.keyframe: candidate for candidate in candidates})

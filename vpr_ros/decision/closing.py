@@ -1,179 +1,193 @@
-"""Makes the closures of a confirmed track, each with its pose and checked against odometry."""
+"""Makes the closures of a confirmed track, each with its pose, and checked against odometry."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from weakref import WeakKeyDictionary, WeakSet
 
 from vpr_ros.config import Config
 from vpr_ros.core.closure import Closure, RelativePose
 from vpr_ros.core.keyframe import Keyframe
-from vpr_ros.core.transforms import between
-from vpr_ros.decision.acceptance import (
-    doubtful_lead_in,
-    is_close_view,
-    is_outshone,
-    is_strong,
-    is_supported,
-    is_too_far,
-    odometry_allows,
-)
-from vpr_ros.decision.bridging import bridges
-from vpr_ros.decision.candidates import CLEAR_CONTRAST, SAME_PLACE, Candidate, same_stretch
+from vpr_ros.decision.bridging import gaps_between, map_continues_across, match_in_step
+from vpr_ros.decision.candidates import CLEAR_CONTRAST, Comparisons
+from vpr_ros.decision.relocalization import revisit_probability
+from vpr_ros.decision.rules import Rules, is_too_far
 from vpr_ros.decision.search import Search
-from vpr_ros.decision.sequence_filter import MAX_WAITING, Query, Track
+from vpr_ros.decision.sequence_filter import MAX_WAITING, Track
+from vpr_ros.decision.triangulation import has_depth, with_triangulated_depth
 from vpr_ros.features.local import LocalFeatures
-from vpr_ros.features.view import View
 from vpr_ros.maps.place_map import PlaceMap
-from vpr_ros.matching.pose import relative_pose, triangulated
-from vpr_ros.matching.verification import verify
+from vpr_ros.maps.topology import SAME_PLACE
+from vpr_ros.matching.pose import relative_pose
 
-_MAX_GAP = 10  # keyframes with weak matches that two good ones may vouch for
+# These numbers were chosen on the test sequences.
+_MAX_GAP = 10  # keyframes with weak matches that two closures may vouch for
 _LOOK_BACK = 2  # keyframes before a closure that get a second look
+_LOOK_BACK_AROUND = range(-2, 3)  # keyframes around the later match, where theirs must be
+_LOOK_BACK_VERIFIED = 3
+_TRIANGULATE_AROUND = range(-3, 4)  # keyframes around a match
+_OTHER_PASS_WITHIN = 2  # travel from the best match
 
 
 class Closer:
+    """Settles each query once: with a closure, or with a refusal that is final."""
+
     def __init__(
-        self, config: Config, places: PlaceMap, search: Search, queries: Sequence[Query]
+        self,
+        config: Config,
+        places: PlaceMap,
+        search: Search,
+        rules: Rules,
+        recent: Sequence[Comparisons],
     ) -> None:
-        """`queries` are the stream's latest, oldest first. The caller keeps them up to date."""
-        self._config, self._places, self._search, self._queries = config, places, search, queries
+        """`recent` holds the camera's latest queries, oldest first, and is the caller's to fill."""
+        self._config = config
+        self._places = places
+        self._search = search
+        self._rules = rules
+        self._recent = recent
+        # These forget a query when the caller does.
+        self._settled: WeakSet[Comparisons] = WeakSet()
+        self._too_far: WeakSet[Comparisons] = WeakSet()
+        self._matches: WeakKeyDictionary[Comparisons, Keyframe] = WeakKeyDictionary()
+
+    def has_closed(self, comparisons: Comparisons) -> bool:
+        return comparisons in self._matches
+
+    def was_too_far(self, comparisons: Comparisons) -> bool:
+        """Whether a query was refused because its pose shows the match to be far away."""
+        return comparisons in self._too_far
+
+    def take_as_closed(self, comparisons: Comparisons, match: Keyframe) -> None:
+        self._settled.add(comparisons)
+        self._matches[comparisons] = match
 
     def close(self, track: Track) -> list[Closure]:
-        """This keyframe's closure, and those of earlier ones that were waiting."""
-        history, closures = track.history(), []
-        doubtful = doubtful_lead_in(self._config, history)
-        for state in history:
-            if state.query.settled or state in doubtful or not is_supported(self._config, state):
+        """The closure of the track's latest query, and those of earlier ones that were waiting."""
+        probability = revisit_probability(track.evidence, self._config.min_evidence)
+        doubtful = self._rules.doubtful_lead_in(track)
+        closures = []
+        for link in track.links:
+            if link.comparisons in self._settled or link in doubtful:
                 continue
-            if state is track or not is_outshone(self._config, state, history):
-                closures += self._settle(state.query, state.candidate)
-        queries = list(self._queries)
+            if not self._rules.is_supported(track.as_of(link)):
+                continue
+            if link is track.now or not self._rules.is_outshone(link, track):
+                closures += self._settle(link.comparisons, link.match, probability)
+
+        recent = list(self._recent)
         if closures:
-            first = next(
-                n for n, query in enumerate(queries) if query.keyframe is closures[0].query
-            )
-            closures += self.look_back(
-                queries[max(first - _LOOK_BACK, 0) : first], closures[0].match
-            )
-        closures += self.bridge(queries[-len(history) :], _MAX_GAP)
-        # What spoke against a match would drop out of the history before the match does, so a refusal becomes final.
-        for state in history[: -MAX_WAITING // 2]:
-            state.query.settled |= state not in doubtful
+            keyframes = [comparisons.query.keyframe for comparisons in recent]
+            first = keyframes.index(closures[0].query)
+            just_before = recent[max(first - _LOOK_BACK, 0) : first]
+            closures += self.look_back(just_before, closures[0].match, probability)
+        closures += self.bridge(recent[-len(track.links) :], _MAX_GAP, probability)
+
+        # What spoke against an old match would drop out of the track before the match does.
+        for link in track.links[: -MAX_WAITING // 2]:
+            if link not in doubtful:
+                self._settled.add(link.comparisons)
         return sorted(closures, key=lambda closure: closure.query.id)
 
-    def look_back(self, queries: list[Query], match: Keyframe) -> list[Closure]:
-        """Walk back from a closure at `match` for as long as local features vouch for each earlier query in turn."""
+    def look_back(
+        self, queries: list[Comparisons], match: Keyframe, probability: float
+    ) -> list[Closure]:
+        """Walk back from a closure at `match`, for as long as local features vouch for a query."""
         closures = []
-        for query in reversed(queries):
-            # Keyframes that follow each other in the map may lie on the two sides of a gap.
+        for comparisons in reversed(queries):
+            if comparisons in self._settled:
+                break
+            # Keyframes that follow each other in the map may lie on the two sides of a hole.
             around = [
                 other
-                for other in self._places.along(match, range(-2, 3))
-                if same_stretch(match, other)
+                for other in self._places.along(match, _LOOK_BACK_AROUND)
+                if self._places.topology.same_stretch(match, other)
             ]
-            near = [] if query.settled else self._search.revisit(query, around, 3)
-            close = [
+            vouched_for = [
                 candidate
-                for candidate in near
-                if is_close_view(self._config, candidate, advancing=False)
-                and is_strong(self._config, candidate)
+                for candidate in self._search.revisit(comparisons, around, _LOOK_BACK_VERIFIED)
+                if self._rules.is_close_view(candidate, is_advancing=False)
+                and self._rules.is_strong(candidate)
             ]
-            if not close:
+            if not vouched_for:
                 break
-            closures += self._settle(
-                query, best := max(close, key=lambda candidate: candidate.quality)
-            )
-            match = best.keyframe
+            match = max(vouched_for, key=lambda candidate: candidate.quality).keyframe
+            closures += self._settle(comparisons, match, probability)
         return closures
 
-    def bridge(self, queries: list[Query], max_gap: int) -> list[Closure]:
-        return [
-            closure
-            for pair in bridges(self._places, queries, max_gap)
-            for closure in self._settle(*pair)
-        ]
+    def bridge(self, queries: list[Comparisons], max_gap: int, probability: float) -> list[Closure]:
+        """Closures for the queries in short gaps between those that have one."""
+        closures = []
+        for gap in list(gaps_between(queries, self._matches)):
+            waiting = [each for each in gap.queries if each not in self._settled]
+            if not waiting or len(gap.queries) > max_gap:
+                continue
+            if len(gap.queries) > 1 and not map_continues_across(self._places, gap):
+                continue
+            for comparisons in waiting:
+                candidate = match_in_step(self._places.topology, gap, comparisons)
+                if candidate:
+                    closures += self._settle(comparisons, candidate.keyframe, probability)
+        return closures
 
-    def other_passes(self, track: Track) -> list[Closure]:
-        """For multi-match output: the best view of this place from each other pass."""
-        query, chosen = track.query, [track.candidate.keyframe]
-        closures: list[Closure] = []
-        for candidate in sorted(query.candidates, key=lambda c: -c.quality):
+    def other_passes(self, comparisons: Comparisons, best: Closure) -> list[Closure]:
+        """For more than one match a keyframe: the best view of this place from each other pass."""
+        chosen = [best.match]
+        closures = []
+        for candidate in sorted(comparisons, key=lambda candidate: -candidate.quality):
+            if len(chosen) == self._config.max_matches:
+                break
             keyframe = candidate.keyframe
-            offset = chosen[0].offset_to(keyframe)
-            if len(chosen) == self._config.max_matches or offset is None or abs(offset) > 2:
+            offset = self._places.topology.offset(best.match, keyframe)
+            if offset is None or abs(offset) > _OTHER_PASS_WITHIN:
                 continue
-            if any(
-                k.chain == keyframe.chain and abs(k.travel - keyframe.travel) <= SAME_PLACE
-                for k in chosen
-            ):
+            if any(_same_pass(keyframe, other) for other in chosen):
                 continue
-            self._search.revisit(query, [keyframe], 1)
-            if (
-                is_close_view(self._config, candidate, advancing=False)
-                or candidate.contrast > CLEAR_CONTRAST
-            ):
+
+            (verified,) = self._search.revisit(comparisons, [keyframe], 1)
+            is_close = self._rules.is_close_view(verified, is_advancing=False)
+            if is_close or verified.contrast > CLEAR_CONTRAST:
                 chosen.append(keyframe)
-                closures += self._measure(query, candidate)
+                closures += self._checked(comparisons, keyframe, best.probability)
         return closures
 
-    def _settle(self, query: Query, candidate: Candidate) -> list[Closure]:
-        query.settled = True
-        if closures := self._measure(query, candidate):
-            query.match, query.keyframe.anchor = (
-                candidate.keyframe,
-                candidate.keyframe.anchor or candidate.keyframe,
-            )
+    def _settle(
+        self, comparisons: Comparisons, match: Keyframe, probability: float
+    ) -> list[Closure]:
+        self._settled.add(comparisons)
+        closures = self._checked(comparisons, match, probability)
+        if closures:
+            self._matches[comparisons] = match
         return closures
 
-    def _measure(self, query: Query, candidate: Candidate) -> list[Closure]:
-        """The closure, or none if its pose or odometry refuses it."""
-        pose, match, own, other = (
-            RelativePose(),
-            candidate.keyframe,
-            query.view.features,
-            candidate.view.features,
-        )
+    def _checked(
+        self, comparisons: Comparisons, match: Keyframe, probability: float
+    ) -> list[Closure]:
+        """The closure, or none if a check refuses it. Every closure passes through here."""
+        query = comparisons.query.keyframe
+        own = comparisons.query.view.features
+        other = comparisons[match].view.features
+
+        pose = RelativePose()
         if own.focal_px and other.focal_px:
-            candidate.verification = candidate.verification or verify(own, other)
-            if not (_has_depth(own) or _has_depth(other)):
-                views = {earlier.keyframe: earlier.view for earlier in self._queries}
-                own = _with_depth(
-                    query.keyframe,
-                    own,
-                    ((k, views[k]) for k in _by_baseline(query.keyframe, views)),
-                )
-                around = _by_baseline(match, self._places.along(match, range(-3, 4)))
-                other = _with_depth(match, other, ((k, self._places.view(k)) for k in around))
-            pose = relative_pose(own, other, candidate.verification.pairs)
-        query.is_too_far = is_too_far(pose, own)
-        allowed = not query.is_too_far and odometry_allows(
-            self._config, query.keyframe, match, pose
-        )
-        return (
-            [Closure(query.keyframe, match, candidate.score, candidate.inliers, pose)]
-            if allowed
-            else []
-        )
+            verification = self._search.verified(comparisons, match)
+            if not has_depth(own) and not has_depth(other):
+                own = self._triangulated_query(query, own)
+                neighbours = self._places.along(match, _TRIANGULATE_AROUND)
+                other = with_triangulated_depth(match, other, neighbours, self._places.view)
+            pose = relative_pose(own, other, verification.pairs)
+
+        if is_too_far(pose, own):
+            self._too_far.add(comparisons)
+            return []
+        if not self._rules.odometry_allows(query, match, pose):
+            return []
+        candidate = comparisons[match]
+        return [Closure(query, match, candidate.score, candidate.inliers, pose, probability)]
+
+    def _triangulated_query(self, query: Keyframe, features: LocalFeatures) -> LocalFeatures:
+        """The map may not have its neighbours' views, so they come from the recent queries."""
+        views = {each.query.keyframe: each.query.view for each in self._recent}
+        return with_triangulated_depth(query, features, views, views.__getitem__)
 
 
-def _has_depth(features: LocalFeatures) -> bool:
-    return int((features.points["inverse_depth"] > 0).sum()) >= 20
-
-
-def _by_baseline(keyframe: Keyframe, others: Iterable[Keyframe]) -> list[Keyframe]:
-    """The two that are closest to one step away: far enough to triangulate, near enough to match."""
-    gaps = {other: abs(other.travel - keyframe.travel) for other in others if other is not keyframe}
-    return sorted(
-        (other for other in gaps if gaps[other] <= 3), key=lambda other: abs(gaps[other] - 1)
-    )[:2]
-
-
-def _with_depth(
-    keyframe: Keyframe, features: LocalFeatures, neighbours: Iterable[tuple[Keyframe, View]]
-) -> LocalFeatures:
-    """Depths for a single camera with odometry, from the first neighbour that gives any."""
-    if own := keyframe.odometry:
-        for other, view in neighbours:
-            if other.odometry and other.odometry.segment == own.segment:
-                motion = between(own.odom_T_camera, other.odometry.odom_T_camera)
-                if result := triangulated(features, view.features, motion):
-                    return result
-    return features
+def _same_pass(a: Keyframe, b: Keyframe) -> bool:
+    return a.chain == b.chain and abs(a.travel - b.travel) <= SAME_PLACE

@@ -1,92 +1,116 @@
-"""Decides, for one stream of keyframes, which of them close a loop."""
+"""Decides, for the keyframes of one camera, which of them close a loop. It only reads the map."""
 
 from collections import deque
-
-import numpy as np
+from dataclasses import dataclass
 
 from vpr_ros.config import Config
+from vpr_ros.core.closure import Closure
 from vpr_ros.core.keyframe import Keyframe
 from vpr_ros.core.outcome import Outcome
-from vpr_ros.core.timing import Stopwatch
-from vpr_ros.decision import acceptance
+from vpr_ros.core.timing import timed
+from vpr_ros.decision.candidates import Candidate, Comparisons, Query
 from vpr_ros.decision.closing import Closer
-from vpr_ros.decision.relocalization import Relocalizer
+from vpr_ros.decision.relocalization import Localization, Relocalizer
+from vpr_ros.decision.rules import Choice, Rules
 from vpr_ros.decision.search import Search
-from vpr_ros.decision.sequence_filter import MAX_WAITING, Query, SequenceFilter
+from vpr_ros.decision.sequence_filter import MAX_WAITING, SequenceFilter, Track
 from vpr_ros.features.local import LocalFeatures
-from vpr_ros.features.view import View
 from vpr_ros.maps.place_map import PlaceMap, Ranking
 from vpr_ros.matching.verification import Verification
-from vpr_ros.result import Result
+
+# Those of the longest track, and some before them to look back at and to triangulate with.
+_REMEMBERED_QUERIES = MAX_WAITING + 8
 
 
-class Detector:
-    def __init__(self, config: Config, places: PlaceMap) -> None:
-        self._config, self._search = config, Search(config, places)
-        self._recent: deque[Query] = deque(maxlen=MAX_WAITING + 8)
-        self._closer = Closer(config, places, self._search, self._recent)
+@dataclass(frozen=True)
+class Decision:
+    outcome: Outcome
+    candidates: list[Candidate]  # best first
+    closures: list[Closure]  # also those of earlier keyframes that were waiting
+    localization: Localization
+
+
+class Decider:
+    def __init__(self, config: Config, places: PlaceMap, is_localizing: bool = False) -> None:
+        """While it is localizing, one very good image may give a lost camera its place."""
+        self._min_evidence = config.min_evidence
+        self._topology = places.topology
+        self._recent: deque[Comparisons] = deque(maxlen=_REMEMBERED_QUERIES)
+        self._search = Search(config, places)
+        self._rules = Rules(config, places.topology, is_localizing)
+        self._closer = Closer(config, places, self._search, self._rules, self._recent)
         self._foreseen: dict[Keyframe, Verification] = {}
         self.forget_position()
 
     def forget_position(self) -> None:
-        self.filter = SequenceFilter(self._config.min_evidence)
-        self._relocalizer = Relocalizer(self._config.min_evidence)
+        self._filter = SequenceFilter(self._min_evidence, self._topology)
+        self._relocalizer = Relocalizer(self._min_evidence, self._topology)
+
+    def is_following_a_track(self) -> bool:
+        return bool(self._filter.leaders())
 
     def prepare(self, features: LocalFeatures, by_words: Ranking) -> None:
-        """Do part of the next `query`'s work, for a caller that has a core to spare until the patches are ready."""
-        self._foreseen = self._search.foresee(features, by_words, self.filter.leaders())
+        """Do some of the next `decide`'s work ahead. This is optional, and changes no result."""
+        self._foreseen = self._search.foresee(features, by_words, self._filter.leaders())
 
-    def query(
-        self,
-        keyframe: Keyframe,
-        view: View,
-        descriptor: np.ndarray | None,
-        by_words: Ranking,
-        before: int,
-    ) -> Result:
-        """Match a keyframe against those with an id under `before`."""
-        watch, config, leaders = Stopwatch(), self._config, self.filter.leaders()
-        step = (
-            min(max(keyframe.travel - self._recent[-1].keyframe.travel, 0), 1)
-            if self._recent
-            else 1.0
-        )
-        query, self._foreseen = Query(keyframe, view, descriptor, step, before, self._foreseen), {}
-        query.candidates = self._search.gather(query, by_words, leaders)
-        watch.lap("retrieve")
+    def decide(self, query: Query, by_words: Ranking) -> Decision:
+        """`by_words` is what the vocabulary tree has found for the query."""
+        leaders = self._filter.leaders()
+        comparisons = self._search.gather(query, self._step_to(query), by_words, leaders)
 
-        self._search.measure(query, by_words, leaders, self._recent)
-        self._recent.append(query)
-        watch.lap("verify")
+        earlier = [each.query for each in self._recent]
+        self._search.measure(comparisons, by_words, leaders, earlier, self._foreseen)
+        self._foreseen = {}
+        self._recent.append(comparisons)
 
-        is_lost = all(track.evidence < config.min_evidence / 2 for track in leaders)
-        self.filter.update(
-            query,
-            [acceptance.geometry_evidence(config, query, c, is_lost) for c in query.candidates],
-        )
-        outcome, track = acceptance.choose(config, keyframe, self.filter.tracks)
-        watch.lap("filter")
+        choice = self._follow_tracks(comparisons, leaders)
 
-        closures = self._closer.close(track) if track else []
-        own = next((closure for closure in closures if closure.query is keyframe), None)
-        if track and own:
-            closures += self._closer.other_passes(track)
-        elif track:
-            outcome = Outcome.UNVERIFIED if query.is_too_far else Outcome.ODOMETRY_CONFLICT
-        watch.lap("pose")
+        closures = self._close(choice.track) if choice.track else []
+        own = _own_closure(query, closures)
 
-        return Result(
-            keyframe.stamp_ns,
-            keyframe.camera,
-            outcome if query.candidates else Outcome.NO_CANDIDATES,
-            keyframe=keyframe,
-            descriptor=descriptor,
-            view=view,
-            before=before,
-            candidates=sorted(query.candidates, key=lambda candidate: -candidate.quality),
-            closures=closures,
-            localization=self._relocalizer.update(
-                keyframe, self.filter.tracks, own, outcome is Outcome.AMBIGUOUS
-            ),
-            stage_ms=watch.ms,
-        )
+        outcome = self._outcome(comparisons, choice, own)
+        is_ambiguous = outcome is Outcome.AMBIGUOUS
+        localization = self._relocalizer.update(self._filter.tracks, own, is_ambiguous)
+        candidates = sorted(comparisons, key=lambda candidate: -candidate.quality)
+        return Decision(outcome, candidates, closures, localization)
+
+    def _step_to(self, query: Query) -> float:
+        if not self._recent:
+            return 1.0
+        travel = query.keyframe.travel - self._recent[-1].query.keyframe.travel
+        return min(max(travel, 0), 1)
+
+    @timed("filter")
+    def _follow_tracks(self, comparisons: Comparisons, leaders: list[Track]) -> Choice:
+        is_lost = all(track.evidence < self._min_evidence / 2 for track in leaders)
+        geometry = [
+            self._rules.geometry_evidence(candidate, comparisons.step, is_lost)
+            for candidate in comparisons
+        ]
+        self._filter.update(comparisons, geometry)
+        keyframe = comparisons.query.keyframe
+        return self._rules.choose(keyframe, self._filter.tracks, self._closer.has_closed)
+
+    @timed("pose")
+    def _close(self, track: Track) -> list[Closure]:
+        comparisons = track.now.comparisons
+        closures = self._closer.close(track)
+        own = _own_closure(comparisons.query, closures)
+        if own:
+            closures += self._closer.other_passes(comparisons, own)
+        return closures
+
+    def _outcome(self, comparisons: Comparisons, choice: Choice, own: Closure | None) -> Outcome:
+        if not comparisons:
+            return Outcome.NO_CANDIDATES
+        if own or choice.track is None:
+            return choice.outcome
+        if self._closer.was_too_far(comparisons):
+            return Outcome.UNVERIFIED
+        return Outcome.ODOMETRY_CONFLICT
+
+
+def _own_closure(query: Query, closures: list[Closure]) -> Closure | None:
+    """The query's best one, among those of the keyframes that were waiting."""
+    own = [closure for closure in closures if closure.query is query.keyframe]
+    return own[0] if own else None

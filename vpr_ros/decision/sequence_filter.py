@@ -1,133 +1,182 @@
 """Follows hypotheses about where in the map the camera is, from keyframe to keyframe.
 
-A track is the best path of matches that ends at one candidate. Its evidence is a log-odds against "this is a new
-place", which always stands at zero. Only the candidates of each query are tracked, so the cost is the same in any map.
+A track is the best sequence of matches that ends at one candidate. Its evidence is a log-odds
+against "this is a new place", which always stands at zero. Only the candidates of each query are
+tracked, so the cost is the same in any map.
 """
 
-from dataclasses import dataclass, field
-
-import numpy as np
+from dataclasses import dataclass, replace
 
 from vpr_ros.core.keyframe import Keyframe
-from vpr_ros.decision.candidates import Candidate, same_place
-from vpr_ros.features.view import View
-from vpr_ros.matching.verification import Verification
+from vpr_ros.decision.candidates import Candidate, Comparisons
+from vpr_ros.maps.topology import Topology
 
+# These numbers were chosen on the test sequences.
+MAX_GEOMETRY = 3.5  # evidence from one step's local features: two steps confirm a track
+MAX_WAITING = 40  # keyframes that may wait for confirmation
 _CHANCE_CONTRAST = 0.2  # what the best of many wrong candidates tends to have
-_MAX_CONTRAST = 1.0
+_MAX_CONTRAST = 1.0  # evidence from one step's appearance
 _STALL_COST = 0.2  # for each step that the camera moves and the match does not
 _JUMP_COST = 0.3  # for each step that the match moves backwards, or beyond twice the camera's pace
-_RESERVE = (
-    3.0  # evidence kept beyond the threshold: how long a confirmed track outlives its support
-)
-_MAX_LAG = (
-    6.0  # travel that a match which fell back must make up before it counts as advancing again
-)
+_RESERVE = 3.0  # evidence kept beyond the threshold: how long a track outlives its support
+_MAX_LAG = 6.0  # travel that a match which fell back must make up before it counts as advancing
+# From one query to the next, a track's match may move from this far back...
+_MAX_FALL_BACK = 2.5
+# ...to this many times the camera's step, plus this much travel, forwards.
+_MAX_PACE = 3
+_MAX_LEAP = 2
 _MAX_TRACKS = 12
-MAX_GEOMETRY = 3.5  # evidence from one step's local features
-MAX_WAITING = 40  # keyframes that may wait for confirmation
+_LEADERS = 2  # tracks whose next keyframes become candidates: the best and a rival
+_LEADER_EVIDENCE = 0.5
+# A track's level rises quickly to a better match, and sinks slowly, so that a sudden drop shows.
+_LEVEL_RISE = 0.5
+_LEVEL_FALL = 0.15
 
 
-@dataclass(eq=False)
-class Query:
-    keyframe: Keyframe
-    view: View
-    descriptor: np.ndarray | None
-    step: float
-    before: int  # keyframes from this id on are too recent to be its match
-    foreseen: dict[Keyframe, Verification] = field(
-        default_factory=dict
-    )  # made while the network ran
-    candidates: list[Candidate] = field(default_factory=list)
-    settled: bool = False  # its closure has been published or refused
-    is_too_far: bool = False  # refused because its pose shows the match to be far away
-    match: Keyframe | None = None  # of its closure
+@dataclass(frozen=True, eq=False)
+class Link:
+    """One query of a track, and its match."""
 
-
-@dataclass(eq=False)
-class Track:
-    query: Query
-    candidate: Candidate
-    previous: "Track | None"
+    comparisons: Comparisons
+    match: Keyframe
     direction: int  # along the map's chain: 1 or -1
-    evidence: float
-    lag: float  # how far the match is behind the furthest that it has reached
+    evidence: float  # of the track, up to here
+    lag: float  # how far the match is behind the furthest that the track has reached
     progress: float  # how far this match went beyond that
-    level: float  # the quality that this track's better matches have lately had
+    level: float  # the quality that the track's better matches have lately had
 
-    def history(self) -> list["Track"]:
-        """This track and its earlier states, oldest first."""
-        states = [self]
-        while states[-1].previous and len(states) < MAX_WAITING:
-            states.append(states[-1].previous)
-        states[-1].previous = None  # A track may run for hours; its past must not.
-        return states[::-1]
+    @property
+    def candidate(self) -> Candidate:
+        return self.comparisons[self.match]
+
+    @property
+    def keyframe(self) -> Keyframe:
+        return self.comparisons.query.keyframe
+
+
+@dataclass(frozen=True, eq=False)
+class Track:
+    links: tuple[Link, ...]  # the latest MAX_WAITING, oldest first
+
+    @property
+    def now(self) -> Link:
+        return self.links[-1]
+
+    @property
+    def candidate(self) -> Candidate:
+        return self.now.candidate
+
+    @property
+    def evidence(self) -> float:
+        return self.now.evidence
+
+    def as_of(self, link: Link) -> "Track":
+        """The track as it was when it ended at one of its links."""
+        return Track(self.links[: self.links.index(link) + 1])
+
+
+@dataclass(frozen=True)
+class _Extension:
+    """A link, and the links that it would follow."""
+
+    link: Link
+    earlier: tuple[Link, ...] = ()
 
 
 class SequenceFilter:
-    def __init__(self, min_evidence: float) -> None:
+    def __init__(self, min_evidence: float, topology: Topology) -> None:
         self._ceiling = min_evidence + _RESERVE
+        self._topology = topology
         self.tracks: list[Track] = []  # strongest first
 
     def leaders(self) -> list[Track]:
         """The tracks that are worth following into the next query's candidates."""
-        return [track for track in self.tracks[:2] if track.evidence > 0.5]
+        return [track for track in self.tracks[:_LEADERS] if track.evidence > _LEADER_EVIDENCE]
 
-    def update(self, query: Query, geometry: list[float]) -> None:
+    def update(self, comparisons: Comparisons, geometry: list[float]) -> None:
         """`geometry` is the evidence from each candidate's local features."""
-        tracks = []
-        for candidate, bonus in zip(query.candidates, geometry, strict=True):
+        extensions = []
+        for candidate, bonus in zip(comparisons, geometry, strict=True):
             for direction in (1, -1):
-                options = [_advance(query, candidate, None, direction, 0, bonus)]
-                for previous in self.tracks:
-                    if previous.direction != direction:
-                        continue
-                    offset = previous.candidate.keyframe.offset_to(candidate.keyframe)
-                    if offset is not None and -2.5 <= direction * offset <= 3 * query.step + 2:
-                        options.append(
-                            _advance(
-                                query, candidate, previous, direction, direction * offset, bonus
-                            )
-                        )
-                    elif bonus > 0 and same_place(previous.candidate.keyframe, candidate.keyframe):
-                        options.append(_advance(query, candidate, previous, direction, 0, bonus))
-                best = max(options, key=lambda track: track.evidence)
-                if best.evidence > 0:
-                    tracks.append(best)
-        tracks.sort(key=lambda track: -track.evidence)
-        excess = max(tracks[0].evidence - self._ceiling, 0) if tracks else 0
-        self.tracks = [track for track in tracks[:_MAX_TRACKS] if track.evidence > excess]
+                best = self._best_extension(comparisons, candidate, direction, bonus)
+                if best.link.evidence > 0:
+                    extensions.append(best)
+        extensions.sort(key=lambda extension: -extension.link.evidence)
+
+        # What the best has above the ceiling is taken from all, so that they keep their distance.
+        excess = max(extensions[0].link.evidence - self._ceiling, 0) if extensions else 0
+        self.tracks = []
+        for extension in extensions[:_MAX_TRACKS]:
+            if extension.link.evidence > excess:
+                link = replace(extension.link, evidence=extension.link.evidence - excess)
+                self.tracks.append(Track((*extension.earlier, link)[-MAX_WAITING:]))
+
+    def _best_extension(
+        self, comparisons: Comparisons, candidate: Candidate, direction: int, geometry: float
+    ) -> _Extension:
+        """The strongest way to reach a candidate: as a new track, or by continuing one."""
+        options = [_Extension(_link(comparisons, candidate, None, direction, 0, geometry))]
         for track in self.tracks:
-            track.evidence -= (
-                excess  # from all alike, so that they keep their distance from the best
-            )
-            track.history()
+            if track.now.direction != direction:
+                continue
+            moved = self._movement(track.now, candidate.keyframe, comparisons.step, geometry)
+            if moved is not None:
+                link = _link(comparisons, candidate, track.now, direction, moved, geometry)
+                options.append(_Extension(link, track.links))
+        return max(options, key=lambda option: option.link.evidence)
+
+    def _movement(self, last: Link, match: Keyframe, step: float, geometry: float) -> float | None:
+        """How far a match lies ahead of a track's last one, or None if it cannot follow that."""
+        offset = self._topology.offset(last.match, match)
+        if offset is not None:
+            moved = last.direction * offset
+            if -_MAX_FALL_BACK <= moved <= _MAX_PACE * step + _MAX_LEAP:
+                return moved
+        # With local features on its side, a track may change to another pass of the same place.
+        if geometry > 0 and self._topology.same_place(last.match, match):
+            return 0
+        return None
 
 
-def _advance(
-    query: Query,
+def _link(
+    comparisons: Comparisons,
     candidate: Candidate,
-    previous: Track | None,
+    previous: Link | None,
     direction: int,
     moved: float,
     geometry: float,
-) -> Track:
-    lag, step = previous.lag if previous else 0.0, query.step
+) -> Link:
+    step = comparisons.step
+    lag = previous.lag if previous else 0.0
     progress = max(moved - lag, 0)
-    # Appearance counts only while both ends advance: a look-alike matches well, but does not move on with the camera.
+
+    gain = _appearance_gain(candidate, step, progress if previous else step / 2)
+    if geometry > 0:
+        # The sum is capped, so that two identical places tie.
+        gain = min(max(gain, 0) + geometry, max(MAX_GEOMETRY * step, geometry))
+    if previous:
+        stalled = max(step - progress, 0)
+        jumped = max(moved - 2 * step, -moved, 0)
+        gain -= _STALL_COST * stalled + _JUMP_COST * jumped
+
+    level = previous.level if previous else candidate.quality
+    rate = _LEVEL_RISE if candidate.quality > level else _LEVEL_FALL
+    return Link(
+        comparisons=comparisons,
+        match=candidate.keyframe,
+        direction=direction,
+        evidence=gain + (previous.evidence if previous else 0),
+        lag=min(max(lag - moved, 0), _MAX_LAG),
+        progress=progress,
+        level=level + rate * (candidate.quality - level),
+    )
+
+
+def _appearance_gain(candidate: Candidate, step: float, progress: float) -> float:
+    """Appearance counts for a match only while both ends advance.
+
+    A look-alike matches well, but does not move on with the camera.
+    """
     standing = min(candidate.contrast - _CHANCE_CONTRAST, _MAX_CONTRAST - candidate.shortfall)
     standing = max(standing, -_MAX_CONTRAST)
-    gain = standing * (min(step, progress if previous else step / 2) if standing > 0 else step)
-    if geometry > 0:
-        gain = min(
-            max(gain, 0) + geometry, max(MAX_GEOMETRY * step, geometry)
-        )  # so that identical places tie
-    if previous:
-        gain -= _STALL_COST * max(step - progress, 0) + _JUMP_COST * max(
-            moved - 2 * step, -moved, 0
-        )
-    evidence = gain + (previous.evidence if previous else 0)
-    level = previous.level if previous else candidate.quality
-    level += (0.5 if candidate.quality > level else 0.15) * (candidate.quality - level)
-    lag = min(max(lag - moved, 0), _MAX_LAG)
-    return Track(query, candidate, previous, direction, evidence, lag, progress, level)
+    return standing * (min(step, progress) if standing > 0 else step)

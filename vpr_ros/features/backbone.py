@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 import cv2
@@ -43,9 +44,8 @@ class Backbone:
         try:
             with safe_open(path, "pt") as file:
                 tensors = {name: file.get_tensor(name) for name in filter(is_used, file.keys())}
-            expected = Engine(tensors, _REFERENCE.device, _REFERENCE.precision, threads)(
-                [_test_image()]
-            )
+            reference = Engine(tensors, _REFERENCE.device, _REFERENCE.precision, threads)
+            expected = reference([_test_image()])
         except (SafetensorError, KeyError, ValueError, RuntimeError) as error:
             raise ConfigError(
                 f"weights: cannot run {path} as DINOv2-small: {one_line(error)}"
@@ -59,6 +59,10 @@ class Backbone:
     ) -> np.ndarray:
         """(B, patches, TOKEN_SIZE) float32 tokens of grey or BGR images. Leaves one core alone while it is taken."""
         return self._engine(images, core_is_taken)
+
+    def torch_threads(self) -> AbstractContextManager:
+        """Within this block, torch computes on the threads that it is allowed."""
+        return self._engine.torch_threads()
 
 
 def _choices(device: str, precision: str) -> list[Choice]:

@@ -1,40 +1,65 @@
 """Everything that is computed from a keyframe's own images."""
 
+import copy
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import cv2
 import numpy as np
 
 from vpr_ros.config import Config
+from vpr_ros.core.camera import Calibration
 from vpr_ros.core.errors import BadMessage
-from vpr_ros.core.frame import Frame
+from vpr_ros.core.timing import timed
 from vpr_ros.features import depth
-from vpr_ros.features.appearance import GRID, Appearance, Standardizer
+from vpr_ros.features.appearance import GRID, MIN_STEP, Appearance, Standardizer
 from vpr_ros.features.local import Extractor, LocalFeatures, to_grey
 from vpr_ros.features.masks import FixedParts, read_mask, resize_mask
-from vpr_ros.features.plugins import load_descriptor
+from vpr_ros.features.plugins import GlobalDescriptor, load_descriptor
+from vpr_ros.features.selection import Pictures
+from vpr_ros.features.view import View
+
+# The tangent of 76°. Further off the axis, a point on the plane z = 1 cannot stand for a ray.
+_MAX_RAY_LENGTH = 4
+_MASK_MARGIN = np.ones((7, 7), np.uint8)  # The edge of a masked part would give features too.
+_HALF_VISIBLE = 128  # of a mask's 255: a patch that is less visible is left out
+
+
+@dataclass(frozen=True)
+class Points:
+    features: LocalFeatures
+    fault: str = ""  # why the calibration, the depth or the right image could not be used
+
+
+@dataclass(frozen=True)
+class Description:
+    view: View
+    descriptor: np.ndarray | None  # None with the vocabulary tree alone
+    step: float  # how far the view moved since the last keyframe, from 0 to 1
+    fault: str
 
 
 class Describer:
+    """`appearance` and `points` may run at the same time. `combine` then ends the keyframe."""
+
     def __init__(self, config: Config) -> None:
         self.mask = read_mask(config.mask) if config.mask else None
-        self._extractor = Extractor(config.local_features, config.max_features)
+        self.extractor = Extractor(config.local_features, config.max_features)
+        # Names the descriptors. Only maps with the same signature can be used.
         self.signature = {"local_features": config.local_features, "global_descriptor": "none"}
-        self.device, self.network_is_slow = "cpu, no network", False
-        self._backbone = self._custom = None
+        self.device = "cpu, no network"
+        self._backbone = None
+        self._custom: GlobalDescriptor | None = None
         if config.global_descriptor != "none":
-            from vpr_ros.features.backbone import (
-                Backbone,  # Only here, so that the tree alone never loads torch.
-            )
+            # Imported only here, so that the vocabulary tree alone never loads torch.
+            from vpr_ros.features.backbone import Backbone
 
-            self._backbone = backbone = Backbone(
+            backbone = Backbone(
                 config.weights, config.device, config.precision, config.thread_count()
             )
-            self.device, self.network_is_slow = (
-                f"{backbone.device}, {backbone.precision}",
-                backbone.device == "cpu",
-            )
+            self._backbone = backbone
+            self.device = f"{backbone.device}, {backbone.precision}"
             self.signature.update(global_descriptor="dinov2", weights=backbone.weights_hash)
             if config.global_descriptor != "dinov2":
                 self._custom = load_descriptor(config.global_descriptor, backbone.device)
@@ -42,71 +67,125 @@ class Describer:
         self.start_session()
 
     def start_session(self) -> None:
+        """Forget what each camera has seen lately."""
         self._standardizers: dict[int, Standardizer] = defaultdict(Standardizer)
-        self.fixed_parts: dict[int, FixedParts] = defaultdict(FixedParts)
+        self._fixed_parts: dict[int, FixedParts] = defaultdict(FixedParts)
+
+    def without_memory(self) -> "Describer":
+        """A describer with the same network, for images that must leave no trace in this one."""
+        other = copy.copy(self)
+        other.start_session()
+        return other
 
     def tokens(
-        self,
-        images: Sequence[np.ndarray],
-        cameras: Sequence[int],
-        core_is_taken: Callable[[], bool] = lambda: False,
+        self, batch: Sequence[Pictures], core_is_taken: Callable[[], bool] = lambda: False
     ) -> Sequence[np.ndarray | None]:
         """The network's output for each image. It has no memory, so it may run ahead in batches."""
-        if self._backbone is None:
-            return [None] * len(images)
-        return list(
-            self._backbone(
-                [self._masked(*pair) for pair in zip(images, cameras, strict=True)], core_is_taken
-            )
-        )
+        if self._backbone is None or not batch:
+            return [None] * len(batch)
+        return list(self._backbone([self._masked(pictures) for pictures in batch], core_is_taken))
 
-    def _masked(self, image: np.ndarray, camera: int) -> np.ndarray:
-        if self.mask is None or camera:
-            return image
-        return cv2.bitwise_and(image, image, mask=resize_mask(self.mask, image.shape[1::-1]))
+    def appearance(
+        self, pictures: Pictures, tokens: np.ndarray | None, core_is_taken: Callable[[], bool]
+    ) -> Appearance | None:
+        """The patches and the global descriptor. `tokens` are given if the network ran ahead."""
+        if tokens is None:
+            (tokens,) = self.tokens([pictures], core_is_taken)
+        if tokens is None:
+            return None
 
-    def appearance(self, image: np.ndarray, camera: int, tokens: np.ndarray) -> Appearance:
         usable = np.ones(len(tokens), bool)
-        if self.mask is not None and not camera:
-            share = cv2.resize(self.mask, GRID[::-1], interpolation=cv2.INTER_AREA).ravel()
-            usable = share >= min(share.max(), 128)
-        custom = None
-        if self._custom:
-            conversion = cv2.COLOR_GRAY2RGB if image.ndim == 2 else cv2.COLOR_BGR2RGB
-            custom = self._custom(cv2.cvtColor(self._masked(image, camera), conversion))
-        return self._standardizers[camera](tokens, usable, custom)
+        mask = self._mask_of(pictures)
+        if mask is not None:
+            visible = cv2.resize(mask, GRID[::-1], interpolation=cv2.INTER_AREA).ravel()
+            usable = visible >= min(visible.max(), _HALF_VISIBLE)
+        standardize = self._standardizers[pictures.frame.camera]
+        return standardize(tokens, usable, self._custom_vector(pictures))
 
-    def local_features(
-        self, frame: Frame, grey: np.ndarray, working: np.ndarray
-    ) -> tuple[LocalFeatures, str]:
-        """The features, with rays and depths as far as the sensors allow, and what was wrong with a sensor's data."""
-        size = working.shape[1], working.shape[0]
-        mask = self.fixed_parts[frame.camera].mask(size)
-        self.fixed_parts[frame.camera].look(working)
-        if self.mask is not None and not frame.camera:
-            own = cv2.erode(resize_mask(self.mask, size), np.ones((7, 7), np.uint8))
-            mask = own if mask is None else mask & own
-        points, calibration, focal_px = self._extractor(working, mask), frame.calibration, 0.0
-        try:
-            if calibration and len(points):
-                depth.check_size(calibration, grey.shape)
-                points["ray"] = calibration.normalize(
-                    depth.rescale(points["xy"], size, calibration.size)
-                )
-                points = points[
-                    np.linalg.norm(points["ray"], axis=1) < 4
-                ]  # A pinhole cannot stand in beyond 76°.
-                focal_px = float(np.float32(calibration.focal_px * size[0] / calibration.size[0]))
-            if focal_px and frame.depth:
-                measured = depth.from_depth_image(points["xy"], size, frame.depth())
-                points["inverse_depth"], points["inverse_depth_sigma"] = measured
-            elif calibration and len(points) and frame.right_image and frame.right_calibration:
-                images, calibrations = (
-                    (grey, to_grey(frame.right_image())),
-                    (calibration, frame.right_calibration),
-                )
-                measured = depth.from_stereo(points["xy"], size, images, calibrations)
-                points["inverse_depth"], points["inverse_depth_sigma"] = measured
-        except BadMessage as error:
-            return LocalFeatures(points, focal_px), str(error)
-        return LocalFeatures(points, focal_px), ""
+    @timed("features")
+    def points(self, pictures: Pictures) -> Points:
+        """The local features, with rays and depths as far as the sensors allow."""
+        fixed_parts = self._fixed_parts[pictures.frame.camera]
+        size = _size(pictures.working)
+        mask = fixed_parts.mask(size)
+        fixed_parts.look(pictures.working)
+        users_mask = self._mask_of(pictures)
+        if users_mask is not None:
+            users_mask = cv2.erode(resize_mask(users_mask, size), _MASK_MARGIN)
+            mask = users_mask if mask is None else mask & users_mask
+
+        points = self.extractor(pictures.working, mask)
+        calibration = pictures.frame.calibration
+        if calibration is None or not len(points):
+            return Points(LocalFeatures(points))
+        return _with_geometry(points, pictures, calibration)
+
+    def combine(
+        self, pictures: Pictures, change: float, appearance: Appearance | None, points: Points
+    ) -> Description:
+        """`change` is the share of the image that differs from the last keyframe's."""
+        if appearance:
+            view = View(points.features, appearance.patches)
+            description = Description(view, appearance.descriptor, appearance.step, points.fault)
+        else:
+            step = max(change**2, MIN_STEP)  # Pixels change much sooner than the place does.
+            description = Description(View(points.features, None), None, step, points.fault)
+        self._fixed_parts[pictures.frame.camera].learn(description.step)
+        return description
+
+    def _mask_of(self, pictures: Pictures) -> np.ndarray | None:
+        """The user's mask is the main camera's."""
+        return self.mask if pictures.frame.camera == 0 else None
+
+    def _masked(self, pictures: Pictures) -> np.ndarray:
+        image = pictures.image
+        mask = self._mask_of(pictures)
+        if mask is None:
+            return image
+        return cv2.bitwise_and(image, image, mask=resize_mask(mask, _size(image)))
+
+    def _custom_vector(self, pictures: Pictures) -> np.ndarray | None:
+        if self._custom is None or self._backbone is None:
+            return None
+        conversion = cv2.COLOR_GRAY2RGB if pictures.image.ndim == 2 else cv2.COLOR_BGR2RGB
+        rgb = cv2.cvtColor(self._masked(pictures), conversion)
+        with self._backbone.torch_threads():
+            return self._custom(rgb)
+
+
+def _size(image: np.ndarray) -> tuple[int, int]:
+    """Width and height."""
+    return image.shape[1], image.shape[0]
+
+
+def _with_geometry(points: np.ndarray, pictures: Pictures, calibration: Calibration) -> Points:
+    size = _size(pictures.working)
+    try:
+        depth.check_size(calibration, pictures.grey.shape)
+    except BadMessage as error:
+        return Points(LocalFeatures(points), str(error))
+
+    points["ray"] = calibration.normalize(depth.rescale(points["xy"], size, calibration.size))
+    points = points[np.linalg.norm(points["ray"], axis=1) < _MAX_RAY_LENGTH]
+    # Rounded as a map stores it, so that a view is the same before and after it is stored.
+    focal_px = float(np.float32(calibration.focal_px * size[0] / calibration.size[0]))
+
+    try:
+        _fill_in_depths(points, pictures, calibration)
+    except BadMessage as error:
+        return Points(LocalFeatures(points, focal_px), str(error))
+    return Points(LocalFeatures(points, focal_px))
+
+
+def _fill_in_depths(points: np.ndarray, pictures: Pictures, calibration: Calibration) -> None:
+    frame = pictures.frame
+    size = _size(pictures.working)
+    if frame.depth:
+        measured = depth.from_depth_image(points["xy"], size, frame.depth())
+    elif frame.right_image and frame.right_calibration and len(points):
+        images = (pictures.grey, to_grey(frame.right_image()))
+        calibrations = (calibration, frame.right_calibration)
+        measured = depth.from_stereo(points["xy"], size, images, calibrations)
+    else:
+        return
+    points["inverse_depth"], points["inverse_depth_sigma"] = measured

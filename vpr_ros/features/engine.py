@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 
 import cv2
 import numpy as np
@@ -21,39 +22,56 @@ class Engine:
         self.device = device
         self.precision = precision
         self._threads = threads
-        self._set_threads: Callable[[int], object] = torch.set_num_threads
-        if precision == "int8":
-            # torch's own call starts a spinning thread each time, for pools that the int8 layers do not use.
-            torch.set_num_threads(1)
-            openmp = ThreadpoolController().select(user_api="openmp")
-            self._set_threads = lambda count: openmp.limit(limits=count)
-        self._set_threads(threads)
-        self._network = Dinov2(tensors, device, precision)
-        self._graph = functools.lru_cache(_CACHED_GRAPHS)(
-            functools.partial(CudaGraph, self._network)
-        )
+        self._openmp = ThreadpoolController().select(user_api="openmp")
+        with self.torch_threads():
+            self._network = Dinov2(tensors, device, precision)
+        record_graph = functools.partial(CudaGraph, self._network)
+        self._graph = functools.lru_cache(_CACHED_GRAPHS)(record_graph)
+
+    def torch_threads(self) -> AbstractContextManager:
+        """Within this block, torch computes on the threads that it is allowed.
+
+        OpenMP keeps the number for each calling thread. torch.set_num_threads would change it for
+        the whole host program, and start a spinning thread at each call.
+        """
+        torch.get_num_threads()  # A thread's first call into torch resets the number.
+        return self._openmp.limit(limits=self._threads)
 
     @torch.inference_mode()
     def __call__(
         self, images: Sequence[np.ndarray], core_is_taken: Callable[[], bool] = lambda: False
     ) -> np.ndarray:
-        """(B, patches, TOKEN_SIZE) float32 tokens of grey or BGR images. Leaves one core alone while it is taken."""
-        if self.device == "cuda" and len({image.shape for image in images}) == 1:
-            return self._graph(len(images), images[0].shape)(images)
-        if self.device == "cuda":
-            return np.concatenate([self([image]) for image in images])
+        """(B, patches, TOKEN_SIZE) float32 tokens of grey or BGR images.
 
-        def claim_cores() -> None:
-            free = max(self._threads - core_is_taken(), 1)
+        It leaves one core alone for as long as `core_is_taken` says so.
+        """
+        with self.torch_threads():
+            if self.device == "cuda":
+                return self._on_gpu(images)
+            return self._on_cpu(images, core_is_taken)
+
+    def _on_gpu(self, images: Sequence[np.ndarray]) -> np.ndarray:
+        shapes = {image.shape for image in images}
+        if len(shapes) > 1:
+            return np.concatenate([self._on_gpu([image]) for image in images])
+        graph = self._graph(len(images), images[0].shape)
+        return graph(images)
+
+    def _on_cpu(
+        self, images: Sequence[np.ndarray], core_is_taken: Callable[[], bool]
+    ) -> np.ndarray:
+        def claim_free_cores() -> None:
+            free = max(self._threads - 1, 1) if core_is_taken() else self._threads
             if free != torch.get_num_threads():
-                self._set_threads(free)
+                self._openmp.limit(limits=free)
 
-        claim_cores()
-        # One at a time: int8 scales are shared within a batch, and a result must not depend on its company.
-        tokens = [
-            self._network(torch.from_numpy(_resized(image))[None], claim_cores) for image in images
-        ]
-        return torch.cat(tokens).numpy()
+        claim_free_cores()
+        # One at a time: a batch would share its int8 scales, and each result depend on the others.
+        tokens = []
+        for image in images:
+            batch = torch.from_numpy(_resized(image))[None]
+            tokens.append(self._network(batch, claim_free_cores).numpy())
+        return np.concatenate(tokens)
 
 
 def _resized(image: np.ndarray) -> np.ndarray:

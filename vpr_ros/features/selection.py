@@ -1,86 +1,135 @@
-"""Which frames become keyframes, and on which clock: everything that is decided before any costly work."""
+"""Which frames become keyframes, and in which session. All this comes before any costly work."""
 
 from collections import deque
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import median
 
 import numpy as np
 
 from vpr_ros.config import Config
-from vpr_ros.core.errors import BadMessage
+from vpr_ros.core.errors import BadMessage, InputError
 from vpr_ros.core.frame import Frame
-from vpr_ros.core.odometry import Odometer, is_still
+from vpr_ros.core.odometry import Odometer, Reading, is_still
 from vpr_ros.core.outcome import Outcome
-from vpr_ros.core.timing import Stopwatch
+from vpr_ros.core.timing import timed
 from vpr_ros.core.transforms import between
 from vpr_ros.features import motion
 from vpr_ros.features.local import to_grey, working_image
-from vpr_ros.result import Result
 
-_JUMP_BACK_NS = (
-    10**9
-)  # Frames that go on from further back than this are a new session, not stragglers.
-_MIN_INTERVAL_NS = 40_000_000  # Frames that follow a keyframe more closely are not even decoded.
+_SECOND_NS = 10**9
+# Frames that go on from further back than this are a new session. Stragglers are less late.
+_JUMP_BACK_NS = _SECOND_NS
+# Frames that follow a keyframe more closely are not even decoded: at most 25 keyframes a second.
+_MIN_INTERVAL_NS = 40_000_000
+# A slow robot also has frames between keyframes. Only a longer wait than this is a stop.
+_STOP_AFTER_NS = 2 * _SECOND_NS
+# Smaller or narrower images leave the working image too few rows or columns.
 _MIN_SIDE_PX = 32
-_SECOND_LOOKS = (
-    3  # for a robot that relocalizes standing still: its first image may precede its other streams
-)
+_MAX_ASPECT_RATIO = 50
+# A robot that relocalizes standing still looks again, once a second, this many times. Its first
+# image may have come before its calibration or depth.
+_SECOND_LOOKS = 3
+# Frames are missing if one comes later than both of these. Cameras jitter by less.
+_GAP_INTERVALS = 4
+_MIN_GAP_NS = 2 * _SECOND_NS
+_REMEMBERED_STAMPS = 12  # enough for a median that one gap does not move
+# A parked robot was carried if this share of its view has changed. A moved chair changes less.
+_CARRIED_CHANGE = 0.7
 
 
-@dataclass
-class Selected:
+@dataclass(frozen=True)
+class Pictures:
+    """A frame's image, in the forms that the later stages need."""
+
     frame: Frame
-    image: np.ndarray
+    image: np.ndarray  # as it came: grey or BGR
     grey: np.ndarray
-    working: np.ndarray
-    odometer: Odometer  # one for each session, so a new one marks a new session
-    reading: tuple[int, float] | None
+    working: np.ndarray  # grey, and scaled to the size at which local features are found
+
+
+@dataclass(frozen=True)
+class Selected:
+    pictures: Pictures
+    session_number: int  # counts the sessions of this selector
+    reading: Reading | None  # of the odometer
     moving_ns: int  # the stamp, less the time spent standing still
-    change: float
+    change: float  # the share of the image that differs from the last keyframe's
     after_gap: bool  # frames are missing before this one
-    watch: Stopwatch
+    is_blank: bool  # It shows nothing, and is a keyframe only because it has a key.
+
+
+@dataclass(frozen=True)
+class Skipped:
+    outcome: Outcome
+    detail: str = ""
+
+
+def load_pictures(frame: Frame) -> Pictures:
+    """Raises BadMessage."""
+    with timed("decode"):
+        image = frame.image()
+    height, width = image.shape[:2]
+    shorter, longer = sorted((height, width))
+    if shorter < _MIN_SIDE_PX or longer > _MAX_ASPECT_RATIO * shorter:
+        raise BadMessage(f"an image of {width}x{height} is too small or narrow")
+    grey = to_grey(image)
+    return Pictures(frame, image, grey, working_image(grey))
+
+
+@dataclass(frozen=True)
+class _Stop:
+    """Where odometry says that the robot stands, and its first and latest view from there."""
+
+    odom_T_base: np.ndarray
+    first_thumbnail: np.ndarray
+    latest_thumbnail: np.ndarray | None = None
 
 
 @dataclass
 class _Camera:
+    """What the selector remembers of one camera."""
+
     stamp_ns: int | None = None  # of the latest frame
     straggler_ns: int | None = None  # of the last frame, if it was earlier than that
     keyframe_ns: int = 0
-    thumbnail: np.ndarray | None = None
-    still_ns: int = 0
+    thumbnail: np.ndarray | None = None  # of the last keyframe
+    still_ns: int = 0  # time spent standing still
     looks_left: int = 0
-    usable_ns: deque[int] = field(
-        default_factory=lambda: deque(maxlen=12)
-    )  # stamps of the latest usable frames
-    parked: tuple[np.ndarray, np.ndarray, np.ndarray] | None = (
-        None  # odometry, and the first and last view from there
-    )
+    usable_ns: deque[int] = field(default_factory=lambda: deque(maxlen=_REMEMBERED_STAMPS))
+    stop: _Stop | None = None
 
     def follows_gap(self, stamp_ns: int) -> bool:
+        """Takes the stamp of each usable frame."""
         self.usable_ns.append(stamp_ns)
-        *usual, latest = np.diff(self.usable_ns).tolist() or [0]
-        return bool(usual) and latest > max(4 * median(usual), 2e9)
+        intervals_ns = np.diff(self.usable_ns).tolist()
+        if len(intervals_ns) < 2:
+            return False
+        usual_ns = median(intervals_ns[:-1])
+        return intervals_ns[-1] > max(_GAP_INTERVALS * usual_ns, _MIN_GAP_NS)
 
     def was_carried(self, odom_T_base: np.ndarray, thumbnail: np.ndarray) -> bool:
-        """Whether the robot drives off facing another view than it stopped at. A passer-by has left by then."""
-        if self.parked and is_still(between(self.parked[0], odom_T_base)):
-            self.parked = *self.parked[:2], thumbnail
+        """Whether the robot drives off facing another view than it stopped at.
+
+        This is asked only when it drives off, because a passer-by has left by then.
+        """
+        stop = self.stop
+        if stop and is_still(between(stop.odom_T_base, odom_T_base)):
+            self.stop = replace(stop, latest_thumbnail=thumbnail)
             return False
-        parked, self.parked = self.parked, (odom_T_base, thumbnail, thumbnail)
-        return (
-            parked is not None
-            and parked[1] is not parked[2]
-            and motion.changed_share(*parked[1:], 0) > 0.7
-        )
+
+        self.stop = _Stop(odom_T_base, thumbnail)
+        if stop is None or stop.latest_thumbnail is None:
+            return False
+        change = motion.changed_share(stop.first_thumbnail, stop.latest_thumbnail, 0)
+        return change > _CARRIED_CHANGE
 
 
 class Selector:
     def __init__(self, config: Config, mask: np.ndarray | None) -> None:
-        self._min_change, self._blocks = config.keyframe_change, motion.usable_blocks(mask)
-        self._second_looks = _SECOND_LOOKS * config.localize_only
-        self._start_session()
-
-    def _start_session(self) -> None:
+        self._min_change = config.keyframe_change
+        self._usable_blocks = motion.usable_blocks(mask)
+        self._second_looks = _SECOND_LOOKS if config.localize_only else 0
+        self._session_number = 0
         self._cameras: dict[int, _Camera] = {}
         self._odometer = Odometer()
 
@@ -89,90 +138,104 @@ class Selector:
         for camera in self._cameras.values():
             camera.thumbnail = None
 
-    def select(self, frame: Frame) -> Selected | Result:
-        watch, stamp_ns = Stopwatch(), frame.stamp_ns
+    @timed("select")
+    def select(self, frame: Frame) -> Selected | Skipped:
+        """A frame with a key is never skipped. If it cannot be used, that raises InputError."""
+        has_key = frame.key is not None
+        fault = self._check_keyed_stamp(frame) if has_key else self._check_stamp(frame)
+        if fault:
+            return Skipped(fault)
 
-        def skipped(outcome: Outcome, detail: str = "") -> Result:
-            watch.lap("select")
-            return Result(
-                stamp_ns, frame.camera, outcome, detail, stage_ms=watch.ms, ms=watch.ms["select"]
-            )
-
-        if fault := self._check_stamp(frame):
-            return skipped(fault)
         camera = self._cameras.setdefault(frame.camera, _Camera())
-        previous_ns, camera.stamp_ns = camera.stamp_ns or stamp_ns, stamp_ns
-        reading = (
-            None
-            if frame.odom_T_base is None
-            else self._odometer.follow(stamp_ns, frame.odom_T_base)
-        )
-        if (
-            camera.thumbnail is not None
-            and self._min_change
-            and stamp_ns - camera.keyframe_ns < _MIN_INTERVAL_NS
-        ):
-            return skipped(Outcome.STATIONARY)
+        previous_ns = camera.stamp_ns or frame.stamp_ns
+        camera.stamp_ns = frame.stamp_ns
+        reading = None
+        if frame.odom_T_base is not None:
+            reading = self._odometer.follow(frame.stamp_ns, frame.odom_T_base)
+        if self._is_too_soon(camera, frame.stamp_ns) and not has_key:
+            return Skipped(Outcome.STATIONARY)
 
-        watch.lap("select")
         try:
-            image = frame.image()
+            pictures = load_pictures(frame)
         except BadMessage as error:
-            return skipped(Outcome.BAD_IMAGE, str(error))
-        watch.lap("decode")
-        if min(image.shape[:2]) < _MIN_SIDE_PX or max(image.shape[:2]) > 50 * min(image.shape[:2]):
-            return skipped(
-                Outcome.BAD_IMAGE,
-                f"an image of {image.shape[1]}x{image.shape[0]} is too small or narrow",
-            )
-        grey = to_grey(image)
-        working = working_image(grey)
-        thumbnail = motion.thumbnail(working)[self._blocks if frame.camera == 0 else slice(None)]
-        if motion.is_blank(thumbnail):
-            return skipped(Outcome.BLANK)
+            if has_key:
+                raise
+            return Skipped(Outcome.BAD_IMAGE, str(error))
+        thumbnail = self._thumbnail(pictures)
+        is_blank = motion.is_blank(thumbnail)
+        if is_blank and not has_key:
+            return Skipped(Outcome.BLANK)
+
         if frame.odom_T_base is not None and camera.was_carried(frame.odom_T_base, thumbnail):
             reading = self._odometer.lose_track()
-        after_gap = camera.follows_gap(stamp_ns)
-        elapsed_s = (stamp_ns - camera.keyframe_ns) / 1e9
-        change = (
-            1.0
-            if camera.thumbnail is None
-            else motion.changed_share(camera.thumbnail, thumbnail, elapsed_s)
+        after_gap = camera.follows_gap(frame.stamp_ns)
+
+        elapsed_s = (frame.stamp_ns - camera.keyframe_ns) / 1e9
+        change = 1.0
+        if camera.thumbnail is not None:
+            change = motion.changed_share(camera.thumbnail, thumbnail, elapsed_s)
+        if not self._is_worth_a_look(camera, change, elapsed_s) and not has_key:
+            still_since_ns = max(previous_ns, camera.keyframe_ns + _STOP_AFTER_NS)
+            camera.still_ns += max(frame.stamp_ns - still_since_ns, 0)
+            return Skipped(Outcome.STATIONARY)
+
+        camera.thumbnail = thumbnail
+        camera.keyframe_ns = frame.stamp_ns
+        still_ns = min(other.still_ns for other in self._cameras.values())
+        return Selected(
+            pictures=pictures,
+            session_number=self._session_number,
+            reading=reading,
+            moving_ns=frame.stamp_ns - still_ns,
+            change=change,
+            after_gap=after_gap,
+            is_blank=is_blank,
         )
+
+    def _is_too_soon(self, camera: _Camera, stamp_ns: int) -> bool:
+        if camera.thumbnail is None or not self._min_change:
+            return False
+        return stamp_ns - camera.keyframe_ns < _MIN_INTERVAL_NS
+
+    def _thumbnail(self, pictures: Pictures) -> np.ndarray:
+        blocks = motion.thumbnail(pictures.working)
+        return blocks[self._usable_blocks] if pictures.frame.camera == 0 else blocks
+
+    def _is_worth_a_look(self, camera: _Camera, change: float, elapsed_s: float) -> bool:
         if change >= self._min_change:
             camera.looks_left = self._second_looks
-        elif camera.looks_left and elapsed_s >= 1:
+            return True
+        if camera.looks_left and elapsed_s >= 1:
             camera.looks_left -= 1
-        else:
-            # A slow robot also has frames between keyframes. Only a longer wait is a stop.
-            camera.still_ns += max(stamp_ns - max(previous_ns, camera.keyframe_ns + 2 * 10**9), 0)
-            return skipped(Outcome.STATIONARY)
-
-        camera.thumbnail, camera.keyframe_ns = thumbnail, stamp_ns
-        moving_ns = stamp_ns - min(other.still_ns for other in self._cameras.values())
-        watch.lap("select")
-        return Selected(
-            frame,
-            image,
-            grey,
-            working,
-            self._odometer,
-            reading,
-            moving_ns,
-            change,
-            after_gap,
-            watch,
-        )
+            return True
+        return False
 
     def _check_stamp(self, frame: Frame) -> Outcome | None:
-        camera, stamp_ns = self._cameras.get(frame.camera), frame.stamp_ns
+        """Two frames in a row from well in the past, as when a bag loops, start a new session."""
+        camera = self._cameras.get(frame.camera)
         if camera is None or camera.stamp_ns is None:
             return None
-        straggler_ns, camera.straggler_ns = camera.straggler_ns, None
-        if stamp_ns >= camera.stamp_ns:
-            return Outcome.REPEATED_STAMP if stamp_ns == camera.stamp_ns else None
-        if straggler_ns is not None and straggler_ns < stamp_ns < camera.stamp_ns - _JUMP_BACK_NS:
-            self._start_session()
+        straggler_ns = camera.straggler_ns
+        camera.straggler_ns = None
+        if frame.stamp_ns > camera.stamp_ns:
             return None
-        camera.straggler_ns = stamp_ns
+        if frame.stamp_ns == camera.stamp_ns:
+            return Outcome.REPEATED_STAMP
+
+        follows_straggler = straggler_ns is not None and straggler_ns < frame.stamp_ns
+        if follows_straggler and frame.stamp_ns < camera.stamp_ns - _JUMP_BACK_NS:
+            self._session_number += 1
+            self._cameras = {}
+            self._odometer = Odometer()
+            return None
+        camera.straggler_ns = frame.stamp_ns
         return Outcome.OUT_OF_ORDER
+
+    def _check_keyed_stamp(self, frame: Frame) -> Outcome | None:
+        camera = self._cameras.get(frame.camera)
+        if camera and camera.stamp_ns is not None and frame.stamp_ns < camera.stamp_ns:
+            raise InputError(
+                f"the image with key {frame.key!r} has the stamp {frame.stamp_ns}, "
+                f"which is before that of the previous image, {camera.stamp_ns}"
+            )
+        return None

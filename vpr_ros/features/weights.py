@@ -20,6 +20,7 @@ def find_weights(folder: str, download: bool = True) -> Path:
         return path
     from huggingface_hub import constants, hf_hub_download
 
+    was_disabled = constants.HF_HUB_DISABLE_TELEMETRY
     constants.HF_HUB_DISABLE_TELEMETRY = True
     try:
         return Path(
@@ -30,6 +31,8 @@ def find_weights(folder: str, download: bool = True) -> Path:
             f"cannot get {REPOSITORY} from huggingface.co ({type(error).__name__}); "
             f"on a machine that is offline, set the parameter weights to a folder that holds its {FILE}"
         ) from error
+    finally:
+        constants.HF_HUB_DISABLE_TELEMETRY = was_disabled
 
 
 def file_hash(path: Path) -> str:

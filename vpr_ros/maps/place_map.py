@@ -2,6 +2,7 @@
 
 import bisect
 from collections import OrderedDict, defaultdict
+from operator import attrgetter
 from os.path import expanduser
 from pathlib import Path
 
@@ -9,7 +10,8 @@ import numpy as np
 
 from vpr_ros.config import Config
 from vpr_ros.core.frame import Fix
-from vpr_ros.core.keyframe import Keyframe
+from vpr_ros.core.keyframe import Chain, Keyframe
+from vpr_ros.core.timing import timed
 from vpr_ros.features.local import DIMENSIONS, LocalFeatures
 from vpr_ros.features.view import View
 from vpr_ros.features.weights import file_hash
@@ -19,15 +21,22 @@ from vpr_ros.index.vocabulary import Vocabulary
 from vpr_ros.index.vocabulary_tree import Scoring, VocabularyTree
 from vpr_ros.maps.map_file import MapFile
 
-SPLIT_AT = 60
-TREE_FEATURES = 400
-_LONGEST_LISTS = (
-    30  # A query reads at most as many postings as this many lists at the stop limit hold.
-)
-_CACHED_VIEWS = 200
-_CACHE_TREE_FROM = 500  # keyframes that would have to be indexed again at the next start
+SPLIT_AT = 60  # descriptors in a leaf of the growing tree: six for each child, by default
+TREE_FEATURES = 400  # the strongest of a keyframe's; the weaker ones would mostly cost time
+_LONGEST_LISTS = 30  # A query reads at most as much as this many lists at the stop limit hold.
+_CACHED_VIEWS = 200  # about 15 MB, and more than the candidates of several queries
+# Fewer new keyframes than this are indexed again at the next start in about two seconds.
+_CACHE_TREE_FROM = 500
+# A coarse position rules out some of what an index finds, so it is asked for this many times more.
+_SPARE_DESCRIPTORS = 2
+_SPARE_WORDS = 5
+# A keyframe at exactly the travel that is asked for must not count, however its sum was rounded.
+_JUST_BEYOND = 1.001
 
-Ranking = list[tuple[Keyframe, float]]
+Ranking = dict[Keyframe, float]  # each keyframe's score, best first
+
+_id = attrgetter("id")
+_travel = attrgetter("travel")
 
 
 def new_tree(config: Config) -> tuple[VocabularyTree, list[str]]:
@@ -36,70 +45,83 @@ def new_tree(config: Config) -> tuple[VocabularyTree, list[str]]:
     budget = _LONGEST_LISTS * max(config.tree_stop_images, Scoring.leaf_limit)
     if config.vocabulary:
         source = Path(expanduser(config.vocabulary))
-        tree = VocabularyTree(Vocabulary.load(source, config.local_features), scoring, None, budget)
+        vocabulary = Vocabulary.load(source, config.local_features)
+        tree = VocabularyTree(vocabulary, scoring, None, budget)
         return tree, [repr(scoring), file_hash(source)]
-    vocabulary = Vocabulary(
-        config.tree_branching, config.tree_depth, DIMENSIONS[config.local_features]
-    )
+
+    dimensions = DIMENSIONS[config.local_features]
+    vocabulary = Vocabulary(config.tree_branching, config.tree_depth, dimensions)
     tree = VocabularyTree(vocabulary, scoring, SPLIT_AT, budget)
     return tree, [repr(scoring), f"{config.tree_branching}^{config.tree_depth}"]
 
 
 class PlaceMap:
+    """Searches and walks find only keyframes that have a view.
+
+    A search takes `before`: keyframes from that id on are too recent to be found.
+    """
+
     def __init__(self, config: Config, signature: dict[str, str] | None) -> None:
         self._tree, self._tree_settings = new_tree(config)
+        self._descriptors = DescriptorIndex(config.thread_count())
+        self._positions = PositionIndex()
+        self._chains: dict[Chain, list[Keyframe]] = defaultdict(list)
+        self._views: OrderedDict[int, View] = OrderedDict()  # the last used, by keyframe
+        self.viewed: list[Keyframe] = []  # A keyframe's position here is its row in the indexes.
+
         path = Path(expanduser(config.map_path)) if config.map_path else None
         self.file = MapFile(path, not config.localize_only, signature)
         self.keyframes = self.file.keyframes
-        self.viewed: list[
-            Keyframe
-        ] = []  # those with a view; a keyframe's position here is its row in the indexes
-        self._chains: dict[tuple[int, int], list[Keyframe]] = defaultdict(list)
-        self._views: OrderedDict[int, View] = OrderedDict()
-        self._descriptors, self._positions = DescriptorIndex(config.thread_count()), PositionIndex()
+        self.topology = self.file.topology
         try:
-            for keyframe in self.keyframes:
-                self._list(keyframe)
-            self._descriptors.add(self.file.descriptors())
-            if state := self.file.read_tree(self._tree_settings):
-                self._tree.restore(state)
-            self._cached_rows = len(self._tree)
-            self.update_tree()
+            self._build_indexes()
             if not config.localize_only:
                 self.file.database.prepare_to_write()
         except BaseException:
             self.file.close()
             raise
 
+    def _build_indexes(self) -> None:
+        for keyframe in filter(self.file.has_view, self.keyframes):
+            self._list(keyframe)
+        self._descriptors.add(self.file.descriptors())
+
+        state = self.file.read_tree(self._tree_settings)
+        if state:
+            self._tree.restore(state)
+        self._cached_rows = len(self._tree)
+        self.update_tree()
+
     def _list(self, keyframe: Keyframe) -> None:
-        if keyframe.has_view:
-            if keyframe.fix:
-                self._positions.add(len(self.viewed), keyframe.fix)
-            self.viewed.append(keyframe)
-            self._chains[keyframe.chain].append(keyframe)
+        if keyframe.fix:
+            self._positions.add(len(self.viewed), keyframe.fix)
+        self.viewed.append(keyframe)
+        self._chains[keyframe.chain].append(keyframe)
 
     def add(
         self,
         keyframe: Keyframe,
         view: View | None,
-        descriptor: np.ndarray | None,
+        descriptor: np.ndarray | None = None,
         jpeg: bytes | None = None,
     ) -> None:
-        keyframe.has_view &= self.file.has_room()
+        """Without a view it is a waypoint, which keeps its place but cannot be found."""
         self.file.add_keyframe(keyframe, view, descriptor, jpeg)
+        if view is None or not self.file.has_view(keyframe):
+            return
         self._list(keyframe)
-        if view and keyframe.has_view:
-            self._remember(keyframe, view)
-            if descriptor is not None:
-                self._descriptors.add(descriptor[None])
+        self._remember(keyframe, view)
+        if descriptor is not None:
+            self._descriptors.add(descriptor[None])
 
     def update_tree(self) -> None:
-        """Index the keyframes added since the last call. Kept apart from `add` so that it can run beside other work."""
+        """Index the new keyframes. `add` leaves this until it can run beside other work."""
         for keyframe in self.viewed[len(self._tree) :]:
-            self._tree.add(self.view(keyframe).features.descriptors[:TREE_FEATURES])
+            features = self.view(keyframe).features
+            self._tree.add(features.descriptors[:TREE_FEATURES])
 
     def view(self, keyframe: Keyframe) -> View:
-        view = self._views.get(keyframe.id) or View.from_bytes(self.file.stored(keyframe.id) or b"")
+        view = self._views.get(keyframe.id) or View.from_bytes(self.file.view_bytes(keyframe))
         self._remember(keyframe, view)
         return view
 
@@ -109,75 +131,80 @@ class PlaceMap:
         if len(self._views) > _CACHED_VIEWS:
             self._views.popitem(last=False)
 
-    def _rows_before(self, keyframe_id: int) -> int:
-        return bisect.bisect_left(self.viewed, keyframe_id, key=lambda keyframe: keyframe.id)
-
     def by_descriptor(
-        self, descriptor: np.ndarray, k: int, before: int, fix: Fix | None
+        self, descriptor: np.ndarray, count: int, before: int, fix: Fix | None
     ) -> Ranking:
-        """The k keyframes with an id under `before` that look most alike, and that `fix` allows."""
-        limit = self._rows_before(before)
+        """The keyframes whose global descriptors are most alike, of those that `fix` allows."""
+        limit = _position(self.viewed, before)
         if not limit:
-            return []
-        rows, scores = self._descriptors.search(descriptor, k, limit)
+            return {}
+        rows, scores = self._descriptors.search(descriptor, count, limit)
         if fix:
             nearby = self._positions.around(fix)
-            rows, scores = self._descriptors.best_of(
-                descriptor, np.append(rows, nearby[nearby < limit]), 2 * k
-            )
-        return self._ranking(rows, scores, fix)[:k]
+            rows = np.append(rows, nearby[nearby < limit])
+            rows, scores = self._descriptors.best_of(descriptor, rows, _SPARE_DESCRIPTORS * count)
+        return self._ranking(rows, scores, count, fix)
 
-    def by_words(self, features: LocalFeatures, k: int, before: int, fix: Fix | None) -> Ranking:
+    @timed("tree")
+    def by_words(
+        self, features: LocalFeatures, count: int, before: int, fix: Fix | None
+    ) -> Ranking:
+        """The keyframes that share most visual words, of those that `fix` allows."""
         self.update_tree()
-        found = self._tree.search(
-            features.descriptors[:TREE_FEATURES], 5 * k if fix else k, self._rows_before(before)
-        )
-        return self._ranking(*found, fix)[:k]
+        wanted = _SPARE_WORDS * count if fix else count
+        limit = _position(self.viewed, before)
+        rows, scores = self._tree.search(features.descriptors[:TREE_FEATURES], wanted, limit)
+        return self._ranking(rows, scores, count, fix)
 
-    def _ranking(self, rows: np.ndarray, scores: np.ndarray, fix: Fix | None) -> Ranking:
-        ranking = [
-            (self.viewed[row], score)
-            for row, score in zip(rows.tolist(), scores.tolist(), strict=True)
-        ]
-        return [entry for entry in ranking if may_coincide(fix, entry[0].fix)]
+    def _ranking(
+        self, rows: np.ndarray, scores: np.ndarray, count: int, fix: Fix | None
+    ) -> Ranking:
+        ranking: Ranking = {}
+        for row, score in zip(rows.tolist(), scores.tolist(), strict=True):
+            keyframe = self.viewed[row]
+            if len(ranking) < count and may_coincide(fix, keyframe.fix):
+                ranking[keyframe] = score
+        return ranking
 
     def along(self, keyframe: Keyframe, offsets: range) -> list[Keyframe]:
-        """The keyframes with views that lie these many places further along `keyframe`'s chain."""
+        """The keyframes that lie these many places further along `keyframe`'s chain."""
         chain = self._chains.get(keyframe.chain, [])
-        here = bisect.bisect_left(chain, keyframe.id, key=lambda other: other.id)
-        return [chain[here + offset] for offset in offsets if 0 <= here + offset < len(chain)]
+        here = _position(chain, keyframe.id)
+        positions = (here + offset for offset in offsets)
+        return [chain[position] for position in positions if 0 <= position < len(chain)]
 
     def beyond(self, keyframe: Keyframe, travel: float) -> Keyframe | None:
-        """The first keyframe with a view that is more than `travel` further along the chain, or back if negative."""
+        """The first keyframe that is more than `travel` further on, or further back if negative."""
         chain = self._chains[keyframe.chain]
-        found = bisect.bisect(
-            chain, keyframe.travel + travel * 1.001, key=lambda other: other.travel
-        ) - (travel < 0)
-        return chain[found] if 0 <= found < len(chain) else None
+        position = bisect.bisect(chain, keyframe.travel + travel * _JUST_BEYOND, key=_travel)
+        if travel < 0:
+            position -= 1
+        return chain[position] if 0 <= position < len(chain) else None
 
     def between(self, a: Keyframe, b: Keyframe) -> list[Keyframe]:
-        """The keyframes with views from the earlier to the later of two on one chain."""
+        """The keyframes from the earlier to the later of two on one chain."""
         chain = self._chains[a.chain]
-        first, last = sorted(
-            bisect.bisect_left(chain, k.id, key=lambda other: other.id) for k in (a, b)
-        )
+        first, last = sorted([_position(chain, a.id), _position(chain, b.id)])
         return chain[first : last + 1]
 
-    def cache_tree(self) -> None:
+    def _cache_tree(self) -> None:
         """Store the vocabulary tree, if that will spare the next start a noticeable wait."""
         database = self.file.database
-        if (
-            database.writable
-            and database.path
-            and len(self.viewed) - self._cached_rows >= _CACHE_TREE_FROM
-        ):
-            self.update_tree()
-            if database.commit():
-                self.file.save_tree(self._tree_settings, self._tree.state())
-                self._cached_rows = len(self.viewed)
+        new_rows = len(self.viewed) - self._cached_rows
+        if not database.writable or not database.path or new_rows < _CACHE_TREE_FROM:
+            return
+        self.update_tree()
+        if database.commit():
+            self.file.save_tree(self._tree_settings, self._tree.state())
+            self._cached_rows = len(self.viewed)
 
     def close(self) -> None:
         try:
-            self.cache_tree()
+            self._cache_tree()
         finally:
             self.file.close()
+
+
+def _position(keyframes: list[Keyframe], keyframe_id: int) -> int:
+    """How many of these keyframes, which are in order, have a smaller id."""
+    return bisect.bisect_left(keyframes, keyframe_id, key=_id)

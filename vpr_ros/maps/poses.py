@@ -1,4 +1,4 @@
-"""The poses that a map stores: optimized from its odometry and closures, or given by the user's SLAM system."""
+"""A map's poses: optimized from its odometry and closures, or given by the user's SLAM system."""
 
 import importlib.util
 
@@ -10,10 +10,14 @@ from vpr_ros.core.closure import PoseKind
 from vpr_ros.core.errors import InputError
 from vpr_ros.core.keyframe import Keyframe
 from vpr_ros.core.transforms import interpolate
+from vpr_ros.io.trajectories import read_trajectory
 from vpr_ros.maps.map_file import MapFile
+from vpr_ros.maps.topology import StoredPose
 
-_NEAR_NS = 20_000_000
-_MAX_GAP_NS = 2 * 10**9
+_MAX_GAP_NS = 2 * 10**9  # Across a longer gap in a trajectory, the robot may have turned.
+_NEAR_NS = 20_000_000  # Beside a gap, a pose this near still counts: within a frame at 50 Hz.
+# A SLAM system sends its whole path again and again. Poses that moved less are not written anew.
+_UNCHANGED = 1e-4
 
 
 def can_optimize() -> bool:
@@ -21,44 +25,44 @@ def can_optimize() -> bool:
 
 
 def pose_graph(file: MapFile, keyframes: list[Keyframe] | None = None) -> PoseGraph:
+    """Of the whole map, or of some of its keyframes."""
     graph = PoseGraph()
     for keyframe in file.keyframes if keyframes is None else keyframes:
         if keyframe.odometry:
             graph.add_keyframe(keyframe.id, keyframe.session.uid, keyframe.odometry)
-        if keyframe.pose_is_given and keyframe.map_T_camera is not None:
-            graph.fix(keyframe.id, keyframe.map_T_camera)
+        stored = file.poses.get(keyframe)
+        if stored and stored.is_given:
+            graph.fix(keyframe.id, stored.map_T_camera)
+
     for closure in file.closures():
-        if closure.pose.kind is PoseKind.METRIC:
-            graph.add_closure(
-                Edge(
-                    closure.match.id,
-                    closure.query.id,
-                    closure.pose.match_T_query,
-                    closure.pose.covariance,
-                )
-            )
+        pose = closure.pose
+        if pose.kind is PoseKind.METRIC:
+            edge = Edge(closure.match.id, closure.query.id, pose.match_T_query, pose.covariance)
+            graph.add_closure(edge)
     return graph
 
 
-def optimize(file: MapFile) -> int:
-    """Update the poses, in the file too if it is writable. Returns how many keyframes have one."""
-    poses = pose_graph(file).optimize()
-    changed = [
-        k
-        for k in file.keyframes
-        if not k.pose_is_given and (k.id in poses or k.map_T_camera is not None)
-    ]
-    for keyframe in changed:
-        keyframe.map_T_camera = poses.get(keyframe.id)
-    if file.database.writable:
-        file.save_poses(changed)
-    return len(poses)
+def optimize(file: MapFile) -> None:
+    """Update all poses but the given ones. A keyframe that nothing ties to the map gets none."""
+    optimized = pose_graph(file).optimize()
+    changes: dict[Keyframe, StoredPose | None] = {}
+    for keyframe in file.keyframes:
+        stored = file.poses.get(keyframe)
+        if stored and stored.is_given:
+            continue
+        if keyframe.id in optimized:
+            changes[keyframe] = StoredPose(optimized[keyframe.id], is_given=False)
+        elif stored:
+            changes[keyframe] = None
+    file.set_poses(changes)
 
 
 def is_outdated(file: MapFile) -> bool:
-    """Whether keyframes with odometry came after the last optimization, as they do when a robot loses power."""
-    last = next((keyframe for keyframe in reversed(file.keyframes) if keyframe.odometry), None)
-    return last is not None and last.map_T_camera is None
+    """Whether keyframes with odometry came after the last optimization, as after a power cut."""
+    for keyframe in reversed(file.keyframes):
+        if keyframe.odometry:
+            return keyframe not in file.poses
+    return False
 
 
 def give_poses(
@@ -68,50 +72,61 @@ def give_poses(
     poses: np.ndarray,
     of_base: bool,
 ) -> int:
-    """Take poses from a trajectory of the base, or of the main camera. Returns how many keyframes it covers."""
+    """Take (N, 4, 4) poses in the map frame, of the base or else of the main camera.
+
+    Returns how many of the keyframes the trajectory covers.
+    """
     order = np.argsort(stamps_ns, kind="stable")
-    stamps_ns, poses, covered, changed = stamps_ns[order], poses[order], 0, []
+    stamps_ns = stamps_ns[order]
+    poses = poses[order]
+
+    covered = 0
+    changes = {}
     for keyframe in keyframes:
-        pose, mounting = _pose_at(stamps_ns, poses, keyframe.stamp_ns), keyframe.base_T_camera
-        if pose is None or (mounting is None if of_base else keyframe.camera):
+        pose = _pose_at(stamps_ns, poses, keyframe.stamp_ns)
+        map_T_camera = None if pose is None else _camera_pose(keyframe, pose, of_base)
+        if map_T_camera is None:
             continue
-        pose = pose @ mounting if of_base and mounting is not None else pose
         covered += 1
-        if (
-            not keyframe.pose_is_given
-            or keyframe.map_T_camera is None
-            or abs(keyframe.map_T_camera - pose).max() > 1e-4
-        ):
-            keyframe.map_T_camera, keyframe.pose_is_given = pose, True
-            changed.append(keyframe)
-    if changed:
-        file.save_poses(changed)
+        if not _is_already_given(file.poses.get(keyframe), map_T_camera):
+            changes[keyframe] = StoredPose(map_T_camera, is_given=True)
+    file.set_poses(changes)
     return covered
 
 
-def give_trajectory(file: MapFile, keyframes: list[Keyframe], path: str, of_base: bool) -> int:
-    from vpr_ros.io.trajectories import read_trajectory
+def give_trajectory(file: MapFile, keyframes: list[Keyframe], path: str, of_base: bool) -> None:
+    """Like `give_poses`, from a file. Raises InputError if it covers no keyframe."""
+    stamps_ns, poses = read_trajectory(path)
+    if give_poses(file, keyframes, stamps_ns, poses, of_base):
+        return
+    cause = "its stamps are on another clock"
+    if of_base:
+        cause += ", or the camera's mounting is not known"
+    raise InputError(f"{path} gives a pose to none of the {len(keyframes)} keyframes: {cause}")
 
-    if not (covered := give_poses(file, keyframes, *read_trajectory(path), of_base)):
-        cause = "its stamps are on another clock" + (
-            ", or the camera's mounting is not known" if of_base else ""
-        )
-        raise InputError(f"{path} gives a pose to none of the {len(keyframes)} keyframes: {cause}")
-    return covered
+
+def _camera_pose(keyframe: Keyframe, pose: np.ndarray, of_base: bool) -> np.ndarray | None:
+    if not of_base:
+        return pose if keyframe.camera == 0 else None
+    return None if keyframe.base_T_camera is None else pose @ keyframe.base_T_camera
+
+
+def _is_already_given(stored: StoredPose | None, map_T_camera: np.ndarray) -> bool:
+    if stored is None or not stored.is_given:
+        return False
+    return bool(np.abs(stored.map_T_camera - map_T_camera).max() <= _UNCHANGED)
 
 
 def _pose_at(stamps_ns: np.ndarray, poses: np.ndarray, stamp_ns: int) -> np.ndarray | None:
     after = int(np.searchsorted(stamps_ns, stamp_ns))
-    if (
-        0 < after < len(stamps_ns)
-        and (gap_ns := stamps_ns[after] - stamps_ns[after - 1]) <= _MAX_GAP_NS
-    ):
-        return interpolate(
-            poses[after - 1], poses[after], (stamp_ns - stamps_ns[after - 1]) / gap_ns
-        )
-    near = (
-        n
-        for n in (after, after - 1)
-        if 0 <= n < len(stamps_ns) and abs(stamps_ns[n] - stamp_ns) <= _NEAR_NS
-    )
-    return next((poses[n] for n in near), None)
+    before = after - 1
+    if 0 < after < len(stamps_ns):
+        gap_ns = stamps_ns[after] - stamps_ns[before]
+        if gap_ns <= _MAX_GAP_NS:
+            fraction = (stamp_ns - stamps_ns[before]) / gap_ns
+            return interpolate(poses[before], poses[after], fraction)
+
+    for number in (after, before):
+        if 0 <= number < len(stamps_ns) and abs(stamps_ns[number] - stamp_ns) <= _NEAR_NS:
+            return poses[number]
+    return None

@@ -13,6 +13,7 @@ from vpr_ros.core.keyframe import Keyframe
 from vpr_ros.core.odometry import Odometry
 from vpr_ros.core.transforms import from_xyz_quat, to_xyz_quat
 from vpr_ros.decision.relocalization import Localization, State
+from vpr_ros.maps.topology import Topology
 from vpr_ros.result import Result
 
 POSE_KINDS = (
@@ -70,7 +71,7 @@ def key_of(identity: Any) -> tuple[int, int]:
     return identity.session_uid, identity.keyframe
 
 
-def keyframe_message(keyframe: Keyframe, odom_frame: str = "") -> Any:
+def keyframe_message(keyframe: Keyframe, topology: Topology, odom_frame: str = "") -> Any:
     message = msg.Keyframe(id=keyframe_id(keyframe), frame_id=keyframe.frame_id)
     if keyframe.base_T_camera is not None:
         message.has_mounting, message.base_t_camera = True, to_pose(keyframe.base_T_camera)
@@ -81,8 +82,9 @@ def keyframe_message(keyframe: Keyframe, odom_frame: str = "") -> Any:
             odometry.segment,
             odometry.path_m,
         )
-    if keyframe.map_T_camera is not None:
-        message.has_map_pose, message.map_t_camera = True, to_pose(keyframe.map_T_camera)
+    map_T_camera = topology.pose(keyframe)
+    if map_T_camera is not None:
+        message.has_map_pose, message.map_t_camera = True, to_pose(map_T_camera)
     return message
 
 
@@ -92,12 +94,12 @@ def odometry_of(keyframe: Any) -> Odometry:
     )
 
 
-def closure_message(closure: Closure, odom_frame: str = "") -> Any:
+def closure_message(closure: Closure, topology: Topology, odom_frame: str = "") -> Any:
     return msg.LoopClosure(
         header=header(closure.query.stamp_ns, closure.query.frame_id),
         match_stamp=to_time(closure.match.stamp_ns),
-        query=keyframe_message(closure.query, odom_frame),
-        match=keyframe_message(closure.match, odom_frame),
+        query=keyframe_message(closure.query, topology, odom_frame),
+        match=keyframe_message(closure.match, topology, odom_frame),
         score=closure.score,
         inliers=closure.inliers,
         pose_kind=POSE_KINDS.index(closure.pose.kind),

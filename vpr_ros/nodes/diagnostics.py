@@ -10,8 +10,8 @@ from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
 from rclpy.node import Node
 
 from vpr_ros.core.outcome import Outcome
+from vpr_ros.loop_detector import LoopDetector
 from vpr_ros.nodes.inputs import Inputs
-from vpr_ros.pipeline import Pipeline
 from vpr_ros.result import Result
 
 _WINDOW_S = 5.0
@@ -55,13 +55,13 @@ class Diagnostics:
         self._error_s = time.monotonic()
 
     def publish(
-        self, pipeline: Pipeline | None, inputs: Inputs | None, extra: Mapping[str, object]
+        self, detector: LoopDetector | None, inputs: Inputs | None, extra: Mapping[str, object]
     ) -> None:
         status = DiagnosticStatus(name=self._node.get_fully_qualified_name(), hardware_id="camera")
         status.level, status.message = DiagnosticStatus.WARN, "not active"
         values: dict[str, object] = {}
-        if pipeline and inputs:
-            now, database = time.monotonic(), pipeline.places.file.database
+        if detector and inputs:
+            now, database = time.monotonic(), detector.places.file.database
             recent = [entry for entry in list(self._handled) if now - entry[0] < _WINDOW_S]
             latencies = [latency for _, latency, _ in recent] or [0.0]
             values = {
@@ -75,9 +75,9 @@ class Diagnostics:
                 **{outcome.value: self._outcomes[outcome.value] for outcome in Outcome},
                 "closures_published": self._closures,
                 "last_pose_kind": self._pose_kind,
-                "device": pipeline.describer.device,
+                "device": detector.device,
                 "map": database.path or "scratch (lost at exit unless saved with ~/save_map)",
-                "keyframes": len(pipeline.places.viewed),
+                "keyframes": len(detector.places.viewed),
                 "map_bytes": database.size_bytes,
                 **dict(inputs.sync.counts),
                 **extra,

@@ -50,10 +50,11 @@ class Displays:
             for k in keyframes
             if k.odometry and k.session is session
         }
+        poses = self._places.file.poses
         stored = {
-            k: _point(k.map_T_camera)
+            k: _point(poses[k].map_T_camera)
             for k in keyframes
-            if k.map_T_camera is not None and k.session is not session
+            if k in poses and k.session is not session
         }
         ends = [
             driven[end]
@@ -96,7 +97,7 @@ class Displays:
             )
         ):
             return
-        jpeg = self._jpegs.get(match.keyframe.id) or self._places.file.image(match.keyframe.id)
+        jpeg = self._jpegs.get(match.keyframe.id) or self._places.file.jpeg(match.keyframe)
         earlier = (
             working_image(cv2.imdecode(np.frombuffer(jpeg, np.uint8), 0))
             if jpeg

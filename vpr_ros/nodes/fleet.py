@@ -8,6 +8,7 @@ import secrets
 import time
 from collections import Counter, OrderedDict, deque
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -22,10 +23,10 @@ from vpr_ros.core.keyframe import Keyframe, Session
 from vpr_ros.features.appearance import DESCRIPTOR_SIZE
 from vpr_ros.features.local import CODE_BYTES
 from vpr_ros.features.view import View
+from vpr_ros.loop_detector import LoopDetector
 from vpr_ros.nodes import conversions
 from vpr_ros.nodes.runtime import steady_timer
 from vpr_ros.nodes.worker import Worker
-from vpr_ros.pipeline import Pipeline
 
 _ASK_AGAIN_S = 2.0
 _MAX_PEERS = 64
@@ -35,10 +36,10 @@ _REMEMBERED_CLOSURES = 100_000
 class FleetLink:
     """Callbacks only queue messages; everything else runs on the pipeline's thread."""
 
-    def __init__(self, node: Node, pipeline: Pipeline, worker: Worker, closures: Any) -> None:
+    def __init__(self, node: Node, detector: LoopDetector, worker: Worker, closures: Any) -> None:
         self._node, self._worker, self._closures = node, worker, closures
-        self._places, self._fleet = pipeline.places, Fleet(pipeline.config, pipeline.places)
-        self._code_bytes = CODE_BYTES[pipeline.config.local_features]
+        self._places, self._fleet = detector.places, Fleet(detector.config, detector.places)
+        self._code_bytes = CODE_BYTES[detector.config.local_features]
         self._signature = hashlib.sha256(
             json.dumps(sorted(self._places.file.signature.items())).encode()
         ).hexdigest()[:16]
@@ -54,7 +55,7 @@ class FleetLink:
             "views": (msg.FleetView, self._on_view),
             "closures": (msg.LoopClosure, self._on_closure),
         }
-        prefix = pipeline.config.fleet_topic.rstrip("/")
+        prefix = detector.config.fleet_topic.rstrip("/")
         self._out = {
             name: node.create_publisher(kind, f"{prefix}/{name}", 100)
             for name, (kind, _) in topics.items()
@@ -96,11 +97,13 @@ class FleetLink:
         }
         for uid, peer in self._peers.items():
             before = peer.next_row
-            closures, wanted = self._fleet.advance(peer)
-            for closure in closures:
-                if self._publish_once(message := conversions.closure_message(closure)):
+            progress = self._fleet.advance(peer)
+            for closure in progress.closures:
+                if self._publish_once(
+                    message := conversions.closure_message(closure, self._places.topology)
+                ):
                     self._send("closures", message)
-            for row in wanted:
+            for row in progress.wanted_rows:
                 self._ask(uid, msg.FleetRequest.VIEW, row)
             if peer.next_row < peer.total and peer.next_row not in peer.digests:
                 self._ask(uid, msg.FleetRequest.DIGESTS, peer.next_row)
@@ -128,9 +131,7 @@ class FleetLink:
             entry = msg.FleetKeyframe(
                 id=conversions.keyframe_id(k), frame_id=k.frame_id, travel=k.travel
             )
-            entry.descriptor = array.array(
-                "b", self._places.file.stored(k.id, "descriptors") or b""
-            )
+            entry.descriptor = array.array("b", self._places.file.descriptor_bytes(k))
             digest.keyframes.append(entry)
         self._send("digests", digest)
 
@@ -147,9 +148,11 @@ class FleetLink:
             return
         keyframe = self._places.viewed[request.row]
         view = msg.FleetView(
-            sender=self._uid, row=request.row, keyframe=conversions.keyframe_message(keyframe)
+            sender=self._uid,
+            row=request.row,
+            keyframe=conversions.keyframe_message(keyframe, self._places.topology),
         )
-        view.data = array.array("B", self._places.file.stored(keyframe.id) or b"")
+        view.data = array.array("B", self._places.file.view_bytes(keyframe))
         self._counts["fleet_views_sent"] += 1
         self._send("views", view)
 
@@ -183,8 +186,9 @@ class FleetLink:
 
     def _on_view(self, message: Any) -> None:
         peer = self._peers.get(message.sender)
-        if not (digest := peer.digests.get(message.row) if peer else None):
+        if peer is None or message.row not in peer.digests:
             return
+        digest = peer.digests[message.row]
         view = View.from_bytes(message.data.tobytes())
         if (
             view.patches is None
@@ -192,9 +196,11 @@ class FleetLink:
             or not view.is_sane()
         ):
             raise BadMessage("malformed view")
+        keyframe = digest.keyframe
         if message.keyframe.has_mounting:
-            digest.keyframe.base_T_camera = conversions.to_matrix(message.keyframe.base_t_camera)
-        digest.view = view
+            mounting = conversions.to_matrix(message.keyframe.base_t_camera)
+            keyframe = replace(keyframe, base_T_camera=mounting)
+        peer.digests[message.row] = replace(digest, keyframe=keyframe, view=view)
 
     def _on_closure(self, closure: Any) -> None:
         """One that another robot found: pass it on if it concerns this robot."""

@@ -18,7 +18,9 @@ from vpr_ros.config import INPUT_PARAMETERS, Config
 from vpr_ros.core import parameters
 from vpr_ros.core.errors import ConfigError, VprError, one_line
 from vpr_ros.core.outcome import Outcome
+from vpr_ros.execution.libraries import tune_process
 from vpr_ros.io.sync import stamp_ns
+from vpr_ros.loop_detector import LoopDetector
 from vpr_ros.maps import poses
 from vpr_ros.nodes import runtime
 from vpr_ros.nodes.conversions import to_matrix
@@ -28,13 +30,9 @@ from vpr_ros.nodes.fleet import FleetLink
 from vpr_ros.nodes.inputs import Arrival, Inputs
 from vpr_ros.nodes.outputs import Outputs
 from vpr_ros.nodes.worker import Worker
-from vpr_ros.pipeline import Pipeline
 from vpr_ros.result import Result
 from vpr_ros.srv import SaveMap
 
-_OPTIMIZE_AT_EXIT_UP_TO = (
-    2000  # keyframes; a larger map would delay the exit, and is optimized when it is next used
-)
 _TAKE_POSES_EVERY_S = 5.0
 _LOG_EVERY_S = 5.0  # An error that hits every frame must not flood the log.
 
@@ -44,7 +42,7 @@ class LoopClosureNode(LifecycleNode):
         super().__init__("loop_closure_node")
         self.config = runtime.declare(self, Config, read_only=False)
         self.add_on_set_parameters_callback(self._on_parameters)
-        self._pipeline: Pipeline | None = None
+        self._detector: LoopDetector | None = None
         self._inputs: Inputs | None = None
         self._worker: Worker[tuple[Inputs, Arrival]] | None = None
         self._fleet: FleetLink | None = None
@@ -68,7 +66,7 @@ class LoopClosureNode(LifecycleNode):
                 for name in changed
                 if getattr(config, name, None) != getattr(self.config, name, None)
             ]
-            if self._pipeline and (fixed := sorted(set(fixed) - set(INPUT_PARAMETERS))):
+            if self._detector and (fixed := sorted(set(fixed) - set(INPUT_PARAMETERS))):
                 raise ConfigError(f"{fixed[0]} can change only while the node is unconfigured")
         except ConfigError as error:
             return SetParametersResult(successful=False, reason=str(error))
@@ -102,21 +100,19 @@ class LoopClosureNode(LifecycleNode):
         config = dataclasses.replace(
             self.config, robot=self.config.robot or self.get_namespace().strip("/")
         )
-        pipeline = Pipeline(config)
-        self._outputs = Outputs(self, config)
-        self._displays = Displays(self, pipeline.places, config.map_frame)
-        self._pipeline = pipeline
+        detector = LoopDetector(**dataclasses.asdict(config))
+        self._outputs = Outputs(self, config, detector.places.topology)
+        self._displays = Displays(self, detector.places, config.map_frame)
+        self._detector = detector
         where = (
             f"map {config.map_path}"
             if config.map_path
             else "a scratch map, which ~/save_map can save"
         )
         self.get_logger().info(
-            f"Working on {where} ({len(pipeline.places.viewed)} keyframes); {pipeline.describer.device}"
+            f"Working on {where} ({len(detector.places.viewed)} keyframes); {detector.device}"
         )
-        if config.localize_only and all(
-            keyframe.map_T_camera is None for keyframe in pipeline.places.keyframes
-        ):
+        if config.localize_only and not detector.places.file.poses:
             self.get_logger().warning(
                 "The map has no poses, so fixes name only a keyframe: see `vpr map poses`"
             )
@@ -126,11 +122,11 @@ class LoopClosureNode(LifecycleNode):
             )
 
     def _activate(self) -> None:
-        assert self._pipeline
+        assert self._detector
         self._worker = Worker(self._process, self.config.queue_size, self._on_error)
         self._inputs = Inputs(self, self.config, self._on_image)
         if self.config.fleet_topic:
-            self._fleet = FleetLink(self, self._pipeline, self._worker, self._outputs.closures)
+            self._fleet = FleetLink(self, self._detector, self._worker, self._outputs.closures)
         self._diagnostics.listening()
         self.get_logger().info(f"Listening on {self._inputs.streams['image', 0].topic}")
 
@@ -145,22 +141,16 @@ class LoopClosureNode(LifecycleNode):
 
     def on_cleanup(self, state: Any) -> TransitionCallbackReturn:
         self.on_deactivate(state)
-        if pipeline := self._pipeline:
+        detector = self._detector
+        if detector:
             try:
-                self._take_poses()
-                if (
-                    self.config.map_path
-                    and len(pipeline.places.keyframes) <= _OPTIMIZE_AT_EXIT_UP_TO
-                ):
-                    self._optimize(pipeline)
-            except Exception as error:  # `vpr map poses` can make up for this, but not for a map that is left open.
-                self.get_logger().error(f"The map's poses are not up to date: {one_line(error)}")
-            self._pipeline = None
-            pipeline.close()
+                with detector:
+                    self._take_poses()
+            except Exception as error:
+                self.get_logger().error(f"The map is not up to date: {one_line(error)}")
+            self._detector = None
             self._outputs.destroy()
             self._displays.destroy()
-            if problem := pipeline.places.file.database.problem:
-                self.get_logger().error(f"The latest keyframes are not in the map: {problem}")
         return TransitionCallbackReturn.SUCCESS
 
     def on_shutdown(self, state: Any) -> TransitionCallbackReturn:
@@ -193,11 +183,11 @@ class LoopClosureNode(LifecycleNode):
         self.get_logger().debug("".join(traceback.format_exception(error)))
 
     def _process(self, item: tuple[Inputs, Arrival]) -> None:
-        assert self._pipeline
+        assert self._detector
         inputs, arrival = item
         try:
             frame = inputs.frame(arrival)
-            result = self._pipeline.process(frame)
+            result = self._detector.process(frame)
             self._outputs.publish(result, frame.frame_id, inputs.sync.odom_frame)
         except Exception as error:
             self._report_unprocessed(arrival, Outcome.FAILED, one_line(error))
@@ -215,13 +205,13 @@ class LoopClosureNode(LifecycleNode):
         ):
             self._worker.submit(self._take_poses)
         self._diagnostics.publish(
-            self._pipeline, self._inputs, self._fleet.statistics() if self._fleet else {}
+            self._detector, self._inputs, self._fleet.statistics() if self._fleet else {}
         )
 
     def _take_poses(self) -> None:
         """Store the latest trajectory of the user's SLAM system as this session's poses."""
         path, self._path, self._path_taken_s = self._path, None, time.monotonic()
-        if not (path and path.poses and self._pipeline) or self.config.localize_only:
+        if not (path and path.poses and self._detector) or self.config.localize_only:
             return
         try:
             matrices = np.array([to_matrix(pose.pose) for pose in path.poses])
@@ -229,10 +219,12 @@ class LoopClosureNode(LifecycleNode):
             matrices = np.array(np.nan)
         stamps, file = (
             np.array([stamp_ns(pose.header) for pose in path.poses]),
-            self._pipeline.places.file,
+            self._detector.places.file,
         )
         own = [
-            keyframe for keyframe in file.keyframes if keyframe.session is self._pipeline.session
+            keyframe
+            for keyframe in file.keyframes
+            if keyframe.session is self._detector.pipeline.current.session
         ]
         if not np.isfinite(matrices).all():
             self.get_logger().warning("map_poses holds a pose that is not valid, and is ignored")
@@ -241,25 +233,19 @@ class LoopClosureNode(LifecycleNode):
                 "map_poses fits no keyframe: each pose needs a stamp, and the camera a mounting"
             )
 
-    @staticmethod
-    def _optimize(pipeline: Pipeline) -> None:
-        if poses.can_optimize() and not pipeline.config.localize_only:
-            poses.optimize(pipeline.places.file)
-
     def _on_save_map(self, request: Any, response: Any) -> Any:
         def save() -> None:
             try:
-                if not (self._pipeline and request.path):
+                if not (self._detector and request.path):
                     raise ConfigError(
-                        "give a path" if self._pipeline else "the node is not configured"
+                        "give a path" if self._detector else "the node is not configured"
                     )
                 self._take_poses()
-                self._optimize(self._pipeline)
                 path = Path(expanduser(request.path)).absolute()
-                self._pipeline.places.file.database.save_as(path)
+                self._detector.save(path)
                 response.success, response.message = (
                     True,
-                    f"saved {len(self._pipeline.places.viewed)} keyframes as {path}",
+                    f"saved {len(self._detector.places.viewed)} keyframes as {path}",
                 )
             except (
                 Exception
@@ -273,8 +259,8 @@ class LoopClosureNode(LifecycleNode):
         return response
 
     def _on_relocalize(self, request: Any, response: Any) -> Any:
-        if self._worker and self._pipeline:
-            self._worker.submit(self._pipeline.relocalize)
+        if self._worker and self._detector:
+            self._worker.submit(self._detector.relocalize)
             self._worker.submit(self._outputs.rearm)
         response.success = self._worker is not None
         response.message = (
@@ -292,4 +278,5 @@ def _work(node: LoopClosureNode, executor: Any) -> int:
 
 
 def main() -> int:
+    tune_process()
     return runtime.run(LoopClosureNode, _work)

@@ -9,6 +9,7 @@ import vpr_ros.msg as msg
 from vpr_ros.config import Config
 from vpr_ros.core.keyframe import Keyframe
 from vpr_ros.decision.relocalization import Localization, State
+from vpr_ros.maps.topology import Topology
 from vpr_ros.nodes import conversions
 from vpr_ros.nodes.runtime import latched
 from vpr_ros.result import Result
@@ -18,7 +19,8 @@ _STILL_LOCALIZED_NS = 3 * 10**9
 
 
 class Outputs:
-    def __init__(self, node: Node, config: Config) -> None:
+    def __init__(self, node: Node, config: Config, topology: Topology) -> None:
+        self._topology = topology
         self._node, self._config = node, config
         self.closures = node.create_publisher(msg.LoopClosure, "loop_closures", 1000)
         self._keyframes = node.create_publisher(msg.Keyframe, "keyframes", latched(10000))
@@ -40,11 +42,15 @@ class Outputs:
 
     def publish(self, result: Result, frame_id: str, odom_frame: str = "") -> None:
         if (keyframe := result.keyframe) and result.localization:
-            self._keyframes.publish(conversions.keyframe_message(keyframe, odom_frame))
+            self._keyframes.publish(
+                conversions.keyframe_message(keyframe, self._topology, odom_frame)
+            )
             if self._candidates.get_subscription_count():
                 self._candidates.publish(conversions.candidates_message(keyframe, result))
             for closure in result.closures:
-                self.closures.publish(conversions.closure_message(closure, odom_frame))
+                self.closures.publish(
+                    conversions.closure_message(closure, self._topology, odom_frame)
+                )
             self._publish_position(keyframe, result.localization)
         self._outcomes.publish(conversions.outcome_message(result, frame_id))
 

@@ -4,9 +4,12 @@ import array
 import dataclasses
 import itertools
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import cv2
@@ -15,8 +18,9 @@ import rclpy
 from sensor_msgs.msg import Image
 
 import vpr_ros.msg as msg
-from vpr_ros.benchmarks.common import memory_mb, spread
+from vpr_ros.benchmarks.common import memory_mb, print_table, spread
 from vpr_ros.config import Config
+from vpr_ros.core import parameter_files
 from vpr_ros.core.errors import VprError
 from vpr_ros.core.frame import Frame
 from vpr_ros.nodes.conversions import header, to_ns
@@ -113,3 +117,33 @@ def measure_stream(config: Config, frames: list[Frame], minutes: float) -> Itera
                 )
                 minute = f"{(time.monotonic() - started_s) / 60:.1f}"
                 yield [minute, each, *counts, spread(handled), round(memory_mb(camera.process.pid))]
+
+
+def _frame_of(file: Path) -> Frame:
+    """The file is named NUMBER_STAMP.png."""
+    stamp_ns = int(file.stem.partition("_")[2])
+    return Frame(stamp_ns, partial(cv2.imread, str(file), cv2.IMREAD_UNCHANGED))
+
+
+def main(what: str, folder: Path, minutes: float) -> None:
+    """`vpr bench` starts this, on a folder with the images and params.yaml."""
+    values = parameter_files.read_file(folder / "params.yaml", Config, "loop_closure_node")
+    config = Config(**values)
+    frames = [_frame_of(file) for file in sorted(folder.glob("*.png"))]
+    if what == "latency":
+        print(measure_latency(config, frames))
+        return
+    columns = [
+        "Minute",
+        "Sent",
+        "Answered",
+        "Dropped",
+        "Keyframes",
+        "Latency, ms",
+        "Node's memory, MB",
+    ]
+    print_table(columns, measure_stream(config, frames, minutes))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], Path(sys.argv[2]), float(sys.argv[3]))

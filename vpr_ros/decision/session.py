@@ -1,0 +1,76 @@
+"""The session that is being driven: how far each camera has come, and what is too recent."""
+
+from collections import deque
+from dataclasses import dataclass
+
+from vpr_ros.core.keyframe import Keyframe, Session
+from vpr_ros.core.odometry import Odometer
+from vpr_ros.features.selection import Selected
+from vpr_ros.maps.topology import SAME_PLACE
+
+# However slow the robot, a keyframe stays recent until the view has moved on this far: a little
+# more than the extent of one place.
+_MIN_TRAVEL = 6.0
+# After missing frames, a larger step than this means that the camera may have gone anywhere.
+_LOST_STEP = 0.4
+
+
+@dataclass(frozen=True)
+class _Recent:
+    id: int
+    moving_ns: int
+    travel: float  # of all cameras together
+
+
+class OpenSession:
+    def __init__(self, session: Session, exclude_recent_s: float) -> None:
+        self.session = session
+        self._exclude_recent_ns = exclude_recent_s * 1e9
+        self._travel: dict[int, float] = {}  # by camera
+        self._recent: deque[_Recent] = deque()
+        self._odometer = Odometer()
+
+    def first_recent(self, moving_ns: int, map_size: int) -> int:
+        """The id from which keyframes are too recent to be matched."""
+        while self._recent:
+            oldest = self._recent[0]
+            is_old = moving_ns - oldest.moving_ns > self._exclude_recent_ns
+            has_moved_on = self._total_travel() - oldest.travel >= _MIN_TRAVEL
+            if not (is_old and has_moved_on):
+                return oldest.id
+            self._recent.popleft()
+        return map_size
+
+    def new_keyframe(self, number: int, selected: Selected, step: float) -> Keyframe:
+        """`step` is how far the view has moved since this camera's last keyframe, from 0 to 1."""
+        frame = selected.pictures.frame
+        if selected.after_gap and step > _LOST_STEP:
+            step += SAME_PLACE  # No track can then cross here unchecked.
+        travel = self._travel.get(frame.camera, 0.0) + step
+        self._travel[frame.camera] = travel
+
+        odometry = None
+        if selected.reading and frame.odom_T_base is not None and frame.base_T_camera is not None:
+            odom_T_camera = frame.odom_T_base @ frame.base_T_camera
+            odometry = self._odometer.at_keyframe(
+                frame.camera, travel, odom_T_camera, selected.reading
+            )
+        return Keyframe(
+            id=number,
+            session=self.session,
+            camera=frame.camera,
+            frame_id=frame.frame_id,
+            stamp_ns=frame.stamp_ns,
+            travel=travel,
+            odometry=odometry,
+            base_T_camera=frame.base_T_camera,
+            fix=frame.fix,
+            key=frame.key,
+        )
+
+    def mark_recent(self, keyframe: Keyframe, moving_ns: int) -> None:
+        """Takes each keyframe that has been stored."""
+        self._recent.append(_Recent(keyframe.id, moving_ns, self._total_travel()))
+
+    def _total_travel(self) -> float:
+        return sum(self._travel.values())

@@ -1,0 +1,51 @@
+"""Depths for the pose of a closure, where there is only one camera and odometry."""
+
+from collections.abc import Callable, Iterable
+
+from vpr_ros.core.keyframe import Keyframe
+from vpr_ros.core.transforms import between
+from vpr_ros.features.local import LocalFeatures
+from vpr_ros.features.view import View
+from vpr_ros.matching.pose import triangulated
+
+_MIN_MEASURED_DEPTHS = 20  # With fewer, a depth sensor has seen too little to give a pose.
+# A neighbour one step away is far enough to triangulate with, and near enough to match.
+_BEST_BASELINE = 1
+_MAX_BASELINE = 3
+_NEIGHBOURS_TRIED = 2  # Each try costs about as much as the pose itself.
+
+
+def has_depth(features: LocalFeatures) -> bool:
+    measured = features.points["inverse_depth"] > 0
+    return int(measured.sum()) >= _MIN_MEASURED_DEPTHS
+
+
+def with_triangulated_depth(
+    keyframe: Keyframe,
+    features: LocalFeatures,
+    neighbours: Iterable[Keyframe],
+    view_of: Callable[[Keyframe], View],
+) -> LocalFeatures:
+    """`features` with depths from the first neighbour that gives any, or else as they are."""
+    own = keyframe.odometry
+    if own is None:
+        return features
+    for neighbour in _by_baseline(keyframe, neighbours):
+        other = neighbour.odometry
+        if other is None or other.segment != own.segment:
+            continue
+        motion = between(own.odom_T_camera, other.odom_T_camera)
+        result = triangulated(features, view_of(neighbour).features, motion)
+        if result:
+            return result
+    return features
+
+
+def _by_baseline(keyframe: Keyframe, neighbours: Iterable[Keyframe]) -> list[Keyframe]:
+    def baseline(other: Keyframe) -> float:
+        return abs(other.travel - keyframe.travel)
+
+    others = [other for other in neighbours if other is not keyframe]
+    usable = [other for other in others if baseline(other) <= _MAX_BASELINE]
+    usable.sort(key=lambda other: abs(baseline(other) - _BEST_BASELINE))
+    return usable[:_NEIGHBOURS_TRIED]

@@ -1,0 +1,121 @@
+"""Checks the arrays and numbers that a caller of the Python interface gives."""
+
+import numbers
+from typing import Any
+
+import cv2
+import numpy as np
+
+from vpr_ros.core.camera import Calibration
+from vpr_ros.core.errors import InputError
+from vpr_ros.core.frame import Key, Loader
+
+_MM_PER_M = 1000
+# Rotations that were printed with four digits, or computed in float32, are this far from exact.
+_ROTATION_TOLERANCE = 1e-2
+
+
+def checked_stamp(stamp_ns: Any) -> int:
+    if not _is_integer(stamp_ns) or not 0 <= stamp_ns < 2**63:
+        raise InputError(f"stamp_ns must be a whole number of nanoseconds, not {stamp_ns!r}")
+    return int(stamp_ns)
+
+
+def checked_camera(camera: Any) -> int:
+    if not _is_integer(camera) or not 0 <= camera < 2**32:
+        raise InputError(f"camera must be a whole number from 0, not {camera!r}")
+    return int(camera)
+
+
+def checked_key(key: Any) -> Key | None:
+    if key is None:
+        return None
+    if isinstance(key, str):
+        return str(key)
+    if not _is_integer(key) or abs(int(key)) >= 2**63:
+        raise InputError(f"key must be text or a whole number under 2**63, not {key!r}")
+    return int(key)
+
+
+def image_loader(image: Any, name: str = "image") -> Loader:
+    """Takes uint8 of shape (H, W), (H, W, 1), (H, W, 3) for BGR or (H, W, 4) for BGRA."""
+    if not isinstance(image, np.ndarray):
+        raise InputError(f"{name} must be a NumPy array, not {type(image).__name__}")
+    is_colour = image.ndim == 3 and image.shape[2] in (1, 3, 4)
+    if image.dtype != np.uint8 or not (image.ndim == 2 or is_colour) or not image.size:
+        raise InputError(
+            f"{name} must be uint8, and grey (H, W), BGR (H, W, 3) or BGRA (H, W, 4), "
+            f"not {image.dtype} of shape {image.shape}"
+        )
+
+    def load() -> np.ndarray:
+        pixels = np.ascontiguousarray(image)
+        if pixels.ndim == 2 or pixels.shape[2] == 3:
+            return pixels
+        if pixels.shape[2] == 1:
+            return pixels[:, :, 0]
+        return cv2.cvtColor(pixels, cv2.COLOR_BGRA2BGR)
+
+    return load
+
+
+def depth_loader(depth: Any) -> Loader | None:
+    """Takes (H, W) metres as floats or millimetres as uint16, with 0 or NaN where unknown."""
+    if depth is None:
+        return None
+    is_array = isinstance(depth, np.ndarray) and depth.ndim == 2 and depth.size > 0
+    if not is_array or not (depth.dtype == np.uint16 or depth.dtype.kind == "f"):
+        raise InputError("depth must be an (H, W) array of metres as floats, or of uint16 mm")
+
+    def load() -> np.ndarray:
+        metres = depth.astype(np.float32)
+        if depth.dtype == np.uint16:
+            metres /= _MM_PER_M
+        metres[~(np.isfinite(metres) & (metres > 0))] = np.nan
+        return metres
+
+    return load
+
+
+def checked_calibration(calibration: Any, image: np.ndarray) -> Calibration | None:
+    """Takes a Calibration, or the 3x3 camera matrix of an image without distortion."""
+    if calibration is None:
+        return None
+    is_whole = isinstance(calibration, Calibration)
+    matrix = _matrix(calibration.matrix if is_whole else calibration, 3)
+    if matrix is None or min(matrix[0, 0], matrix[1, 1]) <= 0:
+        raise InputError("calibration must be a Calibration or a 3x3 matrix, with fx and fy > 0")
+    if is_whole:
+        return calibration
+    height, width = image.shape[:2]
+    return Calibration((width, height), matrix)
+
+
+def checked_transform(transform: Any, name: str) -> np.ndarray | None:
+    """Returns a copy, since the caller may go on to change its own."""
+    if transform is None:
+        return None
+    matrix = _matrix(transform, 4)
+    if matrix is None or not _is_rigid(matrix):
+        raise InputError(f"{name} must be a 4x4 matrix of a rotation and a translation")
+    return matrix
+
+
+def _is_rigid(matrix: np.ndarray) -> bool:
+    rotation = matrix[:3, :3]
+    is_orthonormal = np.allclose(rotation @ rotation.T, np.eye(3), atol=_ROTATION_TOLERANCE)
+    is_right_handed = np.linalg.det(rotation) > 0
+    return bool(is_orthonormal and is_right_handed and np.allclose(matrix[3], [0, 0, 0, 1]))
+
+
+def _matrix(value: Any, side: int) -> np.ndarray | None:
+    """None unless it is a square matrix of finite numbers."""
+    try:
+        matrix = np.array(value, float)
+    except (TypeError, ValueError):
+        return None
+    return matrix if matrix.shape == (side, side) and np.isfinite(matrix).all() else None
+
+
+def _is_integer(value: Any) -> bool:
+    return isinstance(value, numbers.Integral) and not isinstance(value, bool)

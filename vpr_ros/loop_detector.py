@@ -1,0 +1,224 @@
+"""The detector as its users hold it: a Python program, the node and the command line alike."""
+
+import os
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from os.path import expanduser
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from vpr_ros.config import Config
+from vpr_ros.core.camera import Calibration
+from vpr_ros.core.errors import InputError, MapError, VprError
+from vpr_ros.core.frame import Fix, Frame, Key
+from vpr_ros.core.parameters import build
+from vpr_ros.core.timing import Stopwatch
+from vpr_ros.decision.relocalization import Hypothesis
+from vpr_ros.execution.libraries import LibraryThreads
+from vpr_ros.features.selection import Selected
+from vpr_ros.io import arrays
+from vpr_ros.maps import poses
+from vpr_ros.pipeline import Pipeline
+from vpr_ros.result import Result
+
+# Optimizing more keyframes would delay the exit. Such a map is optimized when it is next used.
+_OPTIMIZE_AT_CLOSE_UP_TO = 2000
+
+
+class LoopDetector:
+    """Finds loop closures in a stream of images, and keeps a map of them. See docs/python.md.
+
+    Calls from several threads take turns. Close it, or use it in a `with` block, so that the last
+    keyframes reach the map.
+    """
+
+    def __init__(self, **parameters: Any) -> None:
+        """Takes the parameters of loop_closure_node. Raises ConfigError or MapError."""
+        self.config = build(Config, {name: _plain(value) for name, value in parameters.items()})
+        self._turn = threading.RLock()
+        self._library_threads = LibraryThreads()
+        self._is_closed = False
+        with self._working():
+            self.pipeline = Pipeline(self.config)
+        self.places = self.pipeline.places
+
+        is_outdated = poses.is_outdated(self.places.file)
+        self._optimized_revision = None if is_outdated else self.places.file.graph_revision
+        if self.config.localize_only:
+            self.optimize()
+
+    @property
+    def device(self) -> str:
+        """Where the network runs, and in which number format."""
+        return self.pipeline.describer.device
+
+    def add(
+        self,
+        image: np.ndarray,
+        stamp_ns: int,
+        key: Key | None = None,
+        *,
+        calibration: Calibration | np.ndarray | None = None,
+        depth: np.ndarray | None = None,
+        odom_T_base: np.ndarray | None = None,
+        base_T_camera: np.ndarray | None = None,
+        camera: int = 0,
+        fix: Fix | None = None,
+    ) -> Result:
+        """Match the next image against the map, and add it. Raises InputError.
+
+        Args:
+            image: uint8, grey (H, W) or BGR (H, W, 3), as OpenCV holds it.
+            stamp_ns: when it was taken. Stamps must not go backwards.
+            key: your own name for it. An image with a key always becomes a keyframe.
+            calibration: a Calibration, or the 3x3 camera matrix of an image without distortion.
+            depth: (H, W) float metres or uint16 millimetres, registered to the image.
+            odom_T_base: 4x4, the robot's pose by its odometry.
+            base_T_camera: 4x4, the camera's optical frame on the robot. Odometry needs it, unless
+                the parameter camera_mounting gives it.
+            camera: which of the robot's cameras took it.
+            fix: a coarse position on Earth.
+        """
+        frame = _frame(image, calibration, depth, camera, fix)
+        if base_T_camera is None and frame.camera == 0:
+            base_T_camera = self.config.base_T_camera()
+        if odom_T_base is not None and base_T_camera is None:
+            raise InputError(
+                "odom_T_base needs base_T_camera; for poses of the camera itself, give np.eye(4)"
+            )
+        frame = replace(
+            frame,
+            stamp_ns=arrays.checked_stamp(stamp_ns),
+            key=arrays.checked_key(key),
+            odom_T_base=arrays.checked_transform(odom_T_base, "odom_T_base"),
+            base_T_camera=arrays.checked_transform(base_T_camera, "base_T_camera"),
+        )
+        return self.process(frame)
+
+    def locate(
+        self,
+        image: np.ndarray,
+        *,
+        calibration: Calibration | np.ndarray | None = None,
+        depth: np.ndarray | None = None,
+        camera: int = 0,
+        fix: Fix | None = None,
+    ) -> list[Hypothesis]:
+        """Where in the map an image was taken, most probable first. It changes nothing."""
+        frame = _frame(image, calibration, depth, camera, fix)
+        with self._working():
+            return self.pipeline.locate(frame)
+
+    def process(self, frame: Frame) -> Result:
+        """Like `add`, for a frame whose images are decoded only if they are needed."""
+        stopwatch = Stopwatch()
+        with self._working(), stopwatch.running():
+            selection = self.pipeline.selector.select(frame)
+            result = self.pipeline.process(frame, selection)
+        return _with_times(result, stopwatch)
+
+    def process_batch(self, frames: Sequence[Frame]) -> list[Result]:
+        """Like `process` for each frame, but the network sees all their keyframes at once."""
+        stopwatches = [Stopwatch() for _ in frames]
+        with self._working():
+            selections = []
+            for frame, stopwatch in zip(frames, stopwatches, strict=True):
+                with stopwatch.running():
+                    selections.append(self.pipeline.selector.select(frame))
+
+            batch = [each.pictures for each in selections if isinstance(each, Selected)]
+            network = Stopwatch()
+            with network.running():
+                remaining_tokens = iter(self.pipeline.describer.tokens(batch))
+
+            results = []
+            for frame, selection, stopwatch in zip(frames, selections, stopwatches, strict=True):
+                tokens = None
+                if isinstance(selection, Selected):
+                    tokens = next(remaining_tokens)
+                    stopwatch.total_ms += network.total_ms / len(batch)
+                with stopwatch.running():
+                    result = self.pipeline.process(frame, selection, tokens)
+                results.append(_with_times(result, stopwatch))
+        return results
+
+    def relocalize(self) -> None:
+        """Forget where the camera is, and look at the next image even if nothing has moved."""
+        with self._working():
+            self.pipeline.relocalize()
+
+    def optimize(self) -> None:
+        """Bring the map's poses up to date with its odometry and closures, if GTSAM is there."""
+        with self._working():
+            file = self.places.file
+            if file.graph_revision != self._optimized_revision and poses.can_optimize():
+                poses.optimize(file)
+                self._optimized_revision = file.graph_revision
+
+    def save(self, path: str | os.PathLike) -> None:
+        """Copy the map, scratch or not, to a path that must be new. Raises MapError."""
+        with self._working():
+            self.optimize()
+            self.places.file.database.save_as(Path(expanduser(path)))
+
+    def close(self) -> None:
+        """Raises MapError if the latest keyframes could not be written."""
+        with self._turn:
+            if self._is_closed:
+                return
+            try:
+                if self.config.map_path and len(self.places.keyframes) <= _OPTIMIZE_AT_CLOSE_UP_TO:
+                    self.optimize()
+            finally:
+                with self._working():
+                    self._is_closed = True
+                    self.pipeline.close()
+        problem = self.places.file.database.problem
+        if problem:
+            raise MapError(problem)
+
+    def __enter__(self) -> "LoopDetector":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @contextmanager
+    def _working(self) -> Iterator[None]:
+        with self._turn, self._library_threads.held_to_one():
+            if self._is_closed:
+                raise VprError("the detector is closed")
+            yield
+
+
+def _frame(image: Any, calibration: Any, depth: Any, camera: Any, fix: Fix | None) -> Frame:
+    load_image = arrays.image_loader(image)
+    if depth is not None and calibration is None:
+        raise InputError("depth needs a calibration")
+    return Frame(
+        stamp_ns=0,
+        image=load_image,
+        camera=arrays.checked_camera(camera),
+        calibration=arrays.checked_calibration(calibration, image),
+        depth=arrays.depth_loader(depth),
+        fix=fix,
+    )
+
+
+def _plain(value: Any) -> Any:
+    """A parameter as a YAML file would give it."""
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _with_times(result: Result, stopwatch: Stopwatch) -> Result:
+    """Decoding happens during the selection, but is not counted as the detector's work."""
+    stage_ms = dict(stopwatch.stage_ms)
+    decode_ms = stage_ms.get("decode", 0.0)
+    stage_ms["select"] -= decode_ms
+    return replace(result, stage_ms=stage_ms, ms=stopwatch.total_ms - decode_ms)
