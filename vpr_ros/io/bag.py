@@ -1,4 +1,7 @@
-"""A bag as a whole: its files, topics and messages. metadata.yaml is not needed, as the files say all that it does."""
+"""A bag as a whole: its files, topics and messages.
+
+metadata.yaml is not needed, as the files say all that it does.
+"""
 
 import re
 import shutil
@@ -20,43 +23,47 @@ from rosbags.typesys.store import Typestore
 
 from vpr_ros.core.errors import BadMessage, InputError
 from vpr_ros.io.bag_storage import TF_TYPE, McapStorage, Ros1Storage, SqliteStorage, Storage, Topic
+from vpr_ros.io.durations import NS_PER_S
 
+# The bag formats, by file suffix.
 _STORAGES: dict[str, type[Storage]] = {
     ".mcap": McapStorage,
     ".db3": SqliteStorage,
     ".bag": Ros1Storage,
 }
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
-_MAX_MESSAGE_BYTES = 2**29
+_MAX_MESSAGE_BYTES = 2**29  # bounds the memory that unpacking one message can take
+
+# Four bytes come before a header's stamp in both serializations: ROS 1's sequence number, or the
+# CDR header, whose second byte gives the byte order. The stamp takes eight.
+_STAMP_START = 4
+_STAMP_END = 12
 
 
 def natural_key(path: Path) -> list[int | str]:
     """Sorts 2.png before 10.png."""
-    return [
-        int(part) if i % 2 else part
-        for i, part in enumerate(re.split(r"([0-9]+)", path.name.lower()))
-    ]
+    parts = re.split(r"([0-9]+)", path.name.lower())  # text and numbers in turn
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)]
 
 
 def bag_files(path: Path) -> list[Path]:
     """The storage files at a path, in order; none if it is not a bag."""
     folder = path.parent if path.name == "metadata.yaml" else path
-    files = (
-        [f for f in folder.iterdir() if f.is_file() and f.name[0] != "."]
-        if folder.is_dir()
-        else [path]
-    )
+    if folder.is_dir():
+        files = [file for file in folder.iterdir() if file.is_file()]
+        files = [file for file in files if not file.name.startswith(".")]
+    else:
+        files = [path]
     files = [file for file in files if _storage_of(file)]
+
     # A recorder that was killed while compressing leaves both forms of a file.
-    return sorted(
-        (f for f in files if f.suffix != ".zstd" or f.with_suffix("") not in files), key=natural_key
-    )
+    files = [file for file in files if file.suffix != ".zstd" or file.with_suffix("") not in files]
+    return sorted(files, key=natural_key)
 
 
 def _storage_of(file: Path) -> type[Storage] | None:
-    return _STORAGES.get(
-        Path(file.name.lower().removesuffix(".zstd").removesuffix(".active")).suffix
-    )
+    name = file.name.lower().removesuffix(".zstd").removesuffix(".active")
+    return _STORAGES.get(Path(name).suffix)
 
 
 @cache
@@ -69,6 +76,8 @@ def typestore(ros1: bool = False) -> Typestore:
 
 @dataclass(frozen=True)
 class BagMessage:
+    """A serialized message. `role` and `camera` are set once its topic's use is known."""
+
     topic: Topic
     arrival_ns: int
     data: bytes
@@ -87,44 +96,49 @@ class BagMessage:
     def decode(self) -> Any:
         """Raises BadMessage."""
         store = typestore(self.topic.ros1)
+        deserialize = store.deserialize_ros1 if self.topic.ros1 else store.deserialize_cdr
         try:
-            return (store.deserialize_ros1 if self.topic.ros1 else store.deserialize_cdr)(
-                self.data, self.topic.msgtype
-            )
+            return deserialize(self.data, self.topic.msgtype)
         except (SerdeError, AssertionError, IndexError, ValueError, struct.error) as error:
             raise BadMessage(f"a message on {self.topic.name} is damaged") from error
 
     @property
     def stamp_ns(self) -> int:
-        """The stamp of a message that starts with a header, read in place; its time of arrival if that is zero."""
-        if len(self.data) < 12:
+        """The stamp of a message that starts with a header, read without decoding the message.
+
+        If the stamp is zero, this is the time of arrival.
+        """
+        if len(self.data) < _STAMP_END:
             return self.arrival_ns
-        # Four bytes come first in both forms: ROS 1's sequence number, or the CDR header with its byte order.
-        seconds, nanoseconds = struct.unpack_from(
-            "<iI" if self.topic.ros1 or self.data[1] else ">iI", self.data, 4
-        )
-        return seconds * 10**9 + nanoseconds or self.arrival_ns
+        is_little_endian = self.topic.ros1 or self.data[1] != 0
+        layout = "<iI" if is_little_endian else ">iI"
+        seconds, nanoseconds = struct.unpack_from(layout, self.data, _STAMP_START)
+        stamp_ns = seconds * NS_PER_S + nanoseconds
+        return stamp_ns or self.arrival_ns
 
 
 class Bag:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._storages = [
-            kind(self._unpacked(file)) for file in bag_files(path) if (kind := _storage_of(file))
-        ]
+        self._storages: list[Storage] = []
+        for file in bag_files(path):
+            storage_class = _storage_of(file)
+            if storage_class:
+                self._storages.append(storage_class(self._unpacked(file)))
         if not self._storages:
             raise InputError(f"{path} is not a bag: it has no .mcap, .db3 or .bag file")
+
         self.counts: Counter[str] = Counter()
         self.topics: dict[str, Topic] = {}  # only those that have messages
         for storage in self._storages:
             for topic, count in storage.counts.items():
                 self.counts[topic.name] += count
                 self.topics[topic.name] = topic
+
         if not self.topics:
-            damaged = any(storage.cut_off for storage in self._storages)
-            raise InputError(
-                f"{path} " + ("is damaged, or is not a bag" if damaged else "holds no messages")
-            )
+            if any(storage.cut_off for storage in self._storages):
+                raise InputError(f"{path} is damaged, or is not a bag")
+            raise InputError(f"{path} holds no messages")
 
     @property
     def notes(self) -> list[str]:
@@ -133,29 +147,32 @@ class Bag:
 
     def names(self, *msgtypes: str) -> list[str]:
         """The topics of these types, given without their package."""
-        return sorted(
-            name for name, topic in self.topics.items() if topic.msgtype.split("/")[-1] in msgtypes
-        )
+        return sorted(name for name, topic in self.topics.items() if topic.short_type in msgtypes)
 
     def messages(self, names: Collection[str]) -> Iterator[BagMessage]:
         for storage in self._storages:
             for topic, arrival_ns, data in storage.records(names):
                 if not topic.ros1 and data[:4] == _ZSTD_MAGIC:
-                    with suppress(
-                        zstandard.ZstdError
-                    ):  # then it fails to decode, like any damaged message
-                        if zstandard.frame_content_size(data) <= _MAX_MESSAGE_BYTES:
-                            data = zstandard.decompress(data, _MAX_MESSAGE_BYTES)
+                    data = _unpacked_message(data)
                 yield BagMessage(topic, arrival_ns, data)
 
     def _unpacked(self, file: Path) -> Path:
+        """The file itself, or if it is compressed, a plain copy that lasts as long as this bag."""
         if file.suffix != ".zstd":
             return file
         folder = tempfile.mkdtemp(prefix="vpr_bag_")
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
         target = Path(folder, file.stem)
+
+        # A file that is cut short shows that when its copy is read.
         with file.open("rb") as source, target.open("wb") as sink, suppress(zstandard.ZstdError):
-            zstandard.ZstdDecompressor().copy_stream(
-                source, sink
-            )  # what is cut short shows when it is read
+            zstandard.ZstdDecompressor().copy_stream(source, sink)
         return target
+
+
+def _unpacked_message(data: bytes) -> bytes:
+    """What cannot be unpacked stays as it is, and fails to decode like any damaged message."""
+    with suppress(zstandard.ZstdError):
+        if zstandard.frame_content_size(data) <= _MAX_MESSAGE_BYTES:
+            return zstandard.decompress(data, _MAX_MESSAGE_BYTES)
+    return data

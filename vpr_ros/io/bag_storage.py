@@ -1,4 +1,7 @@
-"""One file of a bag: MCAP, SQLite or ROS 1. Each streams, and reads a cut-off file up to the cut."""
+"""One file of a bag: MCAP, SQLite or ROS 1.
+
+Each is streamed, and a file that is cut off is read up to the cut.
+"""
 
 import io
 import sqlite3
@@ -10,11 +13,13 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from mcap.reader import NonSeekingReader, SeekingReader
-from mcap.records import Channel, Schema
+from mcap.records import Channel, Message, Schema
 from rosbags.rosbag1 import reader as rosbag1
 from rosbags.typesys.msg import normalize_msgtype
 
 TF_TYPE = "tf2_msgs/msg/TFMessage"
+_TF_TYPE_BEFORE_TF2 = "tf/msg/tfMessage"
+_ROS1_MAGIC = b"#ROSBAG V2.0\n"
 
 
 class Topic(NamedTuple):
@@ -22,12 +27,24 @@ class Topic(NamedTuple):
     msgtype: str  # as in ROS 2: sensor_msgs/msg/Image
     ros1: bool = False  # how its messages are serialized in the bag
 
+    @property
+    def short_type(self) -> str:
+        """The type without its package, such as Image."""
+        return self.msgtype.split("/")[-1]
 
-Record = tuple[Topic, int, bytes]  # topic, time of arrival in ns, serialized message
+
+class Record(NamedTuple):
+    topic: Topic
+    arrival_ns: int
+    data: bytes  # the serialized message
 
 
 class Storage(ABC):
-    """Subclasses read by the file's index, and by a scan where the recorder did not get to write one."""
+    """A bag format.
+
+    A subclass reads by the file's index, or by a scan if the recorder did not get to write one.
+    Its three methods may raise any error where the file is damaged.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -35,14 +52,20 @@ class Storage(ABC):
         self.counts: Counter[Topic] = Counter()
         self._indexed = False
         with suppress(Exception):  # the libraries raise errors of any type on a damaged index
-            self.counts, self._indexed = self._count_by_index(), True
+            self.counts = self._count_by_index()
+            self._indexed = True
         if not self._indexed:
-            self.counts = Counter(topic for topic, _, _ in self._until_damage(self._scan()))
+            records = self._until_damage(self._scan())
+            self.counts = Counter(record.topic for record in records)
 
     def records(self, names: Collection[str]) -> Iterator[Record]:
-        if any(topic.name in names for topic in self.counts):
-            records = self._read_by_index(names) if self._indexed else self._scan()
-            yield from (record for record in self._until_damage(records) if record[0].name in names)
+        """The messages on the topics with these names."""
+        if not any(topic.name in names for topic in self.counts):
+            return
+        records = self._read_by_index(names) if self._indexed else self._scan()
+        for record in self._until_damage(records):
+            if record.topic.name in names:
+                yield record
 
     def _until_damage(self, records: Iterator[Record]) -> Iterator[Record]:
         try:
@@ -53,13 +76,16 @@ class Storage(ABC):
             self.cut_off = True
 
     @abstractmethod
-    def _count_by_index(self) -> Counter[Topic]: ...
+    def _count_by_index(self) -> Counter[Topic]:
+        """Count the messages of each topic that has any. Raise if there is no usable index."""
 
     @abstractmethod
-    def _read_by_index(self, names: Collection[str]) -> Iterator[Record]: ...
+    def _read_by_index(self, names: Collection[str]) -> Iterator[Record]:
+        """Yield the messages of these topics, in order of arrival."""
 
     @abstractmethod
-    def _scan(self) -> Iterator[Record]: ...
+    def _scan(self) -> Iterator[Record]:
+        """Yield every message in the file's order, without using the index."""
 
 
 class McapStorage(Storage):
@@ -68,27 +94,28 @@ class McapStorage(Storage):
             summary = SeekingReader(file).get_summary()
         if not summary or not summary.statistics or not summary.chunk_indexes:
             raise LookupError("no index")
+
         counts: Counter[Topic] = Counter()
         for key, count in summary.statistics.channel_message_counts.items():
             channel = summary.channels[key]
-            counts[_mcap_topic(summary.schemas.get(channel.schema_id), channel)] += count
-        return +counts
+            schema = summary.schemas.get(channel.schema_id)
+            counts[_mcap_topic(schema, channel)] += count
+        return +counts  # without the topics that have no messages
 
     def _read_by_index(self, names: Collection[str]) -> Iterator[Record]:
         with self.path.open("rb") as file:
             for schema, channel, message in SeekingReader(file).iter_messages(list(names)):
-                yield _mcap_topic(schema, channel), message.log_time, message.data
+                yield _mcap_record(schema, channel, message)
 
     def _scan(self) -> Iterator[Record]:
         with _WholeReads(io.FileIO(self.path)) as file:
-            for schema, channel, message in NonSeekingReader(file).iter_messages(
-                log_time_order=False
-            ):
-                yield _mcap_topic(schema, channel), message.log_time, message.data
+            reader = NonSeekingReader(file)
+            for schema, channel, message in reader.iter_messages(log_time_order=False):
+                yield _mcap_record(schema, channel, message)
 
 
 class _WholeReads(io.BufferedReader):
-    """mcap would take the part of a record before the cut for all of it."""
+    """Raises on a short read, which mcap would take for a whole record."""
 
     def read(self, size: int | None = -1, /) -> bytes:
         data = super().read(size)
@@ -98,54 +125,65 @@ class _WholeReads(io.BufferedReader):
 
 
 def _mcap_topic(schema: Schema | None, channel: Channel) -> Topic:
-    readable = schema and channel.message_encoding in ("cdr", "ros1")
-    msgtype = normalize_msgtype(schema.name) if schema and readable else ""
-    return Topic(channel.topic, msgtype, channel.message_encoding == "ros1")
+    msgtype = ""
+    if schema and channel.message_encoding in ("cdr", "ros1"):
+        msgtype = normalize_msgtype(schema.name)
+    return Topic(channel.topic, msgtype, ros1=channel.message_encoding == "ros1")
+
+
+def _mcap_record(schema: Schema | None, channel: Channel, message: Message) -> Record:
+    return Record(_mcap_topic(schema, channel), message.log_time, message.data)
 
 
 class SqliteStorage(Storage):
     def _connect(self) -> tuple[sqlite3.Connection, dict[int, Topic]]:
-        # A killed recorder leaves its last messages in a write-ahead log, which `immutable` would ignore.
+        """Return the open database, and its topics by id."""
+        # A killed recorder leaves its last messages in a write-ahead log, which `immutable` would
+        # ignore.
         mode = "mode=ro" if Path(f"{self.path}-wal").exists() else "immutable=1"
-        database = sqlite3.connect(
-            f"{self.path.resolve().as_uri()}?{mode}", uri=True, check_same_thread=False
-        )
-        database.execute(
-            "PRAGMA writable_schema=ON"
-        )  # accept a file that is shorter than its header says
+        uri = f"{self.path.resolve().as_uri()}?{mode}"
+        database = sqlite3.connect(uri, uri=True, check_same_thread=False)
+
+        # This makes SQLite accept a file that is shorter than its header says.
+        database.execute("PRAGMA writable_schema=ON")
+
         rows = database.execute("SELECT id, name, type FROM topics")
-        return database, {key: Topic(name, msgtype) for key, name, msgtype in rows}
+        topics = {key: Topic(name, msgtype) for key, name, msgtype in rows}
+        return database, topics
 
     def _count_by_index(self) -> Counter[Topic]:
         database, topics = self._connect()
         with closing(database):
-            if self.path.stat().st_size % database.execute("PRAGMA page_size").fetchone()[0]:
+            (page_bytes,) = database.execute("PRAGMA page_size").fetchone()
+            if self.path.stat().st_size % page_bytes:
                 raise LookupError("the last page is incomplete")
             rows = database.execute("SELECT topic_id FROM messages ORDER BY timestamp")
             return Counter(topics[key] for (key,) in rows)
 
     def _read_by_index(self, names: Collection[str]) -> Iterator[Record]:
-        return self._select("timestamp", names)
+        return self._select(order="timestamp", names=names)
 
     def _scan(self) -> Iterator[Record]:
-        yield from self._select("id", None)
+        yield from self._select(order="id", names=None)
         self.cut_off = True
 
     def _select(self, order: str, names: Collection[str] | None) -> Iterator[Record]:
         database, topics = self._connect()
-        keys = ",".join(
-            str(int(key)) for key, topic in topics.items() if names is None or topic.name in names
+        keys = [key for key, topic in topics.items() if names is None or topic.name in names]
+        key_list = ",".join(str(int(key)) for key in keys)
+        query = (
+            "SELECT topic_id, timestamp, data FROM messages "
+            f"WHERE topic_id IN ({key_list}) ORDER BY {order}"
         )
         with closing(database):
-            query = f"SELECT topic_id, timestamp, data FROM messages WHERE topic_id IN ({keys}) ORDER BY {order}"
             for key, arrival_ns, data in database.execute(query):
-                yield topics[key], arrival_ns, data
+                yield Record(topics[key], arrival_ns, data)
 
 
 def _ros1_topic(name: str, msgtype: str) -> Topic:
-    return Topic(
-        name, TF_TYPE if msgtype == "tf/msg/tfMessage" else msgtype, True
-    )  # its name before tf2
+    if msgtype == _TF_TYPE_BEFORE_TF2:
+        msgtype = TF_TYPE
+    return Topic(name, msgtype, ros1=True)
 
 
 class Ros1Storage(Storage):
@@ -153,37 +191,45 @@ class Ros1Storage(Storage):
         counts: Counter[Topic] = Counter()
         with rosbag1.Reader(self.path) as reader:
             for connection in reader.connections:
-                counts[_ros1_topic(connection.topic, connection.msgtype)] += connection.msgcount
-        return +counts
+                topic = _ros1_topic(connection.topic, connection.msgtype)
+                counts[topic] += connection.msgcount
+        return +counts  # without the topics that have no messages
 
     def _read_by_index(self, names: Collection[str]) -> Iterator[Record]:
         with rosbag1.Reader(self.path) as reader:
-            for connection, arrival_ns, data in reader.messages(
-                [c for c in reader.connections if c.topic in names]
-            ):
-                yield _ros1_topic(connection.topic, connection.msgtype), arrival_ns, data
+            wanted = [connection for connection in reader.connections if connection.topic in names]
+            for connection, arrival_ns, data in reader.messages(wanted):
+                topic = _ros1_topic(connection.topic, connection.msgtype)
+                yield Record(topic, arrival_ns, data)
 
     def _scan(self) -> Iterator[Record]:
         self.cut_off = True
         with self.path.open("rb") as file:
-            if file.read(13) == b"#ROSBAG V2.0\n":
-                yield from self._scan_records(file, {})
+            if file.read(len(_ROS1_MAGIC)) == _ROS1_MAGIC:
+                yield from self._scan_records(file, topics={})
 
     def _scan_records(self, stream: BinaryIO, topics: dict[int, Topic]) -> Iterator[Record]:
+        """Read the records of a file or a chunk, and enter each connection in `topics`."""
         while stream.read(1):
             stream.seek(-1, io.SEEK_CUR)
             header = rosbag1.Header.read(stream)
-            kind, size = header.get_uint8("op"), rosbag1.read_uint32(stream)
+            kind = header.get_uint8("op")
+            size = rosbag1.read_uint32(stream)
+
             if kind == rosbag1.RecordType.CHUNK and header.get_string("compression") == "none":
                 continue  # its records follow in place, even if its size was never filled in
             if kind == rosbag1.RecordType.CONNECTION:
-                stream.seek(-4, io.SEEK_CUR)
-                msgtype = normalize_msgtype(rosbag1.Header.read(stream).get_string("type"))
-                topics[header.get_uint32("conn")] = _ros1_topic(header.get_string("topic"), msgtype)
+                stream.seek(-4, io.SEEK_CUR)  # its data is another header, which starts at `size`
+                connection = rosbag1.Header.read(stream)
+                msgtype = normalize_msgtype(connection.get_string("type"))
+                topic = _ros1_topic(header.get_string("topic"), msgtype)
+                topics[header.get_uint32("conn")] = topic
                 continue
+
             data = rosbag1.read_bytes(stream, size)
             if kind == rosbag1.RecordType.CHUNK:
-                chunk = rosbag1.decompressors[header.get_string("compression")](data)
-                yield from self._scan_records(io.BytesIO(chunk), topics)
+                decompress = rosbag1.decompressors[header.get_string("compression")]
+                yield from self._scan_records(io.BytesIO(decompress(data)), topics)
             elif kind == rosbag1.RecordType.MSGDATA:
-                yield topics[header.get_uint32("conn")], header.get_time("time"), data
+                topic = topics[header.get_uint32("conn")]
+                yield Record(topic, header.get_time("time"), data)

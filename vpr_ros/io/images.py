@@ -1,9 +1,9 @@
 """Decoding of Image and CompressedImage messages, of ROS 1 or 2, without cv_bridge."""
 
 import io
-import re
 import struct
 import warnings
+from dataclasses import dataclass
 from typing import Any
 
 import cv2
@@ -13,54 +13,89 @@ from PIL import Image
 from vpr_ros.core.errors import BadMessage
 
 MAX_PIXELS = 40_000_000  # 8K video has 33 million
+DEPTH_ENCODINGS = ("16uc1", "mono16", "32fc1")
 
-# encoding: element type, channels, conversion to grey or BGR
-_LAYOUTS: dict[str, tuple[str, int, int | None]] = {
-    "yuv422": ("u1", 2, cv2.COLOR_YUV2BGR_UYVY),
-    "uyvy": ("u1", 2, cv2.COLOR_YUV2BGR_UYVY),
-    "yuv422_yuy2": ("u1", 2, cv2.COLOR_YUV2BGR_YUY2),
-    "yuyv": ("u1", 2, cv2.COLOR_YUV2BGR_YUY2),
-    "nv12": ("u1", 1, cv2.COLOR_YUV2BGR_NV12),
-    "nv21": ("u1", 1, cv2.COLOR_YUV2BGR_NV21),
-    "16sc1": ("i2", 1, None),
-    "32fc1": ("f4", 1, None),
-} | {
-    name.format(bits): (f"u{bits // 8}", channels, conversion)
-    for bits in (8, 16)
-    for name, channels, conversion in [
-        ("mono{}", 1, None),
-        ("{}uc1", 1, None),
-        ("bgr{}", 3, None),
-        ("{}uc3", 3, None),
-        ("rgb{}", 3, cv2.COLOR_RGB2BGR),
-        ("bgra{}", 4, cv2.COLOR_BGRA2BGR),
-        ("{}uc4", 4, cv2.COLOR_BGRA2BGR),
-        ("rgba{}", 4, cv2.COLOR_RGBA2BGR),
+_FILE_FORMATS = ["JPEG", "PNG", "BMP", "PPM", "TIFF", "WEBP"]
+_MM_PER_M = 1000
+_SATURATED_DEPTH = 65535
+# A compressedDepth message starts with its format, and the scale and offset of its quantization.
+_DEPTH_HEADER = struct.Struct("<iff")
+
+# The range that is stretched to 8 bits leaves out the extremes, so that a few dead or hot pixels
+# do not set it. To save time, it is taken from a grid of about this many rows.
+_STRETCH_PERCENTILES = [0.1, 99.9]
+_STRETCH_SAMPLES_PER_SIDE = 100
+# An integer image is never amplified, so that the noise of a dark frame stays dark. A float image
+# has no known scale, and its floor only prevents a division by zero.
+_LEAST_INTEGER_SPAN = 255
+_LEAST_FLOAT_SPAN = 1e-6
+
+
+@dataclass(frozen=True)
+class _PixelFormat:
+    element: str  # NumPy's code for the type of one channel
+    channels: int
+    conversion: int | None = None  # OpenCV's, to BGR; None if the pixels are grey or BGR already
+
+
+def _formats_with(bits: int) -> dict[str, _PixelFormat]:
+    """The encodings that exist in both 8 and 16 bits."""
+    element = f"u{bits // 8}"
+    return {
+        f"mono{bits}": _PixelFormat(element, 1),
+        f"{bits}uc1": _PixelFormat(element, 1),
+        f"bgr{bits}": _PixelFormat(element, 3),
+        f"{bits}uc3": _PixelFormat(element, 3),
+        f"rgb{bits}": _PixelFormat(element, 3, cv2.COLOR_RGB2BGR),
+        f"bgra{bits}": _PixelFormat(element, 4, cv2.COLOR_BGRA2BGR),
+        f"{bits}uc4": _PixelFormat(element, 4, cv2.COLOR_BGRA2BGR),
+        f"rgba{bits}": _PixelFormat(element, 4, cv2.COLOR_RGBA2BGR),
         # OpenCV names a Bayer pattern by its second row, ROS by its first.
-        ("bayer_rggb{}", 1, cv2.COLOR_BayerBG2BGR),
-        ("bayer_bggr{}", 1, cv2.COLOR_BayerRG2BGR),
-        ("bayer_gbrg{}", 1, cv2.COLOR_BayerGR2BGR),
-        ("bayer_grbg{}", 1, cv2.COLOR_BayerGB2BGR),
-    ]
+        f"bayer_rggb{bits}": _PixelFormat(element, 1, cv2.COLOR_BayerBG2BGR),
+        f"bayer_bggr{bits}": _PixelFormat(element, 1, cv2.COLOR_BayerRG2BGR),
+        f"bayer_gbrg{bits}": _PixelFormat(element, 1, cv2.COLOR_BayerGR2BGR),
+        f"bayer_grbg{bits}": _PixelFormat(element, 1, cv2.COLOR_BayerGB2BGR),
+    }
+
+
+# By encoding, in lower case.
+_PIXEL_FORMATS = {
+    "yuv422": _PixelFormat("u1", 2, cv2.COLOR_YUV2BGR_UYVY),
+    "uyvy": _PixelFormat("u1", 2, cv2.COLOR_YUV2BGR_UYVY),
+    "yuv422_yuy2": _PixelFormat("u1", 2, cv2.COLOR_YUV2BGR_YUY2),
+    "yuyv": _PixelFormat("u1", 2, cv2.COLOR_YUV2BGR_YUY2),
+    "nv12": _PixelFormat("u1", 1, cv2.COLOR_YUV2BGR_NV12),
+    "nv21": _PixelFormat("u1", 1, cv2.COLOR_YUV2BGR_NV21),
+    "16sc1": _PixelFormat("i2", 1),
+    "32fc1": _PixelFormat("f4", 1),
+    **_formats_with(bits=8),
+    **_formats_with(bits=16),
 }
 
 
 def encoding_of(msg: Any) -> str:
     """The lower-case encoding; of a compressed image, the one that it had before compression."""
-    return (msg.encoding if hasattr(msg, "encoding") else msg.format.split(";")[0]).strip().lower()
+    encoding = msg.encoding if _is_raw(msg) else msg.format.split(";")[0]
+    return encoding.strip().lower()
 
 
 def decode_image(msg: Any) -> np.ndarray:
-    """Return uint8 grey (H, W) or BGR (H, W, 3), which may share the message's memory: do not write to it."""
+    """Return uint8 grey (H, W) or BGR (H, W, 3).
+
+    The result may share the message's memory: do not write to it.
+    """
     encoding = encoding_of(msg)
-    if hasattr(msg, "encoding"):
-        return _to_8_bits(_convert(_raw_pixels(msg), _LAYOUTS[encoding][2]))
+    if _is_raw(msg):
+        pixels = _raw_pixels(msg)
+        return _to_8_bits(_convert(pixels, _PIXEL_FORMATS[encoding].conversion))
+
     if "compresseddepth" in msg.format.lower():
         raise BadMessage("a compressedDepth message holds depth, not a picture")
     pixels = decompress(_payload(msg), cv2.IMREAD_IGNORE_ORIENTATION)
-    if pixels.ndim == 2 and encoding.startswith("bayer") and encoding in _LAYOUTS:
-        pixels = _convert(pixels, _LAYOUTS[encoding][2])
-    elif pixels.ndim == 3 and re.search(r"compressed rgb", msg.format):
+    is_bayer = encoding.startswith("bayer") and encoding in _PIXEL_FORMATS
+    if pixels.ndim == 2 and is_bayer:
+        pixels = _convert(pixels, _PIXEL_FORMATS[encoding].conversion)
+    elif pixels.ndim == 3 and "compressed rgb" in msg.format:
         pixels = _convert(pixels, cv2.COLOR_RGB2BGR)
     return _to_8_bits(pixels)
 
@@ -73,10 +108,11 @@ def decode_file(data: bytes) -> np.ndarray:
 def decode_depth(msg: Any) -> np.ndarray:
     """Return float32 metres, NaN where unknown."""
     encoding = encoding_of(msg)
-    if hasattr(msg, "encoding"):
-        if encoding not in ("16uc1", "mono16", "32fc1"):
+    if _is_raw(msg):
+        if encoding not in DEPTH_ENCODINGS:
             raise BadMessage(f"depth must be 16UC1, mono16 or 32FC1, not {msg.encoding!r}")
         return depth_in_metres(_raw_pixels(msg))
+
     data = _payload(msg)
     if "compresseddepth" not in msg.format.lower():
         return depth_in_metres(decompress(data))
@@ -84,47 +120,39 @@ def decode_depth(msg: Any) -> np.ndarray:
         raise BadMessage(
             "RVL depth is not supported: set the compressedDepth publisher's format to png"
         )
-    pixels = decompress(data[12:])  # after the format and two quantization parameters
+    pixels = decompress(data[_DEPTH_HEADER.size :])
     if encoding != "32fc1":
         return depth_in_metres(pixels)
-    scale, offset = struct.unpack_from("<ff", data, 4)
+
+    # Float depth is stored as quantized inverse depth, with 0 for unknown.
+    _, scale, offset = _DEPTH_HEADER.unpack_from(data)
     with np.errstate(all="ignore"):
-        return depth_in_metres(
-            np.where(pixels > 0, scale / (pixels.astype(np.float32) - offset), 0).astype(np.float32)
-        )
+        metres = scale / (pixels.astype(np.float32) - offset)
+        metres = np.where(pixels > 0, metres, 0)
+        return depth_in_metres(metres.astype(np.float32))
 
 
-def depth_in_metres(pixels: np.ndarray, units_per_m: float = 1000) -> np.ndarray:
+def depth_in_metres(pixels: np.ndarray, units_per_m: float = _MM_PER_M) -> np.ndarray:
     """Convert uint16 units or float32 metres."""
     if pixels.ndim != 2 or pixels.dtype not in (np.uint16, np.float32):
         raise BadMessage("depth must have one channel of 16-bit integers or 32-bit floats")
     metres = pixels.astype(np.float32)
     if pixels.dtype == np.uint16:
         metres /= units_per_m
-        metres[pixels == 65535] = np.nan  # saturated
-    metres[~(np.isfinite(metres) & (metres > 0))] = np.nan
+        metres[pixels == _SATURATED_DEPTH] = np.nan
+    is_known = np.isfinite(metres) & (metres > 0)
+    metres[~is_known] = np.nan
     return metres
 
 
 def decompress(data: bytes | memoryview, flags: int = 0) -> np.ndarray:
-    """Decode JPEG, PNG and the like at their own bit depth, having checked the size in their header."""
+    """Decode JPEG, PNG and the like at their own bit depth. `flags` are for cv2.imdecode."""
+    width, height = _size_in_header(data)
+    check_size(width, height)
+
+    flags |= cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            size = Image.open(
-                io.BytesIO(data), formats=["JPEG", "PNG", "BMP", "PPM", "TIFF", "WEBP"]
-            ).size
-    except Image.DecompressionBombError:
-        raise BadMessage(f"the image is above the limit of {MAX_PIXELS:,} pixels") from None
-    except (OSError, ValueError):
-        raise BadMessage(
-            f"the {len(data)} bytes of image data are not JPEG, PNG, BMP, PNM, TIFF or WebP"
-        ) from None
-    check_size(*size)
-    try:
-        pixels = cv2.imdecode(
-            np.frombuffer(data, np.uint8), cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR | flags
-        )
+        pixels = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
     except cv2.error:
         pixels = None
     if pixels is None:
@@ -139,40 +167,73 @@ def check_size(width: int, height: int) -> None:
         raise BadMessage(f"a {width}x{height} image is above the limit of {MAX_PIXELS:,} pixels")
 
 
+def _size_in_header(data: bytes | memoryview) -> tuple[int, int]:
+    """The width and height of a compressed image, read without decoding it."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return Image.open(io.BytesIO(data), formats=_FILE_FORMATS).size
+    except Image.DecompressionBombError:
+        raise BadMessage(f"the image is above the limit of {MAX_PIXELS:,} pixels") from None
+    except (OSError, ValueError):
+        raise BadMessage(
+            f"the {len(data)} bytes of image data are not JPEG, PNG, BMP, PNM, TIFF or WebP"
+        ) from None
+
+
+def _is_raw(msg: Any) -> bool:
+    """Whether this is an Image, and not a CompressedImage."""
+    return hasattr(msg, "encoding")
+
+
 def _payload(msg: Any) -> memoryview:
     return memoryview(msg.data).cast("B") if len(msg.data) else memoryview(b"")
 
 
 def _raw_pixels(msg: Any) -> np.ndarray:
-    encoding, width, height = encoding_of(msg), int(msg.width), int(msg.height)
-    if encoding not in _LAYOUTS:
+    """The pixels of an Image in this machine's byte order, without the padding of its rows."""
+    encoding = encoding_of(msg)
+    width = int(msg.width)
+    height = int(msg.height)
+    if encoding not in _PIXEL_FORMATS:
         raise BadMessage(f"image encoding {msg.encoding!r} is not supported")
     check_size(width, height)
-    element, channels, _ = _LAYOUTS[encoding]
-    dtype = np.dtype((">" if msg.is_bigendian else "<") + element)
+
+    pixel_format = _PIXEL_FORMATS[encoding]
+    channels = pixel_format.channels
+    byte_order = ">" if msg.is_bigendian else "<"
+    dtype = np.dtype(byte_order + pixel_format.element)
+    # In NV12 and NV21, half as many rows of colour follow the rows of brightness.
     rows = height * 3 // 2 if encoding.startswith("nv") else height
-    row_bytes, data = width * channels * dtype.itemsize, _payload(msg)
+    row_bytes = width * channels * dtype.itemsize
+
+    data = _payload(msg)
     step = int(msg.step) or row_bytes
+    total_bytes = step * rows
     if step < row_bytes:
         raise BadMessage(
             f"a row of {width} {msg.encoding} pixels needs {row_bytes} bytes, but step is {step}"
         )
-    if len(data) < step * rows:
+    if len(data) < total_bytes:
         raise BadMessage(
-            f"a {width}x{height} {msg.encoding} image needs {step * rows} bytes, but has {len(data)}"
+            f"a {width}x{height} {msg.encoding} image needs {total_bytes} bytes, "
+            f"but has {len(data)}"
         )
-    lines = np.frombuffer(data, np.uint8, step * rows).reshape(rows, step)[:, :row_bytes]
-    pixels = np.ascontiguousarray(lines).view(dtype).astype(dtype.newbyteorder("="), copy=False)
+
+    padded = np.frombuffer(data, np.uint8, count=total_bytes).reshape(rows, step)
+    pixels = np.ascontiguousarray(padded[:, :row_bytes]).view(dtype)
+    pixels = pixels.astype(dtype.newbyteorder("="), copy=False)
     return pixels.reshape(rows, width, channels) if channels > 1 else pixels
 
 
 def _convert(pixels: np.ndarray, conversion: int | None) -> np.ndarray:
+    if conversion is None:
+        return pixels
     try:
-        return pixels if conversion is None else cv2.cvtColor(pixels, conversion)
+        return cv2.cvtColor(pixels, conversion)
     except cv2.error:
-        raise BadMessage(
-            f"a size of {pixels.shape[1]}x{pixels.shape[0]} does not suit the image's encoding"
-        ) from None
+        height, width = pixels.shape[:2]
+        raise BadMessage(f"a size of {width}x{height} does not suit the image's encoding") from None
 
 
 def _to_8_bits(pixels: np.ndarray) -> np.ndarray:
@@ -180,12 +241,13 @@ def _to_8_bits(pixels: np.ndarray) -> np.ndarray:
     if pixels.dtype == np.uint8:
         return pixels
     values = np.nan_to_num(pixels.astype(np.float32), posinf=0, neginf=0, copy=False)
-    stride = max(1, min(values.shape[:2]) // 100)
-    low, high = map(float, np.percentile(values[::stride, ::stride], [0.1, 99.9]))
-    least_span = (
-        1e-6 if pixels.dtype.kind == "f" else 255
-    )  # so that the noise of a dark frame is not amplified
+
+    stride = max(1, min(values.shape[:2]) // _STRETCH_SAMPLES_PER_SIDE)
+    sample = values[::stride, ::stride]
+    low, high = map(float, np.percentile(sample, _STRETCH_PERCENTILES))
+    least_span = _LEAST_FLOAT_SPAN if pixels.dtype.kind == "f" else _LEAST_INTEGER_SPAN
+    span = max(high - low, least_span)
+
     values -= low
-    return cv2.convertScaleAbs(
-        np.maximum(values, 0, out=values), alpha=255 / max(high - low, least_span)
-    )
+    np.maximum(values, 0, out=values)
+    return cv2.convertScaleAbs(values, alpha=255 / span)

@@ -1,4 +1,8 @@
-"""Pairs each image with what the other sensors measured at its stamp. Not thread-safe."""
+"""Pairs each image with what the other sensors measured at its stamp. Not thread-safe.
+
+A role is what a stream is used as, such as "depth". A mounting is the camera's pose on the robot,
+base_T_camera. Camera 0 is the main one, and only it has depth and a right image.
+"""
 
 import math
 from collections import Counter
@@ -12,11 +16,10 @@ from vpr_ros.core import transforms
 from vpr_ros.core.camera import Calibration
 from vpr_ros.core.errors import BadMessage
 from vpr_ros.core.frame import Fix, Frame
+from vpr_ros.io.durations import NS_PER_S, to_ns, to_seconds
 from vpr_ros.io.images import decode_depth, decode_image
 from vpr_ros.io.tf_tree import TfTree, frame_name
 from vpr_ros.io.timeline import PoseTimeline, Timeline, pose_values, stamp_ns
-
-__all__ = ["Synchronizer", "is_rectified", "stamp_ns"]
 
 ROLES = (
     "camera_info",
@@ -28,10 +31,19 @@ ROLES = (
     "tf_static",
     "fix",
 )
-FIX_TOLERANCE_NS = (
-    10**9
-)  # receivers report about once a second, and the position is only a coarse one
-UNKNOWN_FIX_SIGMA_M = 10.0
+# Receivers report about once a second, and the position is only a coarse one.
+FIX_TOLERANCE_NS = NS_PER_S
+UNKNOWN_FIX_SIGMA_M = 10.0  # assumed for a fix that comes without a covariance
+
+# How many messages are kept for images that come late. Images are large, so few of them are.
+_IMAGE_CAPACITY = 30  # one second at 30 Hz
+_ODOMETRY_CAPACITY = 4000  # 20 seconds at 200 Hz
+_FIX_CAPACITY = 200  # 20 seconds at 10 Hz
+
+# Depth in a frame of its own counts as registered if tf puts that frame this near to the image's.
+# A separate depth sensor sits further away than this.
+_REGISTERED_WITHIN_M = 0.003
+_REGISTERED_WITHIN_RAD = 0.003
 
 
 def is_rectified(topic: str) -> bool:
@@ -39,6 +51,8 @@ def is_rectified(topic: str) -> bool:
 
 
 class Synchronizer:
+    """Give it the other streams' messages with `add`, and then each image with `frame`."""
+
     def __init__(
         self,
         tolerance_s: float,
@@ -48,18 +62,20 @@ class Synchronizer:
     ) -> None:
         self.odom_frame = ""
         self.base_frame = frame_name(base_frame)
-        self.counts: Counter[str] = Counter()
+        self.counts: Counter[str] = Counter()  # how often each fault occurred
         self.problems: dict[str, str] = {}  # by role; an entry goes when its stream works again
-        self._tolerance_ns = round(tolerance_s * 1e9)
+
+        self._tolerance_ns = to_ns(tolerance_s)
         self._rectified = rectified
         self._base_T_camera = base_T_camera
+
         self._calibrations: dict[tuple[str, int], Calibration | None] = {}
         self._images: dict[str, Timeline[Any]] = {
-            "depth": Timeline(30),
-            "right_image": Timeline(30),
+            "depth": Timeline(_IMAGE_CAPACITY),
+            "right_image": Timeline(_IMAGE_CAPACITY),
         }
-        self._odometry = PoseTimeline(4000)
-        self._fixes: Timeline[Fix] = Timeline(200)
+        self._odometry = PoseTimeline(_ODOMETRY_CAPACITY)
+        self._fixes: Timeline[Fix] = Timeline(_FIX_CAPACITY)
         self._tf = TfTree()
 
     def add(self, role: str, msg: Any, camera: int = 0) -> None:
@@ -86,52 +102,36 @@ class Synchronizer:
     def missing(self, image_msg: Any, expected: Collection[str], camera: int = 0) -> set[str]:
         """The expected roles that could still arrive for this image, but have not."""
         stamp = stamp_ns(image_msg.header)
-
-        def is_settled(role: str) -> bool:
-            if role in ("depth", "right_image", "right_camera_info") and camera:
-                return True
-            if role in ("camera_info", "right_camera_info"):
-                return (role, camera) in self._calibrations
-            if role in ("tf", "tf_static"):
-                return (
-                    not self.base_frame
-                    or self._mounting(image_msg.header.frame_id, stamp, camera) is not None
-                )
-            if not stamp:
-                return True
-            if role == "fix":
-                return (
-                    self._fixes.reached(stamp)
-                    or self._fixes.nearest(stamp, FIX_TOLERANCE_NS) is not None
-                )
-            if role == "odom":
-                return self._odometry.reached(stamp)
-            return self._images[role].reached(stamp, self._tolerance_ns)
-
-        return {role for role in expected if not is_settled(role)}
+        return {role for role in expected if not self._is_settled(role, image_msg, stamp, camera)}
 
     def frame(self, image_msg: Any, camera: int = 0, arrival_ns: int = 0) -> Frame:
-        stamp, frame_id = stamp_ns(image_msg.header), frame_name(image_msg.header.frame_id)
+        """Pair an image with what has been added. `arrival_ns` stands in for a zero stamp."""
+        stamp = stamp_ns(image_msg.header)
+        frame_id = frame_name(image_msg.header.frame_id)
         if not stamp:
             stamp = arrival_ns
-            self._fail(
-                "image", "zero_stamp", "the image's stamp is zero, so its time of arrival is used"
-            )
-        depth = None if camera else self._registered_depth(frame_id, stamp)
-        right = None if camera else self._paired("right_image", stamp)
+            cause = "the image's stamp is zero, so its time of arrival is used"
+            self._fail("image", "zero_stamp", cause)
+
+        depth = None
+        right = None
+        if camera == 0:
+            depth = self._registered_depth(frame_id, stamp)
+            right = self._paired("right_image", stamp)
+
         odom_T_base = self._odometry.pose_at(stamp, self._tolerance_ns)
         self._check_pairing("odom", self._odometry, odom_T_base, stamp)
+
         fix = self._fixes.nearest(stamp, FIX_TOLERANCE_NS)
         self._check_pairing("fix", self._fixes, fix, stamp)
+
         base_T_camera = self._mounting(frame_id, stamp, camera)
         if base_T_camera is not None:
             self.problems.pop("tf_static", None)
         elif self.base_frame:
-            self._fail(
-                "tf_static",
-                "no_mounting",
-                f"tf has no transform from {self.base_frame!r} to {frame_id!r}",
-            )
+            cause = f"tf has no transform from {self.base_frame!r} to {frame_id!r}"
+            self._fail("tf_static", "no_mounting", cause)
+
         return Frame(
             stamp_ns=stamp,
             image=partial(decode_image, image_msg),
@@ -146,6 +146,27 @@ class Synchronizer:
             fix=fix,
         )
 
+    def _is_settled(self, role: str, image_msg: Any, stamp: int, camera: int) -> bool:
+        """Whether this image gains nothing by waiting for more messages of this role."""
+        if camera != 0 and role in ("depth", "right_image", "right_camera_info"):
+            return True
+        if role in ("camera_info", "right_camera_info"):
+            return (role, camera) in self._calibrations
+        if role in ("tf", "tf_static"):
+            if not self.base_frame:
+                return True
+            return self._mounting(image_msg.header.frame_id, stamp, camera) is not None
+
+        # The other roles are paired by stamp.
+        if not stamp:
+            return True
+        if role == "fix":
+            has_fix = self._fixes.nearest(stamp, FIX_TOLERANCE_NS) is not None
+            return has_fix or self._fixes.reached(stamp)
+        if role == "odom":
+            return self._odometry.reached(stamp)
+        return self._images[role].reached(stamp, self._tolerance_ns)
+
     def _add_calibration(self, role: str, msg: Any, camera: int) -> None:
         self._calibrations.setdefault((role, camera), None)  # even a bad one ends the wait
         calibration = Calibration.from_camera_info(msg, self._rectified.get(camera, False))
@@ -157,10 +178,12 @@ class Synchronizer:
 
     def _add_odometry(self, msg: Any) -> None:
         values = pose_values(msg.pose.pose.position, msg.pose.pose.orientation)
-        frames = frame_name(msg.header.frame_id), frame_name(msg.child_frame_id) or self.base_frame
-        if frames != (self.odom_frame, self.base_frame):
+        odom_frame = frame_name(msg.header.frame_id)
+        base_frame = frame_name(msg.child_frame_id) or self.base_frame
+        if odom_frame != self.odom_frame or base_frame != self.base_frame:
             self._odometry.clear()
-            self.odom_frame, self.base_frame = frames
+            self.odom_frame = odom_frame
+            self.base_frame = base_frame
         self._odometry.add(stamp_ns(msg.header), values)
 
     def _add_fix(self, msg: Any) -> None:
@@ -171,12 +194,15 @@ class Synchronizer:
             raise BadMessage(
                 f"latitude {msg.latitude} and longitude {msg.longitude} are not on Earth"
             )
-        variance = max(msg.position_covariance[0], msg.position_covariance[4])
-        known = msg.position_covariance_type and 0 < variance < math.inf
-        sigma_m = math.sqrt(variance) if known else UNKNOWN_FIX_SIGMA_M
-        self._fixes.add(
-            stamp_ns(msg.header), Fix(float(msg.latitude), float(msg.longitude), sigma_m)
-        )
+
+        east_variance = msg.position_covariance[0]
+        north_variance = msg.position_covariance[4]
+        variance = max(east_variance, north_variance)
+        is_known = msg.position_covariance_type and 0 < variance < math.inf
+        sigma_m = math.sqrt(variance) if is_known else UNKNOWN_FIX_SIGMA_M
+
+        fix = Fix(float(msg.latitude), float(msg.longitude), sigma_m)
+        self._fixes.add(stamp_ns(msg.header), fix)
 
     def _mounting(self, frame_id: str, stamp: int, camera: int) -> np.ndarray | None:
         if camera == 0 and self._base_T_camera is not None:
@@ -190,20 +216,24 @@ class Synchronizer:
 
     def _registered_depth(self, frame_id: str, stamp: int) -> Any:
         msg = self._paired("depth", stamp)
+        if msg is None or not frame_id:
+            return msg
+        depth_frame = frame_name(msg.header.frame_id)
+        if depth_frame in ("", frame_id):
+            return msg
+
+        image_T_depth = self._tf.lookup(frame_id, depth_frame, stamp, self._tolerance_ns)
         if (
-            msg is None
-            or not frame_id
-            or (own := frame_name(msg.header.frame_id)) in ("", frame_id)
+            image_T_depth is not None
+            and transforms.distance_m(image_T_depth) < _REGISTERED_WITHIN_M
+            and transforms.angle_rad(image_T_depth) < _REGISTERED_WITHIN_RAD
         ):
             return msg
-        offset = self._tf.lookup(frame_id, own, stamp, self._tolerance_ns)
-        if (
-            offset is not None
-            and transforms.distance_m(offset) < 0.003
-            and transforms.angle_rad(offset) < 0.003
-        ):
-            return msg
-        cause = f"depth is in frame {own!r}, which tf does not put at {frame_id!r}: use depth registered to the image"
+
+        cause = (
+            f"depth is in frame {depth_frame!r}, which tf does not put at {frame_id!r}: "
+            "use depth registered to the image"
+        )
         self._fail("depth", "unregistered_depth", cause)
         return None
 
@@ -211,12 +241,10 @@ class Synchronizer:
         if found is not None:
             self.problems.pop(role, None)
         elif timeline.stamps:
-            offset_s = min((other - stamp for other in timeline.stamps), key=abs) / 1e9
-            self._fail(
-                role,
-                f"unpaired_{role}",
-                f"the nearest {role} is {offset_s:+.3f} s from the image's stamp",
-            )
+            offsets_ns = (other - stamp for other in timeline.stamps)
+            offset_s = to_seconds(min(offsets_ns, key=abs))
+            cause = f"the nearest {role} is {offset_s:+.3f} s from the image's stamp"
+            self._fail(role, f"unpaired_{role}", cause)
 
     def _fail(self, role: str, counter: str, cause: str) -> None:
         self.counts[counter] += 1

@@ -1,98 +1,111 @@
-"""Finds which topic of a bag plays which role."""
+"""Finds which topic of a bag plays which role.
+
+A wish is the value of a topic option: a name, "" for automatic, or "none" for off.
+"""
 
 import re
-from itertools import takewhile
 
 from vpr_ros.core.errors import BadMessage, InputError
 from vpr_ros.io.bag import Bag
 from vpr_ros.io.bag_storage import Topic
-from vpr_ros.io.images import encoding_of
+from vpr_ros.io.images import DEPTH_ENCODINGS, encoding_of
 from vpr_ros.io.options import InputOptions
 
 _RIGHT_OF = {"left": "right", "cam0": "cam1", "infra1": "infra2", "fisheye1": "fisheye2"}
+_RIGHT_WORDS = "|".join(_RIGHT_OF.values())
+_GROUND_TRUTH_WORDS = "(ground)?truth|gt|mocap|vicon"
+_MAX_NAMES_IN_ERROR = 8  # keeps the message short
 
 
 def find_topics(bag: Bag, options: InputOptions) -> dict[tuple[str, int], Topic]:
     """Return the topics by role and camera."""
-    pictures = bag.names("Image", "CompressedImage")
+    pictures = bag.names("Image", "CompressedImage")  # with depth
     depths = [name for name in pictures if _is_depth(bag, name)]
-    images = _one_transport([name for name in pictures if name not in depths])
+    images = _prefer_raw([name for name in pictures if name not in depths])
+    infos = bag.names("CameraInfo")
     if not images and not options.image_topics:
-        held = (
-            f"only depth images ({_listed(depths)})"
-            if depths
-            else f"no images, only {_listed(sorted(bag.topics))}"
-        )
-        raise InputError(f"{bag.path} holds {held}")
-    lefts = [name for name in images if not _has_word(name, "|".join(_RIGHT_OF.values()))] or images
-    cameras = [_named(name, pictures, "--image-topic") for name in options.image_topics]
-    cameras = cameras or [_choose("", lefts, pictures, "--image-topic")]
-    main, infos = cameras[0], bag.names("CameraInfo")
+        raise _no_images(bag, depths)
 
+    cameras = _choose_cameras(options.image_topics, images, pictures)
+    main = cameras[0]
     names = {("image", camera): name for camera, name in enumerate(cameras)}
-    for camera, name in enumerate(cameras[1:], 1):
-        names["camera_info", camera] = _info_beside(name, infos)
-    loose_infos = [
-        info for info in infos if info not in {_info_beside(name, infos) for name in pictures}
-    ]
-    own_infos = [_info_beside(main, infos)] if _info_beside(main, infos) else loose_infos
+
+    for camera in range(1, len(cameras)):
+        names["camera_info", camera] = _info_beside(cameras[camera], infos)
+    main_infos = _infos_of(main, infos, pictures)
     names["camera_info", 0] = _choose(
-        options.camera_info_topic, own_infos, infos, "--camera-info-topic"
+        options.camera_info_topic, main_infos, infos, "--camera-info-topic"
     )
 
-    rights = [
-        name
-        for name in _rights_of(main, images)
-        if name not in cameras and _info_beside(name, infos)
-    ]
-    right = names["right_image", 0] = _choose(
-        options.right_topic, rights, pictures, "--right-topic"
-    )
-    names["right_camera_info", 0] = right and _info_beside(right, infos)
-    own_depths = _depths_of(main, _one_transport([name for name in depths if name not in cameras]))
-    names["depth", 0] = _choose(options.depth_topic, own_depths, pictures, "--depth-topic")
+    rights = [name for name in _rights_of(main, images) if name not in cameras]
+    calibrated_rights = [name for name in rights if _info_beside(name, infos)]
+    right = _choose(options.right_topic, calibrated_rights, pictures, "--right-topic")
+    if right:
+        names["right_image", 0] = right
+        names["right_camera_info", 0] = _info_beside(right, infos)
 
-    for role, wish, msgtype in (
-        ("odom", options.odom_topic, "Odometry"),
-        ("fix", options.fix_topic, "NavSatFix"),
-    ):
-        sensors = [
-            name
-            for name in bag.names(msgtype)
-            if not _has_word(name, "(ground)?truth|gt|mocap|vicon")
-        ]
-        names[role, 0] = _choose(wish, sensors, bag.names(msgtype), f"--{role}-topic")
+    free_depths = _prefer_raw([name for name in depths if name not in cameras])
+    main_depths = _depths_of(main, free_depths)
+    names["depth", 0] = _choose(options.depth_topic, main_depths, pictures, "--depth-topic")
+
+    names["odom", 0] = _choose_sensor(options.odom_topic, bag.names("Odometry"), "--odom-topic")
+    names["fix", 0] = _choose_sensor(options.fix_topic, bag.names("NavSatFix"), "--fix-topic")
     for role in ("tf", "tf_static"):
-        found = [name for name in bag.names("TFMessage") if name.split("/")[-1] == role]
-        names[role, 0] = max(
-            found, key=lambda name: (_shared_depth(name, main), -len(name)), default=""
-        )
+        names[role, 0] = _nearest_tf(role, bag.names("TFMessage"), main)
+
     return {key: bag.topics[name] for key, name in names.items() if name}
 
 
+def _no_images(bag: Bag, depths: list[str]) -> InputError:
+    if depths:
+        return InputError(f"{bag.path} holds only depth images ({_listed(depths)})")
+    return InputError(f"{bag.path} holds no images, only {_listed(sorted(bag.topics))}")
+
+
+def _choose_cameras(wishes: tuple[str, ...], images: list[str], pictures: list[str]) -> list[str]:
+    if wishes:
+        return [_named(wish, pictures, "--image-topic") for wish in wishes]
+    lefts = [name for name in images if not _has_word(name, _RIGHT_WORDS)]
+    return [_choose("", lefts or images, pictures, "--image-topic")]
+
+
+def _choose_sensor(wish: str, possible: list[str], option: str) -> str:
+    """Ground truth is used only if it is asked for by name."""
+    sensors = [name for name in possible if not _has_word(name, _GROUND_TRUTH_WORDS)]
+    return _choose(wish, sensors, possible, option)
+
+
 def _choose(wish: str, likely: list[str], possible: list[str], option: str) -> str:
+    """The `possible` topic that the wish names, or else the only `likely` one; "" for none."""
     if wish.lower() == "none":
         return ""
     if wish:
         return _named(wish, possible, option)
     if len(likely) > 1:
-        off = "" if option == "--image-topic" else ", or none"
-        raise InputError(f"several topics fit; choose with {option}: {', '.join(likely)}{off}")
+        or_none = "" if option == "--image-topic" else ", or none"
+        raise InputError(f"several topics fit; choose with {option}: {', '.join(likely)}{or_none}")
     return likely[0] if likely else ""
 
 
 def _named(wish: str, possible: list[str], option: str) -> str:
-    for form in (str.strip, _base):
-        for name in possible:
-            if form(name).strip("/") == wish.strip().strip("/"):
-                return name
-    raise InputError(
-        f"{option} {wish}: the bag has no such topic of that type; it has {', '.join(possible) or 'none'}"
-    )
+    """The topic of that name, or else its compressed form. Outer slashes do not matter."""
+    wanted = wish.strip().strip("/")
+    for name in possible:
+        if name.strip().strip("/") == wanted:
+            return name
+    for name in possible:
+        if _raw_name(name).strip("/") == wanted:
+            return name
+
+    held = ", ".join(possible) or "none"
+    raise InputError(f"{option} {wish}: the bag has no such topic of that type; it has {held}")
 
 
 def _is_depth(bag: Bag, name: str) -> bool:
-    """By name and content: a thermal camera is 16UC1 too, and /depth_camera/image_raw is in colour."""
+    """Judge by both name and content.
+
+    Neither is enough: a thermal camera is 16UC1 too, and /depth_camera/image_raw is in colour.
+    """
     if not re.search("depth|disparity", name.lower()):
         return False
     for message in bag.messages([name]):
@@ -100,56 +113,98 @@ def _is_depth(bag: Bag, name: str) -> bool:
             encoding = encoding_of(message.decode())
         except BadMessage:
             continue
-        return name.endswith("compressedDepth") or encoding in ("16uc1", "mono16", "32fc1", "png")
+        return name.endswith("compressedDepth") or encoding in (*DEPTH_ENCODINGS, "png")
     return True
 
 
 def _depths_of(image: str, depths: list[str]) -> list[str]:
+    """The depth topics that fit the image best: nearest by name, then aligned, then registered."""
+
     def fit(name: str) -> tuple[int, int, bool]:
-        target = re.search(r"aligned_depth_to_(\w+)", name)
-        ours = 0 if not target else 1 if target[1] in image.split("/") else -1
-        return _shared_depth(name, image), ours, "registered" in name
+        return _shared_parts(name, image), _alignment(name, image), "registered" in name
 
     depths = [name for name in depths if "disparity" not in name]
-    return [name for name in depths if fit(name) == max(map(fit, depths))]
+    best_fit = max(map(fit, depths), default=None)
+    return [name for name in depths if fit(name) == best_fit]
+
+
+def _alignment(depth: str, image: str) -> int:
+    """1 if the depth is named as aligned to this image, -1 if to another, and 0 if to none."""
+    aligned_to = re.search(r"aligned_depth_to_(\w+)", depth)
+    if not aligned_to:
+        return 0
+    return 1 if aligned_to[1] in image.split("/") else -1
 
 
 def _rights_of(image: str, images: list[str]) -> list[str]:
-    twin = _base(image)
-    for left, right in _RIGHT_OF.items():
-        twin = re.sub(rf"(?<![a-z0-9]){left}(?![a-z0-9])", right, twin)
+    """The topics that may be the right image of a stereo pair with this one."""
     others = [name for name in images if name != image]
-    lone_right = len(others) == 1 and _has_word(others[0], "right")
-    return others if lone_right else [name for name in others if _base(name) == twin]
+    if len(others) == 1 and _has_word(others[0], "right"):
+        return others
+
+    twin = _raw_name(image)
+    for left, right in _RIGHT_OF.items():
+        whole_word = rf"(?<![a-z0-9]){left}(?![a-z0-9])"
+        twin = re.sub(whole_word, right, twin)
+    return [name for name in others if _raw_name(name) == twin]
+
+
+def _infos_of(image: str, infos: list[str], pictures: list[str]) -> list[str]:
+    """The camera_info beside the image, or else all that are beside no picture."""
+    beside = _info_beside(image, infos)
+    if beside:
+        return [beside]
+    taken = {_info_beside(name, infos) for name in pictures}
+    return [info for info in infos if info not in taken]
 
 
 def _info_beside(image: str, infos: list[str]) -> str:
-    beside = (_base(image).rpartition("/")[0] + "/camera_info", _base(image) + "/camera_info")
-    return next((info for info in infos if "/" + info.lstrip("/") in beside or info in beside), "")
+    """The camera_info in the image's namespace or under its name; "" if there is none."""
+    raw_name = _raw_name(image)
+    namespace, _, _ = raw_name.rpartition("/")
+    expected = (f"{namespace}/camera_info", f"{raw_name}/camera_info")
+    for info in infos:
+        absolute = "/" + info.lstrip("/")
+        if absolute in expected or info in expected:
+            return info
+    return ""
 
 
-def _base(name: str) -> str:
+def _nearest_tf(role: str, tf_topics: list[str], image: str) -> str:
+    """The topic called `role` that is nearest to the image by name. The shortest wins a tie."""
+
+    def fit(name: str) -> tuple[int, int]:
+        return _shared_parts(name, image), -len(name)
+
+    found = [name for name in tf_topics if name.split("/")[-1] == role]
+    return max(found, key=fit, default="")
+
+
+def _raw_name(name: str) -> str:
     return re.sub(r"/compressed(Depth)?$", "", name)
 
 
-def _one_transport(names: list[str]) -> list[str]:
+def _prefer_raw(names: list[str]) -> list[str]:
     """Of a stream that was recorded both raw and compressed, keep the raw one."""
-    return [name for name in names if name == _base(name) or _base(name) not in names]
+    return [name for name in names if name == _raw_name(name) or _raw_name(name) not in names]
 
 
 def _has_word(name: str, pattern: str) -> bool:
-    return any(re.fullmatch(pattern, word) for word in re.split(r"[/_]", name.lower()))
+    words = re.split(r"[/_]", name.lower())
+    return any(re.fullmatch(pattern, word) for word in words)
 
 
-def _shared_depth(a: str, b: str) -> int:
-    return len(
-        list(
-            takewhile(
-                lambda pair: pair[0] == pair[1], zip(a.split("/"), b.split("/"), strict=False)
-            )
-        )
-    )
+def _shared_parts(name: str, other: str) -> int:
+    """How many leading parts, between slashes, two names have in common."""
+    count = 0
+    for part, other_part in zip(name.split("/"), other.split("/"), strict=False):
+        if part != other_part:
+            break
+        count += 1
+    return count
 
 
 def _listed(names: list[str]) -> str:
-    return ", ".join(names[:8]) + (f" and {len(names) - 8} more" if len(names) > 8 else "")
+    shown = ", ".join(names[:_MAX_NAMES_IN_ERROR])
+    left_out = len(names) - _MAX_NAMES_IN_ERROR
+    return f"{shown} and {left_out} more" if left_out > 0 else shown
