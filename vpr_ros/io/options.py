@@ -10,6 +10,7 @@ import numpy as np
 
 from vpr_ros.core.errors import InputError
 from vpr_ros.core.frame import Frame
+from vpr_ros.io.durations import to_seconds
 
 
 @dataclass(frozen=True)
@@ -25,13 +26,14 @@ class InputOptions:
     odom_topic: str = ""
     fix_topic: str = ""
     fps: float = 1.0  # of a folder without stamps
-    tolerance_s: float = 0.02
+    tolerance_s: float = 0.02  # between the stamps of an image and of what is paired with it
     rectified: str = "auto"  # or "yes" or "no"
     base_frame: str = ""
     base_T_camera: np.ndarray | None = None
 
     def __post_init__(self) -> None:
-        if not 0 <= self.start_s < (math.inf if self.end_s is None else self.end_s):
+        end_s = math.inf if self.end_s is None else self.end_s
+        if not 0 <= self.start_s < end_s:
             raise InputError(
                 f"--start ({self.start_s}) must be at least 0, and less than --end ({self.end_s})"
             )
@@ -46,24 +48,33 @@ class InputOptions:
 
     def includes(self, elapsed_ns: int) -> bool:
         """An image that is stamped before the first one counts as at the start."""
-        seconds = max(elapsed_ns, 0) / 1e9
+        seconds = to_seconds(max(elapsed_ns, 0))
         return self.start_s <= seconds and (self.end_s is None or seconds < self.end_s)
 
     def nothing_in_range(self, duration_ns: int) -> InputError:
+        span_s = to_seconds(duration_ns)
         return InputError(
-            f"no image lies between --start and --end: the images span {duration_ns / 1e9:.3f} s"
+            f"no image lies between --start and --end: the images span {span_s:.3f} s"
         )
 
 
 class Recording(ABC):
+    """A source of frames. Each kind of recording is a subclass."""
+
     path: Path
     frame_count: int | None = None  # None if it is not known before reading
 
     @abstractmethod
     def frames(self) -> Iterator[Frame]:
-        """Every image in recorded order, from the start at each call. The loader of a bad one raises BadMessage."""
+        """Every image in recorded order, from the start at each call.
+
+        The loader of a bad image raises BadMessage.
+        """
 
     @property
     @abstractmethod
     def notes(self) -> list[str]:
-        """What the user should know about this input. Complete once `frames` has been read to its end."""
+        """What the user should know about this input.
+
+        The list is complete once `frames` has been read to its end.
+        """

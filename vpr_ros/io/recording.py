@@ -5,8 +5,7 @@ from pathlib import Path
 from vpr_ros.core.errors import InputError
 from vpr_ros.io.bag import BagMessage, bag_files
 from vpr_ros.io.bag_recording import BagRecording
-from vpr_ros.io.bag_storage import Topic
-from vpr_ros.io.folders import FolderRecording
+from vpr_ros.io.folder_recording import FolderRecording
 from vpr_ros.io.options import InputOptions, Recording
 from vpr_ros.io.video import VideoRecording
 
@@ -15,23 +14,28 @@ __all__ = [
     "BagRecording",
     "InputOptions",
     "Recording",
-    "Topic",
     "find_bag",
     "open_recording",
 ]
 
 
 def open_recording(path: Path | str, options: InputOptions | None = None) -> Recording:
-    path, options = Path(path), options or InputOptions()
+    path = Path(path)
+    options = options or InputOptions()
     if not path.exists():
         raise InputError(f"{path} does not exist")
-    if bag := find_bag(path):
+
+    bag = find_bag(path)
+    if bag:
         return BagRecording(bag, options)
-    return FolderRecording(path, options) if path.is_dir() else VideoRecording(path, options)
+    if path.is_dir():
+        return FolderRecording(path, options)
+    return VideoRecording(path, options)
 
 
 def find_bag(path: Path) -> Path | None:
     """The bag at a path, or in its subfolder `bag`."""
-    return next(
-        (place for place in (path, path / "bag") if place.exists() and bag_files(place)), None
-    )
+    for place in (path, path / "bag"):
+        if place.exists() and bag_files(place):
+            return place
+    return None

@@ -1,133 +1,136 @@
 """Text tables of numbers, as programs write them and as spreadsheets save them."""
 
-import csv
+import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 from decimal import Decimal
+from itertools import chain
 from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 
 from vpr_ros.core.errors import InputError
+from vpr_ros.io import table_lines
 
 T = TypeVar("T")
 
-MAX_TABLE_BYTES = 2**29
-_NUMBER = re.compile(r"[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]{1,3})?|[-+]?(?i:nan|inf)")
-# A header is told from a title by having one of these.
-_COLUMN_NAME = re.compile(
-    r"(\w+_|[tpq])?[xy](_m)?|(query|match|time|stamp|lat|lon|east|north|utm)\w*"
-)
-_UNITS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9}
+_NS_PER_UNIT = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9}
+# A present-day stamp is about 1e9 in seconds, 1e12 in ms, 1e15 in us and 1e18 in ns. Each unit is
+# assumed from a tenth of that size.
+_LEAST_STAMP_IN_UNIT = {"ns": 1e17, "us": 1e14, "ms": 1e11}
+_LEAST_DATE_STAMP = 1e9  # smaller stamps count from the start of a recording, and may be round
+_MAX_STAMP_NS = 2**63  # stamps are int64
+
+# How much of a faulty line or cell an error quotes.
+_QUOTED_LINE_LENGTH = 60
+_QUOTED_CELL_LENGTH = 40
 
 
 class Table:
-    """Skips titles, comments and empty rows. `header` is in lower case with underscores, and may be empty."""
+    """The rows of a file, without titles, comments and empty rows.
+
+    `header` holds the columns' names in lower case with underscores, and may be empty. `width` is
+    the number of columns.
+    """
 
     def __init__(self, path: Path) -> None:
-        if not path.is_file():
-            raise InputError(
-                f"{path} " + ("is a folder, not a file" if path.is_dir() else "does not exist")
-            )
-        if path.stat().st_size > MAX_TABLE_BYTES:
-            raise InputError(
-                f"{path} is above the limit of {MAX_TABLE_BYTES >> 20} MiB for a text table"
-            )
         self.path = path
-        text = path.read_text(encoding="utf-8-sig", errors="replace")
-        if "\0" in text:
-            raise InputError(f"{path} is not UTF-8 text: save it as CSV UTF-8")
-        lines = [
-            (n, line.strip())
-            for n, line in enumerate(text.split("\n"), 1)
-            if re.search(r'[^\s,;"\x1a]', line)
-        ]
-        lines = [(n, line) for n, line in lines if not line.lower().startswith("sep=")]
-        start = next((i for i, (_, line) in enumerate(lines) if _is_data(line)), len(lines))
-        sample = lines[min(start, len(lines) - 1)][1] if lines else ""
-        self._delimiter = _delimiter(sample)
-        self.width = len(self._cells(sample)) if start < len(lines) else 0
-        self.header: list[str] = []
-        header_line = ""
-        for index, (_, line) in reversed(list(enumerate(lines[:start]))):
-            names = [
-                re.sub(r"[\W_]+", "_", cell.lower()).strip("_")
-                for cell in self._cells(line.lstrip("#% "))
-            ]
-            if len(names) >= self.width and any(map(_COLUMN_NAME.fullmatch, names)):
-                self.header, header_line = names, line
-                # Below the header, a row with a digit is data, even if it is faulty. One without gives the units.
-                start = next(
-                    (i for i in range(index + 1, start) if re.search(r"\d", lines[i][1])), start
-                )
-                break
+        lines = table_lines.read_lines(path)
+        start = table_lines.first_data_index(lines)
+
+        if start < len(lines):
+            first_row = lines[start].text
+            self._delimiter = table_lines.guess_delimiter(first_row)
+            self.width = len(table_lines.split_cells(first_row, self._delimiter))
+        else:
+            self._delimiter = table_lines.guess_delimiter(lines[-1].text if lines else "")
+            self.width = 0
+
+        header = table_lines.find_header(lines[:start], self._delimiter, self.width)
+        if header is None:
+            header = table_lines.Header(names=[], text="", data_start=start)
+        self.header = header.names
+
         self._lines = [
-            (n, line) for n, line in lines[start:] if not _is_comment(line) and line != header_line
+            line
+            for line in lines[header.data_start :]
+            if not table_lines.is_comment(line.text) and line.text != header.text
         ]
-        self.width = self.width or (len(self.header) if self._lines else 0)
+        if self._lines and not self.width:
+            self.width = len(self.header)
 
     def __len__(self) -> int:
         return len(self._lines)
 
     def column(self, *patterns: str) -> int | None:
         """The first column whose whole name matches a pattern, trying them in order."""
-        return next(
-            (i for p in patterns for i, name in enumerate(self.header) if re.fullmatch(p, name)),
-            None,
-        )
+        for pattern in patterns:
+            for index, name in enumerate(self.header):
+                if re.fullmatch(pattern, name):
+                    return index
+        return None
 
     def rows(self, convert: Callable[[list[str]], T]) -> Iterator[T]:
-        """Convert each row; a ValueError or a missing cell becomes an error that names the line."""
-        for number, line in self._lines:
+        """Convert each row. A ValueError or a missing cell becomes an error that names the line."""
+        for line in self._lines:
             try:
-                cells = self._cells(line)
+                cells = table_lines.split_cells(line.text, self._delimiter)
                 if self.header and len(cells) > len(self.header):
                     raise ValueError(f"{len(cells)} values under a header of {len(self.header)}")
                 yield convert(cells)
             except IndexError:
+                quoted = line.text[:_QUOTED_LINE_LENGTH]
                 raise InputError(
-                    f"{self.path}, line {number}: too few values in {line[:60]!r}"
+                    f"{self.path}, line {line.number}: too few values in {quoted!r}"
                 ) from None
             except ValueError as error:
-                raise InputError(f"{self.path}, line {number}: {error}") from None
+                raise InputError(f"{self.path}, line {line.number}: {error}") from None
 
     def numbers(self, columns: Sequence[int]) -> np.ndarray:
-        """(rows, columns) finite floats."""
-        rows = self.rows(lambda cells: [number(cells[i]) for i in columns])
-        return np.fromiter((value for row in rows for value in row), float).reshape(
-            len(self), len(columns)
-        )
+        """The cells of these columns as finite floats, of shape (rows, columns)."""
+        rows = self.rows(lambda cells: [number(cells[column]) for column in columns])
+        values = np.fromiter(chain.from_iterable(rows), float)
+        return values.reshape(len(self), len(columns))
 
     def optional_numbers(self, column: int | None) -> np.ndarray:
         """NaN where a cell is empty or NaN, or there is no such column."""
+        if column is None:
+            return np.full(len(self), np.nan)
 
         def convert(cells: list[str]) -> float:
             text = cell_at(cells, column)
             return np.nan if text.lower() in ("", "nan") else number(text)
 
-        return (
-            np.full(len(self), np.nan) if column is None else np.fromiter(self.rows(convert), float)
-        )
+        return np.fromiter(self.rows(convert), float)
 
     def stamps_ns(self, column: int, unit: str = "") -> np.ndarray:
-        """Exact stamps. The unit is the one in the column's name, else `unit`, else the one that suits their size."""
+        """Exact int64 stamps.
+
+        The unit is the one in the column's name, else `unit`, else the one that suits their size.
+        """
         values = list(self.rows(lambda cells: decimal(cells[column])))
-        named = self.header[column].rpartition("_")[2] if column < len(self.header) else ""
-        size = max(map(abs, values), default=Decimal(0))
-        by_size = "ns" if size > 1e17 else "us" if size > 1e14 else "ms" if size > 1e11 else "s"
-        scale = _UNITS[named if named in _UNITS else unit or by_size]
-        if size * scale >= 2**63:
-            raise InputError(f"{self.path}: {size} is too large for a time stamp")
+        largest = max(map(abs, values), default=Decimal(0))
+        unit = self._unit_in_name(column) or unit or _unit_by_size(largest)
+        ns_per_unit = _NS_PER_UNIT[unit]
+
+        if largest * ns_per_unit >= _MAX_STAMP_NS:
+            raise InputError(f"{self.path}: {largest} is too large for a time stamp")
         for value in values:
-            if value > 1e9 and int(value.as_tuple().exponent) + len(str(scale)) > 10:
+            if _has_lost_digits(value, ns_per_unit):
                 raise InputError(
                     f"{self.path}: the stamp {value} has lost digits; save that column as text"
                 )
-        return np.array([int((value * scale).to_integral_value()) for value in values], np.int64)
 
-    def _cells(self, line: str) -> list[str]:
-        return _split(line, self._delimiter)
+        stamps = [int((value * ns_per_unit).to_integral_value()) for value in values]
+        return np.array(stamps, np.int64)
+
+    def _unit_in_name(self, column: int) -> str:
+        """The unit that a column's name ends in, as `stamp_ns` does; "" if there is none."""
+        if column >= len(self.header):
+            return ""
+        last_word = self.header[column].split("_")[-1]
+        return last_word if last_word in _NS_PER_UNIT else ""
 
 
 def cell_at(cells: list[str], column: int | None) -> str:
@@ -136,9 +139,12 @@ def cell_at(cells: list[str], column: int | None) -> str:
 
 
 def decimal(cell: str) -> Decimal:
-    if not _NUMBER.fullmatch(cell) or not (value := Decimal(cell.replace(",", "."))).is_finite():
-        raise ValueError(f"{cell[:40]!r} is not a finite number")
-    return value
+    """Like `number`, but exact."""
+    if is_number(cell):
+        value = Decimal(cell.replace(",", "."))
+        if value.is_finite():
+            return value
+    raise ValueError(f"{cell[:_QUOTED_CELL_LENGTH]!r} is not a finite number")
 
 
 def number(cell: str) -> float:
@@ -146,52 +152,26 @@ def number(cell: str) -> float:
     try:
         value = float(cell.replace(",", "."))
     except ValueError:
-        raise ValueError(f"{cell[:40]!r} is not a number") from None
-    if value - value != 0:
-        raise ValueError(f"{cell[:40]!r} is not a finite number")
+        raise ValueError(f"{cell[:_QUOTED_CELL_LENGTH]!r} is not a number") from None
+    if not math.isfinite(value):
+        raise ValueError(f"{cell[:_QUOTED_CELL_LENGTH]!r} is not a finite number")
     return value
 
 
 def is_number(cell: str) -> bool:
-    return bool(_NUMBER.fullmatch(cell))
+    return bool(table_lines.NUMBER.fullmatch(cell))
 
 
-def _delimiter(line: str) -> str:
-    if found := next((mark for mark in ";\t|" if mark in line), ""):
-        return " " if found == "\t" and re.search(r"\d +[-\d]", line) and "," not in line else found
-    words = line.split()
-    decimal_commas = (
-        len(words) > 1
-        and all(map(is_number, words[1:]))
-        and ("," not in words[0] or is_number(words[0]))
-    )
-    decimal_commas = decimal_commas and not words[0].endswith(",")
-    return "," if "," in line and not decimal_commas else " "
+def _unit_by_size(stamp: Decimal) -> str:
+    for unit, least_stamp in _LEAST_STAMP_IN_UNIT.items():
+        if stamp > least_stamp:
+            return unit
+    return "s"
 
 
-def _split(line: str, delimiter: str) -> list[str]:
-    if '"' in line and len(line) < csv.field_size_limit():
-        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-    else:
-        cells = line.split(None if delimiter == " " else delimiter)
-    cells = [cell.strip() for cell in cells]
-    while cells and not cells[-1]:
-        cells.pop()
-    return cells
-
-
-def _is_comment(line: str) -> bool:
-    return bool(
-        re.match(r'"?(#(?!N/A|[A-Z/0]+[!?])|%|//)', line)
-    )  # #DIV/0! and the like are faulty cells
-
-
-def _is_data(line: str) -> bool:
-    """A row starts with a number and holds no prose, or is a name followed by numbers."""
-    cells = _split(line, _delimiter(line))
-    if _is_comment(line) or not cells:
+def _has_lost_digits(stamp: Decimal, ns_per_unit: int) -> bool:
+    """Whether a date's last digit is worth more than a second, as in a spreadsheet's 1.4E+18."""
+    if stamp <= _LEAST_DATE_STAMP:
         return False
-    numeric = [is_number(cell) for cell in cells if cell]
-    if numeric[0]:
-        return len(numeric) == 1 or sum(numeric) >= 2 or "." in cells[-1] or _delimiter(line) != " "
-    return len(numeric) >= 3 and numeric[1] and numeric[2]
+    last_digit_ns = 10 ** int(stamp.as_tuple().exponent) * ns_per_unit
+    return last_digit_ns > _NS_PER_UNIT["s"]
