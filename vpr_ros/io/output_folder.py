@@ -1,7 +1,7 @@
 """A folder for results, in which only what an earlier run wrote is ever replaced.
 
-A name does not show whose a file is: users have their own trajectory.txt, and edit params.yaml. So the folder keeps
-the SHA-256 of each result, and a file is ours only while it has that checksum.
+A name does not show whose a file is: users have their own trajectory.txt, and edit params.yaml. So
+the folder keeps the SHA-256 of each result, and a file is ours only while it has that checksum.
 """
 
 import hashlib
@@ -15,7 +15,8 @@ from vpr_ros.core.errors import InputError
 
 CHECKSUMS = ".vpr_checksums"  # in the format of sha256sum
 SCORE_FILES = ("metrics.json", "report.html")
-# A run clears all of these, also those that it does not write, so that none is later taken for one of its results.
+# A run clears all of these, also those that it does not write, so that none is later taken
+# for one of its results.
 RUN_FILES = (
     "closures.csv",
     "frames.csv",
@@ -36,31 +37,38 @@ class OutputFolder:
     def __init__(
         self, path: Path, names: Collection[str], inputs: Iterable[Path | str | None] = ()
     ) -> None:
-        """Refuses now, before any work is done, if one of the files `names` is an input or is not ours."""
+        """Refuses before any work is done if one of the files `names` is an input or not ours."""
         self.path = path
         self._names = names
         if path.exists() and not path.is_dir():
             raise InputError(f"the output folder {path} is a file")
+
         sources = {realpath(expanduser(source)) for source in inputs if source}
         for name in names:
             if realpath(path / name) in sources:
                 raise InputError(
-                    f"{path / name} is an input, and a result would replace it: choose another folder"
+                    f"{path / name} is an input, and a result would replace it: "
+                    "choose another folder"
                 )
         self._check_ownership()
 
     @contextmanager
     def replacing(self) -> Iterator[Path]:
-        """Yields an empty folder to write to. At the end of the block, its files take the place of the earlier ones."""
+        """Yields an empty folder to write to.
+
+        At the end of the block, its files take the place of the earlier ones.
+        """
         with staging_folder(self.path, "results") as staging:
             yield staging
             self._check_ownership()
+
             drafts = list(staging.iterdir())
             earlier = self._recorded()
             written = {_checksum_line(draft) for draft in drafts}
-            untouched = {line for line in earlier if line.partition("  ")[2] not in self._names}
+            untouched = {line for line in earlier if _file_name_in(line) not in self._names}
 
-            # While the files change places, both versions count as ours. The next run can then clear up after a kill.
+            # While the files change places, both versions count as ours. The next run can then
+            # clear up after a kill.
             self._record(earlier | written, staging)
             for name in self._names:
                 (self.path / name).unlink(missing_ok=True)
@@ -78,13 +86,16 @@ class OutputFolder:
         ]
         if foreign:
             raise InputError(
-                f"the results would replace files in {self.path} that are changed or not known to be an earlier run's: "
-                f"{', '.join(foreign)}. Move them, or choose another folder"
+                f"the results would replace files in {self.path} that are changed or not known "
+                f"to be an earlier run's: {', '.join(foreign)}. "
+                "Move them, or choose another folder"
             )
 
     def _recorded(self) -> set[str]:
         file = self.path / CHECKSUMS
-        return set(file.read_text(errors="replace").splitlines()) if file.exists() else set()
+        if not file.exists():
+            return set()
+        return set(file.read_text(errors="replace").splitlines())
 
     def _record(self, lines: set[str], staging: Path) -> None:
         draft = staging / CHECKSUMS
@@ -93,4 +104,10 @@ class OutputFolder:
 
 
 def _checksum_line(file: Path) -> str:
-    return f"{hashlib.sha256(file.read_bytes()).hexdigest()}  {file.name}"
+    checksum = hashlib.sha256(file.read_bytes()).hexdigest()
+    return f"{checksum}  {file.name}"
+
+
+def _file_name_in(checksum_line: str) -> str:
+    _, _, name = checksum_line.partition("  ")
+    return name

@@ -1,4 +1,7 @@
-"""Writes the files of a run. The command line and the evaluator node give it the same plain records."""
+"""Writes the files of a run.
+
+The command line and the evaluator node give it the same plain records.
+"""
 
 import csv
 import json
@@ -23,7 +26,34 @@ STAGES = (
     "pose",
     "store",
 )
-_POSE = ("x", "y", "z", "qx", "qy", "qz", "qw")
+_POSE_COLUMNS = ("x", "y", "z", "qx", "qy", "qz", "qw")
+_CLOSURE_COLUMNS = (
+    "query_stamp_ns",
+    "match_stamp_ns",
+    "score",
+    "pose_kind",
+    *_POSE_COLUMNS,
+    "inliers",
+    "query_keyframe",
+    "match_keyframe",
+    "query_session",
+    "match_session",
+    "query_camera",
+    "match_camera",
+    "covariance",
+)
+_FRAME_COLUMNS = (
+    "stamp_ns",
+    "outcome",
+    "ms",
+    "keyframe",
+    "session",
+    "camera",
+    *(f"{stage}_ms" for stage in STAGES),
+    "latency_ms",
+)
+_CANDIDATE_COLUMNS = ("query_stamp_ns", "match_stamp_ns", "rank", "score")
+_LOCALIZATION_COLUMNS = ("stamp_ns", "state", "match_stamp_ns", "probability", *_POSE_COLUMNS)
 
 
 @dataclass(frozen=True)
@@ -58,110 +88,114 @@ class FrameRow:
     latency_ms: float | None = None
 
 
+@dataclass(frozen=True)
+class CandidateRow:
+    query_stamp_ns: int
+    match_stamp_ns: int
+    rank: int  # 1 is the best
+    score: float
+
+
+@dataclass(frozen=True)
+class LocalizationRow:
+    stamp_ns: int
+    state: str
+    match_stamp_ns: int | None  # None if there is no hypothesis
+    probability: float
+    map_T_camera: np.ndarray | None
+
+
 @dataclass
 class RunFiles:
     frames: list[FrameRow] = field(default_factory=list)
     closures: list[ClosureRow] = field(default_factory=list)
-    candidates: list[tuple[int, int, int, float]] = field(default_factory=list)
-    fixes: list[tuple[int, str, int | None, float, np.ndarray | None]] = field(default_factory=list)
+    candidates: list[CandidateRow] = field(default_factory=list)
+    fixes: list[LocalizationRow] = field(default_factory=list)
 
     def add_candidates(self, stamp_ns: int, ranked: Iterable[tuple[int, float]]) -> None:
-        """`ranked` holds each candidate's stamp and score."""
-        self.candidates += [
-            (stamp_ns, match, rank, round(score, 5))
-            for rank, (match, score) in enumerate(ranked, 1)
-        ]
+        """`ranked` holds each candidate's stamp and score, best first."""
+        for rank, (match_stamp_ns, score) in enumerate(ranked, 1):
+            self.candidates.append(CandidateRow(stamp_ns, match_stamp_ns, rank, round(score, 5)))
 
     def write(self, folder: Path, parameters: str, info: dict[str, Any]) -> None:
         """`folder` is an empty one, from OutputFolder.replacing."""
         (folder / "run.json").write_text(json.dumps(info, indent=2) + "\n")
         (folder / "params.yaml").write_text(parameters)
-        ends = [
-            f"{end}_{name}"
-            for name in ("keyframe", "session", "camera")
-            for end in ("query", "match")
-        ]
-        header = [
-            "query_stamp_ns",
-            "match_stamp_ns",
-            "score",
-            "pose_kind",
-            *_POSE,
-            "inliers",
-            *ends,
-            "covariance",
-        ]
-        ordered = sorted(
-            self.closures, key=lambda closure: (closure.query.keyframe, -closure.score)
-        )
-        _write(folder / "closures.csv", header, map(_closure_cells, ordered))
 
-        closed = {
-            closure.query for closure in self.closures
-        }  # some were confirmed after their frame's outcome
-        header = [
-            "stamp_ns",
-            "outcome",
-            "ms",
-            "keyframe",
-            "session",
-            "camera",
-            *(f"{s}_ms" for s in STAGES),
-            "latency_ms",
-        ]
-        _write(
-            folder / "frames.csv",
-            header,
-            (_frame_cells(frame, frame.end in closed) for frame in self.frames),
-        )
-        _write(
-            folder / "candidates.csv",
-            ["query_stamp_ns", "match_stamp_ns", "rank", "score"],
-            self.candidates,
-        )
+        closures = sorted(self.closures, key=lambda row: (row.query.keyframe, -row.score))
+        _write(folder / "closures.csv", _CLOSURE_COLUMNS, map(_closure_cells, closures))
+
+        # Some closures were confirmed only after their frame's outcome was recorded.
+        closed = {closure.query for closure in self.closures}
+        frame_rows = (_frame_cells(frame, frame.end in closed) for frame in self.frames)
+        _write(folder / "frames.csv", _FRAME_COLUMNS, frame_rows)
+
+        candidate_rows = map(_candidate_cells, self.candidates)
+        _write(folder / "candidates.csv", _CANDIDATE_COLUMNS, candidate_rows)
+
         if self.fixes:
-            rows = ([*fix[:3], round(fix[3], 4), *_pose_cells(fix[4])] for fix in self.fixes)
-            _write(
-                folder / "localization.csv",
-                ["stamp_ns", "state", "match_stamp_ns", "probability", *_POSE],
-                rows,
-            )
+            localization_rows = map(_localization_cells, self.fixes)
+            _write(folder / "localization.csv", _LOCALIZATION_COLUMNS, localization_rows)
 
 
 def _closure_cells(closure: ClosureRow) -> list[Any]:
-    query, match, kind = closure.query, closure.match, closure.pose_kind
+    pose = None if closure.pose_kind == "none" else closure.match_T_query
+    covariance = ""
+    if closure.pose_kind == "metric":
+        covariance = " ".join(f"{value:.6e}" for value in closure.covariance.flat)
+
     return [
-        *(query.stamp_ns, match.stamp_ns, f"{closure.score:.4f}", kind),
-        *_pose_cells(None if kind == "none" else closure.match_T_query),
-        *(
-            closure.inliers,
-            query.keyframe,
-            match.keyframe,
-            query.session,
-            match.session,
-            query.camera,
-            match.camera,
-        ),
-        " ".join(f"{value:.6e}" for value in closure.covariance.flat) if kind == "metric" else "",
+        closure.query.stamp_ns,
+        closure.match.stamp_ns,
+        f"{closure.score:.4f}",
+        closure.pose_kind,
+        *_pose_cells(pose),
+        closure.inliers,
+        closure.query.keyframe,
+        closure.match.keyframe,
+        closure.query.session,
+        closure.match.session,
+        closure.query.camera,
+        closure.match.camera,
+        covariance,
     ]
 
 
 def _frame_cells(frame: FrameRow, closed: bool) -> list[Any]:
-    times = [*map(frame.stage_ms.get, STAGES), frame.latency_ms]
     return [
-        *(
-            frame.stamp_ns,
-            "closure" if closed else frame.outcome,
-            "" if frame.ms is None else f"{frame.ms:.2f}",
-        ),
-        *((frame.end.keyframe, frame.end.session) if frame.end else ("", "")),
+        frame.stamp_ns,
+        "closure" if closed else frame.outcome,
+        _time_cell(frame.ms),
+        frame.end.keyframe if frame.end else "",
+        frame.end.session if frame.end else "",
         frame.camera,
-        *("" if ms is None else f"{ms:.2f}" for ms in times),
+        *(_time_cell(frame.stage_ms.get(stage)) for stage in STAGES),
+        _time_cell(frame.latency_ms),
     ]
 
 
+def _candidate_cells(candidate: CandidateRow) -> list[Any]:
+    return [candidate.query_stamp_ns, candidate.match_stamp_ns, candidate.rank, candidate.score]
+
+
+def _localization_cells(row: LocalizationRow) -> list[Any]:
+    return [
+        row.stamp_ns,
+        row.state,
+        row.match_stamp_ns,
+        round(row.probability, 4),
+        *_pose_cells(row.map_T_camera),
+    ]
+
+
+def _time_cell(ms: float | None) -> str:
+    return "" if ms is None else f"{ms:.2f}"
+
+
 def _pose_cells(pose: np.ndarray | None) -> list[str]:
-    return [""] * 7 if pose is None else [f"{value:.6f}" for value in to_xyz_quat(pose)]
+    if pose is None:
+        return [""] * len(_POSE_COLUMNS)
+    return [f"{value:.6f}" for value in to_xyz_quat(pose)]
 
 
 def _write(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
