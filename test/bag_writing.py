@@ -19,15 +19,13 @@ def head(seconds, frame="camera"):
 
 
 def at(x, y=0.0, z=0.0, yaw=0.0):
-    return transforms.from_xyz_quat([x, y, z, 0, 0, np.sin(yaw / 2), np.cos(yaw / 2)])
+    quaternion = [0, 0, np.sin(yaw / 2), np.cos(yaw / 2)]
+    return transforms.from_xyz_quat([x, y, z, *quaternion])
 
 
 def raw_image(header, pixels, encoding, padding=0, big_endian=False):
-    rows = (
-        pixels.astype(pixels.dtype.newbyteorder(">" if big_endian else "<"))
-        .reshape(len(pixels), -1)
-        .view(np.uint8)
-    )
+    dtype = pixels.dtype.newbyteorder(">" if big_endian else "<")
+    rows = pixels.astype(dtype).reshape(len(pixels), -1).view(np.uint8)
     rows = np.pad(rows, ((0, 0), (0, padding)), constant_values=77)
     size = pixels.shape[:2]
     return messages.message(
@@ -82,7 +80,11 @@ def write_bag(path, records, kind="mcap", compression=None):
     connections = {}
     with writer:
         for topic, seconds, msg in records:
-            msgtype, data = msg if isinstance(msg, tuple) else (msg.__msgtype__, serialized(msg))
+            if isinstance(msg, tuple):
+                msgtype, data = msg
+            else:
+                msgtype = msg.__msgtype__
+                data = serialized(msg)
             if topic not in connections:
                 connections[topic] = writer.add_connection(
                     topic, msgtype, typestore=typestore(kind == "ros1")
@@ -98,14 +100,17 @@ def serialized(msg):
 
 
 def robot_records(count=30, start=0):
-    """Images at 10 Hz that arrive 40 ms late, depth later still, and 50 Hz odometry at 1 m/s between the images."""
+    """Images at 10 Hz that arrive 40 ms late, and depth that arrives later still.
+
+    Odometry comes at 50 Hz, between the images' stamps, and moves at 1 m/s.
+    """
     times = [i / 10 for i in range(start, start + count)]
-    records = [("/tf_static", times[0] + 0.3, tf(0, "base", "camera", at(0.2, 0.1)))]
+    mounting = tf(0, "base", "camera", at(0.2, 0.1))
+    records = [("/tf_static", times[0] + 0.3, mounting)]
     for t in times:
-        records += [
-            ("/cam/image_raw", t + 0.04, grey(t, round(t * 10))),
-            ("/cam/camera_info", t + 0.05, info(t)),
-        ]
+        records.append(("/cam/image_raw", t + 0.04, grey(t, round(t * 10))))
+        records.append(("/cam/camera_info", t + 0.05, info(t)))
         records.append(("/cam/depth/image", t + 0.25, depth(t + 0.003, 1 + t)))
-        records += [("/odom", s, odom(s, 5 + s)) for s in t + np.arange(-0.05, 0.04, 0.02)]
+        for odom_t in t + np.arange(-0.05, 0.04, 0.02):
+            records.append(("/odom", odom_t, odom(odom_t, 5 + odom_t)))
     return sorted(records, key=lambda record: record[1])

@@ -43,10 +43,8 @@ def topics_of(tmp_path, topics, **options):
     path = tmp_path / "bag"
     if not path.exists():
         write_bag(path, [(name, 0, msg) for name, msg in topics.items()])
-    return {
-        key: topic.name
-        for key, topic in open_recording(path, InputOptions(**options)).topics.items()
-    }
+    recording = open_recording(path, InputOptions(**options))
+    return {key: topic.name for key, topic in recording.topics.items()}
 
 
 @pytest.mark.parametrize(
@@ -87,18 +85,24 @@ def test_a_cut_off_bag_is_read_up_to_the_cut(tmp_path, kind, compression, whole_
     path = write_bag(tmp_path / "bag", records, kind, compression)
     file = path if path.is_file() else next(f for f in path.iterdir() if f.suffix != ".yaml")
     size = file.stat().st_size * 2 // 3
-    file.write_bytes(file.read_bytes()[: size // 4096 * 4096 if whole_pages else size | 1])
+    size = size // 4096 * 4096 if whole_pages else size | 1
+    file.write_bytes(file.read_bytes()[:size])
+
     recording = open_recording(path)
     levels = [frame.image()[0, 0] for frame in recording.frames()]
-    assert 15 < len(levels) < 60 and levels == list(range(len(levels)))
+    assert 15 < len(levels) < 60
+    assert levels == list(range(len(levels)))
     assert recording.frame_count == len(levels)
     assert "cut off" in recording.notes[0]
 
 
 def test_a_ros1_bag_whose_last_chunk_was_never_closed(tmp_path):
-    path = write_bag(tmp_path / "bag", [("/image", i, grey(i, i)) for i in range(5)], "ros1")
+    records = [("/image", i, grey(i, i)) for i in range(5)]
+    path = write_bag(tmp_path / "bag", records, "ros1")
     data = bytearray(path.read_bytes())
-    index = data.index(b"index_pos=") + 10
+
+    # A killed recorder has written neither the position of the index nor the size of the chunk.
+    index = data.index(b"index_pos=") + len(b"index_pos=")
     data[index : index + 8] = bytes(8)
     chunk_at = len(b"#ROSBAG V2.0\n")
     for _ in ("header", "data"):
@@ -106,13 +110,11 @@ def test_a_ros1_bag_whose_last_chunk_was_never_closed(tmp_path):
     chunk_size_at = chunk_at + 4 + struct.unpack_from("<I", data, chunk_at)[0]
     (chunk_size,) = struct.unpack_from("<I", data, chunk_size_at)
     data[chunk_size_at : chunk_size_at + 4] = bytes(4)
-    (tmp_path / "killed.bag.active").write_bytes(data[: chunk_size_at + chunk_size - 10])
-    assert [f.image()[0, 0] for f in open_recording(tmp_path / "killed.bag.active").frames()] == [
-        0,
-        1,
-        2,
-        3,
-    ]
+    killed = tmp_path / "killed.bag.active"
+    killed.write_bytes(data[: chunk_size_at + chunk_size - 10])
+
+    levels = [frame.image()[0, 0] for frame in open_recording(killed).frames()]
+    assert levels == [0, 1, 2, 3]
 
 
 def test_messages_in_the_write_ahead_log_are_read(tmp_path):
@@ -126,10 +128,8 @@ def test_messages_in_the_write_ahead_log_are_read(tmp_path):
     database.commit()
     shutil.copytree(path, tmp_path / "killed")
     database.close()
-    assert [frame.stamp_ns for frame in open_recording(tmp_path / "killed").frames()] == [
-        ns(0),
-        ns(1),
-    ]
+    frames = open_recording(tmp_path / "killed").frames()
+    assert [frame.stamp_ns for frame in frames] == [ns(0), ns(1)]
 
 
 @pytest.mark.parametrize("chunked", [True, False])
@@ -151,7 +151,8 @@ def test_a_long_bag_streams(tmp_path, chunked):
     count = sum(1 for _ in recording.frames())
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert (count, recording.notes) == (200, []) and peak < 12e6  # of 50 MB
+    assert (count, recording.notes) == (200, [])
+    assert peak < 12e6  # of 50 MB
 
 
 def test_start_is_inclusive_and_end_exclusive(tmp_path):
@@ -167,24 +168,27 @@ def test_start_is_inclusive_and_end_exclusive(tmp_path):
 
 def test_a_looped_recording_pairs_in_both_rounds(tmp_path):
     once = robot_records(50)
-    path = write_bag(tmp_path / "bag", once + [(topic, t + 5.4, msg) for topic, t, msg in once])
+    again = [(topic, t + 5.4, msg) for topic, t, msg in once]
+    path = write_bag(tmp_path / "bag", once + again)
     check_robot_frames(list(open_recording(path).frames()), [*range(50)] * 2)
 
 
 @pytest.mark.parametrize("kind", ["mcap", "ros1"])
 def test_republished_steps_give_the_same_frames_without_waiting(tmp_path, kind):
-    recording, sync, frames = (
-        open_recording(write_bag(tmp_path / "bag", robot_records(), kind)),
-        Synchronizer(0.02, {}),
-        [],
-    )
-    for step in recording.steps():
-        *companions, image = [
-            typestore().deserialize_cdr(m.cdr(), recording.topics[m.role, 0].msgtype) for m in step
-        ]
-        for record, msg in zip(step, companions, strict=False):
-            sync.add(record.role, msg, record.camera)
-        assert not sync.missing(image, {role for role, _ in recording.topics} - {"image"})
+    recording = open_recording(write_bag(tmp_path / "bag", robot_records(), kind))
+    expected_roles = {role for role, _ in recording.topics} - {"image"}
+    sync = Synchronizer(0.02, {})
+
+    def republished(message):
+        msgtype = recording.topics[message.role, 0].msgtype
+        return typestore().deserialize_cdr(message.cdr(), msgtype)
+
+    frames = []
+    for *companions, last in recording.steps():
+        for message in companions:
+            sync.add(message.role, republished(message), message.camera)
+        image = republished(last)
+        assert not sync.missing(image, expected_roles)
         frames.append(sync.frame(image))
     check_robot_frames(frames, range(30))
 
@@ -207,16 +211,15 @@ def test_faults_are_passed_through_and_noted(tmp_path):
         unstamped,
         grey(0.5),
     ]
-    records = [("/image", i, msg) for i, msg in enumerate(images)] + [("/depth", 5, depth(900))]
+    records = [("/image", i, msg) for i, msg in enumerate(images)]
+    records.append(("/depth", 5, depth(900)))
     recording = open_recording(write_bag(tmp_path / "bag", records))
     frames = list(recording.frames())
     assert [(frame.stamp_ns - T0) / 1e9 for frame in frames] == [1, 1, 2, 3, 0.5]
     with pytest.raises(BadMessage, match="damaged"):
         frames[2].image()
-    assert (
-        "1 images had no stamp" in recording.notes[0]
-        and "/depth was not used" in recording.notes[1]
-    )
+    assert "1 images had no stamp" in recording.notes[0]
+    assert "/depth was not used" in recording.notes[1]
 
 
 def test_realsense_topics(tmp_path):
@@ -242,9 +245,8 @@ def test_realsense_topics(tmp_path):
     stereo = topics_of(
         tmp_path, topics, image_topics=("/camera/infra1/image_raw",), odom_topic="none"
     )
-    assert (
-        stereo["right_camera_info", 0] == "/camera/infra2/camera_info" and ("odom", 0) not in stereo
-    )
+    assert stereo["right_camera_info", 0] == "/camera/infra2/camera_info"
+    assert ("odom", 0) not in stereo
     assert stereo["depth", 0] == "/camera/depth/image_raw"
 
 
@@ -271,13 +273,10 @@ def test_several_cameras(tmp_path):
         (f"/{side}/image", t, grey(t, frame=side)) for t in (0, 1) for side in ("front", "rear")
     ]
     path = write_bag(tmp_path / "bag", [("/rear/camera_info", 0, info(0)), *records])
-    frames = open_recording(
-        path, InputOptions(image_topics=("/front/image", "/rear/image"))
-    ).frames()
-    assert [(f.camera, f.frame_id, bool(f.calibration)) for f in frames] == [
-        (0, "front", False),
-        (1, "rear", True),
-    ] * 2
+    options = InputOptions(image_topics=("/front/image", "/rear/image"))
+    frames = open_recording(path, options).frames()
+    found = [(frame.camera, frame.frame_id, bool(frame.calibration)) for frame in frames]
+    assert found == [(0, "front", False), (1, "rear", True)] * 2
 
 
 @pytest.mark.parametrize("name", ["a.mcap", "a.db3", "a.bag", "a.mcap.zstd", "a.mp4"])
@@ -344,6 +343,7 @@ def test_real_images_whose_data_is_too_short():
 
 
 def test_a_stray_stamp_does_not_end_a_trimmed_run(tmp_path):
-    records = [("/image", i, grey(t)) for i, t in enumerate([0, 9000, 1, 2, *range(3, 150)])]
+    stamps_s = [0, 9000, *range(1, 150)]
+    records = [("/image", i, grey(t)) for i, t in enumerate(stamps_s)]
     frames = open_recording(write_bag(tmp_path / "bag", records), InputOptions(end_s=2)).frames()
     assert [frame.stamp_ns for frame in frames] == [ns(0), ns(1)]

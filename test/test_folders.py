@@ -11,7 +11,8 @@ from vpr_ros.io.recording import InputOptions, open_recording
 
 def save(path, level, dtype=np.uint8):
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(cv2.imencode(".png", np.full((24, 32), level, dtype))[1].tobytes())
+    _, encoded = cv2.imencode(".png", np.full((24, 32), level, dtype))
+    path.write_bytes(encoded.tobytes())
 
 
 def test_a_plain_folder_is_read_in_natural_order(tmp_path):
@@ -20,11 +21,8 @@ def test_a_plain_folder_is_read_in_natural_order(tmp_path):
     for name in ("._1.png", "notes.txt", "bild_ä30.png"):
         (tmp_path / name).write_text("not an image")
     frames = list(open_recording(tmp_path, InputOptions(fps=4)).frames())
-    assert [(f.stamp_ns, f.image()[0, 0]) for f in frames[:3]] == [
-        (0, 1),
-        (250_000_000, 2),
-        (500_000_000, 10),
-    ]
+    assert [frame.stamp_ns for frame in frames[:3]] == [0, 250_000_000, 500_000_000]
+    assert [frame.image()[0, 0] for frame in frames[:3]] == [1, 2, 10]
     with pytest.raises(BadMessage, match="bild_ä30"):
         frames[3].image()
     assert open_recording(tmp_path, InputOptions(start_s=1, end_s=3)).frame_count == 2
@@ -48,12 +46,12 @@ def test_tum(tmp_path):
     (folder / "depth.txt").write_text("1305031102.160407 depth/a.png\n")
     recording = open_recording(folder)
     first, second = recording.frames()
-    assert (first.stamp_ns, first.depth()[0, 0], first.calibration.focal_px) == (
-        1305031102175304000,
-        2,
-        525,
-    )
-    assert second.depth is None and "1 images had no depth" in recording.notes[-1]
+    assert first.stamp_ns == 1305031102175304000
+    assert first.depth()[0, 0] == 2
+    assert first.calibration.focal_px == 525
+    assert second.depth is None
+    assert "1 images had no depth" in recording.notes[-1]
+
     (folder / "calibration.txt").write_text("700 700 16 12\n")
     assert next(open_recording(folder).frames()).calibration.focal_px == 700
 
@@ -68,11 +66,9 @@ def test_kitti(tmp_path, left, baseline):
     ]
     (tmp_path / "calib.txt").write_text("".join(lines))
     (frame,) = open_recording(tmp_path).frames()
-    assert (frame.stamp_ns, frame.right_image()[0, 0], frame.calibration.size) == (
-        103_735_900,
-        left + 1,
-        (32, 24),
-    )
+    assert frame.stamp_ns == 103_735_900
+    assert frame.right_image()[0, 0] == left + 1
+    assert frame.calibration.size == (32, 24)
     assert frame.right_calibration.baseline_m == pytest.approx((baseline, 0))
     (tmp_path / "calib.txt").write_text("")
     with pytest.raises(InputError, match=f"'P{left}' is missing"):
@@ -83,7 +79,8 @@ def test_euroc_stereo_is_rectifiable(tmp_path):
     left_T_right = transforms.perturb(
         np.eye(4), np.array([0.11, 0.004, -0.003, 0.01, -0.02, 0.015])
     )
-    for name, pose in (("cam0", at(1, yaw=1)), ("cam1", at(1, yaw=1) @ left_T_right)):
+    body_T_left = at(1, yaw=1)
+    for name, pose in (("cam0", body_T_left), ("cam1", body_T_left @ left_T_right)):
         folder = tmp_path / "mav0" / name
         save(folder / "data/a.png", 1)
         (folder / "data.csv").write_text(
@@ -93,17 +90,14 @@ def test_euroc_stereo_is_rectifiable(tmp_path):
             "T_BS": {"data": pose.ravel().tolist()},
             "resolution": [32, 24],
             "intrinsics": [40, 40, 16, 12],
-        }
-        sensor |= {
             "distortion_model": "radial-tangential",
             "distortion_coefficients": [-0.2, 0.07, 0, 0],
         }
         (folder / "sensor.yaml").write_text("%YAML:1.0\n" + yaml.safe_dump(sensor))
     (frame,) = open_recording(tmp_path).frames()
-    assert (frame.stamp_ns, frame.calibration.distortion) == (
-        1403715273262142976,
-        (-0.2, 0.07, 0, 0, 0),
-    )
+    assert frame.stamp_ns == 1403715273262142976
+    assert frame.calibration.distortion == (-0.2, 0.07, 0, 0, 0)
+
     in_right = np.array([0.3, -0.2, 2.0])
     left = frame.calibration.rectified_R_camera @ transforms.apply(left_T_right, in_right)
     right = frame.right_calibration.rectified_R_camera @ in_right

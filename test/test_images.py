@@ -18,7 +18,10 @@ from vpr_ros.simulation.messages import message
 
 CHANNELS = {"mono": 1, "bgr": 3, "rgb": 3, "bgra": 4, "rgba": 4}
 CHANNELS |= {f"bayer_{pattern}": 1 for pattern in ("rggb", "bggr", "gbrg", "grbg")}
-ENCODINGS = {f"{name}{bits}": (count, bits) for name, count in CHANNELS.items() for bits in (8, 16)}
+ENCODINGS = {}  # the number of channels and of bits, by name
+for name, count in CHANNELS.items():
+    ENCODINGS[f"{name}8"] = (count, 8)
+    ENCODINGS[f"{name}16"] = (count, 16)
 ENCODINGS["yuv422"] = (2, 8)
 
 CV_BRIDGE = """
@@ -54,27 +57,27 @@ def png(pixels):
 @pytest.mark.tool
 def test_every_encoding_decodes_as_cv_bridge_does(tmp_path):
     python = ["env", "-i", "/usr/bin/python3"]
-    if subprocess.run(
+    probe = subprocess.run(
         [*python, "-c", "import cv_bridge, sensor_msgs.msg"], capture_output=True
-    ).returncode:
+    )
+    if probe.returncode:
         pytest.skip(
             "/usr/bin/python3 has no cv_bridge (apt install python3-cv-bridge python3-sensor-msgs)"
         )
-    cases = {
-        f"{encoding} {padding} {big}": raw_image(head(0), noise(*layout), encoding, padding, big)
-        for encoding, layout in ENCODINGS.items()
-        for padding, big in ((0, 0), (24, 0), (0, 1))
-    }
+
+    cases = {}
+    for encoding, layout in ENCODINGS.items():
+        for padding, big_endian in ((0, 0), (24, 0), (0, 1)):
+            msg = raw_image(head(0), noise(*layout), encoding, padding, big_endian)
+            cases[f"{encoding} {padding} {big_endian}"] = msg
     np.savez(tmp_path / "in.npz", **{name: msg.data for name, msg in cases.items()})
     subprocess.run(
         [*python, "-c", CV_BRIDGE, tmp_path / "in.npz", tmp_path / "out.npz"], check=True
     )
     with np.load(tmp_path / "out.npz") as expected:
         for name, msg in cases.items():
-            ours, theirs = (
-                decode_image(msg),
-                expected[name.replace(" 24 ", " 0 ")],
-            )  # Debian's ignores `step`
+            ours = decode_image(msg)
+            theirs = expected[name.replace(" 24 ", " 0 ")]  # Debian's ignores `step`
             assert (ours.dtype, ours.shape) == (np.uint8, theirs.shape), name
             if theirs.dtype == np.uint8:
                 assert abs(ours.astype(int) - theirs).max() <= 1, name
@@ -111,20 +114,24 @@ def test_a_narrow_16_bit_range_keeps_its_contrast(low, high):
 
 
 def test_dark_noise_in_16_bits_stays_dark():
-    assert decode_image(raw_image(head(0), noise(bits=16) % 5 + 900, "mono16")).max() < 6
+    pixels = noise(bits=16) % 5 + 900
+    assert decode_image(raw_image(head(0), pixels, "mono16")).max() < 6
 
 
 def test_compressed_colour_order_alpha_and_bayer():
-    bgr, mosaic = noise(3), noise()
-    assert np.array_equal(decode_image(compressed("rgb8; png compressed bgr8", png(bgr))), bgr)
-    assert np.array_equal(
-        decode_image(compressed("rgb8; png compressed rgb8", png(bgr))), bgr[..., ::-1]
-    )
-    assert np.array_equal(decode_image(compressed("png", png(noise(4)))), noise(4)[..., :3])
+    def decoded(form, pixels):
+        return decode_image(compressed(form, png(pixels)))
+
+    bgr = noise(3)
+    assert np.array_equal(decoded("rgb8; png compressed bgr8", bgr), bgr)
+    assert np.array_equal(decoded("rgb8; png compressed rgb8", bgr), bgr[..., ::-1])
+
+    bgra = noise(4)
+    assert np.array_equal(decoded("png", bgra), bgra[..., :3])
+
+    mosaic = noise()
     expected = decode_image(raw_image(head(0), mosaic, "bayer_grbg8"))
-    assert np.array_equal(
-        decode_image(compressed("bayer_grbg8; png compressed ", png(mosaic))), expected
-    )
+    assert np.array_equal(decoded("bayer_grbg8; png compressed ", mosaic), expected)
 
 
 def test_rclpy_style_data():
@@ -152,11 +159,18 @@ def test_depth_in_every_form():
 
 
 def test_refusals_name_the_cause():
-    short, huge = raw_image(head(0), noise(3), "bgr8"), raw_image(head(0), noise(), "mono8")
-    short.data, huge.width, huge.height = short.data[:-1], 9000, 9000
+    short = raw_image(head(0), noise(3), "bgr8")
+    short.data = short.data[:-1]
+
+    huge = raw_image(head(0), noise(), "mono8")
+    huge.width = 9000
+    huge.height = 9000
+
+    # A small PNG whose header claims a huge size, with the checksum to match.
     bomb = bytearray(png(noise()))
     bomb[16:24] = struct.pack(">II", 9000, 9000)
     bomb[29:33] = struct.pack(">I", zlib.crc32(bomb[12:29]))
+
     for decode, msg, cause in (
         (decode_image, short, "needs 1920 bytes, but has 1919"),
         (decode_image, huge, "above the limit"),
@@ -207,7 +221,5 @@ def test_real_compressed_frames_match_their_raw_originals():
             if original.encoding == "16UC1":
                 np.testing.assert_array_equal(decode_depth(record.decode()), decode_depth(original))
             else:
-                assert (
-                    abs(decode_image(record.decode()).astype(int) - decode_image(original)).mean()
-                    < 6
-                )
+                difference = decode_image(record.decode()).astype(int) - decode_image(original)
+                assert abs(difference).mean() < 6

@@ -54,10 +54,8 @@ def test_a_users_file_with_one_of_our_names_is_kept(demo, tmp_path, capsys, name
 def test_a_new_run_replaces_all_of_the_earlier_one_and_nothing_else(demo, tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
     assert evaluate(demo, tmp_path, demo / "groundtruth.txt") == 0
-    assert (
-        main(["score", str(tmp_path), "--truth", str(demo / "groundtruth.txt"), "--radius-m", "2"])
-        == 0
-    )
+    truth = str(demo / "groundtruth.txt")
+    assert main(["score", str(tmp_path), "--truth", truth, "--radius-m", "2"]) == 0
     assert {"trajectory.txt", "report.html"} <= contents(tmp_path).keys()
     assert detect(demo, tmp_path, "--odom-topic", "none") == 0
     expected = {
@@ -70,12 +68,8 @@ def test_a_new_run_replaces_all_of_the_earlier_one_and_nothing_else(demo, tmp_pa
         "run.json",
     }
     assert contents(tmp_path).keys() == expected
-    assert (
-        subprocess.run(
-            ["sha256sum", "--check", "--quiet", ".vpr_checksums"], cwd=tmp_path
-        ).returncode
-        == 0
-    )
+    check = subprocess.run(["sha256sum", "--check", "--quiet", ".vpr_checksums"], cwd=tmp_path)
+    assert check.returncode == 0
 
 
 def test_an_earlier_result_is_kept_if_it_was_edited_or_is_now_an_input(demo, tmp_path):

@@ -15,13 +15,18 @@ def fed(*pairs, **options):
 
 
 def test_the_nearest_depth_within_the_tolerance_is_paired():
-    sync = fed(("depth", depth(0.985, 1)), ("depth", depth(1.005, 2)), ("depth", depth(1.1, 3)))
+    sync = fed(
+        ("depth", depth(0.985, metres=1)),
+        ("depth", depth(1.005, metres=2)),
+        ("depth", depth(1.1, metres=3)),
+    )
     assert sync.frame(grey(1)).depth()[0, 0] == 2
     assert sync.frame(grey(1), camera=1).depth is None
     assert sync.frame(grey(1.06)).depth is None
     assert sync.counts == {"unpaired_depth": 1}
     assert "+0.040 s" in sync.problems["depth"]
-    assert sync.frame(grey(1.1)).depth and not sync.problems
+    assert sync.frame(grey(1.1)).depth
+    assert not sync.problems
 
 
 def test_odometry_is_interpolated_but_not_extrapolated():
@@ -34,13 +39,15 @@ def test_odometry_is_interpolated_but_not_extrapolated():
 
 @pytest.mark.parametrize("later", [odom(4, 3.1), odom(1.2, 0), odom(1.2, 90), odom(1.2, 3, yaw=3)])
 def test_odometry_is_not_interpolated_across_a_gap_or_a_reset(later):
-    assert fed(("odom", odom(1, 3)), ("odom", later)).frame(grey(1.1)).odom_T_base is None
+    sync = fed(("odom", odom(1, 3)), ("odom", later))
+    assert sync.frame(grey(1.1)).odom_T_base is None
 
 
 def test_mounting_follows_the_tree_and_is_never_a_default():
     sync = fed(("odom", odom(1, 0)), ("tf_static", tf(0, "/body", "/base", at(-1))))
     assert sync.frame(grey(1)).base_T_camera is None
-    assert sync.counts["no_mounting"] == 1 and "'base' to 'camera'" in sync.problems["tf_static"]
+    assert sync.counts["no_mounting"] == 1
+    assert "'base' to 'camera'" in sync.problems["tf_static"]
     sync.add("tf_static", tf(0, "head", "camera", at(0.5)))
     sync.add("tf", tf(0.9, "body", "head", at(0, 0, 1)))
     assert sync.missing(grey(1), ["tf_static"]) == {"tf_static"}
@@ -103,20 +110,31 @@ def test_a_jump_back_in_time():
 
 def test_buffers_drop_their_oldest():
     sync = fed(*[("depth", depth(i / 10)) for i in range(100)])
-    assert sync.frame(grey(0)).depth is None and sync.frame(grey(9.9)).depth
+    assert sync.frame(grey(0)).depth is None
+    assert sync.frame(grey(9.9)).depth
 
 
 def test_a_zero_stamp_becomes_the_time_of_arrival():
-    sync, image = fed(), grey(0)
+    sync = fed()
+    image = grey(0)
     image.header = messages.header(0, "camera")
     assert sync.frame(image, arrival_ns=ns(3)).stamp_ns == ns(3)
     assert sync.counts["zero_stamp"] == 1
 
 
 def test_malformed_messages_are_counted():
-    lost, unknown = odom(1, 0), info(1)
-    lost.pose.pose.position.x, unknown.d[0], unknown.distortion_model = np.nan, 0.1, "omni"
-    sync = fed(("odom", lost), ("camera_info", unknown), ("fix", fix(1, np.nan)), ("tf", grey(1)))
+    lost = odom(1, 0)
+    lost.pose.pose.position.x = np.nan
+    unknown = info(1)
+    unknown.d[0] = 0.1
+    unknown.distortion_model = "omni"
+
+    sync = fed(
+        ("odom", lost),
+        ("camera_info", unknown),
+        ("fix", fix(1, np.nan)),
+        ("tf", grey(1)),
+    )
     assert sync.counts == {"bad_odom": 1, "bad_camera_info": 1, "bad_fix": 1, "bad_tf": 1}
     assert "omni" in sync.problems["camera_info"]
 
@@ -128,7 +146,8 @@ def test_fixes():
 
 
 def test_rectified_by_name():
-    assert is_rectified("/left/image_rect_color/compressed") and not is_rectified("/rect/image_raw")
+    assert is_rectified("/left/image_rect_color/compressed")
+    assert not is_rectified("/rect/image_raw")
 
 
 @pytest.mark.ros
@@ -147,5 +166,8 @@ def test_rclpy_messages_give_the_same_frame():
         ("fix", real(fix(1, 47), NavSatFix)),
     )
     frame = sync.frame(real(grey(1, 9), Image))
-    assert (frame.image()[0, 0], frame.depth()[0, 0], frame.odom_T_base[0, 3]) == (9, 2, 4)
-    assert (frame.calibration.size, frame.fix) == ((32, 24), Fix(47, 8, 3))
+    assert frame.image()[0, 0] == 9
+    assert frame.depth()[0, 0] == 2
+    assert frame.odom_T_base[0, 3] == 4
+    assert frame.calibration.size == (32, 24)
+    assert frame.fix == Fix(47, 8, 3)

@@ -13,10 +13,8 @@ STAMP = 1403715524907143168
 
 @given(stamps=st.lists(st.integers(0, 4 * 10**18), min_size=1, max_size=4))
 def test_tum_keeps_every_nanosecond(tmp_path_factory, stamps):
-    path, poses = (
-        tmp_path_factory.mktemp("tum") / "poses.txt",
-        [at(i, -2, 3, yaw=i) for i in range(len(stamps))],
-    )
+    path = tmp_path_factory.mktemp("tum") / "poses.txt"
+    poses = [at(i, -2, 3, yaw=i) for i in range(len(stamps))]
     write_tum(path, stamps, poses)
     read_stamps, read_poses = read_trajectory(path)
     assert read_stamps.tolist() == stamps
@@ -30,8 +28,14 @@ def test_tum_keeps_every_nanosecond(tmp_path_factory, stamps):
         "1403715524,907143168 1,5 2 3 0 0 0,6 0,8\n",
         "1403715524907143168, 1.5, 2, 3, 0, 0, 0.6, 0.8\n",
         "1403715524907143168,1.5,2,3,0.8,0,0,0.6" + ",0" * 9,
-        "\ufeffRun 3;;\r\n;;\r\nTime;X;Y;Z;QW;QX;QY;QZ;\r\n1403715524,907143168;1,5;2;3;0,8;0;0;0,6;\r\n;;;\r\n",
-        '"qx","qy","qz","qw","x","y","z","stamp_ns"\n"0","0","0.6","0.8","1,5","2","3","1403715524907143168"\n',
+        (
+            "\ufeffRun 3;;\r\n;;\r\nTime;X;Y;Z;QW;QX;QY;QZ;\r\n"
+            "1403715524,907143168;1,5;2;3;0,8;0;0;0,6;\r\n;;;\r\n"
+        ),
+        (
+            '"qx","qy","qz","qw","x","y","z","stamp_ns"\n'
+            '"0","0","0.6","0.8","1,5","2","3","1403715524907143168"\n'
+        ),
     ],
 )
 def test_files_as_people_save_them(tmp_path, text):
