@@ -4,10 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+_REPORTED_PRECISIONS_PERCENT = (100, 99, 95)
+
 
 @dataclass(frozen=True)
 class Curve:
-    """One point for each distinct score, from the highest down. Tied scores are accepted together."""
+    """One point for each distinct score, from the highest down. Ties are accepted together."""
 
     precision: np.ndarray
     recall: np.ndarray
@@ -18,39 +20,56 @@ class Curve:
         """`positives` includes those that were never proposed, so the recall may end below 1."""
         order = np.argsort(-scores, kind="stable")
         scores = scores[order]
-        last_of_tie = np.flatnonzero(np.append(scores[1:] != scores[:-1], True)[: len(scores)])
+
+        ends_tie = np.ones(len(scores), bool)
+        ends_tie[:-1] = scores[1:] != scores[:-1]
+        last_of_tie = np.flatnonzero(ends_tie)
+
+        accepted = last_of_tie + 1
         found = np.cumsum(right[order])[last_of_tie]
-        return Curve(found / (last_of_tie + 1), found / positives, scores[last_of_tie])
+        return Curve(
+            precision=found / accepted,
+            recall=found / positives,
+            thresholds=scores[last_of_tie],
+        )
 
     def figures(self) -> dict[str, float]:
-        widths, heights = np.diff(self.recall, prepend=0), np.append(1, self.precision)
+        # The area is a sum of trapezoids, from recall 0 at precision 1.
+        widths = np.diff(self.recall, prepend=0)
+        heights = np.append(1, self.precision)
+        summed_sides = heights[1:] + heights[:-1]
         figures = {
-            "area": float(
-                widths @ (heights[1:] + heights[:-1]) / 2
-            ),  # trapezoids, from recall 0 at precision 1
+            "area": float(widths @ summed_sides / 2),
             "average_precision": float(widths @ self.precision),
             "precision": float(heights[-1]),  # with every proposal accepted
             "recall": float(self.recall.max(initial=0)),
         }
-        for percent in (100, 99, 95):
-            precise = self.precision >= percent / 100
-            figures[f"recall_at_{percent}_precision"] = float(self.recall[precise].max(initial=0))
+        for percent in _REPORTED_PRECISIONS_PERCENT:
+            recalls = self.recall[self.precision >= percent / 100]
+            figures[f"recall_at_{percent}_precision"] = float(recalls.max(initial=0))
         return figures
 
 
 def expected_hits(queries: np.ndarray, scores: np.ndarray, right: np.ndarray, k: int) -> np.ndarray:
-    """For each query index, the chance that its best k hold a right match, if ties are ordered at random."""
+    """For each query index, the chance that its best k matches hold a right one.
+
+    The arrays have one entry for each proposed match. Tied scores are ordered at random.
+    """
     size = int(queries.max(initial=-1)) + 1
-    best_right = np.full(size, -np.inf)
-    np.maximum.at(best_right, queries[right], scores[right])
-    above = np.bincount(queries[scores > best_right[queries]], minlength=size)
-    is_tied = scores == best_right[queries]
-    tied, tied_wrong = (
-        np.bincount(queries[mask], minlength=size) for mask in (is_tied, is_tied & ~right)
-    )
-    miss = np.ones(size)
-    for draw in range(min(k, int(tied.max(initial=0)))):
-        miss *= np.where(
-            (above + draw < k) & (draw < tied), (tied_wrong - draw) / np.maximum(tied - draw, 1), 1
-        )
-    return 1 - miss
+    best_right_score = np.full(size, -np.inf)
+    np.maximum.at(best_right_score, queries[right], scores[right])
+
+    is_above = scores > best_right_score[queries]
+    is_tied = scores == best_right_score[queries]
+    above = np.bincount(queries[is_above], minlength=size)
+    tied = np.bincount(queries[is_tied], minlength=size)
+    tied_wrong = np.bincount(queries[is_tied & ~right], minlength=size)
+
+    # The places that the higher scores leave are filled from the tie, one draw at a time.
+    miss_chance = np.ones(size)
+    largest_tie = int(tied.max(initial=0))
+    for draw in range(min(k, largest_tie)):
+        is_drawn = (above + draw < k) & (draw < tied)
+        wrong_chance = (tied_wrong - draw) / np.maximum(tied - draw, 1)
+        miss_chance *= np.where(is_drawn, wrong_chance, 1)
+    return 1 - miss_chance

@@ -1,4 +1,8 @@
-"""The contents of metrics.json. A figure that is undefined is null, with its reason under "undefined"."""
+"""The contents of metrics.json.
+
+A figure that is undefined is null, with its reason under "undefined". The functions that compute
+the figures add those reasons to the dictionary `undefined` that they are given.
+"""
 
 from collections import Counter
 from typing import Any
@@ -6,16 +10,22 @@ from typing import Any
 import numpy as np
 
 from vpr_ros.core import transforms
-from vpr_ros.evaluation.run import Localization
+from vpr_ros.evaluation.frames import NS_PER_S
 from vpr_ros.evaluation.scoring import Scoring
 from vpr_ros.evaluation.truth import SOFT, WRONG, Track
 
-CHI2_95_6DOF = 12.5916
+CHI2_95_6DOF = 12.5916  # the 95% quantile of chi-squared with six degrees of freedom
+_MIN_ALIGNED_POSITIONS = 3  # fewer do not fix a rotation
+_SUSPECT_MEDIAN_ERROR_DEG = 10  # above it, the truth may well be that of another frame
 _NO_REVISITS = "the truth has no revisit among these images"
 
 
 def compute_metrics(scoring: Scoring) -> dict[str, Any]:
-    run, truth = scoring.run, scoring.truth
+    run = scoring.run
+    truth_settings = dict(scoring.truth.settings)
+    if not scoring.truth.lists_revisits:
+        truth_settings["exclude_recent_s"] = scoring.exclude_recent_s
+
     undefined: dict[str, str] = {}
     metrics = _closures(scoring, undefined)
     metrics |= {
@@ -24,43 +34,57 @@ def compute_metrics(scoring: Scoring) -> dict[str, Any]:
         "retrieval": _retrieval(scoring, undefined),
         "pose": _pose(scoring, undefined),
         "trajectory": _trajectory(scoring, undefined),
-        "relocalization": run.localization
-        and _relocalization(scoring, run.localization, undefined),
-        "latency_ms": {
-            stage: _spread(ms) for stage, ms in run.times_ms.items() if np.isfinite(ms).any()
-        },
+        "relocalization": _relocalization(scoring, undefined),
+        "latency_ms": {stage: _spread(ms) for stage, ms in run.measured_times_ms().items()},
         "outcomes": dict(run.outcomes.most_common()),
-        "truth": truth.settings
-        | ({} if truth.lists_revisits else {"exclude_recent_s": scoring.exclude_recent_s}),
+        "truth": truth_settings,
         "input": str(run.info.get("input", "")),
         "device": run.info.get("device"),
-        "notes": [*run.info.get("notes", []), *truth.notes],
-        "undefined": undefined,
     }
-    if run.frames.single_session and len(run.frames.database) > len(run.frames.queries):
-        metrics["notes"].append(
-            "of an earlier session, only the frames that were proposed can make a revisit"
-        )
-    if unscored := metrics["unscored_closures"]:
-        metrics["notes"].append(
-            f"{unscored} closures are not scored: their match is recent, or has no truth"
-        )
-    if metrics["pose"] and metrics["pose"]["rotation_error_deg"]["median"] > 10:
-        metrics["notes"].append(
-            "most poses are far off: is the truth that of the optical frame? (--truth-to-camera)"
-        )
+    metrics["notes"] = _notes(scoring, metrics)
+    metrics["undefined"] = undefined
     return metrics
 
 
 def aligned(positions: np.ndarray, true_positions: np.ndarray) -> np.ndarray | None:
-    """The positions after the rigid motion that fits them best to the true ones; None with fewer than three."""
+    """The (N, 3) positions after the rigid motion that fits them best to the true ones.
+
+    Rows of NaN take no part in the fit. The result is None if fewer than three are left.
+    """
     known = np.isfinite(positions[:, 0] + true_positions[:, 0])
-    if known.sum() < 3:
+    if known.sum() < _MIN_ALIGNED_POSITIONS:
         return None
-    centre, true_centre = positions[known].mean(axis=0), true_positions[known].mean(axis=0)
-    u, _, vt = np.linalg.svd((true_positions[known] - true_centre).T @ (positions[known] - centre))
-    rotation = u @ np.diag([1, 1, np.linalg.det(u @ vt)]) @ vt
-    return transforms.apply(transforms.rigid(rotation, true_centre - rotation @ centre), positions)
+
+    centre = positions[known].mean(axis=0)
+    true_centre = true_positions[known].mean(axis=0)
+    offsets = positions[known] - centre
+    true_offsets = true_positions[known] - true_centre
+
+    # Kabsch's method. The determinant keeps the rotation from being a reflection.
+    u, _, vt = np.linalg.svd(true_offsets.T @ offsets)
+    handedness = np.linalg.det(u @ vt)
+    rotation = u @ np.diag([1, 1, handedness]) @ vt
+    truth_T_run = transforms.rigid(rotation, true_centre - rotation @ centre)
+    return transforms.apply(truth_T_run, positions)
+
+
+def _notes(scoring: Scoring, metrics: dict[str, Any]) -> list[str]:
+    notes = [*scoring.run.info.get("notes", []), *scoring.truth.notes]
+
+    frames = scoring.run.frames
+    if frames.single_session and len(frames.database) > len(frames.queries):
+        notes.append("of an earlier session, only the frames that were proposed can make a revisit")
+
+    unscored = metrics["unscored_closures"]
+    if unscored:
+        notes.append(f"{unscored} closures are not scored: their match is recent, or has no truth")
+
+    pose = metrics["pose"]
+    if pose and pose["rotation_error_deg"]["median"] > _SUSPECT_MEDIAN_ERROR_DEG:
+        notes.append(
+            "most poses are far off: is the truth that of the optical frame? (--truth-to-camera)"
+        )
+    return notes
 
 
 def _spread(values: np.ndarray) -> dict[str, float]:
@@ -76,11 +100,10 @@ def _spread(values: np.ndarray) -> dict[str, float]:
 
 
 def _closures(scoring: Scoring, undefined: dict[str, str]) -> dict[str, Any]:
-    verdicts, closures, revisits = (
-        scoring.verdicts,
-        scoring.run.closures,
-        int(scoring.is_revisit.sum()),
-    )
+    verdicts = scoring.verdicts
+    closures = scoring.run.closures
+    is_revisit = scoring.is_revisit
+    revisits = int(is_revisit.sum())
     if verdicts is None or closures is None:
         names = ("recall", "precision", "false_closures", "closures")
         undefined |= dict.fromkeys(names, "there is no list of accepted closures")
@@ -92,119 +115,143 @@ def _closures(scoring: Scoring, undefined: dict[str, str]) -> dict[str, Any]:
             return None
         return int((part & whole).sum()) / int(whole.sum())
 
-    found, is_metric = scoring.found(verdicts.right), closures.kinds == "metric"
+    found = scoring.found(verdicts.right)
+    found_with_metric_pose = scoring.found(verdicts.right & (closures.kinds == "metric"))
     metrics = {
-        "recall": share("recall", found, scoring.is_revisit, _NO_REVISITS),
+        "recall": share("recall", found, is_revisit, _NO_REVISITS),
         "precision": share(
             "precision", verdicts.right, verdicts.scored, "no closure was accepted and scored"
         ),
-        "false_closures": int((verdicts.scored & ~verdicts.right).sum()),
+        "false_closures": int(verdicts.false.sum()),
         "closures": len(verdicts.scored),
         "revisits": revisits,
         "revisits_found": int(found.sum()),
         "wrong_poses": int((verdicts.right_place & ~verdicts.right).sum()),
         "unscored_closures": int((~verdicts.scored).sum()),
-        "metric_recall": share(
-            "metric_recall",
-            scoring.found(verdicts.right & is_metric),
-            scoring.is_revisit,
-            _NO_REVISITS,
-        ),
+        "metric_recall": share("metric_recall", found_with_metric_pose, is_revisit, _NO_REVISITS),
         "pose_kinds": dict(Counter(closures.kinds.tolist())),
     }
-    if (keyframes := scoring.run.keyframes) is not None:
-        metrics["keyframe_recall"] = share(
-            "keyframe_recall", found, scoring.is_revisit & keyframes, _NO_REVISITS
-        )
+    if scoring.run.keyframes is not None:
+        at_keyframes = is_revisit & scoring.run.keyframes
+        metrics["keyframe_recall"] = share("keyframe_recall", found, at_keyframes, _NO_REVISITS)
     return metrics
 
 
 def _retrieval(scoring: Scoring, undefined: dict[str, str]) -> dict[str, Any] | None:
     retrieval = scoring.retrieval
-    if retrieval is None or not retrieval.revisits:
-        undefined["retrieval"] = (
-            "there are no candidates" if retrieval is None else "no revisit has candidates"
-        )
+    if retrieval is None:
+        undefined["retrieval"] = "there are no candidates"
+        return None
+    if not retrieval.revisits:
+        undefined["retrieval"] = "no revisit has candidates"
         return None
     curves = {name: curve.figures() for name, curve in retrieval.curves.items()}
     return {"revisits": retrieval.revisits, **retrieval.recall_at_k, **curves}
 
 
 def _pose(scoring: Scoring, undefined: dict[str, str]) -> dict[str, Any] | None:
-    verdicts, track = scoring.verdicts, scoring.truth.track
+    verdicts = scoring.verdicts
     if verdicts is None or np.isnan(verdicts.error_deg).all():
-        has_poses = track and track.is_camera
-        undefined["pose"] = (
-            "no right closure has a pose" if has_poses else "the truth has no poses of the camera"
-        )
+        if scoring.truth.camera_track:
+            undefined["pose"] = "no right closure has a pose"
+        else:
+            undefined["pose"] = "the truth has no poses of the camera"
         return None
+
     pose: dict[str, Any] = {"rotation_error_deg": _spread(verdicts.error_deg)}
-    if (is_metric := np.isfinite(verdicts.error_m)).any():
+    is_metric = np.isfinite(verdicts.error_m)
+    if is_metric.any():
         pose["translation_error_m"] = _spread(verdicts.error_m)
         pose["median_error_m"] = pose["translation_error_m"]["median"]
         pose["median_error_deg"] = float(np.median(verdicts.error_deg[is_metric]))
-    if len(squared := verdicts.squared_sigmas[np.isfinite(verdicts.squared_sigmas)]):
-        pose["inside_95_bound"] = float(np.mean(squared <= CHI2_95_6DOF))
-        pose["median_squared_mahalanobis"] = float(
-            np.median(squared)
-        )  # 5.35 if the covariances are right
+
+    squared_sigmas = verdicts.squared_sigmas[np.isfinite(verdicts.squared_sigmas)]
+    if len(squared_sigmas):
+        # If the covariances are right, these two are 0.95 and 5.35.
+        pose["inside_95_bound"] = float(np.mean(squared_sigmas <= CHI2_95_6DOF))
+        pose["median_squared_mahalanobis"] = float(np.median(squared_sigmas))
     return pose
 
 
 def _position_error(
     stamps: np.ndarray, positions: np.ndarray, track: Track | None
 ) -> dict[str, float] | None:
-    if track is None or (fitted := aligned(positions, true := track.at(stamps)[:, :3, 3])) is None:
+    if track is None:
         return None
-    errors = np.linalg.norm(fitted - true, axis=1)
-    return {"rmse_m": float(np.sqrt(np.nanmean(errors**2))), "max_m": float(np.nanmax(errors))}
+    true_positions = track.positions_at(stamps)
+    fitted = aligned(positions, true_positions)
+    if fitted is None:
+        return None
+
+    errors = np.linalg.norm(fitted - true_positions, axis=1)
+    return {
+        "rmse_m": float(np.sqrt(np.nanmean(errors**2))),
+        "max_m": float(np.nanmax(errors)),
+    }
 
 
 def _trajectory(scoring: Scoring, undefined: dict[str, str]) -> dict[str, Any] | None:
-    errors = {
-        "optimized" if name == "trajectory" else name: error
-        for name, (stamps, poses) in scoring.run.trajectories.items()
-        if (error := _position_error(stamps, poses[:, :3, 3], scoring.truth.track))
-    }
+    if not scoring.run.trajectories:
+        undefined["trajectory"] = "the run has no trajectory"
+        return None
+
+    errors = {}
+    for name, trajectory in scoring.run.trajectories.items():
+        error = _position_error(trajectory.stamps, trajectory.positions, scoring.truth.track)
+        if error:
+            errors[name] = error
     if not errors:
-        has_one = scoring.run.trajectories
-        undefined["trajectory"] = (
-            "the truth has no positions for it" if has_one else "the run has no trajectory"
-        )
-    return errors or None
+        undefined["trajectory"] = "the truth has no positions for it"
+        return None
+    return errors
 
 
-def _relocalization(
-    scoring: Scoring, localization: Localization, undefined: dict[str, str]
-) -> dict[str, Any]:
+def _relocalization(scoring: Scoring, undefined: dict[str, str]) -> dict[str, Any] | None:
+    localization = scoring.run.localization
+    if localization is None:
+        return None
+
     stamps = scoring.run.frames.queries[localization.queries]
     claimed = (localization.states == "localized") & (localization.matches >= 0)
     labels = scoring.labels(localization.queries, localization.matches.clip(min=0))
-    right, wrong = claimed & (labels >= SOFT), claimed & (labels == WRONG)
-    # A wait starts at the first image of a mapped place without a right answer, and ends at the next right answer.
-    waits_s: list[float] = []
-    since = None
-    for i, stamp in enumerate(stamps.tolist()):
-        if (
-            since is None
-            and scoring.is_revisit[localization.queries[i]]
-            and not (right[i] and waits_s)
-        ):
-            since = stamp
-        if right[i] and since is not None:
-            waits_s.append((stamp - since) / 1e9)
-            since = None
-    first = int(np.argmax(right)) if right.any() else None
-    if first is None:
+    right = claimed & (labels >= SOFT)
+    wrong = claimed & (labels == WRONG)
+
+    time_to_relocalize_s = None
+    frames_to_relocalize = None
+    if right.any():
+        first_right = int(np.argmax(right))
+        time_to_relocalize_s = int(stamps[first_right] - stamps[0]) / NS_PER_S
+        frames_to_relocalize = first_right + 1
+    else:
         undefined["time_to_relocalize_s"] = "the run never localized at the right place"
+
+    waits_s = _waits_s(stamps, scoring.is_revisit[localization.queries], right)
+    right_positions = localization.positions[right]
     return {
-        "time_to_relocalize_s": None if first is None else int(stamps[first] - stamps[0]) / 1e9,
-        "frames_to_relocalize": None if first is None else first + 1,
+        "time_to_relocalize_s": time_to_relocalize_s,
+        "frames_to_relocalize": frames_to_relocalize,
         "waits_s": _spread(np.array(waits_s)) if waits_s else None,
         "right_frames": int(right.sum()),
         "wrong_frames": int(wrong.sum()),
         "states": dict(Counter(localization.states.tolist())),
-        "position_error": _position_error(
-            stamps[right], localization.positions[right], scoring.truth.track
-        ),
+        "position_error": _position_error(stamps[right], right_positions, scoring.truth.track),
     }
+
+
+def _waits_s(stamps: np.ndarray, is_mapped: np.ndarray, right: np.ndarray) -> list[float]:
+    """How long each wait for a right answer took.
+
+    A wait starts at the first image of a mapped place without a right answer, and ends at the next
+    right answer. If the very first image of a mapped place is answered rightly, its wait is zero.
+    """
+    waits_s: list[float] = []
+    waiting_since = None
+    for i, stamp in enumerate(stamps.tolist()):
+        stays_localized = right[i] and len(waits_s) > 0
+        if waiting_since is None and is_mapped[i] and not stays_localized:
+            waiting_since = stamp
+        if right[i] and waiting_since is not None:
+            waits_s.append((stamp - waiting_since) / NS_PER_S)
+            waiting_since = None
+    return waits_s

@@ -2,82 +2,104 @@
 
 import math
 from dataclasses import asdict, dataclass
-from typing import NamedTuple
 
 from vpr_ros.core.errors import InputError
+from vpr_ros.evaluation.frames import NS_PER_S
 
-OUTDOOR_EXTENT_M = 100.0
 
+@dataclass(frozen=True)
+class PlaceLimits:
+    """How far apart, and how far turned, the two frames of a hard or a soft pair may be."""
 
-class PlaceLimits(NamedTuple):
     radius_m: float
     heading_deg: float
     soft_radius_m: float
     soft_heading_deg: float
 
 
-INDOOR, OUTDOOR = PlaceLimits(1.0, 30.0, 6.0, 90.0), PlaceLimits(5.0, 30.0, 25.0, 180.0)
+# These defaults are conventions, not measurements. A camera sees further outdoors, so frames that
+# lie further apart still show the same place. A route wider than OUTDOOR_EXTENT_M counts as such.
+INDOOR = PlaceLimits(radius_m=1.0, heading_deg=30.0, soft_radius_m=6.0, soft_heading_deg=90.0)
+OUTDOOR = PlaceLimits(radius_m=5.0, heading_deg=30.0, soft_radius_m=25.0, soft_heading_deg=180.0)
+OUTDOOR_EXTENT_M = 100.0
+
+_MAX_VALUE = 1e9  # beyond any real setting; it keeps out infinity
+_MAX_BAND_FRAMES = 500  # the time and memory of scoring grow with the width of the band
+_MAX_OFFSET_S = 4e9  # allows a whole Unix time, and still fits 64-bit nanoseconds
+_MIN_QUATERNION_LENGTH = 0.9  # these two allow a quaternion that was typed with few digits
+_MAX_QUATERNION_LENGTH = 1.1
 
 
 @dataclass(frozen=True)
 class TruthOptions:
-    """Hard pairs must be found, and soft ones may be. A limit of None is chosen by the size of the route."""
+    """Hard pairs must be found, and soft ones may be."""
 
+    # A limit of None is chosen by the size of the route.
     radius_m: float | None = None
     heading_deg: float | None = None
     soft_radius_m: float | None = None
     soft_heading_deg: float | None = None
-    max_error_m: float | None = (
-        None  # a pose further off makes its closure false; None: limits.json, or no limit
-    )
+    # A pose further off makes its closure false. None takes limits.json, or sets no limit.
+    max_error_m: float | None = None
     max_error_deg: float | None = None
-    hard_frames: int = 2  # same-index: pairs this near to the diagonal are hard
-    tolerance_frames: int = 5  # matrices and same-index: pairs this near to a hard one are soft
-    exclude_recent_s: float | None = (
-        None  # younger frames are no revisit; None: the run's own value
-    )
-    time_offset_s: float = 0.0  # added to the stamps of the truth
-    truth_T_camera: tuple[float, ...] | None = (
-        None  # x, y, z, qx, qy, qz, qw of the optical frame in the tracked body
-    )
+    # For same-index: pairs this near to the diagonal are hard.
+    hard_frames: int = 2
+    # For matrices and same-index: pairs this near to a hard one are soft.
+    tolerance_frames: int = 5
+    # Younger frames are no revisit. None takes the run's own value.
+    exclude_recent_s: float | None = None
+    # Added to the stamps of the truth.
+    time_offset_s: float = 0.0
+    # The optical frame in the tracked body, as x, y, z, qx, qy, qz, qw.
+    truth_T_camera: tuple[float, ...] | None = None
 
     def __post_init__(self) -> None:
         for name, value in asdict(self).items():
-            if (
-                name not in ("time_offset_s", "truth_T_camera")
-                and value is not None
-                and not 0 <= value <= 1e9
-            ):
-                raise InputError(
-                    f"--{name.replace('_', '-')} must be between 0 and 1e9, not {value}"
-                )
-        if max(self.hard_frames, self.tolerance_frames) > 500:
-            raise InputError("--hard-frames and --tolerance-frames are limited to 500")
-        if not abs(self.time_offset_s) < 4e9:
+            if value is None or name in ("time_offset_s", "truth_T_camera"):
+                continue
+            if not 0 <= value <= _MAX_VALUE:
+                option = name.replace("_", "-")
+                raise InputError(f"--{option} must be between 0 and 1e9, not {value}")
+        if max(self.hard_frames, self.tolerance_frames) > _MAX_BAND_FRAMES:
+            raise InputError(
+                f"--hard-frames and --tolerance-frames are limited to {_MAX_BAND_FRAMES}"
+            )
+        if not abs(self.time_offset_s) < _MAX_OFFSET_S:
             raise InputError(
                 f"--time-offset-s must be a number of seconds, not {self.time_offset_s}"
             )
-        pose = self.truth_T_camera
-        if pose is not None and not (
-            len(pose) == 7 and math.isfinite(sum(pose)) and 0.9 < math.hypot(*pose[3:]) < 1.1
-        ):
+        if self.truth_T_camera is not None and not _is_pose(self.truth_T_camera):
             raise InputError(
                 "--truth-to-camera takes x y z qx qy qz qw, with a quaternion of unit length"
             )
 
+    @property
+    def time_offset_ns(self) -> int:
+        return round(self.time_offset_s * NS_PER_S)
+
     def place_limits(self, extent_m: float) -> PlaceLimits:
+        """The limits that were given, and for the others those that suit a route of this size."""
         usual = OUTDOOR if extent_m > OUTDOOR_EXTENT_M else INDOOR
         radius = usual.radius_m if self.radius_m is None else self.radius_m
         heading = usual.heading_deg if self.heading_deg is None else self.heading_deg
-        soft_radius = radius * usual.soft_radius_m / usual.radius_m
-        soft_radius = soft_radius if self.soft_radius_m is None else self.soft_radius_m
-        soft_heading = (
-            max(heading, usual.soft_heading_deg)
-            if self.soft_heading_deg is None
-            else self.soft_heading_deg
-        )
+
+        soft_radius = self.soft_radius_m
+        if soft_radius is None:
+            soft_radius = radius * usual.soft_radius_m / usual.radius_m
+        soft_heading = self.soft_heading_deg
+        if soft_heading is None:
+            soft_heading = max(heading, usual.soft_heading_deg)
+
         if soft_radius < radius or soft_heading < heading:
             raise InputError(
-                f"the soft limits must be at least the hard ones ({radius:g} m, {heading:g} degrees)"
+                "the soft limits must be at least the hard ones "
+                f"({radius:g} m, {heading:g} degrees)"
             )
         return PlaceLimits(radius, heading, soft_radius, soft_heading)
+
+
+def _is_pose(values: tuple[float, ...]) -> bool:
+    if len(values) != 7 or not math.isfinite(sum(values)):
+        return False
+    quaternion = values[3:]
+    return _MIN_QUATERNION_LENGTH < math.hypot(*quaternion) < _MAX_QUATERNION_LENGTH

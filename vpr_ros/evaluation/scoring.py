@@ -6,11 +6,13 @@ import numpy as np
 
 from vpr_ros.core import transforms
 from vpr_ros.evaluation.curves import Curve, expected_hits
-from vpr_ros.evaluation.run import Closures, Matches, Run
-from vpr_ros.evaluation.truth import HARD, SOFT, UNKNOWN, WRONG, Truth
+from vpr_ros.evaluation.frames import NS_PER_S, first_occurrences
+from vpr_ros.evaluation.matches import Closures, Matches
+from vpr_ros.evaluation.run import Run
+from vpr_ros.evaluation.truth import HARD, SOFT, UNKNOWN, WRONG, Truth, is_known
 
-RECALL_KS = (1, 5, 10)
-_CHUNK = 100_000
+RECALL_KS = (1, 5, 10)  # the ranks that papers on place recognition usually report
+_CHUNK = 100_000  # pairs that are labelled at once, which bounds the memory
 
 
 @dataclass(frozen=True)
@@ -19,10 +21,14 @@ class Verdicts:
 
     scored: np.ndarray
     right_place: np.ndarray
-    right: np.ndarray
+    right: np.ndarray  # at the right place, and with no pose error above the limits
     error_m: np.ndarray
     error_deg: np.ndarray
     squared_sigmas: np.ndarray  # the squared Mahalanobis distance of the error
+
+    @property
+    def false(self) -> np.ndarray:
+        return self.scored & ~self.right
 
 
 @dataclass(frozen=True)
@@ -32,12 +38,39 @@ class Retrieval:
     recall_at_k: dict[str, dict[str, float]]
 
 
+@dataclass(frozen=True)
+class _Ranking:
+    """Candidates with their true labels, from the highest score down."""
+
+    queries: np.ndarray
+    scores: np.ndarray
+    labels: np.ndarray
+
+    def subset(self, chosen: np.ndarray) -> "_Ranking":
+        return _Ranking(self.queries[chosen], self.scores[chosen], self.labels[chosen])
+
+    def best_of_each_query(self) -> "_Ranking":
+        """A tie between a right and a wrong match goes to the wrong one."""
+        _, best, group = np.unique(self.queries, return_index=True, return_inverse=True)
+        ties_with_best = self.scores == self.scores[best][group]
+        rivals = np.flatnonzero(ties_with_best & (self.labels == WRONG))
+        best[group[rivals]] = rivals
+        return self.subset(best)
+
+    def curve(self, positives: int) -> Curve:
+        return Curve.of(self.scores, self.labels == HARD, positives)
+
+
 class Scoring:
+    """A run beside its truth. A revisit is a query that has a hard match which is old enough."""
+
     def __init__(self, run: Run, truth: Truth, exclude_recent_s: float) -> None:
-        self.run, self.truth, self.exclude_recent_s = run, truth, exclude_recent_s
-        self.hard_counts = np.array(
-            [len(self.revisited(query)) for query in range(len(run.frames.queries))]
-        )
+        self.run = run
+        self.truth = truth
+        self.exclude_recent_s = exclude_recent_s
+
+        queries = range(len(run.frames.queries))
+        self.hard_counts = np.array([len(self.revisited(query)) for query in queries])
         self.is_revisit = self.hard_counts > 0
         self.verdicts = None if run.closures is None else self._judge(run.closures)
         self.retrieval = None if run.candidates is None else self._retrieval(run.candidates)
@@ -45,121 +78,134 @@ class Scoring:
     def revisited(self, query: int) -> np.ndarray:
         """The database frames that this query should be matched to."""
         matches = self.truth.hard_matches(query)
-        return (
-            matches
-            if self.truth.lists_revisits
-            else matches[self.is_old(np.full(len(matches), query), matches)]
-        )
+        if self.truth.lists_revisits:
+            return matches
+        queries = np.full(len(matches), query)
+        return matches[self.is_old(queries, matches)]
 
     def is_old(self, queries: np.ndarray, matches: np.ndarray) -> np.ndarray:
-        """Whether each match is from another session, or far enough in the past to be a revisit."""
+        """Whether each match is from another session, or far enough back to be a revisit."""
         frames = self.run.frames
+        if not frames.single_session:
+            return np.ones(len(matches), bool)
+        from_earlier_session = matches >= len(frames.queries)
         age_ns = frames.queries[queries] - frames.database[matches]
-        return (
-            (age_ns > self.exclude_recent_s * 1e9)
-            | (matches >= len(frames.queries))
-            | (not frames.single_session)
-        )
+        return from_earlier_session | (age_ns > self.exclude_recent_s * NS_PER_S)
 
     def found(self, closures: np.ndarray) -> np.ndarray:
-        """The mask of the revisits that have one of these closures."""
-        mask = np.zeros_like(self.is_revisit)
+        """The mask of the revisits that have one of the closures in this mask."""
+        has_closure = np.zeros_like(self.is_revisit)
         if self.run.closures is not None:
-            mask[self.run.closures.queries[closures]] = True
-        return mask & self.is_revisit
+            has_closure[self.run.closures.queries[closures]] = True
+        return has_closure & self.is_revisit
 
     def labels(self, queries: np.ndarray, matches: np.ndarray) -> np.ndarray:
         labels = np.empty(len(queries), np.int8)
         for start in range(0, len(queries), _CHUNK):
-            part = np.s_[start : start + _CHUNK]
+            part = slice(start, start + _CHUNK)
             labels[part] = self.truth.labels(queries[part], matches[part])
         return labels
 
     def _judge(self, closures: Closures) -> Verdicts:
-        truth, labels = self.truth, self.labels(closures.queries, closures.matches)
-        scored = (labels != UNKNOWN) & (
-            truth.lists_revisits | self.is_old(closures.queries, closures.matches)
-        )
+        labels = self.labels(closures.queries, closures.matches)
+        scored = labels != UNKNOWN
+        if not self.truth.lists_revisits:
+            scored &= self.is_old(closures.queries, closures.matches)
         right_place = scored & (labels >= SOFT)
-        metres, degrees, squared_sigmas = np.full((3, len(labels)), np.nan)
-        if truth.track and truth.track.is_camera:
-            queries = truth.track.at(self.run.frames.queries[closures.queries])
-            matches = truth.track.at(self.run.frames.database[closures.matches])
-            comparable = np.isfinite(queries[:, 0, 3] + matches[:, 0, 3]) & ~closures.cameras.any(
-                axis=1
-            )
-            for i in np.flatnonzero(right_place & comparable & (closures.kinds != "none")):
-                error = transforms.difference(
-                    closures.poses[i], transforms.between(matches[i], queries[i])
-                )
-                degrees[i] = np.degrees(np.linalg.norm(error[3:]))
-                if closures.kinds[i] == "metric":
-                    metres[i] = np.linalg.norm(error[:3])
-                    squared_sigmas[i] = _squared_sigmas(error, closures.covariances[i])
+
+        error_m, error_deg, squared_sigmas = np.full((3, len(labels)), np.nan)
+        for i, error in self._pose_errors(closures, right_place).items():
+            error_deg[i] = np.degrees(np.linalg.norm(error[3:]))
+            if closures.kinds[i] == "metric":
+                error_m[i] = np.linalg.norm(error[:3])
+                squared_sigmas[i] = _squared_sigmas(error, closures.covariances[i])
+
         right = right_place.copy()
-        for errors, limit in ((metres, truth.max_error_m), (degrees, truth.max_error_deg)):
-            if limit is not None:
-                right &= ~(errors > limit)
-        return Verdicts(scored, right_place, right, metres, degrees, squared_sigmas)
+        if self.truth.max_error_m is not None:
+            right[error_m > self.truth.max_error_m] = False
+        if self.truth.max_error_deg is not None:
+            right[error_deg > self.truth.max_error_deg] = False
+        return Verdicts(
+            scored=scored,
+            right_place=right_place,
+            right=right,
+            error_m=error_m,
+            error_deg=error_deg,
+            squared_sigmas=squared_sigmas,
+        )
+
+    def _pose_errors(self, closures: Closures, wanted: np.ndarray) -> dict[int, np.ndarray]:
+        """The errors of those wanted closures that can be compared with the truth, by index.
+
+        An error is a translation in metres, then a rotation vector in radians.
+        """
+        track = self.truth.camera_track
+        if track is None:
+            return {}
+
+        frames = self.run.frames
+        world_T_queries = track.at(frames.queries[closures.queries])
+        world_T_matches = track.at(frames.database[closures.matches])
+        has_truth = is_known(world_T_queries) & is_known(world_T_matches)
+        has_pose = closures.kinds != "none"
+        of_first_camera = ~closures.cameras.any(axis=1)  # the truth tracks no other
+
+        errors = {}
+        for i in np.flatnonzero(wanted & has_truth & has_pose & of_first_camera).tolist():
+            match_T_query = transforms.between(world_T_matches[i], world_T_queries[i])
+            errors[i] = transforms.difference(closures.poses[i], match_T_query)
+        return errors
 
     def _retrieval(self, candidates: Matches) -> Retrieval:
-        """As in the tutorial, a match that is only soft is neither right nor wrong, but passed over."""
-        size = len(self.run.frames.database)
-        old = np.flatnonzero(self.is_old(candidates.queries, candidates.matches))
-        old = old[np.argsort(-candidates.scores[old], kind="stable")]
-        keys = candidates.queries[old].astype(np.int64) * size + candidates.matches[old]
-        old = old[
-            np.sort(np.unique(keys, return_index=True)[1])
-        ]  # a pair that is listed twice counts once
-        queries, matches, scores = (
-            candidates.queries[old],
-            candidates.matches[old],
-            candidates.scores[old],
-        )
-        labels, asked = self.labels(queries, matches), np.unique(queries)
-        revisits = asked[self.is_revisit[asked]]
-        if not len(revisits):
+        """As in the tutorial that `curves` follows, a match that is only soft is passed over."""
+        ranking = self._rank(candidates)
+        asked = np.unique(ranking.queries)
+        revisits = int(self.is_revisit[asked].sum())
+        if not revisits:
             return Retrieval(0, {}, {})
-        strict = np.flatnonzero((labels == HARD) | (labels == WRONG))
-        best = strict[_best_of_each(queries[strict], scores[strict], labels[strict])]
+
+        strict = ranking.subset((ranking.labels == HARD) | (ranking.labels == WRONG))
+        hard_pairs = int(self.hard_counts[asked].sum())
         curves = {
-            "single_best": Curve.of(scores[best], labels[best] == HARD, len(revisits)),
-            "multi_match": Curve.of(
-                scores[strict], labels[strict] == HARD, int(self.hard_counts[asked].sum())
-            ),
+            "single_best": strict.best_of_each_query().curve(positives=revisits),
+            "multi_match": strict.curve(positives=hard_pairs),
         }
-        recall_at_k = {}
-        for name, pairs in (
-            ("recall_at_k", strict),
-            ("tolerant_recall_at_k", np.flatnonzero(labels != UNKNOWN)),
-        ):
-            pairs = pairs[self.is_revisit[queries[pairs]]]
-            hits = {
-                k: expected_hits(queries[pairs], scores[pairs], labels[pairs] >= SOFT, k)
-                for k in RECALL_KS
-            }
-            recall_at_k[name] = {
-                str(k): float(hit.sum()) / len(revisits) for k, hit in hits.items()
-            }
-        return Retrieval(len(revisits), curves, recall_at_k)
+        tolerant = ranking.subset(ranking.labels != UNKNOWN)
+        recall_at_k = {
+            "recall_at_k": self._recall_at_k(strict, revisits),
+            "tolerant_recall_at_k": self._recall_at_k(tolerant, revisits),
+        }
+        return Retrieval(revisits, curves, recall_at_k)
 
+    def _rank(self, candidates: Matches) -> _Ranking:
+        """The candidates that are old enough. A pair that is listed twice counts once."""
+        order = np.flatnonzero(self.is_old(candidates.queries, candidates.matches))
+        order = order[np.argsort(-candidates.scores[order], kind="stable")]
 
-def _best_of_each(
-    queries: np.ndarray, falling_scores: np.ndarray, labels: np.ndarray
-) -> np.ndarray:
-    """The index of each query's best pair. A tie between a right and a wrong match goes to the wrong one."""
-    _, best, group = np.unique(queries, return_index=True, return_inverse=True)
-    rivals = np.flatnonzero((falling_scores == falling_scores[best][group]) & (labels == WRONG))
-    best[group[rivals]] = rivals
-    return best
+        width = len(self.run.frames.database)
+        pair_keys = candidates.queries[order].astype(np.int64) * width + candidates.matches[order]
+        order = order[first_occurrences(pair_keys)]
+
+        queries = candidates.queries[order]
+        labels = self.labels(queries, candidates.matches[order])
+        return _Ranking(queries, candidates.scores[order], labels)
+
+    def _recall_at_k(self, ranking: _Ranking, revisits: int) -> dict[str, float]:
+        ranking = ranking.subset(self.is_revisit[ranking.queries])
+        right = ranking.labels >= SOFT
+        recalls = {}
+        for k in RECALL_KS:
+            hits = expected_hits(ranking.queries, ranking.scores, right, k)
+            recalls[str(k)] = float(hits.sum()) / revisits
+        return recalls
 
 
 def _squared_sigmas(error: np.ndarray, covariance: np.ndarray) -> float:
     if np.isnan(covariance).any():
         return np.nan
     try:
-        return float(np.sum(np.linalg.solve(np.linalg.cholesky(covariance), error) ** 2))
+        whitened = np.linalg.solve(np.linalg.cholesky(covariance), error)
     except np.linalg.LinAlgError:
-        return float(
-            np.finfo(np.float32).max
-        )  # no error fits a covariance that is not positive definite
+        # No error fits a covariance that is not positive definite.
+        return float(np.finfo(np.float32).max)
+    return float(np.sum(whitened**2))

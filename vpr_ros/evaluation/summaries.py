@@ -1,28 +1,39 @@
-"""Metrics for a terminal: a summary, thresholds, and a table of several runs."""
+"""Metrics for a terminal: a summary, thresholds, and a table of several runs.
+
+A place is a dotted path into metrics.json, such as "pose.median_error_m".
+"""
 
 import json
 import statistics
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from vpr_ros.core.errors import InputError
 
-# heading: place in metrics.json, whether more is better
-_COMPARED = {
-    "recall": ("recall", True),
-    "precision": ("precision", True),
-    "false": ("false_closures", False),
-    "recall@1": ("retrieval.recall_at_k.1", True),
-    "PR area": ("retrieval.single_best.area", True),
-    "pose m": ("pose.median_error_m", False),
-    "trajectory m": ("trajectory.optimized.rmse_m", False),
-    "relocalize s": ("relocalization.time_to_relocalize_s", False),
-    "median ms": ("latency_ms.total.median", False),
+
+@dataclass(frozen=True)
+class _Measure:
+    place: str
+    more_is_better: bool = False
+
+
+# The columns of a comparison, by heading.
+_MEASURES = {
+    "recall": _Measure("recall", more_is_better=True),
+    "precision": _Measure("precision", more_is_better=True),
+    "false": _Measure("false_closures"),
+    "recall@1": _Measure("retrieval.recall_at_k.1", more_is_better=True),
+    "PR area": _Measure("retrieval.single_best.area", more_is_better=True),
+    "pose m": _Measure("pose.median_error_m"),
+    "trajectory m": _Measure("trajectory.optimized.rmse_m"),
+    "relocalize s": _Measure("relocalization.time_to_relocalize_s"),
+    "median ms": _Measure("latency_ms.total.median"),
 }
 
 
 def figure(metrics: Any, place: str) -> Any:
-    """The value at a dotted path, or None."""
+    """The value at a place, or None."""
     for key in place.split("."):
         metrics = metrics.get(key) if isinstance(metrics, dict) else None
     return metrics
@@ -31,45 +42,51 @@ def figure(metrics: Any, place: str) -> Any:
 def shown(value: Any) -> str:
     if value is None:
         return "undefined"
-    return f"{value:.{3 if abs(value) < 10 else 1}f}" if isinstance(value, float) else str(value)
+    if not isinstance(value, float):
+        return str(value)
+    return f"{value:.3f}" if abs(value) < 10 else f"{value:.1f}"
 
 
 def summary(metrics: dict[str, Any]) -> str:
-    def line(template: str, *places: str) -> list[str]:
-        values = [figure(metrics, place) for place in places]
-        return [] if values[0] is None else [template.format(*map(shown, values))]
+    lines = []
 
-    lines = [
-        *line("Recall {} ({} of {} revisits)", "recall", "revisits_found", "revisits"),
-        *line("Recall is undefined: {}", "undefined.recall"),
-        *line("{} closures, {} false; precision {}", "closures", "false_closures", "precision"),
-        *line(
-            "Retrieval: recall@1 {}, recall@10 {}, area under the curve {}",
-            *("retrieval.recall_at_k.1", "retrieval.recall_at_k.10", "retrieval.single_best.area"),
-        ),
-        *line("Median pose error {} m, {} deg", "pose.median_error_m", "pose.median_error_deg"),
-        *line("Share of errors inside the 95% bound: {}", "pose.inside_95_bound"),
-        *line(
-            "Trajectory error {} m (odometry alone {})",
-            "trajectory.optimized.rmse_m",
-            "trajectory.odometry.rmse_m",
-        ),
-        *line(
-            "Relocalized after {} s; {} frames right, {} wrong",
-            *(
-                f"relocalization.{key}"
-                for key in ("time_to_relocalize_s", "right_frames", "wrong_frames")
-            ),
-        ),
-        *line("Time to relocalize is undefined: {}", "undefined.time_to_relocalize_s"),
-        *line(
-            "Time a frame: median {} ms, 95% under {} ms",
-            "latency_ms.total.median",
-            "latency_ms.total.p95",
-        ),
-        *(f"Note: {note}" for note in metrics.get("notes", [])),
-        *line("Report: {}", "report"),
-    ]
+    def add(template: str, *places: str) -> None:
+        """Add a line, unless its first figure is undefined."""
+        values = [figure(metrics, place) for place in places]
+        if values[0] is not None:
+            lines.append(template.format(*map(shown, values)))
+
+    add("Recall {} ({} of {} revisits)", "recall", "revisits_found", "revisits")
+    add("Recall is undefined: {}", "undefined.recall")
+    add("{} closures, {} false; precision {}", "closures", "false_closures", "precision")
+    add(
+        "Retrieval: recall@1 {}, recall@10 {}, area under the curve {}",
+        "retrieval.recall_at_k.1",
+        "retrieval.recall_at_k.10",
+        "retrieval.single_best.area",
+    )
+    add("Median pose error {} m, {} deg", "pose.median_error_m", "pose.median_error_deg")
+    add("Share of errors inside the 95% bound: {}", "pose.inside_95_bound")
+    add(
+        "Trajectory error {} m (odometry alone {})",
+        "trajectory.optimized.rmse_m",
+        "trajectory.odometry.rmse_m",
+    )
+    add(
+        "Relocalized after {} s; {} frames right, {} wrong",
+        "relocalization.time_to_relocalize_s",
+        "relocalization.right_frames",
+        "relocalization.wrong_frames",
+    )
+    add("Time to relocalize is undefined: {}", "undefined.time_to_relocalize_s")
+    add(
+        "Time a frame: median {} ms, 95% under {} ms",
+        "latency_ms.total.median",
+        "latency_ms.total.p95",
+    )
+    for note in metrics.get("notes", []):
+        lines.append(f"Note: {note}")
+    add("Report: {}", "report")
     return "\n".join(lines)
 
 
@@ -82,47 +99,70 @@ def failed_thresholds(
     max_median_ms: float | None = None,
 ) -> list[str]:
     """One line for each threshold that is missed. An undefined figure misses its threshold."""
+    limits = {
+        "recall": min_recall,
+        "false": max_false,
+        "precision": min_precision,
+        "trajectory m": max_trajectory_error_m,
+        "median ms": max_median_ms,
+    }
     failures = []
-    for place, limit, is_minimum in (
-        ("recall", min_recall, True),
-        ("false_closures", max_false, False),
-        ("precision", min_precision, True),
-        ("trajectory.optimized.rmse_m", max_trajectory_error_m, False),
-        ("latency_ms.total.median", max_median_ms, False),
-    ):
-        value = figure(metrics, place)
-        if limit is not None and value is None:
-            reason = figure(metrics, f"undefined.{place.split('.')[0]}") or "it was not measured"
-            failures.append(f"{place} is undefined: {reason}")
-        elif limit is not None and not (value >= limit if is_minimum else value <= limit):
-            failures.append(
-                f"{place} is {value:g}, {'below' if is_minimum else 'above'} the limit of {limit:g}"
-            )
+    for heading, limit in limits.items():
+        if limit is None:
+            continue
+        failure = _failure(metrics, _MEASURES[heading], limit)
+        if failure:
+            failures.append(failure)
     return failures
 
 
 def comparison(runs: list[Path]) -> str:
-    """A Markdown table of scored runs. Mean, best and worst are over the runs in which a figure is defined."""
-    loaded = [_read_metrics(run / "metrics.json" if run.is_dir() else run) for run in runs]
+    """A Markdown table of scored runs.
+
+    Mean, best and worst are over the runs in which a figure is defined.
+    """
+    loaded = [_read_metrics(run) for run in runs]
     names = [str(run).replace("|", "\\|") for run in runs]
     columns = [["run", *names, "mean", "best", "worst"]]
-    for heading, (place, more_is_better) in _COMPARED.items():
-        values = [figure(metrics, place) for metrics in loaded]
-        if known := sorted(
-            (value for value in values if isinstance(value, int | float)), reverse=more_is_better
-        ):
-            cells = [*values, statistics.fmean(known), known[0], known[-1]]
-            columns.append([heading, *("-" if value is None else shown(value) for value in cells)])
-    widths = [max(map(len, column)) for column in columns]
-    rows = [
-        [cell.ljust(width) for cell, width in zip(row, widths, strict=True)]
-        for row in zip(*columns, strict=True)
-    ]
-    rows.insert(1, ["-" * width for width in widths])
+    for heading, measure in _MEASURES.items():
+        values = [figure(metrics, measure.place) for metrics in loaded]
+        known = [value for value in values if isinstance(value, int | float)]
+        if not known:
+            continue
+        best_first = sorted(known, reverse=measure.more_is_better)
+        values += [statistics.fmean(best_first), best_first[0], best_first[-1]]
+        cells = ["-" if value is None else shown(value) for value in values]
+        columns.append([heading, *cells])
+    return _markdown_table(columns)
+
+
+def _failure(metrics: dict[str, Any], measure: _Measure, limit: float) -> str | None:
+    value = figure(metrics, measure.place)
+    if value is None:
+        section = measure.place.split(".")[0]
+        reason = figure(metrics, f"undefined.{section}") or "it was not measured"
+        return f"{measure.place} is undefined: {reason}"
+
+    is_met = value >= limit if measure.more_is_better else value <= limit
+    if is_met:
+        return None
+    side = "below" if measure.more_is_better else "above"
+    return f"{measure.place} is {value:g}, {side} the limit of {limit:g}"
+
+
+def _markdown_table(columns: list[list[str]]) -> str:
+    """Each column starts with its heading."""
+    padded = []
+    for heading, *cells in columns:
+        width = max(len(text) for text in (heading, *cells))
+        column = [heading, "-" * width, *cells]
+        padded.append([text.ljust(width) for text in column])
+    rows = zip(*padded, strict=True)
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
-def _read_metrics(path: Path) -> dict[str, Any]:
+def _read_metrics(run: Path) -> dict[str, Any]:
+    path = run / "metrics.json" if run.is_dir() else run
     if not path.is_file():
         raise InputError(
             f"{path} does not exist: score the run first, with vpr evaluate or vpr score"

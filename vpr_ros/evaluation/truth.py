@@ -1,38 +1,29 @@
 """Ground truth, as the metrics see it. Queries and database frames are given by their index."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
 from scipy.spatial import cKDTree
 from scipy.spatial.transform import Rotation
 
+from vpr_ros.evaluation.frames import Frames, index_of, neighbours
 from vpr_ros.evaluation.options import PlaceLimits
 
-UNKNOWN, WRONG, SOFT, HARD = -1, 0, 1, 2
+# The labels of a pair of frames. They are ordered, so `label >= SOFT` means the right place.
+UNKNOWN = -1  # the truth does not say
+WRONG = 0
+SOFT = 1  # may be matched
+HARD = 2  # must be matched
+
 MAX_GAP_NS = 2 * 10**9  # true poses further apart are not interpolated
-_NEAR_NS = 20 * 10**6
+NEAR_NS = 20 * 10**6  # where none can be interpolated, a true pose this near is taken as it is
 
 
-@dataclass(frozen=True)
-class Frames:
-    """Stamps in recorded order. In a single session the database is the queries."""
-
-    queries: np.ndarray
-    database: np.ndarray
-    single_session: bool = True
-
-
-def index_of(stamps: np.ndarray, wanted: np.ndarray, tolerance_ns: int = 0) -> np.ndarray:
-    """Where the stamp nearest to each wanted one first occurs, or -1."""
-    values, first = np.unique(stamps, return_index=True)
-    if not len(values):
-        return np.full(len(wanted), -1)
-    after = np.searchsorted(values, wanted).clip(max=len(values) - 1)
-    before = (after - 1).clip(min=0)
-    nearest = np.where(abs(values[before] - wanted) <= abs(values[after] - wanted), before, after)
-    return np.where(abs(values[nearest] - wanted) <= tolerance_ns, first[nearest], -1)
+def is_known(poses: np.ndarray) -> np.ndarray:
+    """Which of the (N, 4, 4) poses are not NaN."""
+    return np.isfinite(poses[:, 0, 3])
 
 
 @dataclass(frozen=True)
@@ -45,25 +36,27 @@ class Track:
     is_camera: bool = True  # whether these are the poses of the optical frame
 
     def at(self, wanted: np.ndarray) -> np.ndarray:
-        """Interpolated poses; NaN outside the track and in its gaps."""
-        stamps, first = np.unique(self.stamps, return_index=True)
-        poses, nearest = self.poses[first], index_of(stamps, wanted, _NEAR_NS)
-        result = np.where(nearest[:, None, None] >= 0, poses[nearest], np.nan)
-        after = np.searchsorted(stamps, wanted).clip(max=len(stamps) - 1)
-        before = (after - 1).clip(min=0)
-        span = stamps[after] - stamps[before]
-        inside = (stamps[before] < wanted) & (wanted < stamps[after]) & (span <= MAX_GAP_NS)
-        inside &= np.isfinite(poses[before, 0, 3] + poses[after, 0, 3])
+        """Interpolated (N, 4, 4) poses at these stamps; NaN outside the track and in its gaps."""
+        stamps, first_index = np.unique(self.stamps, return_index=True)
+        poses = self.poses[first_index]
+        nearest = index_of(stamps, wanted, NEAR_NS)
+        has_near = nearest >= 0
+        result = np.where(has_near[:, None, None], poses[nearest], np.nan)
+
+        before, after = neighbours(stamps, wanted)
+        gap_ns = stamps[after] - stamps[before]
+        is_between = (stamps[before] < wanted) & (wanted < stamps[after])
+        known = is_known(poses)
+        inside = is_between & (gap_ns <= MAX_GAP_NS) & known[before] & known[after]
         if inside.any():
-            start, end = poses[before[inside]], poses[after[inside]]
-            fraction = ((wanted - stamps[before])[inside] / span[inside])[:, None]
-            turn = Rotation.from_matrix(
-                start[:, :3, :3].transpose(0, 2, 1) @ end[:, :3, :3]
-            ).as_rotvec()
-            start[:, :3, :3] = start[:, :3, :3] @ Rotation.from_rotvec(fraction * turn).as_matrix()
-            start[:, :3, 3] += fraction * (end - start)[:, :3, 3]
-            result[inside] = start
+            elapsed_ns = wanted - stamps[before]
+            fractions = elapsed_ns[inside] / gap_ns[inside]
+            result[inside] = _interpolated(poses[before[inside]], poses[after[inside]], fractions)
         return result
+
+    def positions_at(self, wanted: np.ndarray) -> np.ndarray:
+        """The (N, 3) positions of the poses at these stamps, in metres."""
+        return self.at(wanted)[:, :3, 3]
 
 
 class Truth(ABC):
@@ -75,6 +68,11 @@ class Truth(ABC):
         self.max_error_m: float | None = None
         self.max_error_deg: float | None = None
         self.lists_revisits = False  # whether its hard pairs count however recent their match is
+
+    @property
+    def camera_track(self) -> Track | None:
+        """The track, if it holds the poses of the optical frame."""
+        return self.track if self.track and self.track.is_camera else None
 
     @abstractmethod
     def labels(self, queries: np.ndarray, matches: np.ndarray) -> np.ndarray:
@@ -90,36 +88,44 @@ class PoseTruth(Truth):
 
     def __init__(self, frames: Frames, kind: str, track: Track, limits: PlaceLimits) -> None:
         super().__init__(frames, kind)
-        self.track, self._limits = track, limits
-        self.settings |= {
-            key: value
-            for key, value in limits._asdict().items()
-            if track.has_rotation or "_m" in key
-        }
-        self._queries, self._database = track.at(frames.queries), track.at(frames.database)
-        self._known = np.flatnonzero(np.isfinite(self._database[:, 0, 3]))
-        self._tree = cKDTree(self._database[self._known, :3, 3])
+        self.track = track
+        self._limits = limits
+        for name, limit in asdict(limits).items():
+            if track.has_rotation or name.endswith("_m"):
+                self.settings[name] = limit
+
+        self._query_poses = track.at(frames.queries)
+        self._database_poses = track.at(frames.database)
+        self._known = np.flatnonzero(is_known(self._database_poses))
+        self._tree = cKDTree(self._database_poses[self._known, :3, 3])
 
     def labels(self, queries: np.ndarray, matches: np.ndarray) -> np.ndarray:
-        a, b = self._queries[queries], self._database[matches]
-        metres = np.linalg.norm(a[:, :3, 3] - b[:, :3, 3], axis=1)
-        degrees = np.degrees(
-            np.arccos(np.clip((np.einsum("nij,nij->n", a[:, :3, :3], b[:, :3, :3]) - 1) / 2, -1, 1))
-        )
-        hard = (metres <= self._limits.radius_m) & (degrees <= self._limits.heading_deg)
-        soft = (metres <= self._limits.soft_radius_m) & (degrees <= self._limits.soft_heading_deg)
+        query_poses = self._query_poses[queries]
+        match_poses = self._database_poses[matches]
+        offsets = query_poses[:, :3, 3] - match_poses[:, :3, 3]
+        metres = np.linalg.norm(offsets, axis=1)
+        degrees = _degrees_between(query_poses, match_poses)
+
+        limits = self._limits
+        hard = (metres <= limits.radius_m) & (degrees <= limits.heading_deg)
+        soft = (metres <= limits.soft_radius_m) & (degrees <= limits.soft_heading_deg)
         return np.select([np.isnan(metres), hard, soft], [UNKNOWN, HARD, SOFT], WRONG)
 
     def hard_matches(self, query: int) -> np.ndarray:
-        position = self._queries[query, :3, 3]
+        position = self._query_poses[query, :3, 3]
         if np.isnan(position[0]):
-            return self._known[:0]
+            return np.empty(0, np.intp)
         near = self._known[self._tree.query_ball_point(position, self._limits.radius_m)]
-        return near[self.labels(np.full(len(near), query), near) == HARD]
+        labels = self.labels(np.full(len(near), query), near)
+        return near[labels == HARD]
 
 
 class PairTruth(Truth):
-    """Listed (query, match) pairs. Those within `tolerance` frames of a hard one, on both ends, are soft."""
+    """Listed pairs, as (N, 2) queries and matches.
+
+    Pairs within `tolerance` frames of a hard one, on both ends, are soft too. A pair is kept as one
+    number, its key: its place in a table that has a row for each query.
+    """
 
     def __init__(
         self,
@@ -131,33 +137,62 @@ class PairTruth(Truth):
     ) -> None:
         super().__init__(frames, kind)
         self._tolerance = tolerance
-        self._width = (
-            len(frames.database) + 2 * tolerance + 1
-        )  # so that a window never reaches into the next row
-        self._hard = self._keys(hard)
-        self._soft = self._keys(hard[:0] if soft is None else soft)
-        self.known_database = len(
-            frames.database
-        )  # the truth says nothing of database frames from this index on
+        # The rows are padded, so that a search around a key never reaches into the next row.
+        self._width = len(frames.database) + 2 * tolerance + 1
+        self._hard = self._sorted_keys(hard)
+        self._soft = self._sorted_keys(np.empty((0, 2), np.int64) if soft is None else soft)
+        # The truth says nothing of database frames from this index on.
+        self.known_database = len(frames.database)
 
     def labels(self, queries: np.ndarray, matches: np.ndarray) -> np.ndarray:
-        keys, reach = queries.astype(np.int64) * self._width + matches, self._tolerance
-        soft = _has_near(self._soft, keys, 0)
-        for row in range(-reach, reach + 1):
-            soft |= _has_near(self._hard, keys + row * self._width, reach)
-        hard = _has_near(self._hard, keys, 0)
-        return np.select([matches >= self.known_database, hard, soft], [UNKNOWN, HARD, SOFT], WRONG)
+        keys = self._keys(queries, matches)
+        hard = _has_near(self._hard, keys, reach=0)
+        soft = _has_near(self._soft, keys, reach=0)
+        for row in range(-self._tolerance, self._tolerance + 1):
+            soft |= _has_near(self._hard, keys + row * self._width, reach=self._tolerance)
+        unknown = matches >= self.known_database
+        return np.select([unknown, hard, soft], [UNKNOWN, HARD, SOFT], WRONG)
 
     def hard_matches(self, query: int) -> np.ndarray:
-        start, end = np.searchsorted(self._hard, [query * self._width, (query + 1) * self._width])
-        return self._hard[start:end] - query * self._width
+        row_start = query * self._width
+        start, end = np.searchsorted(self._hard, [row_start, row_start + self._width])
+        return self._hard[start:end] - row_start
 
-    def _keys(self, pairs: np.ndarray) -> np.ndarray:
-        return np.append(
-            np.unique(pairs[:, 0].astype(np.int64) * self._width + pairs[:, 1]),
-            np.iinfo(np.int64).max,
-        )
+    def _keys(self, queries: np.ndarray, matches: np.ndarray) -> np.ndarray:
+        return queries.astype(np.int64) * self._width + matches
+
+    def _sorted_keys(self, pairs: np.ndarray) -> np.ndarray:
+        """They end with the largest integer, so that a search never runs off the end."""
+        queries, matches = pairs.T
+        keys = np.unique(self._keys(queries, matches))
+        return np.append(keys, np.iinfo(np.int64).max)
 
 
 def _has_near(sorted_keys: np.ndarray, keys: np.ndarray, reach: int) -> np.ndarray:
-    return sorted_keys[np.searchsorted(sorted_keys, keys - reach)] <= keys + reach
+    """For each key, whether one of the sorted keys is at most `reach` away from it."""
+    first_in_reach = np.searchsorted(sorted_keys, keys - reach)
+    return sorted_keys[first_in_reach] <= keys + reach
+
+
+def _interpolated(start: np.ndarray, end: np.ndarray, fractions: np.ndarray) -> np.ndarray:
+    """The (N, 4, 4) poses that lie these fractions of the way from `start` to `end`."""
+    fractions = fractions[:, None]
+    start_R = start[:, :3, :3]
+    end_R = end[:, :3, :3]
+    turn = Rotation.from_matrix(start_R.transpose(0, 2, 1) @ end_R).as_rotvec()
+    shift = (end - start)[:, :3, 3]
+
+    partial_turn = Rotation.from_rotvec(fractions * turn).as_matrix()
+    poses = start.copy()
+    poses[:, :3, :3] = start_R @ partial_turn
+    poses[:, :3, 3] += fractions * shift
+    return poses
+
+
+def _degrees_between(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The angle of the whole turn between each two (N, 4, 4) poses."""
+    first_R = first[:, :3, :3]
+    second_R = second[:, :3, :3]
+    trace_of_turn = np.einsum("nij,nij->n", first_R, second_R)
+    cosine = np.clip((trace_of_turn - 1) / 2, -1, 1)
+    return np.degrees(np.arccos(cosine))

@@ -5,80 +5,40 @@ from pathlib import Path
 import numpy as np
 
 from vpr_ros.core.errors import InputError
+from vpr_ros.evaluation.frames import STAMP_TOLERANCE_NS, Frames, index_of, span
 from vpr_ros.evaluation.options import TruthOptions
-from vpr_ros.evaluation.truth import Frames, PairTruth, index_of
+from vpr_ros.evaluation.pair_tables import (
+    check_frame_numbers,
+    later_first,
+    pair_columns,
+    read_pairs,
+    value_column,
+)
+from vpr_ros.evaluation.truth import PairTruth
 from vpr_ros.io.tables import Table, decimal
 
-STAMP_TOLERANCE_NS = 10**6  # other programs print stamps to the micro- or millisecond
-_MAX_FRAME_NUMBER = 10**7
-_FLAGS = {
-    "1": True,
-    "true": True,
-    "yes": True,
-    "hard": True,
-    "0": False,
-    "false": False,
-    "no": False,
-    "soft": False,
-}
+# These four are rules of thumb, not measurements.
+_MIN_FOUND_SHARE = 0.1  # of the listed queries in the run's time; fewer suggest other images
+_MAX_LOOP_SHARE = 0.9  # of a matrix; more suggest that it is inverted
+_PAUSE_FACTOR = 5  # a step this many times as long as any other is the pause between two passes
+_MAX_LENGTH_DIFFERENCE = 0.1  # between two passes, as a share of the queries
 
-
-def pair_columns(table: Table) -> tuple[int, int] | None:
-    endings = (r"_(time_?)?stamp(_\w+)?", r"(_(time(_\w+)?|[mun]?s|id|idx|index|frame|image))?")
-    query = table.column(*(f"query{ending}" for ending in endings))
-    match = table.column(*(f"(match|ref|reference|db|database){ending}" for ending in endings))
-    return None if query is None or match is None else (query, match)
-
-
-def read_pairs(table: Table) -> tuple[np.ndarray, bool]:
-    """Return (N, 2) queries and matches, and whether they are stamps in nanoseconds rather than frame numbers."""
-    columns = pair_columns(table) or (0, 1)
-    name = table.header[columns[0]] if table.header else ""
-    if (
-        "stamp" not in name
-        and "time" not in name
-        and name.rpartition("_")[2] not in ("s", "ms", "us", "ns")
-    ):
-        values = table.numbers(columns)
-        if (values == values.round()).all() and (abs(values) < _MAX_FRAME_NUMBER).all():
-            return values.astype(np.int64), False
-    return np.column_stack([table.stamps_ns(column) for column in columns]), True
-
-
-def check_frame_numbers(pairs: np.ndarray, counts: tuple[int, int], path: Path) -> None:
-    for numbers, count in zip(pairs.T, counts, strict=True):
-        if len(bad := numbers[(numbers < 0) | (numbers >= count)]):
-            raise InputError(
-                f"{path} names frame {bad[0]}, but there are {count} images, numbered from 0"
-            )
+_HARD_WORDS = ("1", "true", "yes", "hard")
+_SOFT_WORDS = ("0", "false", "no", "soft")
 
 
 def from_pair_list(table: Table, frames: Frames, options: TruthOptions) -> PairTruth:
     pairs, are_stamps = read_pairs(table)
-    column = table.column("(is_)?hard") if table.header else 2 if table.width == 3 else None
-    hard = np.ones(len(table), bool)
-    if column is not None:
-        hard = np.array(list(table.rows(lambda cells: _flag(cells[column]))), bool)
+    hard = _read_hard_flags(table)
     if frames.single_session and pair_columns(table) is None:
-        pairs = np.sort(pairs, axis=1)[:, ::-1]  # the later frame is the query
+        pairs = later_first(pairs)
     if are_stamps:
-        stamps = pairs + round(options.time_offset_s * 1e9)
-        ends = zip((frames.queries, frames.database), stamps.T, strict=True)
-        pairs = np.column_stack(
-            [index_of(ours, theirs, STAMP_TOLERANCE_NS) for ours, theirs in ends]
-        )
-        inside = (frames.queries.min() <= stamps[:, 0]) & (stamps[:, 0] <= frames.queries.max())
-        if len(pairs) and (
-            not (pairs >= 0).all(axis=1).any() or (pairs[:, 0] >= 0).sum() < 0.1 * inside.sum()
-        ):
-            raise InputError(
-                f"the pairs in {table.path} are not among the images: its queries run {span(stamps[:, 0])}, "
-                f"the images {span(frames.queries)}"
-            )
+        pairs = _numbered(pairs + options.time_offset_ns, frames, table.path)
     else:
-        check_frame_numbers(pairs, (len(frames.queries), len(frames.database)), table.path)
+        check_frame_numbers(pairs, frames, table.path)
+
     used = (pairs >= 0).all(axis=1)
-    truth = PairTruth(frames, "pair list", pairs[used & hard], pairs[used & ~hard])
+    truth = PairTruth(frames, "pair list", hard=pairs[used & hard], soft=pairs[used & ~hard])
     truth.lists_revisits = True
     if not used.all():
         truth.notes.append(
@@ -88,83 +48,144 @@ def from_pair_list(table: Table, frames: Frames, options: TruthOptions) -> PairT
 
 
 def from_matrix(matrix: np.ndarray, path: Path, frames: Frames, options: TruthOptions) -> PairTruth:
-    queries = len(frames.queries)
-    database = queries if frames.single_session else len(frames.database)
-    if matrix.shape not in ((database, queries), (queries, database)):
-        images = (
-            f"{queries} images"
-            if frames.single_session
-            else f"{database} database and {queries} query images"
-        )
-        raise InputError(
-            f"{path} is a {matrix.shape[0]}x{matrix.shape[1]} matrix, but there are {images}"
-        )
-    marked = matrix > np.nanmax(matrix) / 2
-    if matrix.dtype.kind == "f" and np.count_nonzero(matrix) > np.count_nonzero(
-        matrix == matrix.max()
-    ):
-        raise InputError(f"{path} is not a loop matrix: it has other values than 0 and 1")
-    if frames.single_session and np.count_nonzero(marked) > 0.9 * marked.size:
-        raise InputError(
-            f"{path} marks nearly every pair as a loop: loops must be 1 or white, the rest 0 or black"
-        )
-    pairs = np.argwhere(marked.T if matrix.shape == (database, queries) else marked)
+    """The rows are the database frames, unless the shape fits only the other way round."""
+    query_count = len(frames.queries)
+    database_count = query_count if frames.single_session else len(frames.database)
+    rows_are_database = matrix.shape == (database_count, query_count)
+    if not rows_are_database and matrix.shape != (query_count, database_count):
+        images = f"{database_count} database and {query_count} query images"
+        if frames.single_session:
+            images = f"{query_count} images"
+        rows, columns = matrix.shape
+        raise InputError(f"{path} is a {rows}x{columns} matrix, but there are {images}")
+
+    marked = _marked_loops(matrix, path, frames.single_session)
+    pairs = np.argwhere(marked.T if rows_are_database else marked)
     if frames.single_session:
-        pairs = np.sort(pairs, axis=1)[:, ::-1]  # either triangle, or both
+        pairs = later_first(pairs)  # either triangle may be filled, or both
+
     truth = PairTruth(frames, "loop matrix", pairs, tolerance=options.tolerance_frames)
-    truth.known_database = database
+    truth.known_database = database_count
     truth.settings["tolerance_frames"] = options.tolerance_frames
     return truth
 
 
 def from_same_index(frames: Frames, options: TruthOptions) -> PairTruth:
     """Frame i of the second pass shows the place of frame i of the first."""
-    count, steps = len(frames.queries), np.diff(frames.queries)
+    count = len(frames.queries)
     if count < 2:
         raise InputError("same-index needs at least two images")
-    period = max(float(np.median(steps)), 1)
-    second, places = 0, np.arange(len(frames.database))
+    steps_ns = np.diff(frames.queries)
+    period_ns = max(float(np.median(steps_ns)), 1)
+
+    # `places` says which frame of the first pass each database frame is.
     if frames.single_session:
-        pause = int(np.argmax(abs(steps)))
-        is_clear = abs(steps[pause]) > 5 * np.max(np.delete(abs(steps), pause), initial=period)
-        second = pause + 1 if is_clear else count // 2
-        if abs(count - 2 * second) > (0.1 * count if is_clear else 0):
-            raise InputError(
-                f"same-index needs two passes of equal length, not {second} and {count - second} images"
-            )
-        places = places[:second]
-    elif (
-        len(places) != count
-    ):  # a map holds only keyframes, so their stamps say which frames they were
-        places = np.round((frames.database - frames.database[0]) / period).astype(np.int64)
-        if abs(places.max() + 1 - count) > max(0.1 * count, 1):
-            raise InputError(
-                f"same-index needs two passes of equal length, not {places.max() + 1} and {count} images"
-            )
+        second_start = _second_pass_start(steps_ns, period_ns)
+        places = np.arange(second_start)
+    else:
+        second_start = 0
+        places = _places_in_map(frames, period_ns)
 
     def band(reach: int) -> np.ndarray:
-        queries = (places[:, None] + np.arange(-reach, reach + 1)).ravel() + second
-        pairs = np.column_stack([queries, np.arange(len(places)).repeat(2 * reach + 1)])
-        return pairs[(second <= queries) & (queries < count)]
+        """The pairs that are at most `reach` frames off the diagonal."""
+        offsets = np.arange(-reach, reach + 1)
+        queries = (places[:, None] + offsets).ravel() + second_start
+        matches = np.arange(len(places)).repeat(len(offsets))
+        in_second_pass = (second_start <= queries) & (queries < count)
+        return np.column_stack([queries, matches])[in_second_pass]
 
-    hard, soft = band(options.hard_frames), band(options.hard_frames + options.tolerance_frames)
+    hard = band(options.hard_frames)
+    soft = band(options.hard_frames + options.tolerance_frames)
     truth = PairTruth(frames, "same index", hard, soft)
-    truth.settings |= {
-        "hard_frames": options.hard_frames,
-        "tolerance_frames": options.tolerance_frames,
-    }
-    if second:
-        truth.settings["second_pass_starts_at_frame"] = second
+    truth.settings["hard_frames"] = options.hard_frames
+    truth.settings["tolerance_frames"] = options.tolerance_frames
+    if second_start:
+        truth.settings["second_pass_starts_at_frame"] = second_start
     return truth
 
 
-def span(stamps: np.ndarray) -> str:
-    return f"from {stamps.min() / 1e9:.3f} to {stamps.max() / 1e9:.3f} s"
+def _read_hard_flags(table: Table) -> np.ndarray:
+    column = value_column(table, "(is_)?hard")
+    if column is None:
+        return np.ones(len(table), bool)
+    flags = table.rows(lambda cells: _is_hard(cells[column]))
+    return np.array(list(flags), bool)
 
 
-def _flag(cell: str) -> bool:
-    if cell.lower() in _FLAGS:
-        return _FLAGS[cell.lower()]
-    if decimal(cell) not in (0, 1):
+def _is_hard(cell: str) -> bool:
+    word = cell.lower()
+    if word in _HARD_WORDS:
+        return True
+    if word in _SOFT_WORDS:
+        return False
+    value = decimal(cell)
+    if value not in (0, 1):
         raise ValueError(f"hard must be 0 or 1, not {cell!r}")
-    return decimal(cell) == 1
+    return value == 1
+
+
+def _numbered(stamp_pairs: np.ndarray, frames: Frames, path: Path) -> np.ndarray:
+    """(N, 2) pairs of stamps as frame numbers, with -1 for a stamp that is none of the images."""
+    query_stamps, match_stamps = stamp_pairs.T
+    queries = index_of(frames.queries, query_stamps, STAMP_TOLERANCE_NS)
+    matches = index_of(frames.database, match_stamps, STAMP_TOLERANCE_NS)
+
+    during_run = (frames.queries.min() <= query_stamps) & (query_stamps <= frames.queries.max())
+    few_queries_found = (queries >= 0).sum() < _MIN_FOUND_SHARE * during_run.sum()
+    pair_found = (queries >= 0) & (matches >= 0)
+    if len(stamp_pairs) and (few_queries_found or not pair_found.any()):
+        raise InputError(
+            f"the pairs in {path} are not among the images: "
+            f"its queries run {span(query_stamps)}, the images {span(frames.queries)}"
+        )
+    return np.column_stack([queries, matches])
+
+
+def _marked_loops(matrix: np.ndarray, path: Path, single_session: bool) -> np.ndarray:
+    marked = matrix > np.nanmax(matrix) / 2
+    if matrix.dtype.kind == "f":
+        at_maximum = np.count_nonzero(matrix == matrix.max())
+        if np.count_nonzero(matrix) > at_maximum:
+            raise InputError(f"{path} is not a loop matrix: it has other values than 0 and 1")
+    if single_session and np.count_nonzero(marked) > _MAX_LOOP_SHARE * marked.size:
+        raise InputError(
+            f"{path} marks nearly every pair as a loop: "
+            "loops must be 1 or white, the rest 0 or black"
+        )
+    return marked
+
+
+def _second_pass_start(steps_ns: np.ndarray, period_ns: float) -> int:
+    """The frame after the recording's one long pause, or else the one in its middle."""
+    count = len(steps_ns) + 1
+    gaps_ns = abs(steps_ns)
+    longest = int(np.argmax(gaps_ns))
+    next_longest_ns = np.max(np.delete(gaps_ns, longest), initial=period_ns)
+    if gaps_ns[longest] > _PAUSE_FACTOR * next_longest_ns:
+        first_length = longest + 1
+        allowed_difference = _MAX_LENGTH_DIFFERENCE * count
+    else:
+        first_length = count // 2
+        allowed_difference = 0
+    _check_equal_passes(first_length, count - first_length, allowed_difference)
+    return first_length
+
+
+def _places_in_map(frames: Frames, period_ns: float) -> np.ndarray:
+    count = len(frames.queries)
+    if len(frames.database) == count:
+        return np.arange(count)
+
+    # A map holds only keyframes, so their stamps say which frames they were.
+    elapsed_ns = frames.database - frames.database[0]
+    places = np.round(elapsed_ns / period_ns).astype(np.int64)
+    allowed_difference = max(_MAX_LENGTH_DIFFERENCE * count, 1)
+    _check_equal_passes(places.max() + 1, count, allowed_difference)
+    return places
+
+
+def _check_equal_passes(first: int, second: int, allowed_difference: float) -> None:
+    if abs(first - second) > allowed_difference:
+        raise InputError(
+            f"same-index needs two passes of equal length, not {first} and {second} images"
+        )

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from vpr_ros.core.errors import BadMessage, InputError
-from vpr_ros.evaluation.truth import Track
+from vpr_ros.evaluation.truth import NEAR_NS, Track
 from vpr_ros.evaluation.truth_tracks import local_metres, position_track
 from vpr_ros.io.bag import Bag
 from vpr_ros.io.tf_tree import TfTree
@@ -22,99 +23,138 @@ _TYPES = (
     "TransformStamped",
     "PointStamped",
     "NavSatFix",
+    "TFMessage",
 )
-_TOLERANCE_NS = 20 * 10**6
+_LOOKUP_DELAY_NS = 2 * MAX_GAP_NS  # by then, the poses on both sides of a stamp have come
+_TF_CAPACITY = 5000  # poses kept for each link; they must span that delay, even at a high rate
+_MAX_LISTED_FRAMES = 20  # keeps an error message short
+
+
+@dataclass(frozen=True)
+class _Samples:
+    stamps: np.ndarray
+    # A row is a latitude and a longitude, or x, y, z, or those followed by qx, qy, qz, qw.
+    values: np.ndarray
+    child_frame: str  # "" if the messages do not name it
 
 
 def from_topic(
     spec: str, bag_path: Path, wanted: np.ndarray, camera_frame: str, offset_ns: int
 ) -> Track:
-    """`spec` is TOPIC, or TOPIC:PARENT:CHILD for tf. Poses move to the camera if /tf_static says where that is."""
-    bag, (name, *tf_frames) = Bag(bag_path), spec.split(":")
-    usable = bag.names(*_TYPES, "TFMessage")
-    topic = next((topic for topic in usable if topic.strip("/") == name.strip("/")), None)
-    if topic is None:
-        raise InputError(
-            f"truth {spec} is not a file, nor a pose topic of the bag: {', '.join(usable) or 'it has none'}"
-        )
-    tree = TfTree(capacity=5000)
-    for _, msg in _decoded(
-        bag, [name for name in bag.names("TFMessage") if name.endswith("tf_static")]
-    ):
-        with suppress(BadMessage):
-            tree.add(msg, static=True)
+    """`spec` is TOPIC, or TOPIC:PARENT:CHILD for tf, which is looked up at the `wanted` stamps.
+
+    The poses move to the camera if /tf_static says where that is.
+    """
+    bag = Bag(bag_path)
+    name, *tf_frames = spec.split(":")
+    topic = _find_topic(bag, name, spec)
+    tree = _static_tree(bag)
+
     if topic in bag.names("TFMessage"):
         if len(tf_frames) != 2:
             raise InputError(f"name the two frames of the truth, as in {topic}:map:base_link")
-        stamps, child = np.unique(wanted) - offset_ns, tf_frames[1]
-        poses = _tf_poses(bag, topic, tree, tf_frames, stamps)
+        parent, child = tf_frames
+        stamps = np.unique(wanted) - offset_ns
+        poses = _tf_poses(bag, topic, tree, parent=parent, child=child, stamps=stamps)
     else:
-        stamps, values, child = _samples(bag, topic)
-        if values.shape[1] < 7:
-            return position_track(
-                stamps + offset_ns, local_metres(values, topic) if values.shape[1] == 2 else values
-            )
-        poses = poses_of(values, topic)
-    child_T_camera = tree.lookup(child, camera_frame, 0, 0)
+        samples = _read_samples(bag, topic)
+        stamps = samples.stamps
+        width = samples.values.shape[1]
+        if width == 2:
+            return position_track(stamps + offset_ns, local_metres(samples.values, topic))
+        if width == 3:
+            return position_track(stamps + offset_ns, samples.values)
+        child = samples.child_frame
+        poses = poses_of(samples.values, topic)
+
+    child_T_camera = tree.lookup(child, camera_frame, 0, 0)  # at time 0, for the static links
     if child_T_camera is None:
         return Track(stamps + offset_ns, poses, is_camera=False)
     return Track(stamps + offset_ns, poses @ child_T_camera)
 
 
-def _decoded(bag: Bag, names: list[str]) -> Iterator[tuple[int, Any]]:
-    for message in bag.messages(names):
+def _find_topic(bag: Bag, name: str, spec: str) -> str:
+    usable = bag.names(*_TYPES)
+    for topic in usable:
+        if topic.strip("/") == name.strip("/"):
+            return topic
+    listed = ", ".join(usable) or "it has none"
+    raise InputError(f"truth {spec} is not a file, nor a pose topic of the bag: {listed}")
+
+
+def _static_tree(bag: Bag) -> TfTree:
+    tree = TfTree(capacity=_TF_CAPACITY)
+    topics = [name for name in bag.names("TFMessage") if name.endswith("tf_static")]
+    for _, msg in _decoded(bag, topics):
+        with suppress(BadMessage):
+            tree.add(msg, static=True)
+    return tree
+
+
+def _decoded(bag: Bag, topics: list[str]) -> Iterator[tuple[int, Any]]:
+    for message in bag.messages(topics):
         with suppress(BadMessage):
             yield message.stamp_ns, message.decode()
 
 
-def _samples(bag: Bag, topic: str) -> tuple[np.ndarray, np.ndarray, str]:
-    stamps, rows, child = [], [], ""
+def _read_samples(bag: Bag, topic: str) -> _Samples:
+    stamps = []
+    rows = []
+    child_frame = ""
     for stamp, msg in _decoded(bag, [topic]):
         with suppress(BadMessage):
             values = _values(msg)
             if np.isfinite(values).all():
                 stamps.append(stamp)
                 rows.append(values)
-                child = getattr(msg, "child_frame_id", "")
+                child_frame = getattr(msg, "child_frame_id", "")
     if not rows:
         raise InputError(f"{topic} has no valid position")
-    return np.array(stamps, np.int64), np.array(rows), child
+    return _Samples(np.array(stamps, np.int64), np.array(rows), child_frame)
 
 
 def _values(msg: Any) -> tuple[float, ...]:
     if hasattr(msg, "latitude"):
-        return (msg.latitude if msg.status.status >= 0 else np.nan), msg.longitude
+        has_fix = msg.status.status >= 0
+        latitude = msg.latitude if has_fix else np.nan
+        return latitude, msg.longitude
     if hasattr(msg, "point"):
         return msg.point.x, msg.point.y, msg.point.z
     if hasattr(msg, "transform"):
         return pose_values(msg.transform.translation, msg.transform.rotation)
-    pose = getattr(msg.pose, "pose", msg.pose)
+    pose = getattr(msg.pose, "pose", msg.pose)  # one level deeper if it has a covariance
     return pose_values(pose.position, pose.orientation)
 
 
 def _tf_poses(
-    bag: Bag, topic: str, tree: TfTree, frames: list[str], stamps: np.ndarray
+    bag: Bag, topic: str, tree: TfTree, *, parent: str, child: str, stamps: np.ndarray
 ) -> np.ndarray:
-    """Look each stamp up once the stream has passed it, so that the tree stays small."""
-    poses, done = np.full((len(stamps), 4, 4), np.nan), 0
+    """(N, 4, 4) parent_T_child at the rising stamps; NaN where the two are not connected.
+
+    Each stamp is looked up once the stream has passed it, so that the tree stays small.
+    """
+    poses = np.full((len(stamps), 4, 4), np.nan)
+    done = 0
 
     def look_up_before(limit_ns: float) -> None:
         nonlocal done
         while done < len(stamps) and stamps[done] < limit_ns:
-            pose = tree.lookup(frames[0], frames[1], int(stamps[done]), _TOLERANCE_NS)
-            poses[done] = np.nan if pose is None else pose
+            pose = tree.lookup(parent, child, int(stamps[done]), NEAR_NS)
+            if pose is not None:
+                poses[done] = pose
             done += 1
 
     for _, msg in _decoded(bag, [topic]):
         with suppress(BadMessage):
             tree.add(msg, static=False)
-        look_up_before(
-            min((stamp_ns(link.header) for link in msg.transforms), default=0) - 2 * MAX_GAP_NS
-        )
+        reached_ns = min((stamp_ns(link.header) for link in msg.transforms), default=0)
+        look_up_before(reached_ns - _LOOKUP_DELAY_NS)
     look_up_before(np.inf)
+
     if np.isnan(poses).all():
-        known = ", ".join(sorted({*tree.parents, *tree.parents.values()})[:20])
+        names = sorted({*tree.parents, *tree.parents.values()})
+        listed = ", ".join(names[:_MAX_LISTED_FRAMES])
         raise InputError(
-            f"{topic} does not connect {frames[0]} to {frames[1]} at the images' stamps; it has {known}"
+            f"{topic} does not connect {parent} to {child} at the images' stamps; it has {listed}"
         )
     return poses
