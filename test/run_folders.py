@@ -12,20 +12,28 @@ def write_csv(path, header, rows):
 
 
 def closure(query, match, pose=None, kind="metric", covariance=None, score=0.9):
-    values = [""] * 7 if pose is None else transforms.to_xyz_quat(pose)
+    """A row of closures.csv."""
+    if pose is None:
+        kind = "none"
+        values = [""] * 7
+    else:
+        values = transforms.to_xyz_quat(pose)
     spread = "" if covariance is None else " ".join(map(str, covariance.ravel()))
-    return [query, match, score, "none" if pose is None else kind, *values, 50, spread]
+    inliers = 50
+    return [query, match, score, kind, *values, inliers, spread]
 
 
 def write_run(folder, stamps, closures=(), candidates=None):
     folder.mkdir(exist_ok=True)
-    frames = [
-        [stamp, "no_match" if i else "first", 10 + i % 3, i, 0, 0, 7 if i else ""]
-        for i, stamp in enumerate(stamps)
-    ]
-    write_csv(
-        folder / "frames.csv", "stamp_ns,outcome,ms,keyframe,session,camera,describe_ms", frames
-    )
+    frames = []
+    for i, stamp in enumerate(stamps):
+        outcome = "no_match" if i else "first"
+        total_ms = 10 + i % 3
+        describe_ms = 7 if i else ""
+        frames.append([stamp, outcome, total_ms, i, 0, 0, describe_ms])
+    header = "stamp_ns,outcome,ms,keyframe,session,camera,describe_ms"
+    write_csv(folder / "frames.csv", header, frames)
+
     header = "query_stamp_ns,match_stamp_ns,score,pose_kind,x,y,z,qx,qy,qz,qw,inliers,covariance"
     write_csv(folder / "closures.csv", header, closures)
     if candidates is not None:

@@ -11,16 +11,18 @@ from vpr_ros.evaluation.curves import Curve, expected_hits
 PROPOSAL = st.tuples(st.integers(0, 4).map(float), st.booleans())  # few scores, so many ties
 
 
-@given(
-    st.lists(PROPOSAL, min_size=1, max_size=40).filter(
-        lambda pairs: any(right for _, right in pairs)
-    )
-)
+def has_a_right_one(pairs):
+    return any(right for _, right in pairs)
+
+
+@given(st.lists(PROPOSAL, min_size=1, max_size=40).filter(has_a_right_one))
 def test_the_curve_is_that_of_scikit_learn(pairs):
     scores, right = map(np.array, zip(*pairs, strict=True))
     curve = Curve.of(scores, right, right.sum())
     precision, recall, thresholds = metrics.precision_recall_curve(right, scores)
-    np.testing.assert_allclose([curve.precision, curve.recall], [precision[-2::-1], recall[-2::-1]])
+    # scikit-learn lists the points the other way round, and adds one at recall 0.
+    np.testing.assert_allclose(curve.precision, precision[-2::-1])
+    np.testing.assert_allclose(curve.recall, recall[-2::-1])
     np.testing.assert_array_equal(curve.thresholds, thresholds[::-1])
     figures = curve.figures()
     assert figures["average_precision"] == pytest.approx(
@@ -33,17 +35,20 @@ def test_the_curve_is_that_of_scikit_learn(pairs):
 def test_recall_at_a_precision_and_unproposed_positives():
     right = np.array([True] * 9 + [False] + [True] * 10 + [False])
     figures = Curve.of(-np.arange(21.0), right, 38).figures()
-    assert (figures["recall_at_99_precision"], figures["recall_at_95_precision"]) == (9 / 38, 0.5)
-    assert Curve.of(np.zeros(0), np.zeros(0, bool), 3).figures()["area"] == 0
+    assert figures["recall_at_99_precision"] == 9 / 38
+    assert figures["recall_at_95_precision"] == 0.5
+
+    empty = Curve.of(np.zeros(0), np.zeros(0, bool), 3)
+    assert empty.figures()["area"] == 0
 
 
 @given(st.lists(PROPOSAL, min_size=1, max_size=5), st.integers(1, 8))
 def test_recall_at_k_is_the_mean_over_all_orders_of_ties(pairs, k):
-    hits = [
-        any(right for _, right in sorted(order, key=lambda pair: -pair[0])[:k])
-        for order in permutations(pairs)
-    ]
+    hits = []
+    for order in permutations(pairs):
+        ranked = sorted(order, key=lambda pair: -pair[0])
+        hits.append(has_a_right_one(ranked[:k]))
+
     scores, right = map(np.array, zip(*pairs, strict=True))
-    assert expected_hits(np.ones(len(pairs), int), scores, right, k) == pytest.approx(
-        [0, np.mean(hits)]
-    )
+    queries = np.ones(len(pairs), int)
+    assert expected_hits(queries, scores, right, k) == pytest.approx([0, np.mean(hits)])

@@ -24,7 +24,11 @@ from vpr_ros.io.trajectories import read_trajectory, write_tum
 
 STAMPS = [ns(10 * i) for i in range(20)]
 ANGLES = np.arange(20) * np.pi / 5  # two laps of ten frames
-POSES = [at(15 * np.cos(a), 15 * np.sin(a), 0.2 * (i >= 10), yaw=a) for i, a in enumerate(ANGLES)]
+HEIGHTS = [0.0] * 10 + [0.2] * 10
+POSES = [
+    at(15 * np.cos(angle), 15 * np.sin(angle), height, yaw=angle)
+    for angle, height in zip(ANGLES, HEIGHTS, strict=True)
+]
 HOSTILE = '<img src=x onerror="document.title=1">$\\x{'
 
 
@@ -70,39 +74,35 @@ def test_closures_are_judged_by_place_and_pose(tmp_path, truth):
         "wrong_poses": 2,
         "unscored_closures": 1,
     }
-    assert expected.items() <= metrics.items() and metrics["precision"] == 0.5
+    assert expected.items() <= metrics.items()
+    assert metrics["precision"] == 0.5
     assert metrics["pose"]["median_error_m"] == pytest.approx(0.3)
-    assert metrics["latency_ms"]["describe"]["count"] == 19 and metrics["outcomes"] == {
-        "no_match": 19,
-        "first": 1,
-    }
+    assert metrics["latency_ms"]["describe"]["count"] == 19
+    assert metrics["outcomes"] == {"no_match": 19, "first": 1}
     assert scored(run, truth)["false_closures"] == 1
     assert scored(run, truth, exclude_recent_s=100)["revisits"] == 0
 
 
 def test_honest_covariances_cover_95_percent(tmp_path, truth):
-    rng, sigmas = np.random.default_rng(0), np.array([0.1, 0.02, 0.05, 0.001, 0.004, 0.002])
+    rng = np.random.default_rng(0)
+    sigmas = np.array([0.1, 0.02, 0.05, 0.001, 0.004, 0.002])
     errors = rng.normal(0, sigmas, (400, 6))
     for scale, low, high in ((1, 0.92, 0.98), (0.5, 0, 0.3)):
-        closures = [pair(12, 2, error, covariance=np.diag(scale * sigmas) ** 2) for error in errors]
-        assert (
-            low
-            < scored(write_run(tmp_path / "run", STAMPS, closures), truth)["pose"][
-                "inside_95_bound"
-            ]
-            < high
-        )
+        covariance = np.diag(scale * sigmas) ** 2
+        closures = [pair(12, 2, error, covariance=covariance) for error in errors]
+        run = write_run(tmp_path / "run", STAMPS, closures)
+        assert low < scored(run, truth)["pose"]["inside_95_bound"] < high
 
 
 def test_trajectory_error_ignores_the_frame_but_not_the_scale(tmp_path, truth):
-    run, moved = write_run(tmp_path / "run", STAMPS), at(5, -3, 1, yaw=2) @ np.array(POSES)
+    run = write_run(tmp_path / "run", STAMPS)
+    moved = at(5, -3, 1, yaw=2) @ np.array(POSES)
     write_tum(run / "trajectory.txt", STAMPS, moved)
     moved[:, :3, 3] *= 1.1
     write_tum(run / "odometry.txt", STAMPS, moved)
     errors = scored(run, truth)["trajectory"]
-    assert (errors["optimized"]["rmse_m"], errors["odometry"]["rmse_m"]) == pytest.approx(
-        (0, 1.5), abs=1e-3
-    )
+    assert errors["optimized"]["rmse_m"] == pytest.approx(0, abs=1e-3)
+    assert errors["odometry"]["rmse_m"] == pytest.approx(1.5, abs=1e-3)
 
 
 def test_retrieval_passes_over_soft_and_recent_matches(tmp_path):
@@ -120,27 +120,25 @@ def test_retrieval_passes_over_soft_and_recent_matches(tmp_path):
         (11, 1, 0.7),
         (13, 4, 0.1),
     ]
-    run = write_run(
-        tmp_path / "run", STAMPS, candidates=[(STAMPS[q], STAMPS[m], s) for q, m, s in found]
-    )
+    candidates = [(STAMPS[query], STAMPS[match], value) for query, match, value in found]
+    run = write_run(tmp_path / "run", STAMPS, candidates=candidates)
     retrieval = scored(run, tmp_path / "pairs.csv")["retrieval"]
-    assert (retrieval["revisits"], retrieval["recall_at_k"]) == (2, {"1": 0.5, "5": 1, "10": 1})
+    assert retrieval["revisits"] == 2
+    assert retrieval["recall_at_k"] == {"1": 0.5, "5": 1, "10": 1}
     assert retrieval["single_best"]["recall_at_100_precision"] == 0.5
-    assert (retrieval["multi_match"]["recall"], retrieval["multi_match"]["precision"]) == (
-        2 / 3,
-        0.5,
-    )
+    assert retrieval["multi_match"]["recall"] == 2 / 3
+    assert retrieval["multi_match"]["precision"] == 0.5
 
 
 def test_without_revisits_figures_are_undefined(tmp_path, truth):
     metrics = evaluate_run(write_run(tmp_path / "run", STAMPS[:8], candidates=[]), truth)
     assert json.loads((tmp_path / "run/metrics.json").read_text()) == metrics
-    assert (metrics["recall"], metrics["precision"], metrics["false_closures"]) == (None, None, 0)
+    assert metrics["recall"] is None
+    assert metrics["precision"] is None
+    assert metrics["false_closures"] == 0
     assert "Recall is undefined: the truth has no revisit" in summary(metrics)
-    assert (
-        not failed_thresholds(metrics, max_false=0)
-        and "undefined" in failed_thresholds(metrics, min_recall=0)[0]
-    )
+    assert not failed_thresholds(metrics, max_false=0)
+    assert "undefined" in failed_thresholds(metrics, min_recall=0)[0]
 
 
 def test_relocalization(tmp_path, truth):
@@ -149,12 +147,13 @@ def test_relocalization(tmp_path, truth):
     )
     (run / "map_stamps.txt").write_text("".join(f"{stamp}\n" for stamp in STAMPS[:10]))
     answers = [None, 6, 2, 3, None, 5, 6, 7, 8, 9]
-    rows = [
-        [stamp, "lost", "", 0]
-        if match is None
-        else [stamp, "localized", STAMPS[match], 1, *POSES[match][:3, 3]]
-        for stamp, match in zip(STAMPS[10:], answers, strict=True)
-    ]
+    rows = []
+    for stamp, match in zip(STAMPS[10:], answers, strict=True):
+        if match is None:
+            rows.append([stamp, "lost", "", 0])
+        else:
+            position = POSES[match][:3, 3]
+            rows.append([stamp, "localized", STAMPS[match], 1, *position])
     write_csv(
         run / "localization.csv",
         "stamp_ns,state,match_stamp_ns,probability,x,y,z,qx,qy,qz,qw",
@@ -163,24 +162,25 @@ def test_relocalization(tmp_path, truth):
     metrics = evaluate_run(run, truth)
     assert (metrics["mode"], metrics["recall"]) == ("database_against_query", 0.1)
     result = metrics["relocalization"]
-    assert (result["time_to_relocalize_s"], result["right_frames"], result["wrong_frames"]) == (
-        20,
-        7,
-        1,
-    )
-    assert (result["waits_s"]["count"], result["waits_s"]["mean"]) == (2, 15)
+    assert result["time_to_relocalize_s"] == 20
+    assert result["right_frames"] == 7
+    assert result["wrong_frames"] == 1
+    assert result["waits_s"]["count"] == 2
+    assert result["waits_s"]["mean"] == 15
     assert result["position_error"]["rmse_m"] < 1e-6
 
 
 def test_a_match_in_an_earlier_session(tmp_path, truth):
-    metrics = scored(write_run(tmp_path / "run", STAMPS[10:], [pair(10, 0), pair(11, 6)]), truth)
+    run = write_run(tmp_path / "run", STAMPS[10:], [pair(10, 0), pair(11, 6)])
+    metrics = scored(run, truth)
     assert (metrics["closures"], metrics["false_closures"]) == (2, 1)
     assert any("earlier session" in note for note in metrics["notes"])
 
 
 @pytest.mark.parametrize("shape", [(20, 20), (10, 10), (10, 9)])
 def test_a_similarity_matrix_scores_as_in_scikit_learn(tmp_path, shape):
-    rng, single = np.random.default_rng(0), shape == (20, 20)
+    rng = np.random.default_rng(0)
+    single = shape == (20, 20)
     true = np.eye(*shape, k=-10 if single else 0, dtype=bool)
     similarity = np.round(rng.random(shape) + 0.5 * true, 1)
     np.save(tmp_path / "true.npy", true)
@@ -227,9 +227,8 @@ def test_compare(tmp_path, truth, capsys):
         run = write_run(tmp_path / name, STAMPS, closures)
         (run / "metrics.json").write_text(json.dumps(scored(run, truth)))
     assert vpr("compare", tmp_path / "a", tmp_path / "b/metrics.json") == 0
-    rows = [
-        line.replace("|", " ").split()[:4] for line in capsys.readouterr().out.splitlines()[-3:]
-    ]
+    last_lines = capsys.readouterr().out.splitlines()[-3:]
+    rows = [line.replace("|", " ").split()[:4] for line in last_lines]
     assert rows == [
         ["mean", "0.200", "0.875", "0.500"],
         ["best", "0.300", "1.000", "0"],
@@ -242,7 +241,8 @@ def test_compare(tmp_path, truth, capsys):
 class Page(HTMLParser):
     def __init__(self, html):
         super().__init__()
-        self.sources, self.text = [], ""
+        self.sources = []
+        self.text = ""
         self.feed(html)
 
     def handle_starttag(self, tag, attrs):
@@ -255,7 +255,8 @@ class Page(HTMLParser):
 @pytest.fixture(scope="module")
 def report(tmp_path_factory):
     folder = tmp_path_factory.mktemp("report")
-    bag = write_bag(folder / "bag", [("/image", 10 * i, grey(10 * i, i)) for i in range(20)])
+    images = [("/image", 10 * i, grey(10 * i, i)) for i in range(20)]
+    bag = write_bag(folder / "bag", images)
     closures = [*(pair(i + 10, i) for i in range(8)), pair(18, 3)]
     run = write_run(folder / "run", STAMPS, closures, [(STAMPS[10], STAMPS[0], 1)])
     for path in (folder / "poses.txt", run / "trajectory.txt", run / "odometry.txt"):
@@ -275,9 +276,9 @@ def report(tmp_path_factory):
 
 def test_the_report_is_self_contained_and_keeps_names_as_text(report):
     page = Page(report.read_text("utf-8"))
-    assert (
-        page.sources == ["data:image/png;b"] * 5 + ["data:image/jpeg;"] * 6
-    )  # one false closure, two misses
+    plots = ["data:image/png;b"] * 5
+    thumbnails = ["data:image/jpeg;"] * 6  # of one false closure and two misses
+    assert page.sources == plots + thumbnails
     assert page.text.count(HOSTILE) == 5
 
 
@@ -296,11 +297,10 @@ def test_the_report_in_a_browser(report, tmp_path):
     dom = subprocess.run(
         [*command, report.as_uri()], capture_output=True, text=True, check=True, timeout=120
     ).stdout
-    assert (
-        len(Page(dom).sources) == 11
-        and "False closures (1)" in dom
-        and Page(dom).text.count(HOSTILE) == 5
-    )
+    page = Page(dom)
+    assert len(page.sources) == 11
+    assert "False closures (1)" in dom
+    assert page.text.count(HOSTILE) == 5
 
 
 @pytest.mark.data
@@ -308,7 +308,8 @@ def test_the_report_in_a_browser(report, tmp_path):
     "name", ["rtabmap_samples", "no_loops", "kitti00", "euroc_v101", "hololens"]
 )
 def test_closures_score_as_in_the_independent_scorer(tmp_path, name):
-    rng, sequence = np.random.default_rng(1), DATA / name
+    rng = np.random.default_rng(1)
+    sequence = DATA / name
     stamps = [frame.stamp_ns for frame in open_recording(sequence).frames()]
     rows = list(csv.reader((sequence / "truth.csv").read_text().splitlines()[1:]))
     pairs = [
@@ -321,15 +322,12 @@ def test_closures_score_as_in_the_independent_scorer(tmp_path, name):
         poses = dict(zip(*read_trajectory(sequence / "groundtruth.txt"), strict=True))
     closures = []
     for query, match in pairs + rng.choice(stamps, (20, 2)).tolist():
-        kind, error = (
-            rng.choice(["none", "up_to_scale", "metric"]),
-            rng.normal(0, [0.2] * 3 + [0.04] * 3),
-        )
-        pose = (
-            transforms.perturb(transforms.between(poses[match], poses[query]), error)
-            if poses
-            else np.eye(4)
-        )
+        kind = rng.choice(["none", "up_to_scale", "metric"])
+        error = rng.normal(0, [0.2] * 3 + [0.04] * 3)
+        pose = np.eye(4)
+        if poses:
+            match_T_query = transforms.between(poses[match], poses[query])
+            pose = transforms.perturb(match_T_query, error)
         closures.append(closure(query, match, None if kind == "none" else pose, kind))
     run = write_run(tmp_path / "run", stamps, closures)
     command = [sys.executable, SHARED / "score.py", sequence, run / "closures.csv"]

@@ -8,7 +8,8 @@ from paths import DATA
 
 from vpr_ros.core.errors import InputError
 from vpr_ros.evaluation import TruthOptions, load_truth
-from vpr_ros.evaluation.truth import HARD, SOFT, UNKNOWN, WRONG, Frames
+from vpr_ros.evaluation.frames import Frames
+from vpr_ros.evaluation.truth import HARD, SOFT, UNKNOWN, WRONG
 from vpr_ros.evaluation.truth_loading import truth_for
 from vpr_ros.io.recording import open_recording
 from vpr_ros.io.trajectories import read_trajectory, write_tum
@@ -70,9 +71,8 @@ def test_positions_are_matched_to_a_folder_by_name(tmp_path):
     (tmp_path / "where.csv").write_text(
         "file,x,y\nc.png,0,0\nother.png,9,9\nb.png,50,0\nimages\\a.png,0,0.2\n"
     )
-    assert labels(
-        load_truth(str(tmp_path / "where.csv"), STAMPS[:3], tmp_path), (2, 0), (2, 1)
-    ) == [HARD, WRONG]
+    truth = load_truth(str(tmp_path / "where.csv"), STAMPS[:3], tmp_path)
+    assert labels(truth, (2, 0), (2, 1)) == [HARD, WRONG]
 
 
 def test_headings_limits_and_gaps(tmp_path):
@@ -81,19 +81,19 @@ def test_headings_limits_and_gaps(tmp_path):
     truth = load_truth(str(tmp_path / "poses.txt"), STAMPS)
     assert labels(truth, (1, 0), (2, 0), (3, 0), (5, 0)) == [HARD, SOFT, WRONG, UNKNOWN]
     assert "2 of the 6 images" in truth.notes[0]
-    assert labels(
-        load_truth(str(tmp_path / "poses.txt"), STAMPS, None, TruthOptions(heading_deg=180)), (3, 0)
-    ) == [HARD]
-    np.testing.assert_allclose(
-        truth.track.at(np.array([ns(0.25)]))[0], at(0, yaw=np.radians(5)), atol=1e-8
-    )
+
+    any_heading = TruthOptions(heading_deg=180)
+    lenient = load_truth(str(tmp_path / "poses.txt"), STAMPS, None, any_heading)
+    assert labels(lenient, (3, 0)) == [HARD]
+
+    interpolated = truth.track.at(np.array([ns(0.25)]))[0]
+    np.testing.assert_allclose(interpolated, at(0, yaw=np.radians(5)), atol=1e-8)
 
 
 def test_a_wide_route_gets_outdoor_limits(tmp_path):
-    assert (
-        from_text(tmp_path, "x,y\n" + "".join(f"{10 * x},0\n" for x in XS)).settings["radius_m"]
-        == 5
-    )
+    rows = "".join(f"{10 * x},0\n" for x in XS)
+    truth = from_text(tmp_path, "x,y\n" + rows)
+    assert truth.settings["radius_m"] == 5
 
 
 def test_a_clock_offset_is_an_error_until_it_is_given(tmp_path):
@@ -109,7 +109,13 @@ def test_a_clock_offset_is_an_error_until_it_is_given(tmp_path):
     "text",
     [
         f"query_stamp_ns,match_stamp_ns,hard\n{ns(3)},{ns(0)},1\n{ns(4)},{ns(1)},0\n",
-        f"\ufeffLoops;;\r\nHard;Match Stamp (ns);QUERY_STAMP_NS\r\n;;\r\nTRUE;{ns(0)};{ns(3)}\r\n0;{ns(1)};{ns(4)}\r\n",
+        (
+            "\ufeffLoops;;\r\n"
+            "Hard;Match Stamp (ns);QUERY_STAMP_NS\r\n"
+            ";;\r\n"
+            f"TRUE;{ns(0)};{ns(3)}\r\n"
+            f"0;{ns(1)};{ns(4)}\r\n"
+        ),
         "1700000000.0000004 1700000003.0 1\n1700000001.0 1700000004.0 0\n",
         "0 3 1\n4 1 0\n",
         "hard,query,match\n-,frame,frame\n1,3,0\n0,4,1\n",
@@ -122,25 +128,23 @@ def test_every_form_of_pair_list(tmp_path, text):
 
 @pytest.mark.parametrize("form", ["npy", "mat", "sparse.mat", "png", "txt", "csv"])
 def test_every_form_of_matrix(tmp_path, form):
-    matrix, path = np.zeros((6, 6)), tmp_path / f"loops.{form}"
+    path = tmp_path / f"loops.{form}"
+    matrix = np.zeros((6, 6))
     matrix[0, 4] = 1
-    {
+    picture = (255 * (matrix + matrix.T)).astype(np.uint8)
+    writers = {
         "npy": lambda: np.save(path, matrix.astype(bool)),
         "mat": lambda: scipy.io.savemat(path, {"truth": matrix.T, "n": 6}),
         "sparse.mat": lambda: scipy.io.savemat(path, {"truth": scipy.sparse.csc_matrix(matrix)}),
-        "png": lambda: cv2.imwrite(str(path), (255 * (matrix + matrix.T)).astype(np.uint8)),
+        "png": lambda: cv2.imwrite(str(path), picture),
         "txt": lambda: np.savetxt(path, matrix),
         "csv": lambda: np.savetxt(path, matrix, "%d", ";"),
-    }[form]()
+    }
+    writers[form]()
+
     truth = load_truth(str(path), STAMPS, None, TruthOptions(tolerance_frames=1))
-    assert labels(truth, (4, 0), (5, 1), (3, 0), (4, 2), (2, 0), (3, 5)) == [
-        HARD,
-        SOFT,
-        SOFT,
-        WRONG,
-        WRONG,
-        WRONG,
-    ]
+    assert labels(truth, (4, 0), (5, 1), (3, 0)) == [HARD, SOFT, SOFT]
+    assert labels(truth, (4, 2), (2, 0), (3, 5)) == [WRONG, WRONG, WRONG]
     with pytest.raises(InputError, match="6x6 matrix, but there are 5 images"):
         load_truth(str(path), STAMPS[:5])
 
@@ -181,19 +185,17 @@ def test_files_that_are_no_loop_matrix(tmp_path):
 
 
 def test_same_index():
-    options, first = TruthOptions(hard_frames=1, tolerance_frames=1), [ns(i) for i in range(20)]
-    for second in ([ns(20 + i) for i in range(20)], [ns(80 + i) for i in range(19)]):
+    options = TruthOptions(hard_frames=1, tolerance_frames=1)
+    first = [ns(i) for i in range(20)]
+    at_once = [ns(20 + i) for i in range(20)]
+    after_a_pause = [ns(80 + i) for i in range(19)]
+    for second in (at_once, after_a_pause):
         truth = load_truth("same-index", first + second, None, options)
-        assert labels(truth, (25, 5), (25, 6), (25, 7), (25, 8), (19, 0)) == [
-            HARD,
-            HARD,
-            SOFT,
-            WRONG,
-            WRONG,
-        ]
-    assert load_truth("same-index", first, None, options, map_stamps_ns=first[::3]).hard_matches(
-        6
-    ).tolist() == [2]
+        assert labels(truth, (25, 5), (25, 6), (25, 7)) == [HARD, HARD, SOFT]
+        assert labels(truth, (25, 8), (19, 0)) == [WRONG, WRONG]
+
+    against_map = load_truth("same-index", first, None, options, map_stamps_ns=first[::3])
+    assert against_map.hard_matches(6).tolist() == [2]
     with pytest.raises(InputError, match="equal length"):
         load_truth("same-index", [*first, ns(90), ns(91)])
 
@@ -208,14 +210,12 @@ def test_topics(tmp_path, kind):
             "/true": odom(t, x),
             "/pose": pose,
             "/gps": fix(t, 47 + x / 111_170),
+            "/tf": tf(t, "map", "base", at(x)),
         }
-        records += [
-            (name, t, msg) for name, msg in (topics | {"/tf": tf(t, "map", "base", at(x))}).items()
-        ]
-    path, frames = (
-        write_bag(tmp_path / "bag", records, kind),
-        Frames(np.array(STAMPS), np.array(STAMPS)),
-    )
+        records += [(name, t, msg) for name, msg in topics.items()]
+    path = write_bag(tmp_path / "bag", records, kind)
+    frames = Frames(np.array(STAMPS), np.array(STAMPS))
+
     for spec, is_camera in (
         ("/true", True),
         ("/tf:map:base", True),
@@ -224,7 +224,8 @@ def test_topics(tmp_path, kind):
     ):
         truth = truth_for(spec, frames, path, TruthOptions(), "camera")
         assert labels(truth, (3, 0), (4, 1), (5, 2)) == [HARD, SOFT, WRONG], spec
-        assert truth.track.is_camera == is_camera and truth.track.poses[0, 1, 3] == 2 * is_camera
+        assert truth.track.is_camera == is_camera
+        assert truth.track.poses[0, 1, 3] == (2 if is_camera else 0)
     for spec, cause in (
         ("/image", "/gps, /pose"),
         ("/tf", "two frames"),
@@ -256,15 +257,15 @@ def test_real_matrices_agree_with_real_positions():
         ("groundTruth_KITTI00.mat", "KITTI_00_gt.txt", 4541, 25),
         ("NewCollegeGroundTruth.mat", "NewCollege_ImageCollectionCoordinates.txt", 2146, 25),
     ):
-        stamps, options = np.arange(count) * 10**9, TruthOptions(radius_m=radius, heading_deg=180)
-        loops, near = (
-            load_truth(str(folder / name), stamps, None, options) for name in (matrix, positions)
-        )
+        stamps = np.arange(count) * 10**9
+        options = TruthOptions(radius_m=radius, heading_deg=180)
+        loops = load_truth(str(folder / matrix), stamps, None, options)
+        near = load_truth(str(folder / positions), stamps, None, options)
         pairs = [(query, match) for query in range(count) for match in loops.hard_matches(query)]
-        known = [
-            label for label in labels(near, *pairs) if label != UNKNOWN
-        ]  # New College has NaN positions
-        assert len(known) > 10_000 and known.count(HARD) > 0.95 * len(known)
+        # New College has NaN positions.
+        known = [label for label in labels(near, *pairs) if label != UNKNOWN]
+        assert len(known) > 10_000
+        assert known.count(HARD) > 0.95 * len(known)
 
 
 @pytest.mark.data
@@ -273,8 +274,9 @@ def test_real_timed_truth():
         stamps, poses = read_trajectory(DATA / "ground_truth" / name)
         truth = load_truth(str(DATA / "ground_truth" / name), stamps[::7])
         np.testing.assert_array_equal(truth.track.at(stamps[::7]), poses[::7])
-    bag, stamps = DATA / "bags/evo/nav2_turtlebot.mcap", np.arange(935, 960) * 10**9
-    by_topic, by_tf = (
-        load_truth(spec, stamps, bag).track.at(stamps) for spec in ("/odom", "/tf:odom:base_link")
-    )
+
+    bag = DATA / "bags/evo/nav2_turtlebot.mcap"
+    stamps = np.arange(935, 960) * 10**9
+    by_topic = load_truth("/odom", stamps, bag).track.at(stamps)
+    by_tf = load_truth("/tf:odom:base_link", stamps, bag).track.at(stamps)
     np.testing.assert_allclose(by_topic, by_tf, atol=0.02)
