@@ -1,4 +1,4 @@
-.PHONY: setup demo test test-install lint docs
+.PHONY: setup demo test test-slow lint docs
 
 setup: .venv/ready
 
@@ -16,10 +16,10 @@ lint: setup
 	scripts/ros-env lint-imports --no-cache
 
 test: lint
-	scripts/ros-env pytest -m "not install"
+	scripts/ros-env pytest -m "not slow"
 
-test-install: setup
-	scripts/ros-env pytest -m install --durations=0
+test-slow: setup
+	scripts/ros-env pytest -m slow --durations=10
 
 docs: setup
 	scripts/ros-env python -m vpr_ros.apps.parameter_reference > docs/parameters.md

@@ -13,7 +13,7 @@ from vpr_ros.config import Config
 from vpr_ros.evaluation import evaluate_run
 from vpr_ros.io.trajectories import read_trajectory
 
-pytestmark = pytest.mark.data
+pytestmark = [pytest.mark.data, pytest.mark.slow]
 
 
 def detect(sequence, out, *options):
@@ -21,8 +21,15 @@ def detect(sequence, out, *options):
     return score(sequence, out / "closures.csv")
 
 
+# Each floor is just under the figure in docs/benchmarks.md, since processors round differently.
 @pytest.mark.parametrize(
-    ("sequence", "recall"), [("rtabmap_samples", 0.975), ("gardens_night", 0.85), ("corridor", 0.6)]
+    ("sequence", "recall"),
+    [
+        ("rtabmap_samples", 0.975),
+        ("lip6_outdoor", 0.975),
+        ("gardens_night", 0.95),
+        ("corridor", 0.8),
+    ],
 )
 def test_recall_without_false_closures(sequence, recall, tmp_path):
     result = detect(sequence, tmp_path)
@@ -37,12 +44,16 @@ def test_unrelated_routes_close_nothing(tmp_path):
 
 @pytest.mark.parametrize(
     ("sequence", "recall", "error_m", "trajectory_m"),
-    [("euroc_v101", 0.9, 0.025, 0.055), ("hololens", 0.8, 0.05, 0.06), ("kitti00", 0.96, 1.0, 1.0)],
+    [
+        ("euroc_v101", 0.94, 0.025, 0.055),
+        ("hololens", 0.8, 0.05, 0.06),
+        ("kitti00", 0.96, 1.0, 1.0),
+    ],
 )
 def test_metric_poses_correct_the_trajectory(sequence, recall, error_m, trajectory_m, tmp_path):
     result = detect(sequence, tmp_path)
     assert result["false"] == 0
-    assert result["recall"] >= 0.9
+    assert result["recall"] >= 0.96
     assert result["metric_recall"] >= recall
     assert result["median_error_m"] <= error_m
 
@@ -60,7 +71,7 @@ def test_metric_poses_correct_the_trajectory(sequence, recall, error_m, trajecto
 def test_one_camera_with_odometry_gives_no_wrong_pose_indoors(tmp_path):
     result = detect("euroc_v101", tmp_path, "--right-topic", "none")
     assert result["false"] == 0
-    assert result["metric_recall"] >= 0.4
+    assert result["metric_recall"] >= 0.65
 
 
 def test_orb_takes_no_pose_from_a_flat_scene(tmp_path):
@@ -69,7 +80,7 @@ def test_orb_takes_no_pose_from_a_flat_scene(tmp_path):
     assert result["metric_recall"] >= 0.3
 
 
-def test_batch_keeps_every_online_closure_and_adds_only_right_ones(tmp_path):
+def test_batch_keeps_every_online_closure_and_adds_right_ones(tmp_path):
     online, batch = (
         detect("corridor", tmp_path / name, *flag) for name, flag in (("a", []), ("b", ["--batch"]))
     )
@@ -79,7 +90,7 @@ def test_batch_keeps_every_online_closure_and_adds_only_right_ones(tmp_path):
     ]
     assert pairs[0] <= pairs[1]
     assert batch["false"] == 0
-    assert batch["recall"] >= online["recall"]
+    assert batch["recall"] >= max(0.93, online["recall"] + 0.03)
 
 
 @pytest.mark.parametrize("features", ["sift", "orb", "mser"])

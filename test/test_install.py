@@ -11,7 +11,7 @@ from packaging.requirements import Requirement
 from paths import DATA, ROOT
 from sequences import rows, score
 
-pytestmark = pytest.mark.install
+pytestmark = [pytest.mark.install, pytest.mark.slow]
 EUROC = DATA / "euroc_v101"
 
 
@@ -40,6 +40,7 @@ def assert_command_line_works(machine, *activation):
         "vpr doctor",
     )
     assert_closes_loops(machine.home / "cli")
+    assert list(machine.home.glob("vpr_venv/lib/*/site-packages/vpr_ros/py.typed"))
     assert len(rows(machine.home / "fixes/closures.csv")) >= 43
     assert "runs on cpu in int8" in output or "runs on cuda" in output
     assert "Warning" not in output

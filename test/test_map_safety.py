@@ -211,7 +211,7 @@ def test_a_write_protected_copy_of_a_running_map_opens(path, folder_mode):
 
 @pytest.mark.parametrize("stage", ["by_words", "view", "add"])
 def test_after_an_error_in_a_frame_the_map_goes_on_and_opens(path, stage, monkeypatch):
-    def locked(*_):
+    def locked(*_, **__):
         raise MapError("database is locked")
 
     frames = simulated()[40:48]

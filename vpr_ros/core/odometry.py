@@ -96,6 +96,3 @@ def are_near(a: Odometry, b: Odometry) -> bool:
 
 def _sight_m(a: Odometry, b: Odometry) -> float:
     return max(SIGHT_M, 3 * a.spacing_m, 3 * b.spacing_m)
-
-
-Reading = tuple

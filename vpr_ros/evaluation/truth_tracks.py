@@ -112,6 +112,8 @@ def local_metres(degrees: np.ndarray, source: str) -> np.ndarray:
 
     The result lies on the plane that touches the Earth there.
     """
+    if degrees.shape[1] != 2:
+        raise InputError(f"{source} needs two columns of degrees: a latitude and a longitude")
     if (abs(degrees) > (90, 360)).any():
         raise InputError(f"{source} has a latitude or longitude that is out of range")
     origin = np.isfinite(degrees).all(axis=1).argmax()

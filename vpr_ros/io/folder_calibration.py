@@ -23,7 +23,7 @@ def kinect_default() -> Calibration:
 
 def tum_camera(intrinsics: np.ndarray, size: tuple[int, int]) -> Calibration:
     """`intrinsics` starts with fx, fy, cx and cy."""
-    return Calibration(size, _pinhole(*intrinsics[:4]))
+    return Calibration(size, _pinhole_of(intrinsics[:4]))
 
 
 def kitti_projection(calib_text: str, camera: int) -> np.ndarray:
@@ -68,7 +68,7 @@ def euroc_camera(
     width, height = sensor["resolution"]
     return Calibration(
         size=(width, height),
-        matrix=_pinhole(*sensor["intrinsics"]),
+        matrix=_pinhole_of(sensor["intrinsics"]),
         model=model,
         distortion=coefficients[:coefficient_count],
         rectified_R_camera=rectified_R_camera,
@@ -105,6 +105,12 @@ def _pinhole_of_projection(projection: np.ndarray) -> np.ndarray:
         cx=projection[0, 2],
         cy=projection[1, 2],
     )
+
+
+def _pinhole_of(intrinsics: Any) -> np.ndarray:
+    if len(intrinsics) != 4:
+        raise ValueError(f"it has {len(intrinsics)} intrinsics, not fx, fy, cx and cy")
+    return _pinhole(*intrinsics)
 
 
 def _pinhole(fx: float, fy: float, cx: float, cy: float) -> np.ndarray:

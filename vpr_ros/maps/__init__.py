@@ -1,1 +1,1 @@
-"""Keyframes, the map file and merging."""
+"""Stores keyframes, closures and poses in one file, and keeps the indexes that search it."""
