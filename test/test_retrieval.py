@@ -17,15 +17,14 @@ def random_images(seed, count=25):
 
 def histogram(vocabulary, descriptors):
     """Walks each descriptor down the tree on its own, from the stored centres."""
-    state, counts = vocabulary.state(), np.zeros(len(vocabulary))
+    state = vocabulary.state()
+    counts = np.zeros(len(vocabulary))
     for descriptor in descriptors.astype(int):
         node = 0
-        while split := state["split_of"][node]:
-            node = (
-                (split - 1) * vocabulary.branching
-                + 1
-                + ((state["centres"][split - 1] - descriptor) ** 2).sum(1).argmin()
-            )
+        while state["split_of"][node]:
+            split = state["split_of"][node] - 1
+            distances = ((state["centres"][split] - descriptor) ** 2).sum(1)
+            node = split * vocabulary.branching + 1 + distances.argmin()
             counts[node] += 1
     return counts
 
@@ -34,76 +33,74 @@ def dense_scores(vocabulary, weights, norm, images, query):
     vectors = np.array([histogram(vocabulary, image) * weights for image in [query, *images]])
     lengths = np.linalg.norm(vectors, norm, axis=1, keepdims=True)
     vectors /= np.maximum(lengths, 1e-12)
-    return np.where(
-        lengths[1:, 0] * lengths[0] > 0,
-        1 - (np.abs(vectors[1:] - vectors[0]) ** norm).sum(1) / 2,
-        0,
-    )
+    distances = (np.abs(vectors[1:] - vectors[0]) ** norm).sum(1)
+    both_have_words = lengths[1:, 0] * lengths[0] > 0
+    return np.where(both_have_words, 1 - distances / 2, 0)
 
 
 def sparse_scores(tree, query):
-    scores, (images, found) = np.zeros(len(tree)), tree.search(query, len(tree))
+    images, found = tree.search(query, len(tree))
+    scores = np.zeros(len(tree))
     scores[images] = found
     return scores
 
 
 scorings = st.builds(
     Scoring,
-    st.sampled_from([1, 2]),
-    st.booleans(),
-    st.sampled_from([6, 99]),
-    st.sampled_from([0, 8, 99]),
+    norm=st.sampled_from([1, 2]),
+    weighted=st.booleans(),
+    leaf_limit=st.sampled_from([6, 99]),
+    inner_limit=st.sampled_from([0, 8, 99]),
 )
 
 
 @given(st.integers(0, 999), scorings, st.integers(2, 5), st.integers(1, 5), st.booleans())
 def test_scores_equal_a_dense_computation(seed, scoring, branching, depth, grows):
     query, *images = random_images(seed)
-    vocabulary = (
-        Vocabulary(branching, depth, 6)
-        if grows
-        else Vocabulary.train(np.concatenate(images), branching, depth)
-    )
+    if grows:
+        vocabulary = Vocabulary(branching, depth, 6)
+    else:
+        vocabulary = Vocabulary.train(np.concatenate(images), branching, depth)
     tree = VocabularyTree(vocabulary, scoring, 6 if grows else None)
     for image in images:
         tree.add(image)
-    assert sparse_scores(tree, query) == pytest.approx(
-        dense_scores(vocabulary, tree.weights, scoring.norm, images, query), abs=1e-6
-    )
+    expected = dense_scores(vocabulary, tree.weights, scoring.norm, images, query)
+    assert sparse_scores(tree, query) == pytest.approx(expected, abs=1e-6)
 
     seen_in = sum(histogram(vocabulary, image) > 0 for image in images)
     limits = np.where(vocabulary.state()["split_of"] == 0, scoring.leaf_limit, scoring.inner_limit)
     weights = np.log(len(images) / np.maximum(seen_in, 1)) if scoring.weighted else 1
-    weights = np.where(
-        (seen_in > 0) & (seen_in <= np.minimum(limits, scoring.leaf_limit)), weights, 0
-    )
+    is_listed = (seen_in > 0) & (seen_in <= np.minimum(limits, scoring.leaf_limit))
+    weights = np.where(is_listed, weights, 0)
     assert tree.weights == pytest.approx(weights, abs=0.4)
+
     tree.refresh()
-    assert sparse_scores(tree, query) == pytest.approx(
-        dense_scores(vocabulary, weights, scoring.norm, images, query), abs=1e-6
-    )
+    expected = dense_scores(vocabulary, weights, scoring.norm, images, query)
+    assert sparse_scores(tree, query) == pytest.approx(expected, abs=1e-6)
 
 
 @given(st.integers(0, 999), st.integers(0, 150))
 def test_a_budget_leaves_out_the_commonest_words(seed, budget):
     query, *images = random_images(seed)
-    tree = VocabularyTree(vocabulary := Vocabulary(3, 4, 6), Scoring(), 6, budget)
+    vocabulary = Vocabulary(3, 4, 6)
+    tree = VocabularyTree(vocabulary, Scoring(), split_at=6, budget=budget)
     for image in images:
         tree.add(image)
     counts = np.array([histogram(vocabulary, image) for image in [query, *images]])
-    seen_in, vectors = (counts[1:] > 0).sum(0), counts * tree.weights
+    seen_in = (counts[1:] > 0).sum(0)
+    vectors = counts * tree.weights
     vectors /= np.maximum(vectors.sum(1, keepdims=True), 1e-12)
     read = sorted(np.flatnonzero(vectors[0]), key=lambda node: seen_in[node])
     while seen_in[read].sum() > budget:
         read.pop()
-    assert sparse_scores(tree, query) == pytest.approx(
-        np.minimum(vectors[1:], vectors[0])[:, read].sum(1), abs=1e-6
-    )
+    expected = np.minimum(vectors[1:], vectors[0])[:, read].sum(1)
+    assert sparse_scores(tree, query) == pytest.approx(expected, abs=1e-6)
 
 
 def test_a_restored_tree_goes_on_as_the_original_does():
     images = random_images(0, 60)
-    original, restored = (VocabularyTree(Vocabulary(3, 4, 6), Scoring(), 6) for _ in range(2))
+    original = VocabularyTree(Vocabulary(3, 4, 6), Scoring(), split_at=6)
+    restored = VocabularyTree(Vocabulary(3, 4, 6), Scoring(), split_at=6)
     for image in images[:20]:
         original.add(image)
     restored.restore({name: array.copy() for name, array in original.state().items()})
@@ -111,9 +108,8 @@ def test_a_restored_tree_goes_on_as_the_original_does():
         original.add(image)
         restored.add(image)
     assert original.vocabulary.leaf_count > 50
-    assert (
-        sparse_scores(restored, images[3]).tolist() == sparse_scores(original, images[3]).tolist()
-    )
+    expected = sparse_scores(original, images[3])
+    assert sparse_scores(restored, images[3]).tolist() == expected.tolist()
     assert restored.search(images[3], 1)[0] == [3]
     assert max(restored.search(images[30], 5, before=25)[0]) < 25
 
@@ -122,10 +118,8 @@ def test_a_vocabulary_file_is_checked(tmp_path):
     descriptors = np.concatenate(random_images(1))
     vocabulary = Vocabulary.train(descriptors, 4, 3)
     vocabulary.save(tmp_path / "words", "sift")
-    assert (
-        Vocabulary.load(tmp_path / "words", "sift").paths(descriptors)
-        == vocabulary.paths(descriptors)
-    ).all()
+    loaded = Vocabulary.load(tmp_path / "words", "sift")
+    assert (loaded.paths(descriptors) == vocabulary.paths(descriptors)).all()
     with pytest.raises(ConfigError, match="trained on sift"):
         Vocabulary.load(tmp_path / "words", "orb")
     (tmp_path / "cut").write_bytes((tmp_path / "words").read_bytes()[:300])
@@ -143,10 +137,8 @@ def test_a_vocabulary_file_is_checked(tmp_path):
 @pytest.mark.parametrize("count", [50, EXACT_UP_TO + 1, 40_000])
 def test_the_index_finds_what_an_exact_search_does(count):
     rng = np.random.default_rng(count)
-    stored, index = (
-        quantize(rng.standard_normal((count, DESCRIPTOR_SIZE), np.float32)),
-        DescriptorIndex(),
-    )
+    stored = quantize(rng.standard_normal((count, DESCRIPTOR_SIZE), np.float32))
+    index = DescriptorIndex()
     for part in np.array_split(stored, 7):
         index.add(part)
     directions = unit(stored)

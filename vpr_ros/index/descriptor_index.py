@@ -1,4 +1,4 @@
-"""Nearest global descriptors in FAISS, from the first keyframe to the millionth, with nothing to train."""
+"""Nearest global descriptors in FAISS, from the first keyframe to the millionth, untrained."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -6,16 +6,28 @@ import faiss
 import numpy as np
 
 from vpr_ros.features.appearance import DESCRIPTOR_SIZE, projection, unit
-from vpr_ros.index.vocabulary import grown
+from vpr_ros.index.arrays import grown
 
-EXACT_UP_TO = 4096
-_BITS = 512
-_SHORTLIST = (400, 1200)  # for each half of the index: one row in 200, within these limits
-_SHARD = 32768  # Rows are kept in blocks, so that growing never copies the database.
+_SHARD = 32768  # Rows are kept in blocks of this many, so that growing never copies the database.
+
+# The numbers below trade time for recall, which `vpr bench --what index` measures.
+EXACT_UP_TO = 4096  # rows
+_BITS = 512  # sign bits of a row
+# Each half of the index gives a shortlist by sign bits: one row in this many, within limits.
+_SHORTLIST_ONE_IN = 200
+_MIN_SHORTLIST = 400
+_MAX_SHORTLIST = 1200
+_FINALISTS_PER_RESULT = 4  # rows that each half passes on, for each one that is asked for
+# Keyframes come in sequence, so the neighbours of a good match catch most of what the bits miss.
+_NEIGHBOURS = np.arange(-2, 3)
 
 
 class DescriptorIndex:
-    """Scans the int8 descriptors while they are few; later scans their sign bits and re-ranks the best exactly."""
+    """Finds the rows that are most like a descriptor.
+
+    It scans the int8 descriptors while they are few. Later it scans their sign bits, and ranks the
+    best again exactly.
+    """
 
     def __init__(self, threads: int = 2) -> None:
         self._map = ThreadPoolExecutor(2, "index").map if threads > 1 else map
@@ -30,56 +42,83 @@ class DescriptorIndex:
     def add(self, descriptors: np.ndarray) -> None:
         """Append (N, DESCRIPTOR_SIZE) int8 rows."""
         while len(descriptors):
-            offset = self._count % _SHARD
-            if offset == 0:
-                self._shards.append(np.empty((_SHARD, DESCRIPTOR_SIZE), np.int8))
-            rows, descriptors = descriptors[: _SHARD - offset], descriptors[_SHARD - offset :]
-            self._shards[-1][offset : offset + len(rows)] = rows
-            if self._count < EXACT_UP_TO:
-                self._exact.add(unit(rows[: EXACT_UP_TO - self._count]))
-            self._codes = grown(self._codes, self._count + len(rows))
-            self._codes[self._count : self._count + len(rows)] = _signs(rows)
-            self._count += len(rows)
+            room = _SHARD - self._count % _SHARD
+            self._add_within_shard(descriptors[:room])
+            descriptors = descriptors[room:]
+
+    def _add_within_shard(self, descriptors: np.ndarray) -> None:
+        offset = self._count % _SHARD
+        if offset == 0:
+            self._shards.append(np.empty((_SHARD, DESCRIPTOR_SIZE), np.int8))
+        self._shards[-1][offset : offset + len(descriptors)] = descriptors
+
+        exact_room = EXACT_UP_TO - self._count
+        if exact_room > 0:
+            self._exact.add(unit(descriptors[:exact_room]))
+
+        end = self._count + len(descriptors)
+        self._codes = grown(self._codes, end)
+        self._codes[self._count : end] = _signs(descriptors)
+        self._count = end
 
     def search(self, descriptor: np.ndarray, k: int, before: int) -> tuple[np.ndarray, np.ndarray]:
         """The best k of the first `before` rows, and their cosine similarities."""
         faiss.omp_set_num_threads(1)  # OpenMP keeps this for each calling thread.
         if before <= EXACT_UP_TO:
-            among = faiss.IDSelectorRange(0, int(before))
-            scores, rows = self._exact.search(
-                unit(descriptor)[None], k, params=faiss.SearchParameters(sel=among)
-            )
-            return rows[rows >= 0], scores[rows >= 0]
-        signs, count = _signs(descriptor[None]), int(np.clip(before // 400, *_SHORTLIST))
+            return self._search_exactly(descriptor, k, before)
+        return self._search_by_signs(descriptor, k, before)
 
-        def scan(start: int, end: int) -> np.ndarray:
+    def _search_exactly(
+        self, descriptor: np.ndarray, k: int, before: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        among = faiss.IDSelectorRange(0, int(before))
+        parameters = faiss.SearchParameters(sel=among)
+        scores, rows = self._exact.search(unit(descriptor)[None], k, params=parameters)
+        found = rows >= 0  # FAISS pads with -1.
+        return rows[found], scores[found]
+
+    def _search_by_signs(
+        self, descriptor: np.ndarray, k: int, before: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        signs = _signs(descriptor[None])
+        half = before // 2
+        length = int(np.clip(half // _SHORTLIST_ONE_IN, _MIN_SHORTLIST, _MAX_SHORTLIST))
+
+        def finalists_among(rows: slice) -> np.ndarray:
             faiss.omp_set_num_threads(1)
-            return self.best_of(
-                descriptor,
-                start + faiss.knn_hamming(signs, self._codes[start:end], count, "mc")[1][0],
-                4 * k,
-            )[0]
+            _, nearest = faiss.knn_hamming(signs, self._codes[rows], length, "mc")
+            shortlist = rows.start + nearest[0]
+            best, _ = self.best_of(descriptor, shortlist, _FINALISTS_PER_RESULT * k)
+            return best
 
-        rows = np.concatenate(list(self._map(scan, (0, before // 2), (before // 2, before))))
-        # Keyframes come in sequence, so the neighbours of a good match catch most of what the bits miss.
-        return self.best_of(descriptor, (rows[:, None] + np.arange(-2, 3)).clip(0, before - 1), k)
+        halves = [slice(0, half), slice(half, before)]
+        finalists = np.concatenate(list(self._map(finalists_among, halves)))
+        with_neighbours = (finalists[:, None] + _NEIGHBOURS).clip(0, before - 1)
+        return self.best_of(descriptor, with_neighbours, k)
 
     def best_of(
         self, descriptor: np.ndarray, rows: np.ndarray, k: int
     ) -> tuple[np.ndarray, np.ndarray]:
+        """The best k of `rows`, which may repeat, and their cosine similarities."""
         rows = np.unique(rows)
-        groups = np.split(
-            rows % _SHARD, np.searchsorted(rows, np.arange(1, len(self._shards)) * _SHARD)
-        )
-        stored = np.concatenate(
-            [shard[group] for shard, group in zip(self._shards, groups, strict=True)], dtype="f4"
-        )
-        scores = stored @ unit(descriptor) / np.sqrt(np.einsum("nd,nd->n", stored, stored).clip(1))
+        stored = self._read(rows)
+        squared_lengths = np.einsum("nd,nd->n", stored, stored).clip(min=1)
+        scores = stored @ unit(descriptor) / np.sqrt(squared_lengths)
         best = np.argsort(-scores, kind="stable")[:k]
         return rows[best], scores[best]
 
+    def _read(self, sorted_rows: np.ndarray) -> np.ndarray:
+        """The descriptors of these rows, in float32."""
+        shard_starts = np.arange(1, len(self._shards)) * _SHARD
+        cuts = np.searchsorted(sorted_rows, shard_starts)
+        offsets_by_shard = np.split(sorted_rows % _SHARD, cuts)
+        parts = [
+            shard[offsets] for shard, offsets in zip(self._shards, offsets_by_shard, strict=True)
+        ]
+        return np.concatenate(parts, dtype=np.float32)
+
 
 def _signs(descriptors: np.ndarray) -> np.ndarray:
-    return np.packbits(
-        descriptors.astype(np.float32) @ projection(DESCRIPTOR_SIZE, _BITS) > 0, axis=1
-    )
+    """The packed signs of each descriptor along _BITS random directions."""
+    projected = descriptors.astype(np.float32) @ projection(DESCRIPTOR_SIZE, _BITS)
+    return np.packbits(projected > 0, axis=1)

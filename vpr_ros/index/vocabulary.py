@@ -2,6 +2,7 @@
 
 import zipfile
 from collections import deque
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,47 +11,65 @@ import numpy as np
 
 from vpr_ros.core.atomic import new_file
 from vpr_ros.core.errors import ConfigError
+from vpr_ros.index.arrays import grown
 
 ROOT = 0
-
-
-def grown(array: np.ndarray, length: int) -> np.ndarray:
-    """`array` with room for at least `length` rows. New rows are zero."""
-    if length <= len(array):
-        return array
-    larger = np.zeros((max(length, 2 * len(array)), *array.shape[1:]), array.dtype)
-    larger[: len(array)] = array
-    return larger
+# Rounds of k-means. A frame waits for an online split, while training has time for more.
+_ONLINE_ITERATIONS = 3
+_TRAINING_ITERATIONS = 8
 
 
 def kmeans(points: np.ndarray, k: int, iterations: int) -> np.ndarray:
-    """Deterministic Lloyd iterations. A call to FAISS costs more than these do for the few points of a leaf."""
+    """(k, D) uint8 centres of (N, D) points, by deterministic Lloyd iterations.
+
+    For the few points of a leaf, a call to FAISS costs more than these do.
+    """
     data = points.astype(np.float32)
-    centres = data[np.linspace(0, len(data) - 1, k).astype(int)]
+    seeds = np.linspace(0, len(data) - 1, k).astype(int)
+    centres = data[seeds]
+    clusters = np.arange(k)[:, None]
     for _ in range(iterations):
-        members = (_nearest(data, centres) == np.arange(k)[:, None]).astype(np.float32)
-        sizes = members.sum(1, keepdims=True)
-        centres = np.where(sizes > 0, members @ data / np.maximum(sizes, 1), centres)
+        membership = (_nearest(data, centres) == clusters).astype(np.float32)  # (k, N)
+        sizes = membership.sum(axis=1, keepdims=True)
+        means = membership @ data / np.maximum(sizes, 1)
+        centres = np.where(sizes > 0, means, centres)
     return centres.round().astype(np.uint8)
 
 
 def _nearest(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
-    return (points @ centres.T - 0.5 * (centres * centres).sum(1)).argmax(1)
+    """For each point p, the centre c with the least |p - c|², which is the most p·c - |c|² / 2."""
+    squared_lengths = (centres * centres).sum(axis=1)
+    closeness = points @ centres.T - 0.5 * squared_lengths
+    return closeness.argmax(axis=1)
+
+
+@dataclass(frozen=True)
+class _Descent:
+    """The paths that some descriptors took, when the vocabulary had this many splits."""
+
+    descriptors: bytes
+    splits: int
+    paths: np.ndarray
 
 
 class Vocabulary:
-    """Node 0 is the root. The children made by the n-th split are nodes n * k + 1 to n * k + k."""
+    """A tree of cluster centres, in which each split gives a leaf k = `branching` children.
+
+    Node 0 is the root. Split n, counted from 0, makes the nodes n * k + 1 to n * k + k.
+    """
 
     def __init__(self, branching: int, depth: int, dimension: int) -> None:
-        self.branching, self.depth = branching, depth
+        self.branching = branching
+        self.depth = depth
         self.splits = 0
-        # Whole numbers under 256: their distances are exact in float32, so every machine picks the same child.
+        # For each split, its children's centres. They are whole numbers under 256, so their
+        # distances are exact in float32, and every machine picks the same child.
         self._centres = np.zeros((1, branching, dimension), np.float32)
-        self._split_of = np.zeros(
-            1, np.int32
-        )  # per node: 1 + the split that made its children, or 0 for a leaf
+        # For each node, 1 + the split that made its children, or 0 for a leaf.
+        self._split_of = np.zeros(1, np.int32)
         self._level = np.zeros(1, np.uint8)
-        self._latest: tuple[bytes, int, np.ndarray] | None = None
+        # An image is searched for and then inserted, so the same paths are asked for twice.
+        self._latest: _Descent | None = None
 
     def __len__(self) -> int:
         return 1 + self.splits * self.branching
@@ -66,64 +85,84 @@ class Vocabulary:
         return self._level[nodes]
 
     def paths(self, descriptors: np.ndarray) -> np.ndarray:
-        """(N, depth) nodes that (N, D) uint8 descriptors pass below the root; ROOT pads a path that ends early."""
-        question = descriptors.tobytes(), self.splits
-        if (
-            not self._latest or self._latest[:2] != question
-        ):  # An image is searched for, then inserted.
-            self._latest = *question, self._descend(descriptors)
-        return self._latest[2]
+        """The (N, depth) nodes that (N, D) uint8 descriptors pass below the root.
+
+        A path that ends early is padded with ROOT.
+        """
+        content = descriptors.tobytes()
+        latest = self._latest
+        if latest is None or latest.descriptors != content or latest.splits != self.splits:
+            latest = _Descent(content, self.splits, self._descend(descriptors))
+            self._latest = latest
+        return latest.paths
 
     def _descend(self, descriptors: np.ndarray) -> np.ndarray:
-        paths = np.zeros((len(descriptors), self.depth), np.int32)
-        descriptors = descriptors.astype(np.float32).reshape(
-            len(descriptors), self._centres.shape[2]
-        )
+        count = len(descriptors)
+        dimension = self._centres.shape[2]
+        descriptors = descriptors.astype(np.float32).reshape(count, dimension)
         faiss.omp_set_num_threads(1)  # OpenMP keeps this for each calling thread.
-        rows, nodes = np.arange(len(descriptors)), np.zeros(len(descriptors), np.int32)
+
+        paths = np.full((count, self.depth), ROOT, np.int32)
+        rows = np.arange(count)  # of the descriptors that are still on their way
+        nodes = np.full(count, ROOT, np.int32)
         for level in range(self.depth):
             inner = ~self.is_leaf(nodes)
-            rows, nodes = rows[inner], nodes[inner]
-            nodes = paths[rows, level] = self._child(self._split_of[nodes] - 1, descriptors[rows])
+            rows = rows[inner]
+            nodes = self._nearest_child(nodes[inner], descriptors[rows])
+            paths[rows, level] = nodes
         return paths
 
-    def _child(self, splits: np.ndarray, descriptors: np.ndarray) -> np.ndarray:
-        rows = splits[:, None] * self.branching + np.arange(self.branching, dtype=np.int64)
-        distances = np.empty(rows.shape, np.float32)
-        arrays = map(faiss.swig_ptr, (distances, descriptors, self._centres, rows))
-        faiss.fvec_L2sqr_by_idx(
-            *arrays, descriptors.shape[1], *rows.shape
-        )  # reads the centres where they lie
-        return rows[:, 0] + 1 + distances.argmin(1)
+    def _nearest_child(self, parents: np.ndarray, descriptors: np.ndarray) -> np.ndarray:
+        """For each descriptor, the nearest child of its own parent."""
+        count, dimension = descriptors.shape
+        splits = self._split_of[parents] - 1
+        centre_rows = splits[:, None] * self.branching + np.arange(self.branching, dtype=np.int64)
 
-    def split(self, leaf: int, descriptors: np.ndarray, iterations: int = 3) -> np.ndarray:
+        # This reads the centres where they lie, while NumPy would copy them first.
+        distances = np.empty((count, self.branching), np.float32)
+        faiss.fvec_L2sqr_by_idx(
+            faiss.swig_ptr(distances),
+            faiss.swig_ptr(descriptors),
+            faiss.swig_ptr(self._centres),
+            faiss.swig_ptr(centre_rows),
+            dimension,
+            count,
+            self.branching,
+        )
+        first_children = centre_rows[:, 0] + 1
+        return first_children + distances.argmin(axis=1)
+
+    def split(
+        self, leaf: int, descriptors: np.ndarray, iterations: int = _ONLINE_ITERATIONS
+    ) -> np.ndarray:
         """Give a leaf children that cluster `descriptors`, and return the child of each."""
-        first, split = len(self), self.splits
+        first_child = len(self)
+        split = self.splits
         self.splits += 1
         self._centres = grown(self._centres, self.splits)
-        self._split_of, self._level = (
-            grown(self._split_of, len(self)),
-            grown(self._level, len(self)),
-        )
+        self._split_of = grown(self._split_of, len(self))
+        self._level = grown(self._level, len(self))
+
         self._centres[split] = kmeans(descriptors, self.branching, iterations)
-        self._split_of[leaf] = self.splits
-        self._level[first : len(self)] = self._level[leaf] + 1
-        return first + _nearest(descriptors.astype(np.float32), self._centres[split])
+        self._split_of[leaf] = 1 + split
+        self._level[first_child : len(self)] = self._level[leaf] + 1
+        return first_child + _nearest(descriptors.astype(np.float32), self._centres[split])
 
     @staticmethod
     def train(descriptors: np.ndarray, branching: int, depth: int) -> "Vocabulary":
         vocabulary = Vocabulary(branching, depth, descriptors.shape[1])
-        waiting = deque([(ROOT, descriptors, 0)])
+        waiting = deque([(ROOT, descriptors)])
         while waiting:
-            node, members, level = waiting.popleft()
-            if level < depth and len(members) > branching:
-                children = vocabulary.split(node, members, iterations=8)
-                waiting.extend(
-                    (child, members[children == child], level + 1) for child in np.unique(children)
-                )
+            node, members = waiting.popleft()
+            if vocabulary.level(node) >= depth or len(members) <= branching:
+                continue
+            children = vocabulary.split(node, members, _TRAINING_ITERATIONS)
+            for child in np.unique(children):
+                waiting.append((child, members[children == child]))
         return vocabulary
 
     def state(self) -> dict[str, np.ndarray]:
+        """The arrays that `from_state` takes. Maps and vocabulary files store them by name."""
         return {
             "depth": np.array(self.depth),
             "centres": self._centres[: self.splits].astype(np.uint8),
@@ -137,11 +176,16 @@ class Vocabulary:
         vocabulary = Vocabulary(branching, int(state["depth"]), dimension)
         vocabulary.splits = splits
         vocabulary._centres = state["centres"].astype(np.float32, order="C")
-        vocabulary._split_of, vocabulary._level = state["split_of"], state["level"]
-        split_of = vocabulary._split_of
-        if len(split_of) != len(vocabulary) or not 0 <= split_of.min() <= split_of.max() <= splits:
+        vocabulary._split_of = state["split_of"]
+        vocabulary._level = state["level"]
+        if not vocabulary._nodes_fit_centres():
             raise ValueError("its nodes do not fit its centres")  # FAISS would read past them.
         return vocabulary
+
+    def _nodes_fit_centres(self) -> bool:
+        if len(self._split_of) != len(self):
+            return False
+        return bool(self._split_of.min() >= 0 and self._split_of.max() <= self.splits)
 
     def save(self, path: Path, features: str) -> None:
         with new_file(path) as draft, draft.open("wb") as file:
@@ -152,7 +196,8 @@ class Vocabulary:
     def load(path: Path, features: str) -> "Vocabulary":
         try:
             with np.load(path, allow_pickle=False) as file:
-                trained_on, vocabulary = str(file["features"]), Vocabulary.from_state(dict(file))
+                trained_on = str(file["features"])
+                vocabulary = Vocabulary.from_state(dict(file))
         except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
             raise ConfigError(
                 f"vocabulary: {path} is not a readable file from `vpr vocab train` ({error})"

@@ -1,35 +1,58 @@
 """Image retrieval with inverted files over a vocabulary that may grow as images arrive."""
 
 from array import array
-from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
 
-from vpr_ros.index.vocabulary import ROOT, Vocabulary, grown
+from vpr_ros.index.arrays import grown
+from vpr_ros.index.held_descriptors import HeldDescriptors
+from vpr_ros.index.vocabulary import ROOT, Vocabulary
 
-COUNT_BITS = (
-    10  # A posting is one uint32: the image's number, then how many of its features pass the node.
-)
+# Each node has a list of postings, one for each image that passes it. A posting is one uint32: the
+# image's number, then COUNT_BITS for how many of the image's features pass the node.
+COUNT_BITS = 10
 MAX_FEATURES = 2**COUNT_BITS - 1
 MAX_IMAGES = 2 ** (32 - COUNT_BITS)
-_SWEEP = 200  # Nodes whose weight is checked in turn at each insertion, besides those that the image touches.
-_STALE = 0.1  # Insertions keep a weight about this close to ln(N / Ni).
+
+# Changing a weight means reading the node's whole list, so insertions change few of them.
+_SWEEP = 200  # nodes that each insertion checks in rotation, besides those that the image passes
+_WEIGHT_TOLERANCE = 0.1  # Insertions keep a weight about this close to its exact value.
+
+# A leaf at level 0, 1 or deeper splits at this many times `split_at`. The top levels steer every
+# later descriptor, so they wait for a larger sample.
+_SAMPLE_FACTORS = (16, 4, 1)
 
 
 @dataclass(frozen=True)
 class Scoring:
+    """Maps store this record's repr, to tell whether their cached tree is still valid."""
+
     norm: int = 1  # 1 or 2
     weighted: bool = True  # entropy weights, or 1 for every node
     leaf_limit: int = 4000  # stop list: a node seen in more images than this counts for nothing
     inner_limit: int = 100  # a stricter one for inner nodes; 0 scores leaves alone
 
 
+@dataclass(frozen=True)
+class _Postings:
+    """The lists of some nodes, end to end."""
+
+    images: np.ndarray
+    counts: np.ndarray
+    lengths: np.ndarray  # of each node's list
+
+    def repeat(self, per_node: np.ndarray) -> np.ndarray:
+        """Each node's value, once for each of its postings."""
+        return np.repeat(per_node, self.lengths)
+
+
 class VocabularyTree:
     """Scores are 1 - |q - d|^p / 2 for the weighted, normalized node histograms q and d: 0 to 1.
 
-    Each image's norm is corrected whenever a weight changes, so scores are exact for the weights in force and the
-    nodes that a query reads.
+    A node's entropy weight is ln(N / Ni), where Ni of the N images pass it. Each image's norm is
+    corrected whenever a weight changes, so scores are exact for the weights in force and the nodes
+    that a query reads.
     """
 
     def __init__(
@@ -37,23 +60,20 @@ class VocabularyTree:
     ) -> None:
         """A leaf splits when it holds `split_at` descriptors; None keeps the vocabulary fixed.
 
-        A query reads at most `budget` postings. It leaves out its commonest nodes, which cost most and say least.
+        A query reads at most `budget` postings. It leaves out its commonest nodes, which cost most
+        and say least.
         """
-        self.vocabulary, self.scoring, self._split_at, self._budget = (
-            vocabulary,
-            scoring,
-            split_at,
-            budget,
-        )
+        self.vocabulary = vocabulary
+        self.scoring = scoring
+        self._split_at = split_at
+        self._budget = budget
         self._images = 0
         self._lists = [array("I") for _ in range(len(vocabulary))]
         self._seen_in = np.zeros(len(vocabulary), np.int32)  # Ni
         self._weights = np.zeros(len(vocabulary))
-        self._norms = np.zeros(1)  # per image, to the power p
-        self._slots = np.zeros(1, np.int32)  # scratch, per image
-        self._held = defaultdict[int, bytearray](
-            bytearray
-        )  # per leaf that may split: descriptors with their images
+        self._norms = np.zeros(1)  # for each image, to the power p
+        self._slots = np.zeros(1, np.int32)  # for each image; scratch space of _sum_by_image
+        self._held = HeldDescriptors()
 
     def __len__(self) -> int:
         return self._images
@@ -63,163 +83,205 @@ class VocabularyTree:
         return self._weights[: len(self.vocabulary)]
 
     def add(self, descriptors: np.ndarray) -> None:
-        """Index the next image. Images are numbered from 0, and the first MAX_FEATURES descriptors count."""
+        """Index the next image, by its first MAX_FEATURES descriptors. The first image is 0."""
         if self._images == MAX_IMAGES:
             raise OverflowError(f"a vocabulary tree holds at most {MAX_IMAGES} images")
-        image, descriptors = self._images, descriptors[:MAX_FEATURES]
+        image = self._images
         self._images += 1
-        self._norms, self._slots = (
-            grown(self._norms, self._images),
-            grown(self._slots, self._images),
-        )
+        self._norms = grown(self._norms, self._images)
+        self._slots = grown(self._slots, self._images)
+
+        descriptors = descriptors[:MAX_FEATURES]
         paths = self.vocabulary.paths(descriptors)
-        nodes, counts = np.unique(paths[paths != ROOT], return_counts=True)
+        listed = self._post(image, paths)
+        sweep = np.arange(image * _SWEEP, (image + 1) * _SWEEP) % len(self.vocabulary)
+        leaves = paths.max(axis=1)  # A child's number is higher than its parent's.
+        split_or_new = self._grow(image, descriptors, leaves)
+
+        due = np.sort(np.concatenate([listed, sweep, split_or_new]))
+        is_first = np.diff(due, prepend=-1) > 0
+        self._reweigh(due[is_first], _WEIGHT_TOLERANCE)
+
+    def _post(self, image: int, paths: np.ndarray) -> np.ndarray:
+        """Enter an image in the lists of its nodes. Returns those that are not stopped."""
+        nodes, counts = _histogram(paths)
         was_listed = ~self._stopped(nodes)
         self._seen_in[nodes] += 1
         listed = ~self._stopped(nodes)
         self._unlist(nodes[was_listed & ~listed])
-        nodes, counts = nodes[listed], counts[listed]
-        for node, posting in zip(
-            nodes.tolist(), (image << COUNT_BITS | counts).tolist(), strict=True
-        ):
-            self._lists[node].append(posting)
-        self._norms[image] = ((counts * self._weights[nodes]) ** self.scoring.norm).sum()
 
-        sweep = np.arange(image * _SWEEP, (image + 1) * _SWEEP) % len(self.vocabulary)
-        due = np.sort(np.concatenate([nodes, sweep, self._grow(image, descriptors, paths.max(1))]))
-        self._reweigh(due[np.diff(due, prepend=-1) > 0], _STALE)
+        nodes = nodes[listed]
+        counts = counts[listed]
+        self._append(nodes, image << COUNT_BITS | counts)
+        weighted_counts = counts * self._weights[nodes]
+        self._norms[image] = (weighted_counts**self.scoring.norm).sum()
+        return nodes
+
+    def _append(self, nodes: np.ndarray, postings: np.ndarray) -> None:
+        for node, posting in zip(nodes.tolist(), postings.tolist(), strict=True):
+            self._lists[node].append(posting)
 
     def refresh(self) -> None:
         """Bring every weight to exactly ln(N / Ni) at once."""
-        self._reweigh(np.arange(len(self.vocabulary)), 0)
+        self._reweigh(np.arange(len(self.vocabulary)), tolerance=0)
 
     def search(
         self, descriptors: np.ndarray, k: int, before: int = MAX_IMAGES
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The best k of the first `before` images that share a weighted node with the query, and their scores."""
-        paths = self.vocabulary.paths(descriptors[:MAX_FEATURES])
-        nodes, counts = np.unique(paths[paths != ROOT], return_counts=True)
-        nodes, counts = nodes[self._weights[nodes] > 0], counts[self._weights[nodes] > 0]
+        """The best k of the first `before` images, and their scores.
+
+        An image that shares no weighted node with the query is left out.
+        """
+        nodes, counts = _histogram(self.vocabulary.paths(descriptors[:MAX_FEATURES]))
+        has_weight = self._weights[nodes] > 0
+        nodes = nodes[has_weight]
         if not len(nodes):
             return np.zeros(0, int), np.zeros(0)
-        weights = self._weights[nodes]
-        query = counts * weights / np.linalg.norm(counts * weights, self.scoring.norm)
-        rarest = np.argsort(self._seen_in[nodes], kind="stable")
-        read = np.sort(rarest[np.cumsum(self._seen_in[nodes[rarest]]) <= self._budget])
-        query, weights = query[read], weights[read]
-        images, stored, lengths = self._postings(nodes[read])
-        # Each image's norm is divided out after the sum, and the rest is done in place: these arrays are long.
-        if self.scoring.norm == 1:
-            terms = self._norms.take(images)
-            terms *= np.repeat(query / weights, lengths)
-            np.minimum(terms, stored, out=terms)
-            terms *= np.repeat(weights, lengths)
-        else:
-            terms = np.repeat(query * weights, lengths) * stored
-        if len(images) >= self._images:
-            sums = np.bincount(images, terms)
-            images = np.arange(len(sums))
-        else:  # Sum in the slot of one of each image's postings, so that no array as long as the database is touched.
-            self._slots[images] = np.arange(len(images), dtype=np.int32)
-            sums = np.bincount(self._slots[images], terms)
-        found = np.flatnonzero((sums > 0) & (images[: len(sums)] < before))
-        images, scores = (
-            images[found],
-            sums[found] / self._norms[images[found]] ** (1 / self.scoring.norm),
-        )
-        best = np.argpartition(-scores, k)[:k] if len(found) > k else np.arange(len(found))
-        best = best[np.argsort(-scores[best], kind="stable")]
+        query = counts[has_weight] * self._weights[nodes]
+        query /= np.linalg.norm(query, self.scoring.norm)
+
+        read = self._within_budget(nodes)
+        postings = self._postings(nodes[read])
+        terms = self._score_terms(postings, query[read], self._weights[nodes[read]])
+        images, sums = self._sum_by_image(postings.images, terms)
+
+        found = np.flatnonzero((sums > 0) & (images < before))
+        images = images[found]
+        norms = self._norms[images] ** (1 / self.scoring.norm)
+        scores = sums[found] / norms
+        best = _highest(scores, k)
         return images[best], scores[best]
 
-    def _postings(self, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The images and counts of the nodes' lists, end to end, and each list's length."""
+    def _within_budget(self, nodes: np.ndarray) -> np.ndarray:
+        """The places in `nodes` of the rarest ones, whose lists together fit the budget."""
+        seen_in = self._seen_in[nodes]
+        rarest_first = np.argsort(seen_in, kind="stable")
+        fits = np.cumsum(seen_in[rarest_first]) <= self._budget
+        return np.sort(rarest_first[fits])
+
+    def _score_terms(
+        self, postings: _Postings, query: np.ndarray, weights: np.ndarray
+    ) -> np.ndarray:
+        """Each posting's part of its image's score, times that image's norm.
+
+        The part is min(q, d) under the L1 norm, and q * d under L2. These arrays are long, so the
+        work is done in place, and the norm is divided out only after the sum.
+        """
+        if self.scoring.norm != 1:
+            return postings.repeat(query * weights) * postings.counts
+        terms = self._norms.take(postings.images)
+        terms *= postings.repeat(query / weights)
+        np.minimum(terms, postings.counts, out=terms)
+        terms *= postings.repeat(weights)
+        return terms
+
+    def _sum_by_image(self, images: np.ndarray, terms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Images, and the sum of each one's terms. Entries with a sum of 0 are filler."""
+        if len(images) >= self._images:
+            sums = np.bincount(images, weights=terms)
+            return np.arange(len(sums)), sums
+        # Sum at the place of one of each image's postings, so that no array as long as the
+        # database is made or read through.
+        self._slots[images] = np.arange(len(images), dtype=np.int32)
+        sums = np.bincount(self._slots[images], weights=terms)
+        return images[: len(sums)], sums
+
+    def _postings(self, nodes: np.ndarray) -> _Postings:
         lists = [self._lists[node] for node in nodes.tolist()]
-        postings = np.frombuffer(b"".join(lists), np.uint32)
-        lengths = np.fromiter(map(len, lists), int, len(lists))
-        return np.right_shift(postings, COUNT_BITS, dtype=np.intp), postings & MAX_FEATURES, lengths
+        packed = np.frombuffer(b"".join(lists), np.uint32)
+        return _Postings(
+            images=np.right_shift(packed, COUNT_BITS, dtype=np.intp),
+            counts=packed & MAX_FEATURES,
+            lengths=np.fromiter(map(len, lists), int, count=len(lists)),
+        )
 
     def _stopped(self, nodes: np.ndarray) -> np.ndarray:
-        seen_in, inner = self._seen_in[nodes], ~self.vocabulary.is_leaf(nodes)
-        return (seen_in > self.scoring.leaf_limit) | (inner & (seen_in > self.scoring.inner_limit))
+        """Which nodes are too common to count."""
+        seen_in = self._seen_in[nodes]
+        is_inner = ~self.vocabulary.is_leaf(nodes)
+        over_inner_limit = is_inner & (seen_in > self.scoring.inner_limit)
+        return over_inner_limit | (seen_in > self.scoring.leaf_limit)
 
     def _unlist(self, stopped: np.ndarray) -> None:
+        """Take stopped nodes out of the images' norms, and empty their lists."""
         if len(stopped):
-            self._reweigh(stopped, 0)
+            self._reweigh(stopped, tolerance=0)
             for node in stopped.tolist():
                 del self._lists[node][:]
 
-    def _reweigh(self, nodes: np.ndarray, tolerance: float) -> None:
+    def _exact_weights(self, nodes: np.ndarray) -> np.ndarray:
         seen_in = self._seen_in[nodes]
-        target = (
-            np.log(max(self._images, 1) / np.maximum(seen_in, 1)) if self.scoring.weighted else 1.0
-        )
-        target = np.where(self._stopped(nodes) | (seen_in == 0), 0.0, target)
-        stale = (np.abs(target - self._weights[nodes]) > tolerance) | (
-            (target == 0) != (self._weights[nodes] == 0)
-        )
-        nodes, target, p = nodes[stale], target[stale], self.scoring.norm
-        images, counts, lengths = self._postings(nodes)
-        np.add.at(
-            self._norms,
-            images,
-            counts**p * np.repeat(target**p - self._weights[nodes] ** p, lengths),
-        )
-        self._weights[nodes] = target
+        if self.scoring.weighted:
+            weights = np.log(max(self._images, 1) / np.maximum(seen_in, 1))
+        else:
+            weights = np.ones(len(nodes))
+        return np.where(self._stopped(nodes) | (seen_in == 0), 0.0, weights)
+
+    def _reweigh(self, nodes: np.ndarray, tolerance: float) -> None:
+        """Correct the weights that are off by more than `tolerance`, and the norms with them."""
+        old = self._weights[nodes]
+        new = self._exact_weights(nodes)
+        turns_on_or_off = (new == 0) != (old == 0)
+        stale = turns_on_or_off | (np.abs(new - old) > tolerance)
+
+        power = self.scoring.norm
+        postings = self._postings(nodes[stale])
+        change = new[stale] ** power - old[stale] ** power
+        np.add.at(self._norms, postings.images, postings.counts**power * postings.repeat(change))
+        self._weights[nodes[stale]] = new[stale]
 
     def _grow(self, image: int, descriptors: np.ndarray, leaves: np.ndarray) -> np.ndarray:
-        """Keep the descriptors at their leaves, and split those that are full. Returns the nodes to reweigh."""
+        """Keep the descriptors at their leaves, and split those that are full.
+
+        Returns the nodes that were split and their children, which all need new weights.
+        """
         if self._split_at is None:
             return np.zeros(0, int)
         first_new = len(self.vocabulary)
-        tag = np.frombuffer(image.to_bytes(4, "little"), np.uint8)
-        records = np.hstack([descriptors, np.tile(tag, (len(descriptors), 1))])
-        leaves, held = self._hold(leaves, records)
-        # The top levels steer every later descriptor, so they wait for a larger sample.
-        capacity = self._split_at * np.take([16, 4, 1], self.vocabulary.level(leaves), mode="clip")
-        full = np.unique(leaves[held >= capacity])
+        leaves, held = self._hold(leaves, descriptors, np.full(len(leaves), image))
+        factors = np.take(_SAMPLE_FACTORS, self.vocabulary.level(leaves), mode="clip")
+        full = np.unique(leaves[held >= self._split_at * factors])
         for leaf in full.tolist():
-            self._split(
-                leaf, np.frombuffer(self._held.pop(leaf), np.uint8).reshape(-1, records.shape[1])
-            )
+            self._split(leaf, dimension=descriptors.shape[1])
         self._unlist(full[self._stopped(full)])
         return np.concatenate([full, np.arange(first_new, len(self.vocabulary))])
 
-    def _hold(self, leaves: np.ndarray, records: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Returns those of the leaves that may still split, and how many records each now holds."""
-        splittable, width = self.vocabulary.level(leaves) < self.vocabulary.depth, records.shape[1]
-        stores = [self._held[leaf] for leaf in leaves[splittable].tolist()]
-        for store, record in zip(
-            stores, records[splittable].view(f"V{width}")[:, 0].tolist(), strict=True
-        ):
-            store += record
-        return leaves[splittable], np.fromiter(map(len, stores), int, len(stores)) // width
+    def _hold(
+        self, leaves: np.ndarray, descriptors: np.ndarray, images: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Keep descriptors at those leaves that may still split. Returns them and their counts."""
+        may_split = self.vocabulary.level(leaves) < self.vocabulary.depth
+        leaves = leaves[may_split]
+        return leaves, self._held.add(leaves, descriptors[may_split], images[may_split])
 
-    def _split(self, leaf: int, records: np.ndarray) -> None:
-        first = len(self.vocabulary)
-        children = self.vocabulary.split(leaf, records[:, :-4])
-        self._hold(children, records)
+    def _split(self, leaf: int, dimension: int) -> None:
+        """Give a leaf children, and pass its descriptors and their images on to them."""
+        descriptors, images = self._held.pop(leaf, dimension)
+        first_child = len(self.vocabulary)
+        children = self.vocabulary.split(leaf, descriptors)
+        self._hold(children, descriptors, images)
+
         size = len(self.vocabulary)
-        self._seen_in, self._weights = grown(self._seen_in, size), grown(self._weights, size)
-        self._lists.extend(array("I") for _ in range(size - first))
-        images = records[:, -4:].copy().view("<u4")[:, 0]
-        pairs, counts = np.unique(children.astype(np.int64) << 32 | images, return_counts=True)
-        for pair, count in zip(pairs.tolist(), counts.tolist(), strict=True):
-            self._lists[pair >> 32].append((pair & 0xFFFFFFFF) << COUNT_BITS | count)
-        self._seen_in[first:size] = [len(postings) for postings in self._lists[first:]]
+        self._seen_in = grown(self._seen_in, size)
+        self._weights = grown(self._weights, size)
+        self._lists.extend(array("I") for _ in range(first_child, size))
+
+        # Each pair of child and image is counted as one number.
+        pairs, counts = np.unique(children * MAX_IMAGES + images, return_counts=True)
+        pair_children, pair_images = np.divmod(pairs, MAX_IMAGES)
+        self._append(pair_children, pair_images << COUNT_BITS | counts)
+        self._seen_in[first_child:size] = [len(postings) for postings in self._lists[first_child:]]
 
     def state(self) -> dict[str, np.ndarray]:
-        nodes = len(self.vocabulary)
+        """The arrays that `restore` takes. Maps store them by name."""
         return {
             **self.vocabulary.state(),
             "postings": np.frombuffer(b"".join(self._lists), np.uint32),
             "lengths": np.array([len(postings) for postings in self._lists]),
-            "seen_in": self._seen_in[:nodes],
+            "seen_in": self._seen_in[: len(self.vocabulary)],
             "weights": self.weights,
             "norms": self._norms[: self._images],
-            "held": np.frombuffer(b"".join(self._held.values()), np.uint8),
-            "held_sizes": np.array(
-                [(leaf, len(held)) for leaf, held in self._held.items()], int
-            ).reshape(-1, 2),
+            **self._held.state(),
         }
 
     def restore(self, state: dict[str, np.ndarray]) -> None:
@@ -227,14 +289,22 @@ class VocabularyTree:
         self.vocabulary = Vocabulary.from_state(state)
         lists = np.split(state["postings"], np.cumsum(state["lengths"])[:-1])
         self._lists = [array("I", postings.tobytes()) for postings in lists]
-        self._seen_in, self._weights, self._norms = (
-            state["seen_in"],
-            state["weights"],
-            state["norms"],
-        )
-        self._images, self._slots = len(self._norms), np.zeros(len(self._norms), np.int32)
-        leaves, sizes = state["held_sizes"].T
-        held = np.split(state["held"], np.cumsum(sizes))[:-1]
-        self._held = defaultdict(
-            bytearray, zip(leaves.tolist(), (bytearray(part.data) for part in held), strict=True)
-        )
+        self._seen_in = state["seen_in"]
+        self._weights = state["weights"]
+        self._norms = state["norms"]
+        self._images = len(self._norms)
+        self._slots = np.zeros(self._images, np.int32)
+        self._held = HeldDescriptors.from_state(state)
+
+
+def _histogram(paths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The nodes on these paths, and how many of the paths pass each."""
+    return np.unique(paths[paths != ROOT], return_counts=True)
+
+
+def _highest(scores: np.ndarray, k: int) -> np.ndarray:
+    """The places of the k highest scores, highest first."""
+    best = np.arange(len(scores))
+    if len(scores) > k:
+        best = np.argpartition(-scores, k)[:k]
+    return best[np.argsort(-scores[best], kind="stable")]

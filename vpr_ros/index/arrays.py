@@ -1,0 +1,13 @@
+"""Arrays that grow a row at a time."""
+
+import numpy as np
+
+
+def grown(array: np.ndarray, length: int) -> np.ndarray:
+    """`array` with room for at least `length` rows. New rows are zero."""
+    if length <= len(array):
+        return array
+    capacity = max(length, 2 * len(array))
+    larger = np.zeros((capacity, *array.shape[1:]), array.dtype)
+    larger[: len(array)] = array
+    return larger
