@@ -1,4 +1,7 @@
-"""From the network's patch tokens to what a keyframe keeps: a global descriptor and small patch descriptors."""
+"""Turns the network's patch tokens into a global descriptor and small patch descriptors.
+
+The constants here are part of the map format, since stored descriptors depend on them.
+"""
 
 import functools
 import hashlib
@@ -6,97 +9,143 @@ from dataclasses import dataclass
 
 import numpy as np
 
-GRID = (
-    10,
-    14,
-)  # rows and columns of patches; every image is stretched to it, so that cameras compare
-TOKEN_SIZE = 384
-PATCH_SIZE = 128
-_CELLS = (2, 3)
-DESCRIPTOR_SIZE = _CELLS[0] * _CELLS[1] * PATCH_SIZE
-MIN_STEP = 0.05
-_MEMORY = 30  # keyframes over which the running mean forgets
+# Rows and columns of patches. Every image is stretched to this grid, so that cameras compare.
+GRID = (10, 14)
+TOKEN_SIZE = 384  # components of one of DINOv2-small's tokens
+PATCH_SIZE = 128  # components that a map keeps of each token
+
+# The global descriptor pools the patches in a coarse grid of cells. The grid, and the width of
+# each cell's Gaussian window, were chosen on the test sequences.
+_CELL_ROWS = 2
+_CELL_COLUMNS = 3
+_WINDOW_SIGMA_CELLS = 0.4
+DESCRIPTOR_SIZE = _CELL_ROWS * _CELL_COLUMNS * PATCH_SIZE
+
+# A step is 0 where the mean cosine between two keyframes' tokens is _STILL_LIKENESS, and reaches 1
+# where it is lower by _LIKENESS_RANGE. Both were chosen on the test sequences.
+_STILL_LIKENESS = 0.92
+_LIKENESS_RANGE = 0.32
+MIN_STEP = 0.05  # Above 0, so that every keyframe adds some travel.
+
+_MEMORY = 30  # keyframes over which the running mean forgets; chosen on the test sequences
+# The mean's starting value counts as this many keyframes. With none, the mean would equal the
+# first keyframe, and leave nothing of it.
+_PRIOR_KEYFRAMES = 3
+
+_TINY = 1e-9  # keeps a vector of zeros from being divided by zero
 
 
 @dataclass(frozen=True)
 class Appearance:
-    descriptor: np.ndarray  # (DESCRIPTOR_SIZE,) int8; only its direction counts
-    patches: np.ndarray  # (patches, PATCH_SIZE) int8, likewise for each row; zero where masked
-    step: float  # how far the view moved since the last keyframe: 0 not at all, 1 as far as can be told
+    """How a keyframe looks to the network. Only the direction of each vector counts."""
+
+    descriptor: np.ndarray  # (DESCRIPTOR_SIZE,) int8
+    patches: np.ndarray  # (patches, PATCH_SIZE) int8; zero where masked
+    step: float  # how far the view moved since the last keyframe: 0 not at all, 1 beyond telling
 
 
 def unit(vectors: np.ndarray) -> np.ndarray:
+    """The vectors along the last axis at length 1, in float32. Zero stays zero."""
     vectors = vectors.astype(np.float32, copy=False)
-    return (
-        vectors
-        / np.maximum(np.sqrt(np.einsum("...d,...d->...", vectors, vectors)), 1e-9)[..., None]
-    )
+    lengths = np.sqrt(np.einsum("...d,...d->...", vectors, vectors))
+    return vectors / np.maximum(lengths, _TINY)[..., None]
 
 
 def quantize(vectors: np.ndarray) -> np.ndarray:
-    return np.rint(
-        vectors * (127 / np.maximum(np.abs(vectors).max(-1, keepdims=True), 1e-9))
-    ).astype(np.int8)
+    """The vectors along the last axis in int8, each scaled to fill the range."""
+    largest = np.abs(vectors).max(axis=-1, keepdims=True)
+    scale = 127 / np.maximum(largest, _TINY)
+    return np.rint(vectors * scale).astype(np.int8)
 
 
 @functools.cache
 def projection(source: int, target: int) -> np.ndarray:
-    """A fixed random projection with orthonormal columns or rows.
+    """A fixed random (source, target) matrix with orthonormal columns or rows.
 
-    Stored maps depend on it, so its signs come from a hash: NumPy's generators may change between versions.
+    Stored maps depend on it, so its signs come from a hash: NumPy's generators may change between
+    versions.
     """
-    digest = hashlib.shake_128(f"vpr_ros {source} {target}".encode()).digest(source * target)
-    signs = (np.frombuffer(digest, np.uint8) & 1).reshape(max(source, target), -1) * 2.0 - 1
-    basis = np.linalg.solve(np.linalg.cholesky(signs.T @ signs), signs.T)
-    return np.ascontiguousarray(basis.T if source >= target else basis, np.float32)
+    seed = f"vpr_ros {source} {target}".encode()
+    digest = hashlib.shake_128(seed).digest(source * target)
+    bits = np.frombuffer(digest, np.uint8) & 1
+    signs = bits.reshape(max(source, target), -1) * 2.0 - 1
+
+    triangle = np.linalg.cholesky(signs.T @ signs)
+    basis = np.linalg.solve(triangle, signs.T)
+    if source >= target:
+        basis = basis.T
+    return np.ascontiguousarray(basis, np.float32)
 
 
 class Standardizer:
     """Subtracts, for one camera, the running mean of each patch position.
 
-    That removes what the last stretch has in common: the light, the season, the kind of surroundings, and whatever is
-    fixed to the camera. What remains tells this place from its neighbours.
+    That removes what the last stretch has in common: the light, the season, the kind of
+    surroundings, and whatever is fixed to the camera. What remains tells this place from its
+    neighbours.
     """
 
     def __init__(self) -> None:
-        self._seen = 0.0
-        self._previous: np.ndarray | None = None
+        self._seen = 0.0  # keyframes, each weighted by how far the view moved
+        self._previous_directions: np.ndarray | None = None
         self._mean = np.zeros(0)
         self._custom_mean: np.ndarray | float = 0.0
 
     def __call__(
         self, tokens: np.ndarray, usable: np.ndarray, custom: np.ndarray | None = None
     ) -> Appearance:
-        """`usable` marks the patches outside the user's mask; `custom` is a plugged-in model's vector."""
+        """The appearance of the next keyframe, from its (patches, TOKEN_SIZE) tokens.
+
+        `usable` marks the patches outside the user's mask. `custom` is a plugged-in model's
+        vector, which takes the place of the pooled patches.
+        """
         directions = unit(tokens[usable])
-        step = 1.0
-        if self._previous is None:
-            self._mean = np.tile(tokens[usable].mean(0), (len(tokens), 1))
+        if self._previous_directions is None:
+            step = 1.0
+            mean_token = tokens[usable].mean(axis=0)
+            self._mean = np.tile(mean_token, (len(tokens), 1))
         else:
-            likeness = float(np.einsum("nd,nd->", directions, self._previous)) / len(directions)
-            step = float(np.clip((0.92 - likeness) / 0.32, MIN_STEP, 1))
-        self._previous = directions
-        self._seen += step**0.5
-        rate = step**0.5 / min(self._seen + 3, _MEMORY)
+            step = _step_between(directions, self._previous_directions)
+        self._previous_directions = directions
+
+        weight = step**0.5
+        self._seen += weight
+        rate = weight / min(self._seen + _PRIOR_KEYFRAMES, _MEMORY)
         self._mean += rate * (tokens - self._mean)
-        patches = unit((tokens - self._mean) @ projection(TOKEN_SIZE, PATCH_SIZE)) * usable[:, None]
+
+        projected = (tokens - self._mean) @ projection(TOKEN_SIZE, PATCH_SIZE)
+        patches = unit(projected) * usable[:, None]
         if custom is None:
             descriptor = unit(_pooling() @ patches).ravel()
         else:
-            vector = unit(np.ravel(custom))
-            self._custom_mean = self._custom_mean + rate * (vector - self._custom_mean)
-            descriptor = (vector - self._custom_mean) @ projection(len(vector), DESCRIPTOR_SIZE)
+            descriptor = self._standardize_custom(custom, rate)
         return Appearance(quantize(descriptor), quantize(patches), step)
+
+    def _standardize_custom(self, custom: np.ndarray, rate: float) -> np.ndarray:
+        vector = unit(np.ravel(custom))
+        self._custom_mean = self._custom_mean + rate * (vector - self._custom_mean)
+        return (vector - self._custom_mean) @ projection(len(vector), DESCRIPTOR_SIZE)
+
+
+def _step_between(directions: np.ndarray, previous: np.ndarray) -> float:
+    """How far the view moved, from the unit tokens of two keyframes."""
+    sum_of_cosines = float(np.einsum("nd,nd->", directions, previous))
+    likeness = sum_of_cosines / len(directions)
+    step = (_STILL_LIKENESS - likeness) / _LIKENESS_RANGE
+    return float(np.clip(step, MIN_STEP, 1))
 
 
 @functools.cache
 def _pooling() -> np.ndarray:
-    """(cells, patches) weights. Cells overlap softly, so that a shifted view changes them gradually."""
-    rows, columns = (
-        np.exp(
-            -0.5
-            * (((np.arange(n) + 0.5) * cells / n - (np.arange(cells)[:, None] + 0.5)) / 0.4) ** 2
-        )
-        for n, cells in zip(GRID, _CELLS, strict=True)
-    )
+    """(cells, patches) weights. Cells overlap, so that a shifted view changes them gradually."""
+    rows = _cell_windows(patches=GRID[0], cells=_CELL_ROWS)
+    columns = _cell_windows(patches=GRID[1], cells=_CELL_COLUMNS)
     return np.kron(rows, columns).astype(np.float32)
+
+
+def _cell_windows(patches: int, cells: int) -> np.ndarray:
+    """(cells, patches) Gaussian weights along one axis of the image."""
+    patch_centres = (np.arange(patches) + 0.5) * cells / patches
+    cell_centres = np.arange(cells)[:, None] + 0.5
+    sigmas_away = (patch_centres - cell_centres) / _WINDOW_SIGMA_CELLS
+    return np.exp(-0.5 * sigmas_away**2)

@@ -1,4 +1,8 @@
-"""Gives keypoints their rays and, from a depth image or a stereo pair, their depths."""
+"""Gives keypoints their rays and, from a depth image or a stereo pair, their depths.
+
+Points are (N, 2) pixels, and sizes are (width, height). An inverse depth is 1 / z in 1 / metres,
+or NaN where it is unknown.
+"""
 
 import cv2
 import numpy as np
@@ -6,41 +10,74 @@ import numpy as np
 from vpr_ros.core.camera import Calibration
 from vpr_ros.core.errors import BadMessage
 
+# Resizing rounds an image's sides, so two aspect ratios may differ by this share.
+_CALIBRATION_ASPECT_TOLERANCE = 0.01
+_DEPTH_ASPECT_TOLERANCE = 0.02
+
+# The numbers below were chosen on the test sequences.
+
+# A point lies on a depth edge if the inverse depths around it spread over this share of its own.
+_EDGE_SPREAD = 0.15
+# The sigma of an inverse depth from a depth image is the sum of three parts.
+_SIGMA_FLOOR = 0.003  # 1 / metres
+_SIGMA_SHARE_OF_VALUE = 0.01
+_SIGMA_SHARE_OF_SPREAD = 0.3
+
+_STEREO_ENLARGEMENT = 2  # Stereo images are matched at up to this many times the points' scale.
+_FLOW_WINDOW_PX = (15, 15)
+_FLOW_LEVELS = 4  # Each level of the pyramid doubles the disparity that can be followed.
+_MAX_ROUND_TRIP_PX = 0.5  # how far from its start a point may end when it is followed back
+_MAX_EPIPOLAR_ERROR_PX = 1.5
 _DISPARITY_SIGMA_PX = 0.3
 
 
 def rescale(pixels: np.ndarray, source: tuple[int, ...], target: tuple[int, ...]) -> np.ndarray:
     """The same points in an image resized from one (width, height) to another."""
-    return (pixels + 0.5) * (np.array(target) / source) - 0.5
+    scale = np.array(target) / source
+    return (pixels + 0.5) * scale - 0.5
 
 
 def check_size(calibration: Calibration, shape: tuple[int, ...]) -> None:
     """A resized image keeps its calibration; a cropped one does not."""
     width, height = calibration.size
-    if abs(shape[1] * height / max(shape[0] * width, 1) - 1) > 0.01:
+    image_height, image_width = shape[:2]
+    relative_aspect = image_width * height / max(image_height * width, 1)
+    if abs(relative_aspect - 1) > _CALIBRATION_ASPECT_TOLERANCE:
         raise BadMessage(
-            f"camera_info is for {width}x{height}, but the image is {shape[1]}x{shape[0]}"
+            f"camera_info is for {width}x{height}, but the image is {image_width}x{image_height}"
         )
 
 
 def from_depth_image(
     xy: np.ndarray, size: tuple[int, int], depth: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Inverse depths and their sigmas at pixels of an image of `size`. A point on a depth edge gets none."""
-    if abs(depth.shape[1] * size[1] / (depth.shape[0] * size[0]) - 1) > 0.02:
+    """Inverse depths and their sigmas at points in an image of `size`. A depth edge gives none."""
+    width, height = size
+    depth_height, depth_width = depth.shape[:2]
+    relative_aspect = depth_width * height / (depth_height * width)
+    if abs(relative_aspect - 1) > _DEPTH_ASPECT_TOLERANCE:
         raise BadMessage(
-            f"the {depth.shape[1]}x{depth.shape[0]} depth image does not cover the same view as the image"
+            f"the {depth_width}x{depth_height} depth image "
+            "does not cover the same view as the image"
         )
-    x, y = np.rint(rescale(xy, size, depth.shape[::-1])).astype(int).T
-    dy, dx = np.divmod(np.arange(9), 3)
-    around = depth[
-        (y[:, None] + dy - 1).clip(0, len(depth) - 1),
-        (x[:, None] + dx - 1).clip(0, depth.shape[1] - 1),
-    ]
+
+    around = _neighbourhoods(depth, rescale(xy, size, depth.shape[::-1]))
     inverse = 1 / np.where(around > 0, around, np.nan)
-    spread = np.fmax.reduce(inverse, 1) - np.fmin.reduce(inverse, 1)
-    centre = np.where(spread < 0.15 * inverse[:, 4], inverse[:, 4], np.nan)
-    return centre, 0.003 + 0.01 * centre + 0.3 * spread
+    spread = np.fmax.reduce(inverse, axis=1) - np.fmin.reduce(inverse, axis=1)
+    middle = inverse[:, inverse.shape[1] // 2]
+
+    inverse_depth = np.where(spread < _EDGE_SPREAD * middle, middle, np.nan)
+    sigma = _SIGMA_FLOOR + _SIGMA_SHARE_OF_VALUE * inverse_depth + _SIGMA_SHARE_OF_SPREAD * spread
+    return inverse_depth, sigma
+
+
+def _neighbourhoods(image: np.ndarray, xy: np.ndarray) -> np.ndarray:
+    """(N, 9) values of the 3x3 pixels around each point, row by row."""
+    height, width = image.shape[:2]
+    x, y = np.rint(xy).astype(int).T
+    rows = y[:, None] + np.repeat([-1, 0, 1], 3)
+    columns = x[:, None] + np.tile([-1, 0, 1], 3)
+    return image[rows.clip(0, height - 1), columns.clip(0, width - 1)]
 
 
 def from_stereo(
@@ -49,39 +86,73 @@ def from_stereo(
     images: tuple[np.ndarray, np.ndarray],
     calibrations: tuple[Calibration, Calibration],
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Inverse depths and their sigmas, by following each point into the right image, raw or rectified."""
-    baseline = np.subtract(calibrations[1].baseline_m, calibrations[0].baseline_m)
-    length = float(np.linalg.norm(baseline))
-    if not length:
-        raise BadMessage("the right camera_info has no baseline in P")
-    check_size(calibrations[1], images[1].shape)
-    scale = min(1.0, 2 * size[0] / images[0].shape[1])
-    shape = round(images[0].shape[1] * scale), round(images[0].shape[0] * scale)
-    left, right = (cv2.resize(image, shape, interpolation=cv2.INTER_AREA) for image in images)
-    right = cv2.convertScaleAbs(
-        right, alpha=left.mean() / max(right.mean(), 1)
-    )  # The two may expose differently.
+    """Inverse depths and their sigmas, by following each point into the right image.
 
-    start = rescale(xy, size, shape).astype(np.float32)
-    end, found, _ = cv2.calcOpticalFlowPyrLK(left, right, start, None, winSize=(15, 15), maxLevel=4)
-    back, _, _ = cv2.calcOpticalFlowPyrLK(right, left, end, None, winSize=(15, 15), maxLevel=4)
-    rays = []
-    for pixels, calibration in zip((start, end), calibrations, strict=True):
-        ray = np.column_stack(
-            [calibration.normalize(rescale(pixels, shape, calibration.size)), np.ones(len(pixels))]
-        )
-        rays.append(
-            ray
-            if calibration.rectified_R_camera is None
-            else ray @ calibration.rectified_R_camera.T
-        )
-    shift = rays[0][:, :2] / rays[0][:, 2:] - rays[1][:, :2] / rays[1][:, 2:]
-    along, across = shift @ baseline / length, shift @ [baseline[1], -baseline[0]] / length
-    focal_px = calibrations[0].focal_px * shape[0] / calibrations[0].size[0]
-    good = (
-        (found[:, 0] > 0)
-        & (np.linalg.norm(back - start, axis=1) < 0.5)
-        & (np.abs(across) * focal_px < 1.5)
+    `images` and `calibrations` hold the left camera's first. The images may be raw or rectified.
+    """
+    left_image, right_image = images
+    left_camera, right_camera = calibrations
+    baseline = np.subtract(right_camera.baseline_m, left_camera.baseline_m)
+    baseline_m = float(np.linalg.norm(baseline))
+    if not baseline_m:
+        raise BadMessage("the right camera_info has no baseline in P")
+    check_size(right_camera, right_image.shape)
+
+    flow_size = _flow_size(left_image, points_width=size[0])
+    focal_px = left_camera.focal_px * flow_size[0] / left_camera.size[0]
+    left_xy = rescale(xy, size, flow_size).astype(np.float32)
+    right_xy, followed = _follow(left_xy, left_image, right_image, flow_size)
+
+    left_rays = _rectified_rays(left_xy, flow_size, left_camera)
+    right_rays = _rectified_rays(right_xy, flow_size, right_camera)
+    shift = _on_image_plane(left_rays) - _on_image_plane(right_rays)
+    disparity = shift @ baseline / baseline_m
+    perpendicular = [baseline[1], -baseline[0]]
+    epipolar_error_px = np.abs(shift @ perpendicular / baseline_m) * focal_px
+
+    good = followed & (epipolar_error_px < _MAX_EPIPOLAR_ERROR_PX) & (disparity > 0)
+    inverse_depth = disparity / baseline_m * left_rays[:, 2]
+    sigma = _DISPARITY_SIGMA_PX / (focal_px * baseline_m)
+    return np.where(good, inverse_depth, np.nan), np.full(len(xy), sigma)
+
+
+def _flow_size(image: np.ndarray, points_width: int) -> tuple[int, int]:
+    """The size at which points are followed from one image into the other."""
+    height, width = image.shape[:2]
+    scale = min(1.0, _STEREO_ENLARGEMENT * points_width / width)
+    return round(width * scale), round(height * scale)
+
+
+def _follow(
+    left_xy: np.ndarray, left: np.ndarray, right: np.ndarray, size: tuple[int, int]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Where points are in the right image, and which of them lead back. Pixels are at `size`."""
+    left = cv2.resize(left, size, interpolation=cv2.INTER_AREA)
+    right = cv2.resize(right, size, interpolation=cv2.INTER_AREA)
+    gain = left.mean() / max(right.mean(), 1)  # The two cameras may expose differently.
+    right = cv2.convertScaleAbs(right, alpha=gain)
+
+    right_xy, found = _flow(left, right, left_xy)
+    back_xy, _ = _flow(right, left, right_xy)
+    round_trip_px = np.linalg.norm(back_xy - left_xy, axis=1)
+    return right_xy, found & (round_trip_px < _MAX_ROUND_TRIP_PX)
+
+
+def _flow(source: np.ndarray, target: np.ndarray, xy: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    moved, status, _ = cv2.calcOpticalFlowPyrLK(
+        source, target, xy, None, winSize=_FLOW_WINDOW_PX, maxLevel=_FLOW_LEVELS
     )
-    inverse = np.where(good & (along > 0), along / length * rays[0][:, 2], np.nan)
-    return inverse, np.full(len(xy), _DISPARITY_SIGMA_PX / (focal_px * length))
+    return moved, status[:, 0] > 0
+
+
+def _rectified_rays(xy: np.ndarray, size: tuple[int, int], camera: Calibration) -> np.ndarray:
+    """(N, 3) rays in the rectified frame, through points in an image of `size`."""
+    normalized = camera.normalize(rescale(xy, size, camera.size))
+    rays = np.column_stack([normalized, np.ones(len(xy))])
+    if camera.rectified_R_camera is None:
+        return rays
+    return rays @ camera.rectified_R_camera.T
+
+
+def _on_image_plane(rays: np.ndarray) -> np.ndarray:
+    return rays[:, :2] / rays[:, 2:]

@@ -1,4 +1,4 @@
-"""Parts of the image to ignore: those that the user marks, and those found to be fixed to the camera."""
+"""Parts of the image to ignore: those that the user marks, and those fixed to the camera."""
 
 from os.path import expanduser
 from pathlib import Path
@@ -8,9 +8,18 @@ import numpy as np
 
 from vpr_ros.core.errors import ConfigError
 
-_SIZE = (128, 96)
-_MEMORY = 30  # keyframes
-_MIN_KEYFRAMES = 6
+_MIN_USABLE_SHARE = 0.1  # A mask that leaves less has probably got black and white swapped.
+
+# The numbers below find the fixed parts. They were chosen on the test sequences.
+_WIDTH = 128  # of the small image in which edges are watched
+_HEIGHT = 96
+_MEMORY = 30  # keyframes over which the mean edges forget
+_MIN_KEYFRAMES = 6  # Until the view has moved this far, the scene's own edges look fixed too.
+_HALF_STRENGTH = 30  # the Sobel magnitude that counts as 0.5; the strongest edges approach 1
+_MIN_AGREEMENT = 0.9  # length of a fixed edge's mean gradient, as a share of its mean strength
+_MIN_STRENGTH = 0.6  # the least length of that mean gradient
+_MIN_FIXED_SHARE = 0.003  # of the pixels; fewer are not worth a mask
+_MARGIN = np.ones((5, 5), np.uint8)  # the pixels that are masked around a fixed one
 
 
 def read_mask(path: str) -> np.ndarray:
@@ -19,8 +28,9 @@ def read_mask(path: str) -> np.ndarray:
     mask = cv2.imread(str(file), cv2.IMREAD_GRAYSCALE) if file.is_file() else None
     if mask is None:
         raise ConfigError(f"parameter mask: {path} is not an image file")
+
     usable = mask > mask.max() // 2
-    if usable.mean() < 0.1:
+    if usable.mean() < _MIN_USABLE_SHARE:
         raise ConfigError(
             f"parameter mask: {path} hides over 90% of the view; black marks what to ignore"
         )
@@ -28,36 +38,48 @@ def read_mask(path: str) -> np.ndarray:
 
 
 def resize_mask(mask: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-    return (cv2.resize(mask, size, interpolation=cv2.INTER_AREA) > 127).astype(np.uint8) * 255
+    """The mask at another (width, height), still of 0 and 255 alone."""
+    resized = cv2.resize(mask, size, interpolation=cv2.INTER_AREA)
+    return (resized > 127).astype(np.uint8) * 255
 
 
 class FixedParts:
-    """Finds edges that stay where they are while the view changes: a lens rim, the robot's body, an overlay."""
+    """Finds edges that stay put while the view changes: a lens rim, the robot's body, an overlay.
+
+    Edges are kept as three planes: the gradient in x, the gradient in y, and its strength.
+    """
 
     def __init__(self) -> None:
-        self._seen = 0.0
-        self._sums = np.zeros(
-            (3, *_SIZE[::-1]), np.float32
-        )  # mean edge direction in x and y, and mean strength
-        self._edges = self._sums  # the same, of the latest image alone
+        self._seen = 0.0  # keyframes, each weighted by how far the view moved
+        self._mean_edges = np.zeros((3, _HEIGHT, _WIDTH), np.float32)
+        self._latest_edges = self._mean_edges
 
     def look(self, grey: np.ndarray) -> None:
-        small = cv2.resize(grey, _SIZE, interpolation=cv2.INTER_AREA)
-        dx, dy = cv2.Sobel(small, cv2.CV_32F, 1, 0), cv2.Sobel(small, cv2.CV_32F, 0, 1)
+        small = cv2.resize(grey, (_WIDTH, _HEIGHT), interpolation=cv2.INTER_AREA)
+        dx = cv2.Sobel(small, cv2.CV_32F, 1, 0)
+        dy = cv2.Sobel(small, cv2.CV_32F, 0, 1)
         strength = cv2.magnitude(dx, dy)
-        self._edges = np.stack([dx, dy, strength]) / (strength + 30)
+        self._latest_edges = np.stack([dx, dy, strength]) / (strength + _HALF_STRENGTH)
 
     def learn(self, step: float) -> None:
-        """From the image last looked at, once it is known how far the view moved."""
+        """Learn from the image last looked at, once it is known how far the view moved."""
         self._seen += step
-        self._sums += step / min(self._seen, _MEMORY) * (self._edges - self._sums)
+        rate = step / min(self._seen, _MEMORY)
+        self._mean_edges += rate * (self._latest_edges - self._mean_edges)
 
     def mask(self, size: tuple[int, int]) -> np.ndarray | None:
-        """0 around the fixed edges, or None if there are none."""
+        """A mask of `size` that is 0 around the fixed edges, or None if there are none."""
         if self._seen < _MIN_KEYFRAMES:
             return None
-        steady = cv2.magnitude(self._sums[0], self._sums[1])
-        fixed = ((steady > 0.9 * self._sums[2]) & (steady > 0.6)).astype(np.uint8)
-        if fixed.mean() < 0.003:
+
+        # The gradients of passing edges point every way, and cancel in the mean.
+        mean_dx, mean_dy, mean_strength = self._mean_edges
+        steady = cv2.magnitude(mean_dx, mean_dy)
+        keeps_direction = steady > _MIN_AGREEMENT * mean_strength
+        is_strong = steady > _MIN_STRENGTH
+        fixed = (keeps_direction & is_strong).astype(np.uint8)
+        if fixed.mean() < _MIN_FIXED_SHARE:
             return None
-        return resize_mask((1 - cv2.dilate(fixed, np.ones((5, 5), np.uint8))) * 255, size)
+
+        usable = 1 - cv2.dilate(fixed, _MARGIN)
+        return resize_mask(usable * 255, size)

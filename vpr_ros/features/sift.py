@@ -1,102 +1,206 @@
-"""SIFT's orientations and descriptors, from a small grid of samples around each blob instead of from every pixel.
+"""SIFT's orientations and descriptors, from a small grid of samples around each blob.
 
-Angles and the order of components are OpenCV's, so the two can be matched with each other. Stored maps rely on that.
+Angles and the order of components are OpenCV's, so the two can be matched with each other,
+although OpenCV reads every pixel. Stored maps rely on that.
 """
 
 import functools
+from dataclasses import dataclass
 
 import cv2
 import numpy as np
 
 from vpr_ros.features.scale_space import Blobs
 
+
+@dataclass(frozen=True)
+class _Grid:
+    """A square of samples around a blob. Lengths are in the blob's sigmas."""
+
+    side: int  # samples along a side
+    spacing: float
+
+    def positions(self) -> np.ndarray:
+        """(3, side²) homogeneous coordinates of the samples, row by row."""
+        along = (np.arange(self.side) - (self.side - 1) / 2) * self.spacing
+        x = np.tile(along, self.side)
+        y = np.repeat(along, self.side)
+        return np.array([x, y, np.ones_like(x)], np.float32)
+
+    def square_centres(self) -> np.ndarray:
+        """Along one axis, the centre of the square between each sample and the next.
+
+        The last sample starts no square, so it is put out of every window's reach.
+        """
+        squares = self.side - 1
+        centres = (np.arange(squares) - (squares - 1) / 2) * self.spacing
+        return np.append(centres, _OUT_OF_REACH)
+
+
+_OUT_OF_REACH = 1e3  # sigmas
+
+# These were chosen on the test sequences. More samples take more time.
+_ORIENTATION_GRID = _Grid(side=9, spacing=1.0)
+_DESCRIPTOR_GRID = _Grid(side=12, spacing=1.2)
 _ANGLES = 72  # bins of the orientation histogram
-_SECOND_PEAK = 0.9  # share of the highest at which another direction makes a keypoint too
-_ORIENTATION_GRID = 9, 1.0  # samples along a side, and their spacing in sigmas
-_DESCRIPTOR_GRID = 12, 1.2
-_CELL_SIGMAS = 3.0
+_SMOOTHING_DEG = 11  # sigma of the blur on that histogram
+_SECOND_PEAK = 0.9  # share of the highest peak at which another direction makes a keypoint too
+
+# These are Lowe's, and OpenCV's.
+_ORIENTATION_WINDOW_SIGMAS = 1.5
+_CELLS = 4  # along a side of the descriptor
+_CELL_SIGMAS = 3.0  # a cell's width
+_DIRECTIONS = 8  # bins in a cell
+_MAX_COMPONENT = 0.2  # share of the descriptor's length, so that no one edge dominates it
+
+_RAW_BINS = _ANGLES + 1  # A direction may be rounded up to a full turn.
 
 
 def orient(blobs: Blobs) -> tuple[Blobs, np.ndarray]:
-    """Each blob once for each of its main gradient directions, and those in radians, from x towards y."""
-    count = len(blobs.sigma)
-    magnitude, direction = _gradients(blobs, np.zeros(count), *_ORIENTATION_GRID)
-    window, smoothing = _orientation_weights()
-    bins = (direction * (_ANGLES / 2 / np.pi)).astype(np.intp) + np.arange(count)[:, None] * (
-        _ANGLES + 1
-    )
-    sums = np.bincount(bins.ravel(), (magnitude * window).ravel(), count * (_ANGLES + 1))
-    histogram = sums.reshape(count, -1).astype(np.float32) @ smoothing
-    before, here, after = histogram[:, :-2], histogram[:, 1:-1], histogram[:, 2:]
-    rows, peak = np.nonzero(
-        (here > before) & (here >= after) & (here >= _SECOND_PEAK * here.max(1, keepdims=True))
-    )
-    before, here, after = before[rows, peak], here[rows, peak], after[rows, peak]
-    top = peak + (before - after) / (before + after - 2 * here) / 2
+    """Each blob once for each of its main gradient directions, and those directions.
+
+    They are in radians, from x towards y.
+    """
+    histograms = _orientation_histograms(blobs)
+    before = histograms[:, :-2]
+    here = histograms[:, 1:-1]
+    after = histograms[:, 2:]
+    is_peak = (here > before) & (here >= after)
+    is_high = here >= _SECOND_PEAK * here.max(axis=1, keepdims=True)
+    peaks = np.nonzero(is_peak & is_high)
+
+    rows, bins = peaks
+    top = bins + _parabola_top(before[peaks], here[peaks], after[peaks])
     return blobs[rows], top % _ANGLES * (2 * np.pi / _ANGLES)
 
 
+def _orientation_histograms(blobs: Blobs) -> np.ndarray:
+    """(N, _ANGLES + 2) smoothed histograms. The bin at each end repeats one from the other end."""
+    count = len(blobs.sigma)
+    magnitude, direction = _gradients(blobs, np.zeros(count), _ORIENTATION_GRID)
+    votes = magnitude * _orientation_window()
+
+    # All the histograms are counted at once, laid end to end.
+    starts = np.arange(count)[:, None] * _RAW_BINS
+    bins = (direction * (_ANGLES / 2 / np.pi)).astype(np.intp) + starts
+    sums = np.bincount(bins.ravel(), weights=votes.ravel(), minlength=count * _RAW_BINS)
+    return sums.reshape(count, -1).astype(np.float32) @ _orientation_smoothing()
+
+
+def _parabola_top(before: np.ndarray, here: np.ndarray, after: np.ndarray) -> np.ndarray:
+    """How far from the middle one of three values the parabola through them has its top."""
+    return (before - after) / (before + after - 2 * here) / 2
+
+
 def describe(blobs: Blobs, angle: np.ndarray) -> np.ndarray:
-    """(N, 128) gradient histograms: 4 rows of 4 cells of 8 directions, each capped at 0.2 of the whole's length."""
-    magnitude, direction = _gradients(blobs, angle, *_DESCRIPTOR_GRID)
-    shares, cells = _descriptor_weights()
-    rounded = cv2.convertScaleAbs(direction, alpha=255 / 2 / np.pi)
-    histograms = np.stack(
-        [(cv2.LUT(rounded, share) * magnitude) @ cells for share in shares], 2
-    ).reshape(-1, 128)
-    return np.minimum(histograms, 0.2 * np.linalg.norm(histograms, axis=1, keepdims=True))
+    """(N, 128) gradient histograms: 4 rows of 4 cells of 8 directions."""
+    magnitude, direction = _gradients(blobs, angle, _DESCRIPTOR_GRID)
+    direction_byte = cv2.convertScaleAbs(direction, alpha=255 / 2 / np.pi)
+
+    by_direction = []
+    for shares in _direction_shares():
+        votes = cv2.LUT(direction_byte, shares) * magnitude
+        by_direction.append(votes @ _cell_shares())
+    histograms = np.stack(by_direction, axis=2).reshape(-1, _CELLS * _CELLS * _DIRECTIONS)
+
+    lengths = np.linalg.norm(histograms, axis=1, keepdims=True)
+    return np.minimum(histograms, _MAX_COMPONENT * lengths)
 
 
-def _gradients(
-    blobs: Blobs, angle: np.ndarray, side: int, spacing: float
-) -> tuple[np.ndarray, np.ndarray]:
-    """(N, side²) magnitudes and directions on a turned grid, each for the square that has a sample at its top left.
+def _gradients(blobs: Blobs, angle: np.ndarray, grid: _Grid) -> tuple[np.ndarray, np.ndarray]:
+    """(N, side²) magnitudes and directions, on a grid that is turned by `angle`.
 
-    The differences run along the diagonals, so a direction of 0 is 45° from the grid's x. Outside the image, all is 0.
+    Each is for the square that has a sample at its top left. The differences run along the
+    square's diagonals, so a direction of 0 is 45° from the grid's x. Outside the image, all is 0.
     """
-    order = np.argsort(blobs.level, kind="stable")
-    u, v = (np.indices((side, side))[::-1].reshape(2, -1) - (side - 1) / 2) * spacing
-    grid = np.array([u, v, np.ones_like(u)], np.float32)
-    cos, sin = blobs.sigma * np.cos(angle), blobs.sigma * np.sin(angle)
-    x = np.array([cos, -sin, blobs.xy[:, 0]], np.float32).T[order] @ grid
-    y = np.array([sin, cos, blobs.xy[:, 1]], np.float32).T[order] @ grid
-    samples = np.zeros((len(order) + 1, side * side), np.float32)
-    ends = np.cumsum(np.bincount(blobs.level)).tolist()
-    for level, start, end in zip(blobs.levels, [0, *ends], ends, strict=False):
-        if start < end:
-            where = x[start:end], y[start:end]
-            samples[order[start:end]] = cv2.remap(
-                level, *where, cv2.INTER_LINEAR, borderValue=np.nan
-            )
-    a, b, c, d = (
-        samples.ravel()[shift : shift + x.size].reshape(x.shape) for shift in (0, 1, side, side + 1)
-    )
-    return cv2.cartToPolar(cv2.patchNaNs(d - a), cv2.patchNaNs(c - b))
+    samples = _sample(blobs, angle, grid).ravel()
+    shape = (len(angle), grid.side**2)
+    size = len(angle) * grid.side**2
+
+    def shifted(by: int) -> np.ndarray:
+        return samples[by : by + size].reshape(shape)
+
+    top_left = shifted(0)
+    top_right = shifted(1)
+    bottom_left = shifted(grid.side)
+    bottom_right = shifted(grid.side + 1)
+    down_right = cv2.patchNaNs(bottom_right - top_left)
+    down_left = cv2.patchNaNs(bottom_left - top_right)
+    return cv2.cartToPolar(down_right, down_left)
 
 
-def _square_centres(side: int, spacing: float) -> np.ndarray:
-    """In sigmas, along one axis. The last sample starts no square, so it is put out of every window's reach."""
-    return np.append((np.arange(side - 1) - (side - 2) / 2) * spacing, 1e3)
+def _sample(blobs: Blobs, angle: np.ndarray, grid: _Grid) -> np.ndarray:
+    """(N + 1, side²) grey values on each blob's turned grid, with NaN outside the image.
+
+    The last row is zeros, so that the others can be read shifted.
+    """
+    by_level = np.argsort(blobs.level, kind="stable")
+    cos = blobs.sigma * np.cos(angle)
+    sin = blobs.sigma * np.sin(angle)
+    centre_x, centre_y = blobs.xy.T
+    positions = grid.positions()
+    x = np.array([cos, -sin, centre_x], np.float32).T[by_level] @ positions
+    y = np.array([sin, cos, centre_y], np.float32).T[by_level] @ positions
+
+    samples = np.zeros((len(by_level) + 1, grid.side**2), np.float32)
+    start = 0
+    for level, count in enumerate(np.bincount(blobs.level).tolist()):
+        if not count:
+            continue
+        rows = slice(start, start + count)
+        samples[by_level[rows]] = cv2.remap(
+            blobs.levels[level], x[rows], y[rows], cv2.INTER_LINEAR, borderValue=np.nan
+        )
+        start += count
+    return samples
+
+
+def _gaussian(distance: np.ndarray, sigma: float) -> np.ndarray:
+    return np.exp(-0.5 * (distance / sigma) ** 2)
+
+
+def _triangle(distance: np.ndarray) -> np.ndarray:
+    """The weight of linear interpolation: 1 at a distance of 0, and 0 from a distance of 1 on."""
+    return np.maximum(1 - np.abs(distance), 0)
+
+
+def _shortest_way(difference: np.ndarray, full_turn: int) -> np.ndarray:
+    """A difference of directions, brought within half a turn of 0."""
+    half_turn = full_turn / 2
+    return (difference + half_turn) % full_turn - half_turn
 
 
 @functools.cache
-def _orientation_weights() -> tuple[np.ndarray, np.ndarray]:
-    """The window over the grid, and the matrix that smooths a histogram, turns it by 45° and wraps its two ends."""
-    window = np.exp(-0.5 * (_square_centres(*_ORIENTATION_GRID) / 1.5) ** 2)
-    source, target = np.arange(_ANGLES + 1) + 0.5 + _ANGLES / 8, np.arange(-1, _ANGLES + 1)
-    degrees = ((source[:, None] - target) * 360 / _ANGLES + 180) % 360 - 180
-    return np.kron(window, window).astype(np.float32), np.exp(-0.5 * (degrees / 11) ** 2).astype(
-        np.float32
-    )
+def _orientation_window() -> np.ndarray:
+    """(side²,) weights of the squares in the orientation grid."""
+    along = _gaussian(_ORIENTATION_GRID.square_centres(), _ORIENTATION_WINDOW_SIGMAS)
+    return np.kron(along, along).astype(np.float32)
 
 
 @functools.cache
-def _descriptor_weights() -> tuple[np.ndarray, np.ndarray]:
-    """(8, 256) shares of each rounded direction in each bin, and (samples, 16) shares of each sample in each cell."""
-    eighths = -(np.arange(256) * 8 / 255 + 1)  # OpenCV's bins count from x towards -y.
-    shares = np.maximum(1 - np.abs((eighths - np.arange(8)[:, None] + 4) % 8 - 4), 0)
-    position = _square_centres(*_DESCRIPTOR_GRID)[:, None] / _CELL_SIGMAS
-    cells = np.maximum(1 - np.abs(position - (np.arange(4) - 1.5)), 0) * np.exp(
-        -0.5 * (position / 2) ** 2
-    )
-    return shares.astype(np.float32), np.kron(cells, cells).astype(np.float32)
+def _orientation_smoothing() -> np.ndarray:
+    """The matrix that smooths a raw histogram, turns it by 45° and wraps its two ends."""
+    eighth_turn = _ANGLES / 8
+    source = np.arange(_RAW_BINS) + 0.5 + eighth_turn
+    target = np.arange(-1, _ANGLES + 1)
+    apart_deg = _shortest_way((source[:, None] - target) * 360 / _ANGLES, full_turn=360)
+    return _gaussian(apart_deg, _SMOOTHING_DEG).astype(np.float32)
+
+
+@functools.cache
+def _direction_shares() -> np.ndarray:
+    """(8, 256) shares that each bin gets of a direction, where 255 stands for a full turn."""
+    # One bin is added for the 45° of the diagonals. OpenCV's bins count from x towards -y.
+    in_bins = -(np.arange(256) * _DIRECTIONS / 255 + 1)
+    bins = np.arange(_DIRECTIONS)[:, None]
+    apart = _shortest_way(in_bins - bins, full_turn=_DIRECTIONS)
+    return _triangle(apart).astype(np.float32)
+
+
+@functools.cache
+def _cell_shares() -> np.ndarray:
+    """(side², 16) shares that each cell gets of each square in the descriptor grid."""
+    in_cells = _DESCRIPTOR_GRID.square_centres()[:, None] / _CELL_SIGMAS
+    cell_centres = np.arange(_CELLS) - (_CELLS - 1) / 2
+    along = _triangle(in_cells - cell_centres) * _gaussian(in_cells, sigma=_CELLS / 2)
+    return np.kron(along, along).astype(np.float32)

@@ -10,9 +10,10 @@ from vpr_ros.features.appearance import GRID, PATCH_SIZE
 from vpr_ros.features.local import CODE_BYTES, LocalFeatures, point_type
 
 _MAX_POINTS = 1023  # the limit of the parameter max_features
-_HEADER = struct.Struct(
-    "<fHHH"
-)  # focal length, number of patches, number of points, bytes in a point's code
+_MAX_MAGNITUDE = 1e4  # far beyond any real position, size, angle or ray in a working image
+_PATCH_COUNT = GRID[0] * GRID[1]
+# The focal length, the number of patches, the number of points, and the bytes in a point's code.
+_HEADER = struct.Struct("<fHHH")
 
 
 @dataclass(frozen=True)
@@ -23,42 +24,44 @@ class View:
     def is_sane(self) -> bool:
         """Whether a view from elsewhere holds only numbers that the geometry can work with."""
         points = self.features.points
-        rays, measured = (
-            points["ray"] if self.features.focal_px else 0,
-            np.isfinite(points["inverse_depth"]),
-        )
-        bounded = all(
-            (np.abs(values) < 1e4).all()
-            for values in (points["xy"], points["angle_deg"], points["size"], rays)
-        )
-        return bool(
-            bounded
-            and (points["size"] > 0).all()
-            and (points["inverse_depth_sigma"][measured] > 0).all()
-        )
+        bounded_fields = ["xy", "angle_deg", "size"]
+        if self.features.focal_px:
+            bounded_fields.append("ray")
+        for field in bounded_fields:
+            is_bounded = np.abs(points[field]) < _MAX_MAGNITUDE  # false for NaN
+            if not is_bounded.all():
+                return False
+
+        has_depth = np.isfinite(points["inverse_depth"])
+        sigmas = points["inverse_depth_sigma"][has_depth]
+        return bool((points["size"] > 0).all() and (sigmas > 0).all())
 
     def to_bytes(self) -> bytes:
+        """The header, then the patches, then the points."""
         points = self.features.points
+        point_count, code_bytes = points["code"].shape
         patches = np.zeros(0, np.int8) if self.patches is None else self.patches
-        header = _HEADER.pack(self.features.focal_px, len(patches), *points["code"].shape)
+        header = _HEADER.pack(self.features.focal_px, len(patches), point_count, code_bytes)
         return header + patches.tobytes() + points.tobytes()
 
     @staticmethod
     def from_bytes(data: bytes) -> "View":
-        focal_px, patch_count, count, code_bytes = _HEADER.unpack_from(
-            data.ljust(_HEADER.size, b"\0")
-        )
-        start = _HEADER.size + patch_count * PATCH_SIZE
+        padded = data.ljust(_HEADER.size, b"\0")  # A cut header then fails the checks below.
+        focal_px, patch_count, point_count, code_bytes = _HEADER.unpack_from(padded)
+        patch_bytes = patch_count * PATCH_SIZE
+        points_start = _HEADER.size + patch_bytes
         if (
             code_bytes not in CODE_BYTES.values()
-            or patch_count not in (0, GRID[0] * GRID[1])
-            or count > _MAX_POINTS
+            or patch_count not in (0, _PATCH_COUNT)
+            or point_count > _MAX_POINTS
             or not 0 <= focal_px < np.inf
-            or len(data) != start + count * point_type(code_bytes).itemsize
+            or len(data) != points_start + point_count * point_type(code_bytes).itemsize
         ):
             raise BadMessage("a keyframe's view is malformed")
-        patches = np.frombuffer(data, np.int8, start - _HEADER.size, _HEADER.size).reshape(
-            -1, PATCH_SIZE
-        )
-        points = np.frombuffer(data, point_type(code_bytes), count, start)
-        return View(LocalFeatures(points, focal_px), patches if patch_count else None)
+
+        points = np.frombuffer(data, point_type(code_bytes), count=point_count, offset=points_start)
+        features = LocalFeatures(points, focal_px)
+        if not patch_count:
+            return View(features, None)
+        patches = np.frombuffer(data, np.int8, count=patch_bytes, offset=_HEADER.size)
+        return View(features, patches.reshape(-1, PATCH_SIZE))
