@@ -1,4 +1,7 @@
-"""Odometry as a witness: where it can be trusted, and which closures its drift cannot explain."""
+"""Where odometry can be trusted, and which closures its drift cannot explain.
+
+The limits in this file are chosen, not measured. They are to catch faults, not ordinary drift.
+"""
 
 from collections import deque
 from dataclasses import dataclass
@@ -8,7 +11,32 @@ import numpy as np
 from vpr_ros.core.transforms import angle_rad, between, distance_m
 
 SIGHT_M = 4.0  # Cameras this far apart often see the same things.
-_TOP_SPEED_M_S = 60.0
+_SIGHT_SPACINGS = 3  # Where the view changes slowly, they do so this many spacings apart.
+
+_NS_PER_S = 1e9
+_MIN_ELAPSED_S = 1e-3  # Two cameras may give the same stamp.
+_RECENT_SPEEDS = 10  # frames whose highest speed bounds the next motion
+_RECENT_KEYFRAMES = 10  # over which the spacing is averaged
+
+# A motion below both of these is standing still.
+_STILL_M = 0.01
+_STILL_RAD = 0.01
+# A leap of more than either of these that ends at the origin is a reset.
+_RESET_M = 0.3
+_RESET_RAD = 0.3
+# A motion is a jump if it exceeds the sum of a fixed margin, a multiple of what the recent speed
+# covers, and what hard acceleration adds.
+_JUMP_MARGIN_M = 0.5
+_JUMP_SPEED_FACTOR = 3
+_MAX_ACCELERATION_M_S2 = 4
+_TOP_SPEED_M_S = 60.0  # assumed until the robot's own speeds have replaced it
+_GAP_S = 5  # After this long without a frame, the robot is taken to have kept its speed.
+
+# How far a metric pose may differ from odometry even without drift, and what a metre of drift adds
+# to the angle.
+_POSE_MARGIN_M = 1
+_POSE_MARGIN_RAD = 0.5
+_DRIFT_M_PER_RAD = 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,56 +44,96 @@ class Odometry:
     odom_T_camera: np.ndarray
     segment: int  # Poses compare only within a segment: a reset or a carried robot starts the next.
     path_m: float  # distance driven so far
-    spacing_m: (
-        float  # distance that the robot drives, hereabouts, while its view changes by one step
-    )
+    spacing_m: float  # distance that the robot drives here while its view changes by one step
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    """The state of an odometer at one frame. The fields are those of `Odometry`."""
+
+    segment: int
+    path_m: float
+
+
+@dataclass(frozen=True, slots=True)
+class _StampedPose:
+    stamp_ns: int
+    odom_T_base: np.ndarray
+
+
+@dataclass(frozen=True, slots=True)
+class _Progress:
+    """How far the robot had come at a keyframe, in steps of its view and in metres."""
+
+    travel: float
+    path_m: float
 
 
 class Odometer:
     """Follows one session's odometry. It needs no covariance, which many drivers leave at zero."""
 
     def __init__(self) -> None:
-        self._segment, self._path_m = 0, 0.0
-        self._last: tuple[int, np.ndarray] | None = None
-        self._speeds = deque([_TOP_SPEED_M_S], maxlen=10)
-        self._keyframes: dict[int, deque[tuple[float, float]]] = {}
+        self._segment = 0
+        self._path_m = 0.0
+        self._last: _StampedPose | None = None
+        self._speeds = deque([_TOP_SPEED_M_S], maxlen=_RECENT_SPEEDS)
+        self._keyframes: dict[int, deque[_Progress]] = {}  # of each camera
 
-    def follow(self, stamp_ns: int, odom_T_base: np.ndarray) -> tuple[int, float]:
-        """Take any frame's odometry. Returns the segment and the distance so far."""
+    def follow(self, stamp_ns: int, odom_T_base: np.ndarray) -> Reading:
+        """Take any frame's odometry."""
         if self._last is not None:
-            elapsed_s = max(abs(stamp_ns - self._last[0]) / 1e9, 1e-3)
-            motion = between(self._last[1], odom_T_base)
+            elapsed_ns = abs(stamp_ns - self._last.stamp_ns)
+            elapsed_s = max(elapsed_ns / _NS_PER_S, _MIN_ELAPSED_S)
+            motion = between(self._last.odom_T_base, odom_T_base)
             moved_m = distance_m(motion)
-            zeroed = is_still(odom_T_base) and (moved_m > 0.3 or angle_rad(motion) > 0.3)
-            if zeroed or moved_m > 0.5 + 3 * max(self._speeds) * elapsed_s + 2 * elapsed_s**2:
+            if _is_reset(motion, odom_T_base) or moved_m > self._reach_m(elapsed_s):
                 self._segment += 1
             else:
-                # Across a gap in the images, the robot may have driven further than the straight line.
-                self._path_m += max(
-                    moved_m, self._speeds[-1] * (elapsed_s - 5) * (len(self._speeds) > 1)
-                )
-                self._speeds.append(moved_m / elapsed_s)
-        self._last = stamp_ns, odom_T_base
-        return self._segment, self._path_m
+                self._drive(moved_m, elapsed_s)
 
-    def lose_track(self) -> tuple[int, float]:
-        """Start a new segment, because the robot has moved without its odometry. Returns what `follow` does."""
+        self._last = _StampedPose(stamp_ns, odom_T_base)
+        return Reading(self._segment, self._path_m)
+
+    def _reach_m(self, elapsed_s: float) -> float:
+        """The furthest that the robot can have driven in this time."""
+        by_speed_m = _JUMP_SPEED_FACTOR * max(self._speeds) * elapsed_s
+        by_acceleration_m = _MAX_ACCELERATION_M_S2 / 2 * elapsed_s**2
+        return _JUMP_MARGIN_M + by_speed_m + by_acceleration_m
+
+    def _drive(self, moved_m: float, elapsed_s: float) -> None:
+        driven_m = moved_m
+        has_measured_speed = len(self._speeds) > 1
+        if has_measured_speed:
+            # Across a gap in the images, the robot may have driven further than the straight line.
+            driven_m = max(moved_m, self._speeds[-1] * (elapsed_s - _GAP_S))
+        self._path_m += driven_m
+        self._speeds.append(moved_m / elapsed_s)
+
+    def lose_track(self) -> Reading:
+        """Start a new segment, because the robot has moved without its odometry."""
         self._segment += 1
-        return self._segment, self._path_m
+        return Reading(self._segment, self._path_m)
 
     def at_keyframe(
-        self, camera: int, travel: float, odom_T_camera: np.ndarray, reading: tuple[int, float]
+        self, camera: int, travel: float, odom_T_camera: np.ndarray, reading: Reading
     ) -> Odometry:
-        """`reading` is what `follow` returned for this keyframe's frame."""
-        segment, path_m = reading
-        earlier = self._keyframes.setdefault(camera, deque(maxlen=10))
-        spacing_m = (path_m - earlier[0][1]) / (travel - earlier[0][0]) if earlier else 0.0
-        earlier.append((travel, path_m))
-        return Odometry(odom_T_camera, segment, path_m, spacing_m)
+        """`reading` is what `follow` or `lose_track` returned for this keyframe's frame."""
+        recent = self._keyframes.setdefault(camera, deque(maxlen=_RECENT_KEYFRAMES))
+        spacing_m = 0.0
+        if recent:
+            oldest = recent[0]
+            spacing_m = (reading.path_m - oldest.path_m) / (travel - oldest.travel)
+        recent.append(_Progress(travel, reading.path_m))
+        return Odometry(odom_T_camera, reading.segment, reading.path_m, spacing_m)
+
+
+def _is_reset(motion: np.ndarray, odom_T_base: np.ndarray) -> bool:
+    is_at_origin = is_still(odom_T_base)
+    return is_at_origin and (distance_m(motion) > _RESET_M or angle_rad(motion) > _RESET_RAD)
 
 
 def is_still(motion: np.ndarray) -> bool:
-    return distance_m(motion) < 0.01 and angle_rad(motion) < 0.01
+    return distance_m(motion) < _STILL_M and angle_rad(motion) < _STILL_RAD
 
 
 def explains(
@@ -73,26 +141,30 @@ def explains(
 ) -> bool:
     """Whether drift can account for a closure within one session, which may have a metric pose.
 
-    The allowance grows with the distance driven, so even an unnoticed fault does not block closures for good.
+    The allowance grows with the distance driven, so even an unnoticed fault does not block
+    closures for good.
     """
     if query.segment != match.segment or not max_drift:
         return True
-    predicted, drift_m = (
-        between(match.odom_T_camera, query.odom_T_camera),
-        max_drift * abs(query.path_m - match.path_m),
-    )
+
+    predicted = between(match.odom_T_camera, query.odom_T_camera)
+    drift_m = max_drift * abs(query.path_m - match.path_m)
     if match_T_query is None:
         return distance_m(predicted) <= drift_m + _sight_m(query, match)
+
     error = between(predicted, match_T_query)
-    return distance_m(error) <= drift_m + 1 and angle_rad(error) <= 0.5 + drift_m / 3
+    allowed_m = drift_m + _POSE_MARGIN_M
+    allowed_rad = _POSE_MARGIN_RAD + drift_m / _DRIFT_M_PER_RAD
+    return distance_m(error) <= allowed_m and angle_rad(error) <= allowed_rad
 
 
 def are_near(a: Odometry, b: Odometry) -> bool:
-    """Whether two keyframes of one session were taken so close together that they may see the same things."""
-    return a.segment == b.segment and distance_m(
-        between(a.odom_T_camera, b.odom_T_camera)
-    ) <= _sight_m(a, b)
+    """Whether two keyframes of one session are so close that they may see the same things."""
+    if a.segment != b.segment:
+        return False
+    a_T_b = between(a.odom_T_camera, b.odom_T_camera)
+    return distance_m(a_T_b) <= _sight_m(a, b)
 
 
 def _sight_m(a: Odometry, b: Odometry) -> float:
-    return max(SIGHT_M, 3 * a.spacing_m, 3 * b.spacing_m)
+    return max(SIGHT_M, _SIGHT_SPACINGS * a.spacing_m, _SIGHT_SPACINGS * b.spacing_m)

@@ -1,4 +1,7 @@
-"""Rigid transforms as 4x4 matrices. Six-vectors and covariances put translation first, as ROS does."""
+"""Rigid transforms as 4x4 matrices.
+
+Six-vectors and covariances put translation first, as ROS does.
+"""
 
 from collections.abc import Sequence
 
@@ -8,7 +11,8 @@ from scipy.spatial.transform import Rotation
 
 def rigid(rotation: np.ndarray, translation: np.ndarray | Sequence[float]) -> np.ndarray:
     pose = np.eye(4)
-    pose[:3, :3], pose[:3, 3] = rotation, translation
+    pose[:3, :3] = rotation
+    pose[:3, 3] = translation
     return pose
 
 
@@ -18,11 +22,13 @@ def from_xyz_quat(values: np.ndarray | Sequence[float]) -> np.ndarray:
 
 
 def to_xyz_quat(pose: np.ndarray) -> list[float]:
-    return [*pose[:3, 3].tolist(), *Rotation.from_matrix(pose[:3, :3]).as_quat().tolist()]
+    quaternion = Rotation.from_matrix(pose[:3, :3]).as_quat()
+    return pose[:3, 3].tolist() + quaternion.tolist()
 
 
 def inverse(pose: np.ndarray) -> np.ndarray:
-    return rigid(pose[:3, :3].T, -pose[:3, :3].T @ pose[:3, 3])
+    rotation = pose[:3, :3].T
+    return rigid(rotation, -rotation @ pose[:3, 3])
 
 
 def between(world_T_a: np.ndarray, world_T_b: np.ndarray) -> np.ndarray:
@@ -31,7 +37,9 @@ def between(world_T_a: np.ndarray, world_T_b: np.ndarray) -> np.ndarray:
 
 
 def apply(a_T_b: np.ndarray, points_in_b: np.ndarray) -> np.ndarray:
-    return points_in_b @ a_T_b[:3, :3].T + a_T_b[:3, 3]
+    """Map (N, 3) points from frame b into frame a."""
+    rotation = a_T_b[:3, :3]
+    return points_in_b @ rotation.T + a_T_b[:3, 3]
 
 
 def distance_m(pose: np.ndarray) -> float:
@@ -39,38 +47,57 @@ def distance_m(pose: np.ndarray) -> float:
 
 
 def angle_rad(pose: np.ndarray) -> float:
-    return float(np.arccos(np.clip((np.trace(pose[:3, :3]) - 1) / 2, -1, 1)))
+    cosine = (np.trace(pose[:3, :3]) - 1) / 2
+    return float(np.arccos(np.clip(cosine, -1, 1)))
 
 
 def interpolate(start: np.ndarray, end: np.ndarray, fraction: float) -> np.ndarray:
-    turn = Rotation.from_matrix(start[:3, :3].T @ end[:3, :3]).as_rotvec()
-    rotation = start[:3, :3] @ Rotation.from_rotvec(fraction * turn).as_matrix()
-    return rigid(rotation, (1 - fraction) * start[:3, 3] + fraction * end[:3, 3])
+    start_rotation = start[:3, :3]
+    turn = Rotation.from_matrix(start_rotation.T @ end[:3, :3]).as_rotvec()
+    rotation = start_rotation @ Rotation.from_rotvec(fraction * turn).as_matrix()
+
+    from_start = (1 - fraction) * start[:3, 3]
+    from_end = fraction * end[:3, 3]
+    return rigid(rotation, from_start + from_end)
 
 
 def skew(vector: np.ndarray) -> np.ndarray:
+    """The matrix of the cross product with `vector`."""
     x, y, z = vector
-    return np.array([[0.0, -z, y], [z, 0.0, -x], [-y, x, 0.0]])
+    return np.array(
+        [
+            [0.0, -z, y],
+            [z, 0.0, -x],
+            [-y, x, 0.0],
+        ]
+    )
 
 
 def perturb(pose: np.ndarray, delta: np.ndarray) -> np.ndarray:
-    """Move a pose by a six-vector in the ROS convention: along and about the fixed axes of its parent frame."""
-    return rigid(
-        Rotation.from_rotvec(delta[3:]).as_matrix() @ pose[:3, :3], pose[:3, 3] + delta[:3]
-    )
+    """Move a pose by a six-vector as in ROS: along and about the fixed axes of its parent frame."""
+    turn = Rotation.from_rotvec(delta[3:]).as_matrix()
+    translation = pose[:3, 3] + delta[:3]
+    return rigid(turn @ pose[:3, :3], translation)
 
 
 def difference(pose: np.ndarray, other: np.ndarray) -> np.ndarray:
     """The six-vector with which `perturb` turns `pose` into `other`."""
-    turn = Rotation.from_matrix(other[:3, :3] @ pose[:3, :3].T).as_rotvec()
-    return np.concatenate([other[:3, 3] - pose[:3, 3], turn])
+    shift = other[:3, 3] - pose[:3, 3]
+    turn = Rotation.from_matrix(other[:3, :3] @ pose[:3, :3].T)
+    return np.concatenate([shift, turn.as_rotvec()])
+
+
+def diagonal_covariance(translation_variance: float, rotation_variance: float) -> np.ndarray:
+    """The 6x6 covariance of a pose that is equally uncertain along and about every axis."""
+    return np.diag([translation_variance] * 3 + [rotation_variance] * 3)
 
 
 def compose_covariance(
     a_T_b: np.ndarray, b_T_c: np.ndarray, covariance: np.ndarray, c_T_d: np.ndarray
 ) -> np.ndarray:
-    """The covariance of a_T_b @ b_T_c @ c_T_d, given that of b_T_c and taking the other two as exact."""
+    """The covariance of a_T_b @ b_T_c @ c_T_d, given that of b_T_c. The other two are exact."""
+    arm = b_T_c[:3, :3] @ c_T_d[:3, 3]
     lever = np.eye(6)
-    lever[:3, 3:] = -skew(b_T_c[:3, :3] @ c_T_d[:3, 3])
+    lever[:3, 3:] = -skew(arm)
     jacobian = np.kron(np.eye(2), a_T_b[:3, :3]) @ lever
     return jacobian @ covariance @ jacobian.T
