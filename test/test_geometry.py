@@ -32,31 +32,32 @@ MODELS = {
 
 
 def info(model="plumb_bob"):
-    return messages.camera_info(
-        messages.header(1, "camera"), Calibration((640, 480), K, model, MODELS[model])
-    )
+    calibration = Calibration((640, 480), K, model, MODELS[model])
+    return messages.camera_info(messages.header(1, "camera"), calibration)
 
 
 @pytest.mark.parametrize("model", MODELS)
 def test_undistortion_inverts_opencvs_projection(model):
-    points = np.column_stack([np.random.default_rng(0).uniform(-0.9, 0.9, (200, 2)), np.ones(200)])
+    rays = np.random.default_rng(0).uniform(-0.9, 0.9, (200, 2))
+    points = np.column_stack([rays, np.ones(200)])
     project = cv2.fisheye.projectPoints if model == "equidistant" else cv2.projectPoints
-    pixels = project(points[:, None], np.zeros(3), np.zeros(3), K, np.array(MODELS[model]))[0][:, 0]
-    assert Calibration.from_camera_info(info(model), False).normalize(pixels) == pytest.approx(
-        points[:, :2], abs=1e-5
-    )
+    zero = np.zeros(3)
+    pixels, _ = project(points[:, None], zero, zero, K, np.array(MODELS[model]))
+
+    calibration = Calibration.from_camera_info(info(model), rectified=False)
+    assert calibration.normalize(pixels[:, 0]) == pytest.approx(rays, abs=1e-5)
 
 
 def test_rectified_images_use_p_with_binning_and_roi():
     message = info()
     message.p = np.array([300.0, 0, 320, -30, 0, 300, 240, 0, 0, 0, 1, 0])
-    message.binning_x = message.binning_y = 2
+    message.binning_x = 2
+    message.binning_y = 2
     message.roi = replace(message.roi, x_offset=100, y_offset=40, width=400, height=300)
     calibration = Calibration.from_camera_info(message, rectified=True)
     assert calibration.size == (200, 150)
-    assert calibration.normalize(np.array([[(350 - 100) / 2, (180 - 40) / 2]])) == pytest.approx(
-        np.array([[0.1, -0.2]])
-    )
+    pixel = np.array([[350 - 100, 180 - 40]]) / 2
+    assert calibration.normalize(pixel) == pytest.approx(np.array([[0.1, -0.2]]))
     assert calibration.baseline_m == pytest.approx((0.1, 0))
 
 
@@ -68,32 +69,32 @@ def test_uncalibrated_and_unknown_models():
 
 @pytest.mark.parametrize("sensor", ["depth at half size", "rectified stereo", "raw stereo"])
 def test_keypoints_get_their_true_depths(sensor):
-    pose, left = simulation.route()[1][3] @ simulation.camera_mounting(), simulation.pinhole()
+    _, bases = simulation.route()
+    pose = bases[3] @ simulation.camera_mounting()
+    left = simulation.pinhole()
     right, left_T_right = simulation.stereo_pair(left)
-    turns = [np.eye(4)] * 2
+    left_turn = np.eye(4)
+    right_turn = np.eye(4)
     if sensor == "raw stereo":
-        turns = [
-            tf.rigid(Rotation.from_rotvec(v).as_matrix(), [0, 0, 0])
-            for v in ([0.01, 0.03, 0], [-0.01, 0.01, 0.02])
-        ]
-        left, right = (
-            replace(c, distortion=(-0.2, 0.05, 0, 0, 0), rectified_R_camera=turn[:3, :3])
-            for c, turn in zip((left, right), turns, strict=True)
-        )
-    image, depth = WORLD(0).render(pose @ turns[0], left)
-    other = WORLD(0).render(pose @ left_T_right @ turns[1], right)[0]
-    half = cv2.resize(depth, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
-    sensors = (
-        {"depth": lambda: half}
-        if "depth" in sensor
-        else {"right_image": lambda: other, "right_calibration": right}
-    )
-    frame, grey = Frame(1, lambda: image, calibration=left, **sensors), to_grey(image)
-    points = (
-        Describer(Config(global_descriptor="none"))
-        .local_features(frame, grey, working_image(grey))[0]
-        .points
-    )
+        left_turn[:3, :3] = Rotation.from_rotvec([0.01, 0.03, 0]).as_matrix()
+        right_turn[:3, :3] = Rotation.from_rotvec([-0.01, 0.01, 0.02]).as_matrix()
+        distortion = (-0.2, 0.05, 0, 0, 0)
+        left = replace(left, distortion=distortion, rectified_R_camera=left_turn[:3, :3])
+        right = replace(right, distortion=distortion, rectified_R_camera=right_turn[:3, :3])
+
+    image, depth = WORLD(0).render(pose @ left_turn, left)
+    other, _ = WORLD(0).render(pose @ left_T_right @ right_turn, right)
+    frame = Frame(1, lambda: image, calibration=left)
+    if "depth" in sensor:
+        half = cv2.resize(depth, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+        frame = replace(frame, depth=lambda: half)
+    else:
+        frame = replace(frame, right_image=lambda: other, right_calibration=right)
+
+    grey = to_grey(image)
+    describer = Describer(Config(global_descriptor="none"))
+    features, _ = describer.local_features(frame, grey, working_image(grey))
+    points = features.points
     points = points[np.isfinite(points["inverse_depth"])]
     x, y = np.rint(left.project(points["ray"])).astype(int).T
     assert len(points) > 200
@@ -102,21 +103,25 @@ def test_keypoints_get_their_true_depths(sensor):
 
 def views(rng, match_T_query, in_match, depth=True):
     """Both views of some points, with the noise that the estimator assumes."""
-    codes, features = rng.integers(0, 256, (len(in_match), 64)), []
-    for seen in (tf.apply(tf.inverse(match_T_query), in_match), in_match):
-        points = np.zeros(len(seen), point_type(64))
-        points["ray"] = seen[:, :2] / seen[:, 2:] + rng.normal(0, 0.5 / 300, (len(seen), 2))
-        points["inverse_depth"] = (
-            1 / seen[:, 2] + rng.normal(0, 0.005, len(seen)) if depth else np.nan
-        )
-        points["xy"], points["size"], points["inverse_depth_sigma"], points["code"] = (
-            300 * points["ray"] + 200,
-            3,
-            0.005,
-            codes,
-        )
-        features.append(LocalFeatures(points, 300.0))
-    return *features, np.column_stack([np.arange(len(in_match))] * 2)
+    count = len(in_match)
+    codes = rng.integers(0, 256, (count, 64))
+
+    def view(seen):
+        points = np.zeros(count, point_type(64))
+        ray_noise = rng.normal(0, 0.5 / 300, (count, 2))
+        points["ray"] = seen[:, :2] / seen[:, 2:] + ray_noise
+        points["inverse_depth"] = np.nan
+        if depth:
+            points["inverse_depth"] = 1 / seen[:, 2] + rng.normal(0, 0.005, count)
+        points["inverse_depth_sigma"] = 0.005
+        points["xy"] = 300 * points["ray"] + 200
+        points["size"] = 3
+        points["code"] = codes
+        return LocalFeatures(points, 300.0)
+
+    in_query = tf.apply(tf.inverse(match_T_query), in_match)
+    pairs = np.column_stack([np.arange(count)] * 2)
+    return view(in_query), view(in_match), pairs
 
 
 MOTION = tf.rigid(Rotation.from_rotvec([0.1, -0.35, 0.4]).as_matrix(), [1.0, -0.2, 0.4])
@@ -127,16 +132,12 @@ def cloud(rng, count=100):
 
 
 def test_the_bundles_covariance_matches_its_scatter():
-    rng, distances = np.random.default_rng(0), []
+    rng = np.random.default_rng(0)
+    distances = []
     for _ in range(200):
         query, match, _ = views(rng, MOTION, cloud(rng, 60))
-        found = adjust(
-            match.points,
-            query.points,
-            (300, 300),
-            tf.perturb(MOTION, rng.normal(0, 0.003, 6)),
-            True,
-        )
+        start = tf.perturb(MOTION, rng.normal(0, 0.003, 6))
+        found = adjust(match.points, query.points, (300, 300), start, metric=True)
         error = tf.difference(found.a_T_b, MOTION)
         distances.append(error @ np.linalg.solve(found.covariance, error))
     assert 0.88 <= np.mean(np.array(distances) < chi2.ppf(0.95, 6)) <= 0.99
@@ -151,9 +152,8 @@ def test_the_pose_maps_query_points_into_the_match_despite_outliers(depth):
     pose = relative_pose(query, match, pairs)
     assert pose.kind is (PoseKind.METRIC if depth else PoseKind.UP_TO_SCALE)
     assert pose.match_T_query[:3, :3] == pytest.approx(MOTION[:3, :3], abs=0.01)
-    assert pose.match_T_query[:3, 3] == pytest.approx(
-        MOTION[:3, 3] / (1 if depth else tf.distance_m(MOTION)), abs=0.03
-    )
+    unit_m = 1 if depth else tf.distance_m(MOTION)
+    assert pose.match_T_query[:3, 3] == pytest.approx(MOTION[:3, 3] / unit_m, abs=0.03)
 
 
 @pytest.mark.parametrize(
@@ -207,12 +207,12 @@ def test_the_solvers_take_degenerate_points_without_an_error(points):
 
 def test_covariance_moves_to_other_frames_as_samples_do():
     rng = np.random.default_rng(3)
-    before, after = simulation.camera_mounting(30), tf.inverse(simulation.camera_mounting(-80))
+    before = simulation.camera_mounting(30)
+    after = tf.inverse(simulation.camera_mounting(-80))
     covariance = np.diag([1, 4, 9, 16, 1, 4]) * 1e-6
     samples = [
         tf.difference(before @ MOTION @ after, before @ tf.perturb(MOTION, delta) @ after)
         for delta in rng.multivariate_normal(np.zeros(6), covariance, 4000)
     ]
-    assert tf.compose_covariance(before, MOTION, covariance, after) == pytest.approx(
-        np.cov(samples, rowvar=False), abs=1.5e-6
-    )
+    composed = tf.compose_covariance(before, MOTION, covariance, after)
+    assert composed == pytest.approx(np.cov(samples, rowvar=False), abs=1.5e-6)

@@ -9,24 +9,24 @@ from vpr_ros.matching.patches import agreements
 CELLS = list(itertools.product(*map(range, GRID)))
 
 
+def are_within(first, second, cells):
+    return np.abs(np.subtract(first, second)).max() <= cells
+
+
 def one_pair_at_a_time(query, match):
     similarity = unit(query) @ unit(match).T
-    best = {n: row.argmax() for n, row in enumerate(similarity) if row.max() > 0}
-    moves = {
-        CELLS[n]: np.subtract(CELLS[m], CELLS[n])
-        for n, m in best.items()
-        if similarity[:, m].argmax() == n
-    }
+    moves = {}
+    for patch, row in enumerate(similarity):
+        partner = row.argmax()
+        if row.max() > 0 and similarity[:, partner].argmax() == patch:
+            moves[CELLS[patch]] = np.subtract(CELLS[partner], CELLS[patch])
+
     total = 0
     for cell, move in moves.items():
-        around = [
-            other
-            for other in CELLS
-            if other != cell and np.abs(np.subtract(other, cell)).max() <= 2
-        ]
-        total += sum(
-            other in moves and np.abs(moves[other] - move).max() <= 1 for other in around
-        ) / len(around)
+        around = [other for other in CELLS if other != cell and are_within(other, cell, 2)]
+        matched = [other for other in around if other in moves]
+        alike = [other for other in matched if are_within(moves[other], move, 1)]
+        total += len(alike) / len(around)
     return total / query.any(1).sum()
 
 

@@ -1,6 +1,7 @@
-"""Robust fits of two-view geometry to matched points, with OpenCV. The same input always gives the same result.
+"""Robust fits of two-view geometry to matched points, with OpenCV.
 
-Points are (N, 2) arrays whose rows correspond. A ray is an undistorted point on the plane z = 1.
+The same input always gives the same result. Points are (N, 2) arrays whose rows correspond. A ray
+is an undistorted point on the plane z = 1.
 """
 
 from collections.abc import Callable
@@ -10,33 +11,37 @@ import numpy as np
 
 from vpr_ros.core.transforms import rigid
 
-_CONFIDENCE = (
-    0.9999  # RANSAC stops early once it is this sure to have drawn a sample without an outlier.
-)
-# Most samples to draw. The matches have passed several tests already, so those of a true pair are mostly right.
+# RANSAC stops early once it is this sure to have drawn a sample without an outlier.
+_CONFIDENCE = 0.9999
+# Most samples to draw. The matches have passed several tests already, so those of a true pair are
+# mostly right.
 _EPIPOLAR_SAMPLES = 100
 _HOMOGRAPHY_SAMPLES = 50
 _CAMERA_SAMPLES = 500  # With depth, the doubtful matches are tried too.
-# A model from a minimal sample misses good points. So it is fitted again to those within these multiples of the
-# tolerance, from loose to tight.
+# A model from a minimal sample misses good points. So it is fitted again to those within these
+# multiples of the tolerance, from loose to tight.
 _REFIT_TOLERANCES = (2.0, 1.5, 1.0)
-_MIN_REFIT_POINTS = 8
+_MIN_REFIT_POINTS = 8  # as the eight-point algorithm needs
 
 
 def epipolar_inliers(a: np.ndarray, b: np.ndarray, tolerance: float) -> np.ndarray:
-    """(N,) bool: the matches that one fundamental matrix explains, to a Sampson distance of `tolerance`."""
+    """(N,) bool: the matches within a Sampson distance of `tolerance` of one fundamental matrix."""
     # OpenCV measures the distance to the line in one image, which is about √2 times Sampson's.
-    # Its newer USAC methods would give no matrix at all for some flat scenes, and differ between releases.
+    line_tolerance = 2**0.5 * tolerance
+    # Its newer USAC methods give no matrix at all for some flat scenes, and differ between
+    # releases.
     fundamental, _ = cv2.findFundamentalMat(
-        a, b, cv2.FM_RANSAC, 2**0.5 * tolerance, _CONFIDENCE, _EPIPOLAR_SAMPLES
+        a, b, cv2.FM_RANSAC, line_tolerance, _CONFIDENCE, _EPIPOLAR_SAMPLES
     )
 
     def fit(chosen: np.ndarray) -> np.ndarray | None:
-        return cv2.findFundamentalMat(a[chosen], b[chosen], cv2.FM_8POINT)[0]
+        model, _ = cv2.findFundamentalMat(a[chosen], b[chosen], cv2.FM_8POINT)
+        return model
 
-    return _refitted_inliers(
-        len(a), fundamental, fit, lambda model: _sampson_distances(model, a, b) / tolerance
-    )
+    def errors(model: np.ndarray) -> np.ndarray:
+        return _sampson_distances(model, a, b) / tolerance
+
+    return _refitted_inliers(len(a), fundamental, fit, errors)
 
 
 def plane_inliers(a: np.ndarray, b: np.ndarray, tolerance: float) -> np.ndarray:
@@ -48,10 +53,12 @@ def plane_inliers(a: np.ndarray, b: np.ndarray, tolerance: float) -> np.ndarray:
     )
 
     def fit(chosen: np.ndarray) -> np.ndarray | None:
-        return cv2.findHomography(a[chosen], b[chosen])[0]
+        model, _ = cv2.findHomography(a[chosen], b[chosen])
+        return model
 
     def errors(model: np.ndarray) -> np.ndarray:
-        return np.linalg.norm(cv2.perspectiveTransform(a[None], model)[0] - b, axis=1) / tolerance
+        mapped = cv2.perspectiveTransform(a[None], model)[0]
+        return np.linalg.norm(mapped - b, axis=1) / tolerance
 
     return _refitted_inliers(len(a), homography, fit, errors)
 
@@ -59,7 +66,7 @@ def plane_inliers(a: np.ndarray, b: np.ndarray, tolerance: float) -> np.ndarray:
 def camera_pose(
     points: np.ndarray, rays: np.ndarray, tolerance: float, min_inliers: int
 ) -> np.ndarray | None:
-    """camera_T_points for a camera that sees (N, 3) points along these rays, to within `tolerance`."""
+    """camera_T_points of a camera that sees (N, 3) points along these rays, within `tolerance`."""
     found, rotation, translation, inliers = cv2.solvePnPRansac(
         points,
         rays,
@@ -72,30 +79,34 @@ def camera_pose(
     )
     if not found or len(inliers) < min_inliers:
         return None
+
     chosen = inliers.ravel()
     rotation, translation = cv2.solvePnPRefineLM(
         points[chosen], rays[chosen], np.eye(3), None, rotation, translation
     )
-    pose = rigid(cv2.Rodrigues(rotation)[0], translation.ravel())
+    rotation_matrix, _ = cv2.Rodrigues(rotation)
+    pose = rigid(rotation_matrix, translation.ravel())
     return pose if np.isfinite(pose).all() else None
 
 
 def motion(rays_a: np.ndarray, rays_b: np.ndarray, tolerance: float) -> np.ndarray | None:
     """a_T_b with a translation of length 1."""
-    # The method has constants that are meant for pixels, so it is given a camera in which the tolerance is one pixel.
+    # The method has constants that are meant for pixels, so it is given a camera in which the
+    # tolerance is one pixel.
     camera = np.diag([1 / tolerance, 1 / tolerance, 1])
     essential, inliers = cv2.findEssentialMat(
         rays_b / tolerance,
         rays_a / tolerance,
         camera,
-        cv2.USAC_MAGSAC,
-        _CONFIDENCE,
-        1.0,
-        _EPIPOLAR_SAMPLES,
+        method=cv2.USAC_MAGSAC,
+        prob=_CONFIDENCE,
+        threshold=1.0,
+        maxIters=_EPIPOLAR_SAMPLES,
     )
     if essential is None:
         return None
-    # Without the distance, OpenCV would leave out points beyond 50 baselines, which may be all of them.
+
+    # By default, OpenCV leaves out points beyond 50 baselines, which may be all of them.
     _, rotation, translation, *_ = cv2.recoverPose(
         essential, rays_b, rays_a, np.eye(3), distanceThresh=np.inf, mask=inliers
     )
@@ -108,7 +119,10 @@ def _refitted_inliers(
     fit: Callable[[np.ndarray], np.ndarray | None],
     errors_of: Callable[[np.ndarray], np.ndarray],
 ) -> np.ndarray:
-    """The largest set of inliers of `model` and its refits. Errors are in units of the tolerance."""
+    """The largest set of inliers of `model` and its refits.
+
+    Errors are in units of the tolerance.
+    """
     if model is None:
         return np.zeros(count, bool)
     errors = errors_of(model)
@@ -129,6 +143,9 @@ def _sampson_distances(fundamental: np.ndarray, a: np.ndarray, b: np.ndarray) ->
     """To first order, how far each pair of points must move to fit the matrix."""
     lines_in_b = a @ fundamental[:, :2].T + fundamental[:, 2]
     lines_in_a = b @ fundamental[:2] + fundamental[2]
-    residuals = (b * lines_in_b[:, :2]).sum(1) + lines_in_b[:, 2]
-    slopes = np.linalg.norm(np.hstack([lines_in_b[:, :2], lines_in_a[:, :2]]), axis=1)
+    normals_in_b = lines_in_b[:, :2]
+    normals_in_a = lines_in_a[:, :2]
+
+    residuals = (b * normals_in_b).sum(1) + lines_in_b[:, 2]
+    slopes = np.linalg.norm(np.hstack([normals_in_b, normals_in_a]), axis=1)
     return np.abs(residuals) / np.maximum(slopes, np.finfo(float).tiny)

@@ -1,4 +1,7 @@
-"""Verification with local features: how many matches does one camera motion explain?"""
+"""Verification with local features: how many matches does one camera motion explain?
+
+Pixels are those of the working image. The limits in this file were chosen on the test sequences.
+"""
 
 from dataclasses import dataclass
 
@@ -8,10 +11,24 @@ from vpr_ros.features.appearance import unit
 from vpr_ros.features.local import LocalFeatures
 from vpr_ros.matching import solvers
 
-_RATIO = 0.85
+_RATIO = 0.85  # Lowe's test: the nearest descriptor's distance as a share of the second nearest's
 _MIN_MATCHES = 12
-_STILL_PX = 1.5
+_MIN_INLIERS = 8  # Any seven matches fit a fundamental matrix.
 _EPIPOLAR_PX = 1.5
+
+# Right matches turn and grow alike, to within these.
+_TURN_TOLERANCE_RAD = np.radians(30)
+_LOG_GROWTH_TOLERANCE = 0.55
+
+_STILL_PX = 1.5  # A match that moved less has not moved.
+_STILL_CAMERA_SHARE = 0.8  # With this share of unmoved matches, the camera has not moved either.
+# Unmoved matches fill the view if they lie in this share of the cells that have keypoints, and in
+# at least this many.
+_CELL_PX = 25
+_FILLED_SHARE = 0.6
+_MIN_FILLED_CELLS = 30
+
+_ROW_STRIDE = 4096  # wider than a working image, so that x + stride * y numbers a position
 
 
 @dataclass(frozen=True)
@@ -22,69 +39,124 @@ class Verification:
 
 
 def match_features(query: LocalFeatures, match: LocalFeatures, ratio: float = _RATIO) -> np.ndarray:
-    """Mutual, distinctive matches that agree on the turn and change of scale, and are not fixed to the camera."""
-    none = np.zeros((0, 2), int)
+    """(N, 2) plausible matches: index in the query, index in the match.
+
+    They are mutual and distinctive, are not fixed to the camera, and agree on the turn and the
+    change of scale.
+    """
+    no_pairs = np.zeros((0, 2), int)
     if min(len(query.points), len(match.points)) < _MIN_MATCHES:
-        return none
-    similarity = unit(query.descriptors) @ unit(match.descriptors).T
-    rows, best = np.arange(len(similarity)), similarity.argmax(1)
-    top = similarity[rows, best]
-    mutual = top >= similarity.max(0)[best]
-    similarity[rows, best] = 0
-    pairs = np.column_stack([rows, best])[mutual & (1 - top < ratio**2 * (1 - similarity.max(1)))]
+        return no_pairs
 
-    a, b = query.points[pairs[:, 0]], match.points[pairs[:, 1]]
-    still = np.linalg.norm(a["xy"] - b["xy"], axis=1) < _STILL_PX
-    if still.any() and not _is_same_picture(a["xy"][still], query.points["xy"]):
-        pairs, a, b = pairs[~still], a[~still], b[~still]
+    pairs = _distinctive_pairs(query, match, ratio)
+    pairs = _without_overlay(query, match, pairs)
     if len(pairs) < _MIN_MATCHES:
-        return none
+        return no_pairs
 
+    pairs = pairs[_largest_consensus(*_points_of(query, match, pairs))]
+    return _one_for_each_corner(query, pairs)
+
+
+def _points_of(
+    query: LocalFeatures, match: LocalFeatures, pairs: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    in_query, in_match = pairs.T
+    return query.points[in_query], match.points[in_match]
+
+
+def _distinctive_pairs(query: LocalFeatures, match: LocalFeatures, ratio: float) -> np.ndarray:
+    """The mutual nearest neighbours that pass the ratio test."""
+    similarity = unit(query.descriptors) @ unit(match.descriptors).T
+    rows = np.arange(len(similarity))
+    nearest = similarity.argmax(1)
+    top = similarity[rows, nearest]
+    is_mutual = top >= similarity.max(0)[nearest]
+
+    similarity[rows, nearest] = 0
+    second = similarity.max(1)
+    # Between unit vectors, 1 - similarity is half the squared distance.
+    is_distinctive = 1 - top < ratio**2 * (1 - second)
+    return np.column_stack([rows, nearest])[is_mutual & is_distinctive]
+
+
+def _without_overlay(query: LocalFeatures, match: LocalFeatures, pairs: np.ndarray) -> np.ndarray:
+    """Leave out the matches on things that are fixed to the camera."""
+    a, b = _points_of(query, match, pairs)
+    is_still = _is_still(a["xy"], b["xy"])
+    if not is_still.any() or _is_same_picture(a["xy"][is_still], query.points["xy"]):
+        return pairs
+    return pairs[~is_still]
+
+
+def _is_still(xy_a: np.ndarray, xy_b: np.ndarray) -> np.ndarray:
+    return np.linalg.norm(xy_a - xy_b, axis=1) < _STILL_PX
+
+
+def _is_same_picture(still_xy: np.ndarray, all_xy: np.ndarray) -> bool:
+    """Whether unmoved matches fill the view, as when the camera is exactly where it was.
+
+    An overlay fills only a part of it.
+    """
+    needed = max(_FILLED_SHARE * _occupied_cells(all_xy), _MIN_FILLED_CELLS)
+    return _occupied_cells(still_xy) >= needed
+
+
+def _occupied_cells(xy: np.ndarray) -> int:
+    return len(np.unique(_position_numbers(xy // _CELL_PX)))
+
+
+def _position_numbers(whole_xy: np.ndarray) -> np.ndarray:
+    return whole_xy @ [1, _ROW_STRIDE]
+
+
+def _largest_consensus(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """(N,) bool: the largest set of matches that turn and grow like one of them."""
     turn = np.radians(a["angle_deg"].astype(np.float32) - b["angle_deg"])
-    growth = np.log(a["size"].astype(np.float32) / b["size"])
     heading = np.column_stack([np.cos(turn), np.sin(turn)])
-    alike = (heading @ heading.T > np.cos(np.radians(30))) & (
-        np.abs(growth[:, None] - growth) < 0.55
-    )
-    pairs = pairs[alike[alike.sum(1).argmax()]]
-    # One corner often gives several keypoints; it is one piece of evidence.
-    return pairs[
-        np.unique(np.rint(query.points["xy"][pairs[:, 0]]) @ [1, 4096], return_index=True)[1]
-    ]
+    turn_alike = heading @ heading.T > np.cos(_TURN_TOLERANCE_RAD)
+
+    growth = np.log(a["size"].astype(np.float32) / b["size"])
+    grow_alike = np.abs(growth[:, None] - growth) < _LOG_GROWTH_TOLERANCE
+
+    alike = turn_alike & grow_alike
+    return alike[alike.sum(1).argmax()]
 
 
-def _is_same_picture(still: np.ndarray, everything: np.ndarray) -> bool:
-    """Whether unmoved matches fill the view, as when the camera is exactly where it was; an overlay fills a part."""
-    occupied, matched = (len(np.unique(xy // 25 @ [1, 4096])) for xy in (everything, still))
-    return matched >= max(0.6 * occupied, 30)
+def _one_for_each_corner(query: LocalFeatures, pairs: np.ndarray) -> np.ndarray:
+    """One corner often gives several keypoints, but it is one piece of evidence."""
+    pixels = np.rint(query.points["xy"][pairs[:, 0]])
+    _, first_at_each_pixel = np.unique(_position_numbers(pixels), return_index=True)
+    return pairs[first_at_each_pixel]
 
 
 def verify(query: LocalFeatures, match: LocalFeatures) -> Verification:
     pairs = match_features(query, match)
     if len(pairs) < _MIN_MATCHES:
         return Verification(pairs)
-    a, b = query.points[pairs[:, 0]], match.points[pairs[:, 1]]
+
+    a, b = _points_of(query, match, pairs)
     if query.focal_px and match.focal_px:
-        xy_a, xy_b = (
-            a["ray"].astype(float) * query.focal_px,
-            b["ray"].astype(float) * match.focal_px,
-        )
+        xy_a = a["ray"].astype(float) * query.focal_px
+        xy_b = b["ray"].astype(float) * match.focal_px
+        focal_ratio = match.focal_px / query.focal_px
     else:
-        xy_a, xy_b = a["xy"].astype(float), b["xy"].astype(float)
-    inliers = (
-        np.linalg.norm(xy_a - xy_b, axis=1) < _STILL_PX
-    )  # No motion is a motion too, but no F describes it.
-    if inliers.mean() < 0.8:
+        xy_a = a["xy"].astype(float)
+        xy_b = b["xy"].astype(float)
+        focal_ratio = 1.0
+
+    # Standing still is a motion too, but no fundamental matrix describes it.
+    inliers = _is_still(xy_a, xy_b)
+    if inliers.mean() < _STILL_CAMERA_SHARE:
         inliers = solvers.epipolar_inliers(xy_a, xy_b, _EPIPOLAR_PX)
-    if inliers.sum() < 8:
+    if inliers.sum() < _MIN_INLIERS:
         return Verification(pairs)
-    spread_a, spread_b = (
-        np.median(np.linalg.norm(xy - xy.mean(0), axis=1)) + 1
-        for xy in (xy_a[inliers], xy_b[inliers])
-    )
-    zoom = (
-        spread_a
-        / spread_b
-        * (match.focal_px / query.focal_px if query.focal_px and match.focal_px else 1)
-    )
-    return Verification(pairs, int(inliers.sum()), abs(float(np.log(zoom))))
+
+    magnification = _spread_px(xy_a[inliers]) / _spread_px(xy_b[inliers]) * focal_ratio
+    zoom = abs(float(np.log(magnification)))
+    return Verification(pairs, int(inliers.sum()), zoom)
+
+
+def _spread_px(xy: np.ndarray) -> np.floating:
+    """The points' median distance from their centre, plus a pixel so that it is never zero."""
+    distances = np.linalg.norm(xy - xy.mean(0), axis=1)
+    return np.median(distances) + 1
