@@ -22,7 +22,8 @@ SQUARED_DISTANCE = DELTA @ np.linalg.solve(COVARIANCE, DELTA)
 
 def test_gtsam_sees_the_same_mahalanobis_distance():
     noise = gtsam.noiseModel.Gaussian.Covariance(Edge(0, 1, MOTION, COVARIANCE).gtsam_covariance())
-    values, origin = gtsam.Values(), simulation.camera_mounting(40)
+    origin = simulation.camera_mounting(40)
+    values = gtsam.Values()
     values.insert(0, gtsam.Pose3(origin))
     values.insert(1, gtsam.Pose3(origin @ tf.perturb(MOTION, DELTA)))
     factor = gtsam.BetweenFactorPose3(0, 1, gtsam.Pose3(MOTION), noise)
@@ -30,44 +31,52 @@ def test_gtsam_sees_the_same_mahalanobis_distance():
 
 
 def test_the_g2o_file_weighs_the_quaternions_vector_part(tmp_path):
-    write_g2o(tmp_path / "graph.g2o", {0: np.eye(4), 1: MOTION}, [Edge(0, 1, MOTION, COVARIANCE)])
-    graph, values = gtsam.readG2o(str(tmp_path / "graph.g2o"), True)
+    path = tmp_path / "graph.g2o"
+    write_g2o(path, {0: np.eye(4), 1: MOTION}, [Edge(0, 1, MOTION, COVARIANCE)])
+    graph, values = gtsam.readG2o(str(path), True)
     assert graph.size() == 1
     assert graph.error(values) == pytest.approx(0, abs=1e-9)
-    information = np.zeros((6, 6))
-    information[np.triu_indices(6)] = (tmp_path / "graph.g2o").read_text().split()[-21:]
-    error = np.array(tf.to_xyz_quat(tf.between(MOTION, tf.perturb(MOTION, DELTA)))[:6])
-    assert error @ (information + np.triu(information, 1).T) @ error == pytest.approx(
-        SQUARED_DISTANCE, rel=0.01
-    )
+
+    upper = np.zeros((6, 6))
+    upper[np.triu_indices(6)] = path.read_text().split()[-21:]
+    information = upper + np.triu(upper, 1).T
+    change = tf.between(MOTION, tf.perturb(MOTION, DELTA))
+    error = np.array(tf.to_xyz_quat(change)[:6])
+    assert error @ information @ error == pytest.approx(SQUARED_DISTANCE, rel=0.01)
 
 
 def test_exchanging_a_closures_ends_keeps_its_uncertainty():
-    pose = _swapped(
-        Closure(None, None, 1, 1, RelativePose(PoseKind.METRIC, MOTION, COVARIANCE))
-    ).pose
+    closure = Closure(None, None, 1, 1, RelativePose(PoseKind.METRIC, MOTION, COVARIANCE))
+    pose = _swapped(closure).pose
     error = tf.difference(pose.match_T_query, tf.inverse(tf.perturb(MOTION, DELTA)))
-    assert error @ np.linalg.solve(pose.covariance, error) == pytest.approx(
-        SQUARED_DISTANCE, rel=0.01
-    )
+    squared_distance = error @ np.linalg.solve(pose.covariance, error)
+    assert squared_distance == pytest.approx(SQUARED_DISTANCE, rel=0.01)
 
 
 def loop(reset_at=None):
-    bases, mounting = simulation.route(1.5, 60)[1], simulation.camera_mounting()
-    truth, driven, graph = bases @ mounting, simulation.drifting_odometry(bases), PoseGraph()
+    _, bases = simulation.route(1.5, 60)
+    mounting = simulation.camera_mounting()
+    truth = bases @ mounting
+    driven = simulation.drifting_odometry(bases)
+
+    graph = PoseGraph()
     for n, pose in enumerate(driven):
-        segment = reset_at is not None and n >= reset_at
-        pose = tf.between(driven[reset_at], pose) if segment else pose
+        segment = 0
+        if reset_at is not None and n >= reset_at:
+            segment = 1
+            pose = tf.between(driven[reset_at], pose)
         graph.add_keyframe(n, "session", Odometry(pose @ mounting, segment, 0.5 * n, 0.5))
+
+    covariance = tf.diagonal_covariance(1e-4, 1e-5)
     for n in range(60, 90):
-        graph.add_closure(
-            Edge(n - 60, n, tf.between(truth[n - 60], truth[n]), np.diag([1e-4] * 3 + [1e-5] * 3))
-        )
+        motion = tf.between(truth[n - 60], truth[n])
+        graph.add_closure(Edge(n - 60, n, motion, covariance))
     return graph, tf.inverse(bases[0]) @ truth
 
 
 def rms(poses, truth, keys=range(90)):
-    return np.sqrt(np.mean([np.sum((poses[n][:3, 3] - truth[n][:3, 3]) ** 2) for n in keys]))
+    errors = [poses[n][:3, 3] - truth[n][:3, 3] for n in keys]
+    return np.sqrt(np.mean(np.sum(np.square(errors), axis=1)))
 
 
 def test_closures_remove_the_drift():
@@ -78,14 +87,15 @@ def test_closures_remove_the_drift():
 
 @pytest.mark.parametrize("seed", range(4))
 def test_a_fifth_of_wrong_closures_changes_little(seed):
-    (graph, truth), rng = loop(), np.random.default_rng(seed)
-    clean, run = (
-        rms(graph.optimize(), truth),
-        1 + 3 * (seed % 2),
-    )  # singly, or in runs that agree with each other
+    graph, truth = loop()
+    clean = rms(graph.optimize(), truth)
+
+    rng = np.random.default_rng(seed)
+    run = 4 if seed % 2 else 1  # in runs that agree with each other, or singly
     for _ in range(8 // run):
         a = rng.integers(0, 30)
-        b, model = a + rng.integers(15, 45), graph.closures[rng.integers(30)]
+        b = a + rng.integers(15, 45)
+        model = graph.closures[rng.integers(30)]
         for step in range(run):
             graph.add_closure(Edge(a + step, b + step, model.a_T_b, model.covariance))
     assert rms(graph.optimize(), truth) < 1.1 * clean

@@ -6,9 +6,23 @@ from dataclasses import dataclass
 import numpy as np
 
 from vpr_ros.core.odometry import Odometry
-from vpr_ros.core.transforms import angle_rad, between, distance_m
+from vpr_ros.core.transforms import angle_rad, between, diagonal_covariance, distance_m
 
-_SWAP = np.roll(np.eye(6), 3, axis=0)
+_SWAP = np.roll(np.eye(6), 3, axis=0)  # exchanges translation and rotation in a six-vector
+
+# The assumed error of odometry, as standard deviations. These are chosen, not measured on a robot.
+# Those that depend on the motion grow with its square root, as in a random walk.
+_STILL_SIGMA_M = 0.002
+_STILL_SIGMA_RAD = 0.001
+_SIGMA_M_AFTER_A_METRE = 0.02
+_SIGMA_RAD_AFTER_A_METRE = 0.004  # grows more slowly beyond the first metre
+_SIGMA_RAD_AFTER_A_RADIAN = 0.01
+
+# Between two segments, odometry says next to nothing. A larger leap than this is taken to be a
+# reset, and not a motion.
+_LOST_SIGMA_M = 20.0
+_LOST_SIGMA_RAD = 2.0
+_MAX_LOST_MOTION_M = 1
 
 
 @dataclass(frozen=True)
@@ -29,18 +43,19 @@ class Edge:
 
 
 def odometry_edge(a: Hashable, b: Hashable, start: Odometry, end: Odometry) -> Edge:
-    """The error grows with the motion. A driver's own covariance is not used, since it is so often zero."""
+    """An edge whose error grows with the motion.
+
+    A driver's own covariance is not used, since it is so often zero.
+    """
     motion = between(start.odom_T_camera, end.odom_T_camera)
-    if (
-        start.segment != end.segment
-    ):  # After a reset or a carry, only closures can tell where the robot is.
-        return Edge(
-            a,
-            b,
-            motion if distance_m(motion) < 1 else np.eye(4),
-            np.diag([20.0**2] * 3 + [2.0**2] * 3),
-        )
+    if start.segment != end.segment:
+        # After a reset, or after the robot was carried, only closures can tell where it is.
+        guess = motion if distance_m(motion) < _MAX_LOST_MOTION_M else np.eye(4)
+        return Edge(a, b, guess, diagonal_covariance(_LOST_SIGMA_M**2, _LOST_SIGMA_RAD**2))
+
     metres = end.path_m - start.path_m
-    translation = 0.002**2 + 0.02**2 * metres
-    rotation = 0.001**2 + 0.004**2 * min(metres, metres**0.5) + 0.01**2 * angle_rad(motion)
-    return Edge(a, b, motion, np.diag([translation] * 3 + [rotation] * 3))
+    translation_variance = _STILL_SIGMA_M**2 + _SIGMA_M_AFTER_A_METRE**2 * metres
+    from_driving = _SIGMA_RAD_AFTER_A_METRE**2 * min(metres, metres**0.5)
+    from_turning = _SIGMA_RAD_AFTER_A_RADIAN**2 * angle_rad(motion)
+    rotation_variance = _STILL_SIGMA_RAD**2 + from_driving + from_turning
+    return Edge(a, b, motion, diagonal_covariance(translation_variance, rotation_variance))

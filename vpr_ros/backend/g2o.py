@@ -13,18 +13,16 @@ _HALF_ANGLE = np.diag([1, 1, 1, 0.5, 0.5, 0.5])
 
 
 def write_g2o(path: Path, poses: Mapping[Hashable, np.ndarray], edges: Iterable[Edge]) -> None:
-    lines: list[list[object]] = [
-        ["VERTEX_SE3:QUAT", key, *to_xyz_quat(pose)] for key, pose in poses.items()
-    ]
-    for edge in edges:
-        information = np.linalg.inv(_HALF_ANGLE @ edge.local_covariance() @ _HALF_ANGLE)
-        lines.append(
-            [
-                "EDGE_SE3:QUAT",
-                edge.a,
-                edge.b,
-                *to_xyz_quat(edge.a_T_b),
-                *information[np.triu_indices(6)],
-            ]
-        )
-    path.write_text("".join(" ".join(map(str, line)) + "\n" for line in lines))
+    lines = [_line("VERTEX_SE3:QUAT", key, *to_xyz_quat(pose)) for key, pose in poses.items()]
+    lines += [_edge_line(edge) for edge in edges]
+    path.write_text("".join(lines))
+
+
+def _edge_line(edge: Edge) -> str:
+    information = np.linalg.inv(_HALF_ANGLE @ edge.local_covariance() @ _HALF_ANGLE)
+    upper_triangle = information[np.triu_indices(6)]
+    return _line("EDGE_SE3:QUAT", edge.a, edge.b, *to_xyz_quat(edge.a_T_b), *upper_triangle)
+
+
+def _line(*fields: object) -> str:
+    return " ".join(map(str, fields)) + "\n"

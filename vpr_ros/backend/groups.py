@@ -1,0 +1,66 @@
+"""Groups closures that lie next to each other and agree with the odometry between them."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Mapping
+
+import numpy as np
+
+from vpr_ros.backend.edges import Edge
+from vpr_ros.core.transforms import angle_rad, between, distance_m
+
+# These limits are chosen, not derived.
+_NEIGHBOURS = 8  # Keyframes by which a closure may lie beside the one before it, at both ends.
+# How far a loop of two closures may fail to close: a fixed margin, a share of the distance between
+# the closures, and a multiple of their own standard deviation.
+_MARGIN_M = 0.05
+_MARGIN_RAD = 0.03
+_DRIFT_SHARE = 0.03
+_SIGMAS = 3
+
+
+def consistent_groups(
+    closures: list[Edge], chained: Mapping[Hashable, np.ndarray]
+) -> list[list[Edge]]:
+    """The groups, largest first. Closures with an end that is not in `chained` are left out.
+
+    `chained` has the keyframes' poses by dead reckoning, in the order in which they were taken.
+    """
+    order = {key: number for number, key in enumerate(chained)}
+    groups: list[list[Edge]] = []
+    # For a keyframe's number, the groups with a closure whose end b is there.
+    ending_at: dict[int, list[list[Edge]]] = defaultdict(list)
+
+    def group_continued_by(edge: Edge) -> list[Edge] | None:
+        for back in range(_NEIGHBOURS):
+            for group in ending_at[order[edge.b] - back]:
+                last = group[-1]
+                starts_nearby = abs(order[last.a] - order[edge.a]) <= _NEIGHBOURS
+                if starts_nearby and _agree(last, edge, chained):
+                    return group
+        return None
+
+    usable = [edge for edge in closures if edge.a in order and edge.b in order]
+    for edge in sorted(usable, key=lambda closure: order[closure.b]):
+        group = group_continued_by(edge)
+        if group is None:
+            group = []
+            groups.append(group)
+        group.append(edge)
+        ending_at[order[edge.b]].append(group)
+    return sorted(groups, key=len, reverse=True)
+
+
+def _agree(first: Edge, second: Edge, chained: Mapping[Hashable, np.ndarray]) -> bool:
+    """Whether two closures and the odometry between their ends form a closed loop."""
+    along_a = between(chained[first.a], chained[second.a])
+    along_b = between(chained[first.b], chained[second.b])
+    error = between(along_a @ second.a_T_b, first.a_T_b @ along_b)
+
+    variances = np.diag(first.covariance + second.covariance)
+    sigma_m = variances[:3].sum() ** 0.5
+    sigma_rad = variances[3:].sum() ** 0.5
+    apart_m = distance_m(along_a) + distance_m(along_b)
+
+    allowed_m = _MARGIN_M + _DRIFT_SHARE * apart_m + _SIGMAS * sigma_m
+    allowed_rad = _MARGIN_RAD + _SIGMAS * sigma_rad
+    return distance_m(error) <= allowed_m and angle_rad(error) <= allowed_rad
