@@ -16,41 +16,45 @@ def world():
     return World(0)
 
 
+def matched_pixels(first, second):
+    sift = cv2.SIFT_create(400)
+    first_points, first_codes = sift.detectAndCompute(first, None)
+    second_points, second_codes = sift.detectAndCompute(second, None)
+    nearest = cv2.BFMatcher().knnMatch(first_codes, second_codes, k=2)
+    matches = [best for best, rival in nearest if best.distance < 0.7 * rival.distance]
+
+    in_first = [first_points[match.queryIdx].pt for match in matches]
+    in_second = [second_points[match.trainIdx].pt for match in matches]
+    return np.array(in_first), np.array(in_second)
+
+
 @pytest.mark.parametrize(
     ("yaw_deg", "distortion"), [(0, ()), (90, ()), (180, ()), (0, (-0.25, 0.06, 0, 0, 0))]
 )
 def test_features_land_where_depth_and_poses_put_them(world, yaw_deg, distortion):
     calibration = replace(pinhole(), distortion=distortion)
     poses = route()[1][[5, 65]] @ camera_mounting(yaw_deg)
-    (first, depth), (second, _) = (world.render(pose, calibration) for pose in poses)
-    (points, a), (seen, b) = (
-        cv2.SIFT_create(400).detectAndCompute(image, None) for image in (first, second)
-    )
-    matches = [
-        m for m, rival in cv2.BFMatcher().knnMatch(a, b, k=2) if m.distance < 0.7 * rival.distance
-    ]
-    pixels = np.array([points[m.queryIdx].pt for m in matches])
-    metres = depth[tuple(pixels.round().astype(int).T[::-1])]
-    in_first = (
-        np.column_stack([calibration.normalize(pixels), np.ones(len(pixels))]) * metres[:, None]
-    )
+    first, depth = world.render(poses[0], calibration)
+    second, _ = world.render(poses[1], calibration)
+    pixels, pixels_in_second = matched_pixels(first, second)
+
+    x, y = pixels.round().astype(int).T
+    rays = np.column_stack([calibration.normalize(pixels), np.ones(len(pixels))])
+    in_first = rays * depth[y, x, None]
     in_second = transforms.apply(transforms.between(poses[1], poses[0]), in_first)
-    errors = calibration.project(in_second[:, :2] / in_second[:, 2:]) - [
-        seen[m.trainIdx].pt for m in matches
-    ]
-    assert len(matches) > 50 and np.median(np.linalg.norm(errors, axis=1)) < 0.4
+    errors = calibration.project(in_second[:, :2] / in_second[:, 2:]) - pixels_in_second
+    assert len(pixels) > 50
+    assert np.median(np.linalg.norm(errors, axis=1)) < 0.4
     assert np.isfinite(depth).mean() > 0.999
 
 
 def test_odometry_starts_at_the_origin_and_drifts():
     _, poses = route()
-    drift = transforms.between(
-        transforms.between(poses[0], poses[-1]), drifting_odometry(poses)[-1]
-    )
-    assert (
-        np.array_equal(drifting_odometry(poses)[0], np.eye(4))
-        and 0.3 < transforms.distance_m(drift) < 3
-    )
+    odometry = drifting_odometry(poses)
+    true_motion = transforms.between(poses[0], poses[-1])
+    drift = transforms.between(true_motion, odometry[-1])
+    assert np.array_equal(odometry[0], np.eye(4))
+    assert 0.3 < transforms.distance_m(drift) < 3
 
 
 def test_the_demo_reads_back_and_repeats(tmp_path):
@@ -60,11 +64,13 @@ def test_the_demo_reads_back_and_repeats(tmp_path):
         frames = list(open_recording(tmp_path / "bag").frames())
         images.append(frames[-1].image())
     stamps, poses = read_trajectory(tmp_path / "groundtruth.txt")
-    assert [frame.stamp_ns for frame in frames] == stamps.tolist() and stamps[4] - stamps[0] > 45e9
+    assert [frame.stamp_ns for frame in frames] == stamps.tolist()
+    assert stamps[4] - stamps[0] > 45e9
     np.testing.assert_allclose(poses, route(1.5, 4)[1] @ frames[0].base_T_camera, atol=1e-6)
     assert frames[0].depth().shape == frames[0].right_image().shape[:2] == (72, 96)
     assert frames[0].right_calibration.baseline_m == pytest.approx((0.12, 0))
-    assert np.array_equal(*images) and "SIMULATED" in (tmp_path / "bag/metadata.yaml").read_text()
+    assert np.array_equal(*images)
+    assert "SIMULATED" in (tmp_path / "bag/metadata.yaml").read_text()
 
 
 def test_a_users_bag_is_not_replaced(tmp_path):
