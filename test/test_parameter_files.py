@@ -1,4 +1,4 @@
-"""Parameter files and launch arguments that also serve other nodes, and YAML that is out to do harm."""
+"""Parameter files and launch arguments that also serve other nodes, and harmful YAML."""
 
 import subprocess
 import sys
@@ -55,9 +55,12 @@ def test_our_own_wrong_settings_are_errors(file, text, message):
 
 
 def doubling(line):
-    return "a0: &a0 {x: 1}\n" + "".join(
-        f"a{n + 1}: &a{n + 1} {line.replace('A', f'*a{n}')}\n" for n in range(40)
-    )
+    """Forty anchors, each of which is `line` with the one before in place of every A."""
+    text = "a0: &a0 {x: 1}\n"
+    for n in range(40):
+        value = line.replace("A", f"*a{n}")
+        text += f"a{n + 1}: &a{n + 1} {value}\n"
+    return text
 
 
 @pytest.mark.parametrize(
@@ -90,7 +93,8 @@ def test_a_deep_value_on_the_command_line_is_refused():
 
 
 def test_anchors_tags_dates_tabs_and_further_documents_are_read(file):
-    text = "base: &base {candidates: 5}\nloop_closure_node:\n  ros__parameters:\n    <<: *base\n    robot: 2025-01-31\n"
+    text = "base: &base {candidates: 5}\n"
+    text += "loop_closure_node:\n  ros__parameters:\n    <<: *base\n    robot: 2025-01-31\n"
     text += "---\nother:\n  ros__parameters:\n    size: !!python/tuple [1, 2]\t# after a tab\n"
     assert config_of(file, text) == Config(candidates=5, robot="2025-01-31")
 

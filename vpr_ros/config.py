@@ -1,6 +1,7 @@
 """Every parameter of every node. docs/parameters.md is generated from this file.
 
-The launch files import it in the system's Python, which has PyYAML but none of the libraries that pip installs.
+The launch files import it in the system's Python, which has PyYAML but none of the libraries that
+pip installs.
 """
 
 import math
@@ -26,6 +27,10 @@ INPUT_PARAMETERS = (
 )
 TOPIC_NAME = re.compile(r"(~/|/)?[A-Za-z_]\w*(/[A-Za-z_]\w*)*", re.ASCII)
 
+_DEFAULT_MAX_THREADS = 4  # as the description of `threads` promises
+_MOUNTING_LENGTH = 7  # x y z qx qy qz qw
+_QUATERNION_TOLERANCE = 0.01  # of its length, so that rounded components pass
+
 
 @dataclass(frozen=True)
 class Config:
@@ -43,7 +48,8 @@ class Config:
     )
     min_evidence: float = parameter(
         6.0,
-        "Evidence that a sequence of matches needs before it closes loops. Higher is safer and later.",
+        "Evidence that a sequence of matches needs before it closes loops. Higher is safer and "
+        "later.",
         (4, 50),
     )
     min_inliers: int = parameter(
@@ -56,7 +62,8 @@ class Config:
     )
     max_matches: int = parameter(
         1,
-        "Closures for each keyframe: 1 is single-best-match; more adds other passes of the same place.",
+        "Closures for each keyframe: 1 is single-best-match; more adds other passes of the same "
+        "place.",
         (1, 10),
     )
     max_odometry_drift: float = parameter(
@@ -68,7 +75,8 @@ class Config:
 
     global_descriptor: str = parameter(
         "dinov2",
-        "`dinov2`, `none` (vocabulary tree alone, no torch), a `.pt2` file or an entry point's name.",
+        "`dinov2`, `none` (vocabulary tree alone, no torch), a `.pt2` file or an entry point's "
+        "name.",
     )
     weights: str = parameter(
         "", "Folder with DINOv2-small's `model.safetensors`. Empty downloads it once."
@@ -146,16 +154,13 @@ class Config:
         if self.fleet_topic and self.global_descriptor == "none":
             raise ConfigError("parameter fleet_topic needs a global descriptor")
         for name in ("extra_cameras", "fleet_topic"):
-            if (
-                not all(map(TOPIC_NAME.fullmatch, getattr(self, name).split()))
-                or " " in self.fleet_topic
-            ):
-                raise ConfigError(
-                    f"parameter {name} is not a valid topic name: {getattr(self, name)!r}"
-                )
+            topics = getattr(self, name)
+            are_valid = all(TOPIC_NAME.fullmatch(topic) for topic in topics.split())
+            if not are_valid or " " in self.fleet_topic:
+                raise ConfigError(f"parameter {name} is not a valid topic name: {topics!r}")
 
     def thread_count(self) -> int:
-        return self.threads or min(len(os.sched_getaffinity(0)), 4)
+        return self.threads or min(len(os.sched_getaffinity(0)), _DEFAULT_MAX_THREADS)
 
     def base_T_camera(self) -> "np.ndarray | None":
         from vpr_ros.core.transforms import from_xyz_quat
@@ -165,15 +170,15 @@ class Config:
     def _mounting_values(self) -> list[float]:
         if not self.camera_mounting:
             return []
+        words = self.camera_mounting.replace(",", " ").split()
         try:
-            values = [float(word) for word in self.camera_mounting.replace(",", " ").split()]
+            values = [float(word) for word in words]
         except ValueError:
             values = []
-        if (
-            len(values) != 7
-            or not all(map(math.isfinite, values))
-            or abs(math.hypot(*values[3:]) - 1) > 0.01
-        ):
+
+        is_complete = len(values) == _MOUNTING_LENGTH and all(map(math.isfinite, values))
+        quaternion_length = math.hypot(*values[3:])
+        if not is_complete or abs(quaternion_length - 1) > _QUATERNION_TOLERANCE:
             raise ConfigError(
                 "parameter camera_mounting must be 'x y z qx qy qz qw' with a unit quaternion"
             )

@@ -1,4 +1,7 @@
-"""Checks of the installation. This file imports no library itself, since any of them may be what is broken."""
+"""Checks of the installation.
+
+This file imports no library itself, since any of them may be what is broken.
+"""
 
 import importlib.util
 import os
@@ -14,13 +17,21 @@ from vpr_ros.core.errors import ConfigError
 if TYPE_CHECKING:
     from vpr_ros.config import Config
 
-_LIBRARIES = {
+_PACKAGE_OF_MODULE = {
     "numpy": "numpy",
     "scipy.spatial": "scipy",
     "cv2": "opencv-python-headless",
     "faiss": "faiss-cpu",
+    "rosbags.typesys": "rosbags",
+    "torch": "torch",
+    "gtsam": "gtsam",
 }
-_LIBRARIES |= {"rosbags.typesys": "rosbags", "torch": "torch", "gtsam": "gtsam"}
+_LOAD_MESSAGES = (
+    "import vpr_ros.msg as m; m.LoopClosure.__class__.__import_type_support__(); m.LoopClosure()"
+)
+# Fast DDS passes images through shared memory, of which a Docker container has 64 MB by default.
+_MIN_SHARED_MEMORY_MB = 128
+_BYTES_PER_MB = 1e6
 
 
 @dataclass(frozen=True)
@@ -30,35 +41,36 @@ class Finding:
     remedy: str = ""
 
 
-def _try(code: str) -> tuple[bool, str]:
-    """Run code in a process of its own, because a library built for another NumPy may crash on import."""
-    result = subprocess.run(
-        [sys.executable, "-c", code], capture_output=True, text=True, check=False
-    )
-    lines = (result.stderr if result.returncode else result.stdout).strip().splitlines()
-    return result.returncode == 0, lines[-1] if lines else f"exit status {result.returncode}"
+def _run_apart(code: str) -> tuple[bool, str]:
+    """Whether Python code succeeds, and the last line that it prints.
+
+    It runs in a process of its own, because a library built for another NumPy may crash on import.
+    """
+    command = [sys.executable, "-c", code]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    works = result.returncode == 0
+    output = result.stdout if works else result.stderr
+    lines = output.strip().splitlines()
+    last_line = lines[-1] if lines else f"exit status {result.returncode}"
+    return works, last_line
 
 
 def check_libraries() -> list[Finding]:
-    findings = []
-    for module, package in _LIBRARIES.items():
-        works, text = _try(
-            f"import {module}; print(getattr({module.split('.')[0]}, '__version__', ''), 'imports')"
-        )
-        if works:
-            findings.append(Finding("ok", f"{package} {text}".replace("  ", " ")))
-        elif package == "gtsam":
-            findings.append(Finding("note", f"no pose graph: {text}", "pip install gtsam"))
-        else:
-            clash = (
-                "; it was built for another NumPy"
-                if "numpy" in text.lower() and module != "numpy"
-                else ""
-            )
-            findings.append(
-                Finding("FAIL", f"{package}: {text}{clash}", f"pip install --upgrade {package}")
-            )
-    return findings
+    return [_check_library(module, package) for module, package in _PACKAGE_OF_MODULE.items()]
+
+
+def _check_library(module: str, package: str) -> Finding:
+    top_module = module.split(".")[0]
+    code = f"import {module}; print(getattr({top_module}, '__version__', ''), 'imports')"
+    works, text = _run_apart(code)
+    if works:
+        return Finding("ok", f"{package} {text}".replace("  ", " "))
+    if package == "gtsam":
+        return Finding("note", f"no pose graph: {text}", "pip install gtsam")
+
+    if "numpy" in text.lower() and module != "numpy":
+        text += "; it was built for another NumPy"
+    return Finding("FAIL", f"{package}: {text}", f"pip install --upgrade {package}")
 
 
 def check_weights(config: "Config") -> list[Finding]:
@@ -71,79 +83,72 @@ def check_weights(config: "Config") -> list[Finding]:
         path = find_weights(config.weights, download=False)
     except ConfigError as error:
         if config.weights:
-            return [
-                Finding(
-                    "FAIL", str(error), "point the parameter weights at the folder with that file"
-                )
-            ]
-        return [
-            Finding(
-                "note",
-                "the weights are not downloaded yet",
-                "run once while online, or set -p weights:=DIR",
-            )
-        ]
+            remedy = "point the parameter weights at the folder with that file"
+            return [Finding("FAIL", str(error), remedy)]
+        remedy = "run once while online, or set -p weights:=DIR"
+        return [Finding("note", "the weights are not downloaded yet", remedy)]
+
     try:
         backbone = Backbone(str(path.parent), config.device, config.precision)
     except ConfigError as error:
-        return [
-            Finding("FAIL", str(error), "correct that parameter, or download the weights again")
-        ]
-    findings = [
-        Finding("ok", f"DINOv2 runs on {backbone.device} in {backbone.precision}, from {path}")
-    ]
-    if backbone.device == "cpu" and config.device == "auto" and shutil.which("nvidia-smi"):
-        findings.append(
-            Finding(
-                "note",
-                "there is an NVIDIA driver, but torch sees no GPU",
-                "install a CUDA build of torch",
-            )
-        )
+        remedy = "correct that parameter, or download the weights again"
+        return [Finding("FAIL", str(error), remedy)]
+
+    text = f"DINOv2 runs on {backbone.device} in {backbone.precision}, from {path}"
+    findings = [Finding("ok", text)]
+    fell_back_to_cpu = backbone.device == "cpu" and config.device == "auto"
+    if fell_back_to_cpu and shutil.which("nvidia-smi"):
+        text = "there is an NVIDIA driver, but torch sees no GPU"
+        findings.append(Finding("note", text, "install a CUDA build of torch"))
     return findings
 
 
 def check_ros() -> list[Finding]:
     if not importlib.util.find_spec("rclpy"):
-        return [
-            Finding(
-                "note", "no ROS 2 here: vpr works, the nodes do not", "source your ROS 2 workspace"
-            )
-        ]
-    findings = []
-    works, text = _try(
-        "import vpr_ros.msg as m; m.LoopClosure.__class__.__import_type_support__(); m.LoopClosure()"
-    )
-    if works:
-        findings.append(Finding("ok", "ROS 2 and the vpr_ros messages load with this NumPy"))
-    else:
-        remedy = "build with colcon in this virtual environment, then source install/setup.bash"
-        findings.append(Finding("FAIL", f"the vpr_ros messages do not load: {text}", remedy))
+        text = "no ROS 2 here: vpr works, the nodes do not"
+        return [Finding("note", text, "source your ROS 2 workspace")]
 
     middleware = os.environ.get("RMW_IMPLEMENTATION", "rmw_fastrtps_cpp")
-    profile = os.environ.get("FASTRTPS_DEFAULT_PROFILES_FILE") or os.environ.get(
-        "FASTDDS_DEFAULT_PROFILES_FILE"
-    )
-    remedy = "set FASTRTPS_DEFAULT_PROFILES_FILE to config/fastdds_large_images.xml for the camera driver and the node"
-    if "fastrtps" in middleware and not profile:
-        findings.append(
-            Finding(
-                "note", "Fast DDS without a profile loses most large best-effort images", remedy
-            )
-        )
-    elif profile and not Path(profile).is_file():
-        findings.append(Finding("FAIL", f"the Fast DDS profile {profile} does not exist", remedy))
-    if Path("/dev/shm").is_dir() and shutil.disk_usage("/dev/shm").free < 128e6:
-        findings.append(
-            Finding(
-                "note", "/dev/shm has under 128 MB free", "start the container with --shm-size=512m"
-            )
-        )
+    domain = os.environ.get("ROS_DOMAIN_ID", 0)
     reach = os.environ.get("ROS_AUTOMATIC_DISCOVERY_RANGE", "SUBNET")
-    findings.append(
-        Finding(
-            "ok",
-            f"{middleware}, domain {os.environ.get('ROS_DOMAIN_ID', 0)}, discovery range {reach}",
-        )
+    return [
+        _check_messages(),
+        *_check_fast_dds_profile(middleware),
+        *_check_shared_memory(),
+        Finding("ok", f"{middleware}, domain {domain}, discovery range {reach}"),
+    ]
+
+
+def _check_messages() -> Finding:
+    works, text = _run_apart(_LOAD_MESSAGES)
+    if works:
+        return Finding("ok", "ROS 2 and the vpr_ros messages load with this NumPy")
+    remedy = "build with colcon in this virtual environment, then source install/setup.bash"
+    return Finding("FAIL", f"the vpr_ros messages do not load: {text}", remedy)
+
+
+def _check_fast_dds_profile(middleware: str) -> list[Finding]:
+    profile = os.environ.get("FASTRTPS_DEFAULT_PROFILES_FILE")
+    if not profile:
+        profile = os.environ.get("FASTDDS_DEFAULT_PROFILES_FILE")
+    remedy = (
+        "set FASTRTPS_DEFAULT_PROFILES_FILE to config/fastdds_large_images.xml "
+        "for the camera driver and the node"
     )
-    return findings
+
+    if "fastrtps" in middleware and not profile:
+        text = "Fast DDS without a profile loses most large best-effort images"
+        return [Finding("note", text, remedy)]
+    if profile and not Path(profile).is_file():
+        return [Finding("FAIL", f"the Fast DDS profile {profile} does not exist", remedy)]
+    return []
+
+
+def _check_shared_memory() -> list[Finding]:
+    folder = Path("/dev/shm")
+    if not folder.is_dir():
+        return []
+    if shutil.disk_usage(folder).free >= _MIN_SHARED_MEMORY_MB * _BYTES_PER_MB:
+        return []
+    text = f"{folder} has under {_MIN_SHARED_MEMORY_MB} MB free"
+    return [Finding("note", text, "start the container with --shm-size=512m")]

@@ -11,11 +11,14 @@ def page() -> str:
 
 <!-- Generated from vpr_ros/config.py by `make docs`. -->
 
-Give them in a YAML file (`params_file:=` or `vpr --params`, as in `config/loop_closure.yaml`), or one at a time with
+Give them in a YAML file (`params_file:=` or `vpr --params`, as in `config/loop_closure.yaml`), \
+or one at a time with
 `-p name:=value`. An unknown name or a value out of range is an error.
 
-A file may serve other nodes too. Under `/**:`, unknown names are passed over, with a warning if one looks like a
-misspelling of ours. So is a value that does not fit, if other programs use its name too, as in `device: /dev/video0` or
+A file may serve other nodes too. Under `/**:`, unknown names are passed over, with a warning if \
+one looks like a
+misspelling of ours. So is a value that does not fit, if other programs use its name too, as in \
+`device: /dev/video0` or
 `map_path: office.yaml`. Under the node's own name, all of these are errors.
 
 A file may have {yaml_text.MAX_BYTES:,} bytes and {yaml_text.MAX_DEPTH} levels,
@@ -23,7 +26,8 @@ and its aliases may expand to {yaml_text.MAX_VALUES:,} values.
 
 ## loop_closure_node and vpr
 
-`vpr` ignores those marked "Node", and takes its map only from `--map`. These can be set while the node runs:
+`vpr` ignores those marked "Node", and takes its map only from `--map`. These can be set \
+while the node runs:
 {live}.
 The others change only while it is unconfigured.
 

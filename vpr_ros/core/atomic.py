@@ -1,4 +1,7 @@
-"""Writes a new file so that it is whole or absent, even if the process is killed or the power fails."""
+"""Writes a new file so that it is whole or absent.
+
+That holds even if the process is killed or the power fails.
+"""
 
 import errno
 import os
@@ -10,7 +13,10 @@ from pathlib import Path
 
 @contextmanager
 def new_file(path: Path) -> Iterator[Path]:
-    """Yields a path to write to, which becomes `path` at the end of the block. Never replaces a file."""
+    """Yields a path to write to, which becomes `path` at the end of the block.
+
+    An existing file is never replaced.
+    """
     _refuse_existing(path)
     with staging_folder(path.parent, path.name) as folder:
         draft = folder / "unfinished"
@@ -21,7 +27,10 @@ def new_file(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def staging_folder(parent: Path, name: str) -> Iterator[Path]:
-    """A folder for drafts, on the file system of `parent`. Only a process that is killed leaves it behind."""
+    """A folder for drafts, on the file system of `parent`.
+
+    Only a process that is killed leaves it behind.
+    """
     parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=f"{name}.unfinished-", dir=parent) as folder:
         yield Path(folder)

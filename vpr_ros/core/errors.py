@@ -22,8 +22,9 @@ class MapError(VprError):
 
 
 def one_line(error: BaseException) -> str:
-    """The cause of any error: the message of one of ours, or else the error's type and its first line."""
+    """The message of one of our errors, or else the error's type and its first line."""
     if isinstance(error, VprError):
         return str(error)
-    first_line = str(error).strip().partition("\n")[0]
-    return f"{type(error).__name__}: {first_line}" if first_line else type(error).__name__
+    kind = type(error).__name__
+    first_line, _, _ = str(error).strip().partition("\n")
+    return f"{kind}: {first_line}" if first_line else kind

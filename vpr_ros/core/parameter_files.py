@@ -2,6 +2,7 @@
 
 import dataclasses
 import difflib
+import itertools
 import logging
 import re
 import zipfile
@@ -14,7 +15,8 @@ from typing import Any
 from vpr_ros.core import parameters, yaml_text
 from vpr_ros.core.errors import ConfigError
 
-_TYPO_LIKENESS = 0.8  # An unknown name this like one of ours is worth a warning, even among other nodes' settings.
+# An unknown name this like one of ours is worth a warning, even among other nodes' settings.
+_TYPO_LIKENESS = 0.8
 # Names of ours that drivers and other SLAM systems use too.
 _COMMON_NAMES = frozenset(
     {
@@ -26,8 +28,6 @@ _COMMON_NAMES = frozenset(
         "rectified",
         "image_transport",
         "depth_transport",
-    }
-    | {
         "max_features",
         "min_inliers",
         "mask",
@@ -46,6 +46,9 @@ _FOREIGN_SUFFIXES = {
     "vocabulary": (".txt", ".bin", ".fbow"),
     "map_path": (".yaml", ".yml", ".pgm", ".pcd", ".posegraph"),
 }
+# In a pattern of node names, `*` stands for one part of a name, and `**` for any number of parts.
+_WILDCARDS = {"*": r"/\w+", "**": r"(/\w+)*"}
+
 _log = logging.getLogger(__name__)
 
 
@@ -61,21 +64,28 @@ def read_file(path: Path, kind: type, node: str) -> dict[str, Any]:
     sections = _sections_for(path, node)
     if not sections:
         raise ConfigError(f"{path} has no 'ros__parameters:' mapping under '{node}:' or '/**:'")
-    return own_values(kind, [setting for section in sections for setting in section])
+    return own_values(kind, itertools.chain.from_iterable(sections))
 
 
 def read_settings(path: Path, node: str) -> list[Setting]:
-    """In the file's order. `node` is a full name such as /robot/loop_closure_node, or a bare one for any namespace."""
-    return [setting for section in _sections_for(path, node) for setting in section]
+    """The settings for `node`, in the file's order.
+
+    `node` is a full name such as /robot/loop_closure_node, or a bare one for any namespace.
+    """
+    sections = _sections_for(path, node)
+    return list(itertools.chain.from_iterable(sections))
 
 
 def own_values(kind: type, settings: Iterable[Setting]) -> dict[str, Any]:
-    """The last value of each name, without the shared settings that are evidently another node's."""
+    """The last value of each name, without shared settings that are evidently another node's."""
     return {setting.name: setting.value for setting in settings if not _is_foreign(kind, setting)}
 
 
 def check_shared(kind: type, name: str, value: Any) -> None:
-    """Raises ConfigError if a value that was not addressed to us does not fit, or names another program's file."""
+    """Check a value that was not addressed to us.
+
+    Raises ConfigError if it does not fit, or names another program's file.
+    """
     parameters.checked(kind, name, value)
     path = Path(expanduser(str(value)))
     is_our_vocabulary = name == "vocabulary" and zipfile.is_zipfile(path)
@@ -91,7 +101,7 @@ def _is_foreign(kind: type, setting: Setting) -> bool:
     try:
         check_shared(kind, setting.name, setting.value)
     except ConfigError as error:
-        if difflib.get_close_matches(setting.name, names, 1, _TYPO_LIKENESS):
+        if difflib.get_close_matches(setting.name, names, n=1, cutoff=_TYPO_LIKENESS):
             _log.warning(
                 "a setting for all nodes is taken to be another node's, and ignored: %s", error
             )
@@ -104,25 +114,30 @@ def _sections_for(path: Path, node: str) -> list[list[Setting]]:
         documents = yaml_text.read_documents(path)
     except ValueError as error:
         raise ConfigError(f"{path} is not usable YAML: {error}") from error
+
     sections = []
-    for pattern, values in (
-        section for document in documents for section in _sections(document, "")
-    ):
-        if not _matches(pattern, node):
-            continue
-        if not isinstance(values, dict):
-            raise ConfigError(f"{path} has no mapping in the 'ros__parameters:' of '{pattern}:'")
-        sections.append(list(_settings(values, "", is_shared=pattern.endswith("*"))))
+    for document in documents:
+        for pattern, values in _sections(document, ""):
+            if not _matches(pattern, node):
+                continue
+            if not isinstance(values, dict):
+                place = f"the 'ros__parameters:' of '{pattern}:'"
+                raise ConfigError(f"{path} has no mapping in {place}")
+            settings = _settings(values, "", is_shared=pattern.endswith("*"))
+            sections.append(list(settings))
     return sections
 
 
 def _sections(entry: Any, pattern: str) -> Iterator[tuple[str, Any]]:
     """Each `ros__parameters`, with the keys above it joined to a pattern of node names."""
-    for key, child in entry.items() if isinstance(entry, dict) else ():
+    if not isinstance(entry, dict):
+        return
+    for key, child in entry.items():
         if key == "ros__parameters":
             yield pattern, child or {}
         else:
-            yield from _sections(child, f"{pattern}/{str(key).strip('/')}")
+            part = str(key).strip("/")
+            yield from _sections(child, f"{pattern}/{part}")
 
 
 def _settings(values: dict[Any, Any], prefix: str, is_shared: bool) -> Iterator[Setting]:
@@ -135,11 +150,12 @@ def _settings(values: dict[Any, Any], prefix: str, is_shared: bool) -> Iterator[
 
 
 def _matches(pattern: str, node: str) -> bool:
-    """In a pattern, `*` stands for one part of a name, and `**` for any number of parts."""
     parts = pattern.split("/")[1:]
-    if not node.startswith("/"):
-        return parts[-1:] in ([node], ["*"], ["**"])
-    wildcards = {"*": r"/\w+", "**": r"(/\w+)*"}
-    return bool(
-        re.fullmatch("".join(wildcards.get(part, f"/{re.escape(part)}") for part in parts), node)
-    )
+    is_in_any_namespace = not node.startswith("/")
+    if is_in_any_namespace:
+        return bool(parts) and parts[-1] in (node, *_WILDCARDS)
+
+    expression = ""
+    for part in parts:
+        expression += _WILDCARDS.get(part, f"/{re.escape(part)}")
+    return re.fullmatch(expression, node) is not None

@@ -1,4 +1,7 @@
-"""Typed parameters: one dataclass field serves ROS, the command line, YAML files and the reference page."""
+"""Typed parameters.
+
+One dataclass field serves ROS, the command line, YAML files and the reference page.
+"""
 
 import dataclasses
 import difflib
@@ -15,6 +18,7 @@ from vpr_ros.core.errors import ConfigError
 T = TypeVar("T")
 
 _ROS_OWN = ("use_sim_time", "start_type_description_service", "qos_overrides")
+_TYPE_NAMES = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 
 
 def parameter(
@@ -26,13 +30,11 @@ def parameter(
 
 def build(kind: type[T], values: Mapping[str, Any]) -> T:
     """Make a parameter dataclass, or raise a ConfigError that names the parameter at fault."""
-    return kind(
-        **{
-            name: checked(kind, name, value)
-            for name, value in values.items()
-            if not is_ros_own(name)
-        }
-    )
+    fields = {}
+    for name, value in values.items():
+        if not is_ros_own(name):
+            fields[name] = checked(kind, name, value)
+    return kind(**fields)
 
 
 def is_ros_own(name: str) -> bool:
@@ -43,36 +45,44 @@ def checked(kind: type, name: str, value: Any) -> Any:
     """The value as that parameter of `kind` holds it. Raises ConfigError."""
     fields = {field.name: field for field in dataclasses.fields(kind)}
     if name not in fields:
-        close = difflib.get_close_matches(name, fields, 1)
-        raise ConfigError(
-            f"unknown parameter {name!r}" + (f"; did you mean {close[0]!r}?" if close else "")
-        )
-    return _check(fields[name], value)
+        close = difflib.get_close_matches(name, fields, n=1)
+        hint = f"; did you mean {close[0]!r}?" if close else ""
+        raise ConfigError(f"unknown parameter {name!r}{hint}")
 
-
-def _check(field: dataclasses.Field, value: Any) -> Any:
-    kind: type = type(field.default)
-    limits, choices = field.metadata["limits"], field.metadata["choices"]
-    if kind is float and type(value) is int:
-        value = float(value)
-    if kind is str and type(value) is int:
-        value = str(value)  # a robot named 7
-    if type(value) is bool and "yes" in choices:
-        value = "yes" if value else "no"  # YAML reads both words as booleans
-    if type(value) is not kind or (isinstance(value, float) and not math.isfinite(value)):
-        wanted = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}[
-            kind
-        ]
-        raise ConfigError(f"parameter {field.name} must be {wanted}, not {reprlib.repr(value)}")
-    if limits and not limits[0] <= value <= limits[1]:
-        raise ConfigError(
-            f"parameter {field.name} must be from {limits[0]} to {limits[1]}, not {value}"
-        )
-    if choices and value not in choices:
-        raise ConfigError(
-            f"parameter {field.name} must be one of {', '.join(choices)}, not {value!r}"
-        )
+    value = _converted(fields[name], value)
+    _check(fields[name], value)
     return value
+
+
+def _converted(field: dataclasses.Field, value: Any) -> Any:
+    """The value in the field's type, where YAML has evidently guessed another."""
+    kind: type = type(field.default)
+    if kind is float and type(value) is int:
+        return float(value)
+    if kind is str and type(value) is int:
+        return str(value)  # a robot named 7
+    if type(value) is bool and "yes" in field.metadata["choices"]:
+        return "yes" if value else "no"  # YAML reads both words as booleans.
+    return value
+
+
+def _check(field: dataclasses.Field, value: Any) -> None:
+    def refusal(wanted: str, given: str) -> ConfigError:
+        return ConfigError(f"parameter {field.name} must be {wanted}, not {given}")
+
+    kind: type = type(field.default)
+    is_nan_or_infinite = isinstance(value, float) and not math.isfinite(value)
+    if type(value) is not kind or is_nan_or_infinite:
+        raise refusal(_TYPE_NAMES[kind], reprlib.repr(value))
+
+    if field.metadata["limits"]:
+        lowest, highest = field.metadata["limits"]
+        if not lowest <= value <= highest:
+            raise refusal(f"from {lowest} to {highest}", str(value))
+
+    choices = field.metadata["choices"]
+    if choices and value not in choices:
+        raise refusal(f"one of {', '.join(choices)}", repr(value))
 
 
 def read_assignment(text: str) -> tuple[str, Any]:
@@ -81,25 +91,36 @@ def read_assignment(text: str) -> tuple[str, Any]:
     if not separator:
         raise ConfigError(f"a parameter is written name:=value, not {text!r}")
     try:
-        return name.strip(), yaml_text.parse(value) if value else ""
+        parsed = yaml_text.parse(value) if value else ""
     except ValueError as error:
-        raise ConfigError(
-            f"parameter {name}: cannot read the value {reprlib.repr(value)}: {error}"
-        ) from error
+        shown = reprlib.repr(value)
+        raise ConfigError(f"parameter {name}: cannot read the value {shown}: {error}") from error
+    return name.strip(), parsed
 
 
 def to_yaml(parameters: Any, node: str) -> str:
-    return yaml.safe_dump(
-        {f"/**/{node}": {"ros__parameters": dataclasses.asdict(parameters)}}, sort_keys=False
-    )
+    section = {"ros__parameters": dataclasses.asdict(parameters)}
+    return yaml.safe_dump({f"/**/{node}": section}, sort_keys=False)
 
 
 def to_markdown(kind: type) -> str:
     rows = ["| Parameter | Default | Allowed | Meaning |", "|---|---|---|---|"]
     for field in dataclasses.fields(kind):
-        limits, choices = field.metadata["limits"], field.metadata["choices"]
-        allowed = f"{limits[0]} to {limits[1]}" if limits else ", ".join(choices)
-        default = str(field.default).lower() if isinstance(field.default, bool) else field.default
-        shown = f"`{default}`" if default != "" else ""
-        rows.append(f"| `{field.name}` | {shown} | {allowed} | {field.metadata['description']} |")
+        default = _default_cell(field.default)
+        allowed = _allowed_cell(field)
+        meaning = field.metadata["description"]
+        rows.append(f"| `{field.name}` | {default} | {allowed} | {meaning} |")
     return "\n".join(rows)
+
+
+def _default_cell(default: Any) -> str:
+    if isinstance(default, bool):
+        return "`true`" if default else "`false`"
+    return "" if default == "" else f"`{default}`"
+
+
+def _allowed_cell(field: dataclasses.Field) -> str:
+    if field.metadata["limits"]:
+        lowest, highest = field.metadata["limits"]
+        return f"{lowest} to {highest}"
+    return ", ".join(field.metadata["choices"])

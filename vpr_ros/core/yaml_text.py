@@ -1,5 +1,6 @@
 """Reads YAML as ROS does, within limits: no file can exhaust the stack or expand without end."""
 
+import itertools
 import re
 from pathlib import Path
 from typing import Any
@@ -11,12 +12,15 @@ from yaml.cyaml import CParser
 from yaml.resolver import Resolver
 
 MAX_BYTES = 1_000_000  # Nav2's parameter file has 15,000.
-MAX_DEPTH = 50
+MAX_DEPTH = 50  # far beyond any parameter file, and well within Python's recursion limit
 MAX_VALUES = 200_000  # counting the values behind an alias each time that it is used
 
 
 class _Loader(Composer, CParser, SafeConstructor, Resolver):
-    """libyaml's parser, which is ROS's too. PyYAML's own refuses more, such as a tab before a comment."""
+    """libyaml's parser, which is ROS's too.
+
+    PyYAML's own refuses more, such as a tab before a comment.
+    """
 
     def __init__(self, text: str | bytes) -> None:
         CParser.__init__(self, text)
@@ -43,26 +47,34 @@ class _Loader(Composer, CParser, SafeConstructor, Resolver):
         self._depth -= 1
 
         if not isinstance(event, yaml.AliasEvent):
-            children = _children(node)
-            self._sizes[node] = 1 + sum(self._sizes[child] for child in children)
-            self._heights[node] = 1 + max((self._heights[child] for child in children), default=0)
+            self._measure(node)
+        self._check_limits(node, event)
+        return node
+
+    def _measure(self, node: Any) -> None:
+        children = _children(node)
+        self._sizes[node] = 1 + sum(self._sizes[child] for child in children)
+        heights = [self._heights[child] for child in children]
+        self._heights[node] = 1 + max(heights, default=0)
+
+    def _check_limits(self, node: Any, event: Any) -> None:
         if node not in self._sizes:
             raise _refusal(f"the alias *{event.anchor} refers to itself", event)
         if self._sizes[node] + self._earlier_values > MAX_VALUES:
             raise _refusal(f"it expands to more than {MAX_VALUES:,} values", event)
         if self._heights[node] > MAX_DEPTH:
             raise _refusal(f"its aliases are nested more than {MAX_DEPTH} levels deep", event)
-        return node
 
     def flatten_mapping(self, node: Any) -> None:
-        """ROS reads both of two mappings with the same key, as when two files with `/**:` have been joined."""
+        """Join the mappings that have the same key.
+
+        ROS reads them all, as when two files with `/**:` have been put together.
+        """
         entries = []
         joined: dict[str, Any] = {}
         for key, value in node.value:
-            if (
-                not (isinstance(key, yaml.ScalarNode) and isinstance(value, yaml.MappingNode))
-                or key.value == "<<"
-            ):
+            is_named = isinstance(key, yaml.ScalarNode) and key.value != "<<"
+            if not is_named or not isinstance(value, yaml.MappingNode):
                 entries.append((key, value))
                 continue
             if key.value not in joined:
@@ -75,18 +87,16 @@ class _Loader(Composer, CParser, SafeConstructor, Resolver):
     def construct_untagged(self, node: Any) -> Any:
         if isinstance(node, yaml.MappingNode):
             return self.construct_mapping(node)
-        return (
-            self.construct_sequence(node)
-            if isinstance(node, yaml.SequenceNode)
-            else self.construct_scalar(node)
-        )
+        if isinstance(node, yaml.SequenceNode):
+            return self.construct_sequence(node)
+        return self.construct_scalar(node)
 
 
-# ROS passes over tags, such as the one that launch writes before a list. To it, 1e3 is a number and 2025-01-31 text.
+# ROS passes over tags, such as the one that launch writes before a list.
 _Loader.add_constructor(None, _Loader.construct_untagged)
-_Loader.add_implicit_resolver(
-    "tag:yaml.org,2002:float", re.compile(r"^[-+]?[\d.]+[eE][-+]?\d+$"), None
-)
+# To ROS, 1e3 is a number and 2025-01-31 is text.
+_WITH_EXPONENT = re.compile(r"^[-+]?[\d.]+[eE][-+]?\d+$")
+_Loader.add_implicit_resolver("tag:yaml.org,2002:float", _WITH_EXPONENT, None)
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.construct_yaml_str)
 
 
@@ -113,7 +123,8 @@ def _documents(text: str | bytes) -> list[Any]:
     try:
         return list(yaml.load_all(text, _Loader))
     except yaml.YAMLError as error:
-        raise ValueError(" ".join(str(error).split())) from error
+        in_one_line = " ".join(str(error).split())
+        raise ValueError(in_one_line) from error
     except LookupError as error:
         raise ValueError("a value does not fit its tag") from error
 
@@ -126,7 +137,7 @@ def _only(documents: list[Any]) -> Any:
 
 def _children(node: Any) -> list[Any]:
     if isinstance(node, yaml.MappingNode):
-        return [child for pair in node.value for child in pair]
+        return list(itertools.chain.from_iterable(node.value))
     return node.value if isinstance(node, yaml.SequenceNode) else []
 
 
