@@ -156,7 +156,8 @@ class Config:
         for name in ("extra_cameras", "fleet_topic"):
             topics = getattr(self, name)
             are_valid = all(TOPIC_NAME.fullmatch(topic) for topic in topics.split())
-            if not are_valid or " " in self.fleet_topic:
+            is_several = name == "fleet_topic" and " " in topics
+            if not are_valid or is_several:
                 raise ConfigError(f"parameter {name} is not a valid topic name: {topics!r}")
 
     def thread_count(self) -> int:

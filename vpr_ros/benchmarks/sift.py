@@ -2,8 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import cv2
@@ -17,11 +16,10 @@ from vpr_ros.core.errors import BadMessage, InputError
 from vpr_ros.evaluation import TruthOptions
 from vpr_ros.evaluation.evaluate import evaluate
 from vpr_ros.evaluation.run import read_run
-from vpr_ros.execution.libraries import tune_process
 from vpr_ros.features.local import Extractor, to_grey, working_image
 from vpr_ros.io.output_folder import RUN_FILES, OutputFolder
 from vpr_ros.io.recording import Recording
-from vpr_ros.pipeline import Pipeline
+from vpr_ros.loop_detector import LoopDetector
 
 # Half of OpenCV's default. Ours accepts faint blobs too, so the two then find about as many.
 _OPENCV_CONTRAST_THRESHOLD = 0.02
@@ -61,7 +59,6 @@ class _Accuracy:
 def run(setup: Setup) -> None:
     for folder in setup.recordings:
         read_pairs(folder)  # Refuses a folder without a pair list, before anything slow starts.
-    tune_process()  # The extractors are timed on one thread, as the pipeline runs them.
     setup = replace(setup, config=replace(setup.config, local_features="sift"))
 
     print("\nTime and features are medians for an image. The rest is for the whole pipeline.")
@@ -127,9 +124,9 @@ def _working_images(recording: Recording) -> Iterator[np.ndarray]:
 
 def _accuracy(setup: Setup, folder: Path, extractor: Extractor) -> _Accuracy:
     run_folder = setup.scratch / "run"
-    with closing(Pipeline(setup.config)) as pipeline:
-        pipeline.describer.extractor = extractor
-        offline = OfflineRun(pipeline)
+    with LoopDetector(**asdict(setup.config)) as detector:
+        detector.pipeline.describer.extractor = extractor
+        offline = OfflineRun(detector)
         offline.feed(setup.recordings[folder].frames())
         offline.write(OutputFolder(run_folder, RUN_FILES), str(folder), [])
 
