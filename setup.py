@@ -17,7 +17,7 @@ setup(
         "mcap>=1.1",
         "numpy>=1.21",
         "opencv-python-headless>=4.5",
-        "packaging>=24.2",  # The setuptools that torch brings cannot build a package with Ubuntu's older one.
+        "packaging>=24.2",  # The setuptools that torch brings fails with Ubuntu's older one.
         "pillow>=9",
         "pyyaml>=5.4",
         "rosbags>=0.11,<0.12",
@@ -31,7 +31,7 @@ setup(
     extras_require={
         "backend": [
             "gtsam>=4.2; python_version >= '3.11'",
-            "gtsam>=4.3a1; python_version < '3.11'",  # No release has a wheel for Python 3.10 on Arm.
+            "gtsam>=4.3a1; python_version < '3.11'",  # No release has an Arm wheel for 3.10.
         ],
         "ros": ["setuptools<80"],  # as colcon-core requires; torch alone would bring a newer one
     },

@@ -1,4 +1,4 @@
-"""Stand-ins for the machines that people install on: a system Python with its distribution's libraries."""
+"""Stand-ins for people's machines: a system Python with its distribution's libraries."""
 
 import os
 import re
@@ -60,7 +60,7 @@ def documented_commands(heading):
 
 
 class Machine:
-    """A home folder with a copy of the repository in ws/src/vpr_ros. Nothing of the checkout is on its paths."""
+    """A home folder with a copy of the repository in ws/src/vpr_ros, and no path to this one."""
 
     def __init__(self, home, distribution):
         self.home = home
@@ -96,7 +96,7 @@ class Machine:
         )
 
     def add_torch(self, venv):
-        """What pip would fetch, but from uv's cache: its libraries for CUDA take 3 GB, and minutes to unpack."""
+        """What pip would fetch, but from uv's cache: the 3 GB for CUDA take minutes to unpack."""
         self._install(venv, "--no-deps", "--upgrade", *self._distribution.venv_tools)
         pins = _call(*UV, "pip", "compile", "-q", "-p", venv, "--no-annotate", "-", input="torch")
         large = re.findall(r"^(?:torch|triton|nvidia-\S+)==\S+", pins, re.MULTILINE)
@@ -157,7 +157,7 @@ def _call(*command, check=True, **options):
 
 
 def resolve_for_arm(distribution, folder):
-    """The versions that pip could install from wheels alone, with the NumPy and SciPy that the system has."""
+    """What could be installed from wheels alone, beside the system's NumPy and SciPy."""
     _copy_repository(folder)
     _call(*UV, "build", "-q", "--wheel", folder)
     (wheel,) = folder.glob("dist/*.whl")

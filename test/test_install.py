@@ -1,4 +1,4 @@
-"""The commands of docs/install.md, outside the checkout, ending with loop closures from a real bag."""
+"""The commands of docs/install.md, outside the checkout, ending with closures from a real bag."""
 
 import ast
 import platform
@@ -35,7 +35,8 @@ def assert_command_line_works(machine, *activation):
     released_map = shutil.copy(DATA / "maps/format_1_euroc.vpr", machine.home)
     output = machine.shell(
         *activation,
-        f"vpr evaluate {EUROC} --truth {EUROC}/truth.csv --map ~/site.vpr --out ~/cli --max-trajectory-error-m 0.055",
+        f"vpr evaluate {EUROC} --truth {EUROC}/truth.csv --map ~/site.vpr --out ~/cli"
+        " --max-trajectory-error-m 0.055",
         f"vpr localize {EUROC}/bag --start 75 --map {released_map} --out ~/fixes",
         "vpr doctor",
     )
@@ -51,7 +52,7 @@ def assert_command_line_works(machine, *activation):
 def test_on_a_robot(distribution, home):
     machine = Machine(home, distribution)
     machine.add_ros()
-    # The first of these is what add_ros stands for, and the wheels have neither rosdep nor the ros2 command.
+    # add_ros stands for the first command, and the wheels have neither rosdep nor ros2.
     commands = [
         c
         for c in documented_commands("On a robot")
@@ -72,7 +73,8 @@ def test_on_a_robot(distribution, home):
         workspace,
         venv,
         f"{nodes}/loop_closure_node & trap 'kill $!' EXIT",
-        f"{nodes}/evaluator_node --ros-args -p bag:={EUROC}/bag -p truth:={EUROC}/truth.csv -p out:=nodes",
+        f"{nodes}/evaluator_node --ros-args -p bag:={EUROC}/bag"
+        f" -p truth:={EUROC}/truth.csv -p out:=nodes",
     )
     assert_closes_loops(home / "nodes")
     assert (home / "nodes/trajectory.txt").exists()

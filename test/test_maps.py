@@ -123,12 +123,11 @@ def test_a_full_disk_loses_nothing_and_detection_goes_on(small, tmp_path, capsys
 WRITER = """
 import sys, time, cv2, numpy as np
 from vpr_ros import LoopDetector
-from vpr_ros.core.frame import Frame
 detector = LoopDetector(global_descriptor="none", map_path=sys.argv[1])
 rng = np.random.default_rng(int(sys.argv[2]))
 for second in range(1, 10**6):
     image = cv2.resize(rng.integers(0, 256, (30, 40), np.uint8), (160, 120))
-    print(detector.process(Frame(second * 10**9, lambda: image)).keyframe.id, time.time(), flush=True)
+    print(detector.add(image, second * 10**9).keyframe.id, time.time(), flush=True)
 """
 
 

@@ -125,7 +125,8 @@ def test_weights_from_a_local_folder(tmp_path):
 
 def test_the_tree_alone_never_loads_torch():
     code = (
-        "import sys, numpy as np; from vpr_ros.cli.main import main; from vpr_ros import LoopDetector;"
+        "import sys, numpy as np; from vpr_ros.cli.main import main;"
+        "from vpr_ros import LoopDetector;"
         "image = np.random.randint(0, 255, (99, 99), 'u1');"
         "assert LoopDetector(global_descriptor='none').add(image, 1).keyframe;"
         "assert 'torch' not in sys.modules"

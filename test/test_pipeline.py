@@ -146,7 +146,7 @@ def test_a_looped_bag_starts_a_session_that_closes_loops_at_once():
 
 
 def twin_route(third_visit=False):
-    """The same five pictures at two places 14 m apart on a straight road, with other scenery between."""
+    """The same five pictures at two places 14 m apart on a straight road, and other scenery."""
     poster, scenery = simulated()[:5], simulated(1.0, world=1)
     frames = (
         poster

@@ -6,10 +6,11 @@ from weakref import WeakKeyDictionary, WeakSet
 from vpr_ros.config import Config
 from vpr_ros.core.closure import Closure, RelativePose
 from vpr_ros.core.keyframe import Keyframe
+from vpr_ros.core.outcome import Outcome
 from vpr_ros.decision.bridging import gaps_between, map_continues_across, match_in_step
 from vpr_ros.decision.candidates import CLEAR_CONTRAST, Comparisons
 from vpr_ros.decision.relocalization import revisit_probability
-from vpr_ros.decision.rules import Rules, is_too_far
+from vpr_ros.decision.rules import Rules
 from vpr_ros.decision.search import Search
 from vpr_ros.decision.sequence_filter import MAX_WAITING, Track
 from vpr_ros.decision.triangulation import has_depth, with_triangulated_depth
@@ -46,15 +47,15 @@ class Closer:
         self._recent = recent
         # These forget a query when the caller does.
         self._settled: WeakSet[Comparisons] = WeakSet()
-        self._too_far: WeakSet[Comparisons] = WeakSet()
+        self._refusals: WeakKeyDictionary[Comparisons, Outcome] = WeakKeyDictionary()
         self._matches: WeakKeyDictionary[Comparisons, Keyframe] = WeakKeyDictionary()
 
     def has_closed(self, comparisons: Comparisons) -> bool:
         return comparisons in self._matches
 
-    def was_too_far(self, comparisons: Comparisons) -> bool:
-        """Whether a query was refused because its pose shows the match to be far away."""
-        return comparisons in self._too_far
+    def refusal(self, comparisons: Comparisons) -> Outcome:
+        """Why a query that lies on a confirmed track has no closure."""
+        return self._refusals.get(comparisons, Outcome.UNVERIFIED)
 
     def take_as_closed(self, comparisons: Comparisons, match: Keyframe) -> None:
         self._settled.add(comparisons)
@@ -175,10 +176,9 @@ class Closer:
                 other = with_triangulated_depth(match, other, neighbours, self._places.view)
             pose = relative_pose(own, other, verification.pairs)
 
-        if is_too_far(pose, own):
-            self._too_far.add(comparisons)
-            return []
-        if not self._rules.odometry_allows(query, match, pose):
+        refusal = self._rules.refusal(query, match, pose, own)
+        if refusal:
+            self._refusals[comparisons] = refusal
             return []
         candidate = comparisons[match]
         return [Closure(query, match, candidate.score, candidate.inliers, pose, probability)]

@@ -105,9 +105,7 @@ class Decider:
             return Outcome.NO_CANDIDATES
         if own or choice.track is None:
             return choice.outcome
-        if self._closer.was_too_far(comparisons):
-            return Outcome.UNVERIFIED
-        return Outcome.ODOMETRY_CONFLICT
+        return self._closer.refusal(comparisons)
 
 
 def _own_closure(query: Query, closures: list[Closure]) -> Closure | None:

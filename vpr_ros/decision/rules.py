@@ -202,6 +202,16 @@ class Rules:
         paces = {link: self._pace(link, following[-1]) for link in weak}
         return [link for link, pace in paces.items() if pace.match < _IN_STEP * pace.camera]
 
+    def refusal(
+        self, query: Keyframe, match: Keyframe, pose: RelativePose, features: LocalFeatures
+    ) -> Outcome | None:
+        """The last checks on every closure. `features` are the query's."""
+        if _is_too_far(pose, features):
+            return Outcome.UNVERIFIED
+        if not self.odometry_allows(query, match, pose):
+            return Outcome.ODOMETRY_CONFLICT
+        return None
+
     def is_strong(self, candidate: Candidate) -> bool:
         return self._has_inliers(candidate, _STRONG)
 
@@ -224,7 +234,7 @@ class Rules:
         return _Pace(offset * later.direction, later.keyframe.travel - earlier.keyframe.travel)
 
 
-def is_too_far(pose: RelativePose, features: LocalFeatures) -> bool:
+def _is_too_far(pose: RelativePose, features: LocalFeatures) -> bool:
     """Seeing one wall from two ends of a hall is no revisit, and gives the least reliable poses."""
     inverse_depths = features.points["inverse_depth"]
     inverse_depths = inverse_depths[inverse_depths > 0]

@@ -1,4 +1,4 @@
-"""Loads DINOv2, and finds the fastest device and number format on which it gives the right result here."""
+"""Loads DINOv2, and finds the fastest device and number format that give right results here."""
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
@@ -17,7 +17,7 @@ from vpr_ros.features.dinov2 import is_used
 from vpr_ros.features.engine import Engine
 from vpr_ros.features.weights import file_hash, find_weights
 
-# Mean cosine between a choice's tokens and float32's. int8, the coarsest format, reaches 0.96 on real images.
+# The mean cosine between a choice's tokens and float32's. int8, the coarsest, reaches 0.96.
 _MIN_AGREEMENT = 0.9
 _log = logging.getLogger(__name__)
 
@@ -57,7 +57,7 @@ class Backbone:
     def __call__(
         self, images: Sequence[np.ndarray], core_is_taken: Callable[[], bool] = lambda: False
     ) -> np.ndarray:
-        """(B, patches, TOKEN_SIZE) float32 tokens of grey or BGR images. Leaves one core alone while it is taken."""
+        """(B, patches, TOKEN_SIZE) float32 tokens of grey or BGR images, as Engine gives them."""
         return self._engine(images, core_is_taken)
 
     def torch_threads(self) -> AbstractContextManager:
@@ -101,13 +101,18 @@ def _first_that_works(
         agreement = float((unit(tokens) * unit(expected)).sum(-1).mean())
         if agreement >= _MIN_AGREEMENT:
             return engine
-        fault = f"the network gives wrong results in {choice}: their cosine with {_REFERENCE} is {agreement:.2f}"
+        fault = (
+            f"the network gives wrong results in {choice}: "
+            f"their cosine with {_REFERENCE} is {agreement:.2f}"
+        )
     raise ConfigError(f"parameters device and precision: {fault}")
 
 
 def _test_image() -> np.ndarray:
-    """Coloured blocks of three sizes, at a camera's resolution so that the resizing is tested too."""
+    """Coloured blocks of three sizes, at a camera's resolution so that resizing is tested too."""
     rng = np.random.default_rng(0)
-    layers = [rng.integers(0, 256, (3 * scale, 4 * scale, 3), np.uint8) for scale in (1, 3, 10)]
-    enlarged = [cv2.resize(layer, (640, 480), interpolation=cv2.INTER_NEAREST) for layer in layers]
-    return np.mean(enlarged, axis=0).astype(np.uint8)
+    layers = []
+    for rows, columns in ((3, 4), (9, 12), (30, 40)):
+        blocks = rng.integers(0, 256, (rows, columns, 3), np.uint8)
+        layers.append(cv2.resize(blocks, (640, 480), interpolation=cv2.INTER_NEAREST))
+    return np.mean(layers, axis=0).astype(np.uint8)

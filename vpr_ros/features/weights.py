@@ -29,7 +29,8 @@ def find_weights(folder: str, download: bool = True) -> Path:
     except Exception as error:  # The hub's client lets its HTTP library's errors through.
         raise ConfigError(
             f"cannot get {REPOSITORY} from huggingface.co ({type(error).__name__}); "
-            f"on a machine that is offline, set the parameter weights to a folder that holds its {FILE}"
+            "on a machine that is offline, set the parameter weights to a folder "
+            f"that holds its {FILE}"
         ) from error
     finally:
         constants.HF_HUB_DISABLE_TELEMETRY = was_disabled
