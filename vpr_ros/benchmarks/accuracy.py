@@ -1,87 +1,106 @@
 """Recall after each stage of the pipeline, and the false closures."""
 
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 from vpr_ros.apps.offline import OfflineRun
 from vpr_ros.benchmarks.common import Setup, print_table
 from vpr_ros.core.errors import InputError
 from vpr_ros.decision.candidates import Candidate
-from vpr_ros.evaluation import TruthOptions
 from vpr_ros.evaluation.evaluate import evaluate
+from vpr_ros.evaluation.options import TruthOptions
 from vpr_ros.evaluation.run import read_run
+from vpr_ros.io.options import Recording
 from vpr_ros.io.output_folder import RUN_FILES, OutputFolder
-from vpr_ros.io.recording import Recording
 from vpr_ros.io.tables import Table
 from vpr_ros.loop_detector import LoopDetector
+from vpr_ros.result import Result
+
+# The stamps of a query and of a match that may be matched, and whether they must be.
+Pairs = dict[tuple[int, int], bool]
 
 _RANKINGS: dict[str, Callable[[Candidate], float]] = {
     "Descriptor": lambda candidate: candidate.descriptor_score,
     "Tree": lambda candidate: candidate.word_score,
     "Pooled and verified": lambda candidate: candidate.quality,
 }
+_AT_ONCE = "Closed at once"
+_STAGES = (*_RANKINGS, _AT_ONCE)
 
 
-def read_pairs(folder: Path) -> dict[tuple[int, int], bool]:
+def read_pairs(folder: Path) -> Pairs:
     """The pairs of stamps that may be matched, and whether they must be."""
-    if not (folder / "truth.csv").is_file():
+    path = folder / "truth.csv"
+    if not path.is_file():
         raise InputError(
             f"{folder} has no truth.csv with the columns query_stamp_ns, match_stamp_ns and hard"
         )
-    return dict(
-        Table(folder / "truth.csv").rows(
-            lambda cells: ((int(cells[0]), int(cells[1])), cells[2] == "1")
-        )
-    )
+    return dict(Table(path).rows(_read_pair))
+
+
+def _read_pair(cells: list[str]) -> tuple[tuple[int, int], bool]:
+    query_ns = int(cells[0])
+    match_ns = int(cells[1])
+    is_hard = cells[2] == "1"
+    return (query_ns, match_ns), is_hard
 
 
 def run(setup: Setup) -> None:
     print(
-        "\nThe first three columns are the share of revisits whose best candidate is right; the next three are recall."
+        "\nThe first three columns are the share of revisits whose best candidate is right; "
+        "the next three are recall."
     )
-    header = ["Sequence", *_RANKINGS, "Closed at once", "With waiting", "Batch", "False (batch)"]
-    print_table(
-        header, (_row(setup, path, recording) for path, recording in setup.recordings.items())
-    )
+    header = ["Sequence", *_STAGES, "With waiting", "Batch", "False (batch)"]
+    rows = (_row(setup, folder, recording) for folder, recording in setup.recordings.items())
+    print_table(header, rows)
 
 
 def _row(setup: Setup, folder: Path, recording: Recording) -> list[object]:
     pairs = read_pairs(folder)
-    revisits = {query for (query, _), hard in pairs.items() if hard}
-    right = dict.fromkeys([*_RANKINGS, "at once"], 0)
+    revisits = {query_ns for (query_ns, _), is_hard in pairs.items() if is_hard}
+
+    right_counts: Counter[str] = Counter()
     with LoopDetector(**asdict(setup.config)) as detector:
         offline = OfflineRun(detector)
-        for result in map(detector.process, recording.frames()):
+        for frame in recording.frames():
+            result = detector.process(frame)
             offline.record(result)
             if result.stamp_ns in revisits and result.candidates:
-                for name, key in _RANKINGS.items():
-                    right[name] += (
-                        result.stamp_ns,
-                        max(result.candidates, key=key).keyframe.stamp_ns,
-                    ) in pairs
-                own = [closure for closure in result.closures if closure.query is result.keyframe]
-                right["at once"] += any(
-                    (result.stamp_ns, closure.match.stamp_ns) in pairs for closure in own
-                )
-        online, batch = _scores(setup, offline, folder)
-    shares = [count / len(revisits) if revisits else "-" for count in right.values()]
-    recalls = [
-        "-" if metrics["recall"] is None else metrics["recall"] for metrics in (online, batch)
-    ]
-    return [
-        folder.name,
-        *shares,
-        *recalls,
-        f"{online['false_closures']} ({batch['false_closures']})",
-    ]
+                right_counts.update(_right_stages(result, pairs))
+        online = _metrics(setup, offline, folder)
+
+        offline.look_both_ways()
+        batch = _metrics(setup, offline, folder)
+
+    shares = [right_counts[stage] / len(revisits) if revisits else "-" for stage in _STAGES]
+    false_counts = f"{online['false_closures']} ({batch['false_closures']})"
+    return [folder.name, *shares, _recall(online), _recall(batch), false_counts]
 
 
-def _scores(setup: Setup, offline: OfflineRun, folder: Path) -> Iterator[dict]:
-    for batch in (False, True):
-        if batch:
-            offline.look_both_ways()
-        offline.write(OutputFolder(setup.scratch / "run", RUN_FILES), str(folder), [])
-        yield evaluate(
-            read_run(setup.scratch / "run"), str(folder / "truth.csv"), TruthOptions(), None, None
-        )
+def _right_stages(result: Result, pairs: Pairs) -> list[str]:
+    """The stages after which a keyframe's best match is a right one."""
+    stages = []
+    for name, ranking in _RANKINGS.items():
+        best = max(result.candidates, key=ranking)
+        if (result.stamp_ns, best.keyframe.stamp_ns) in pairs:
+            stages.append(name)
+
+    matches = [closure.match for closure in result.closures if closure.query is result.keyframe]
+    if any((result.stamp_ns, match.stamp_ns) in pairs for match in matches):
+        stages.append(_AT_ONCE)
+    return stages
+
+
+def _metrics(setup: Setup, offline: OfflineRun, folder: Path) -> dict[str, Any]:
+    """Scores the closures so far from their files, as `vpr evaluate` does."""
+    run_folder = setup.scratch / "run"
+    offline.write(OutputFolder(run_folder, RUN_FILES), source=str(folder), notes=[])
+    truth = str(folder / "truth.csv")
+    return evaluate(read_run(run_folder), truth, TruthOptions(), recording=None, out=None)
+
+
+def _recall(metrics: dict[str, Any]) -> object:
+    return "-" if metrics["recall"] is None else metrics["recall"]

@@ -1,66 +1,105 @@
 """The descriptor index against an exact search, as it grows."""
 
-import time
 from collections.abc import Iterator
 
 import numpy as np
 
 from vpr_ros.benchmarks import distractors
-from vpr_ros.benchmarks.common import Setup, memory_mb, print_table, spread
+from vpr_ros.benchmarks.common import Setup, memory_mb, print_table, sizes_up_to, spread, time_call
 from vpr_ros.features.appearance import unit
 from vpr_ros.index.descriptor_index import DescriptorIndex
 
+_SIZES = (1000, 10_000, 100_000, 1_000_000, 10_000_000)  # keyframes; each gives a row
+_DEFAULT_KEYFRAMES = 1_000_000
+_TOP = 10  # The exact best match should be among so many of the index's.
+_MEMORY_FROM = 100_000  # keyframes; a smaller index is lost in the process's other memory
+_BYTES_PER_MB = 2**20
+
 
 def run(setup: Setup) -> None:
-    parts = distractors.split(distractors.real_keyframes(setup))
-    stored, queries = (np.array([result.descriptor for result in part]) for part in parts)
+    stored, queries = distractors.split(distractors.real_keyframes(setup))
     print(f"\n{len(queries)} real queries; {len(stored)} real keyframes, then distractors.")
+
     header = [
         "Keyframes",
         "Query, ms",
         "Flat float32 scan, ms",
-        "Exact best in top 10",
+        f"Exact best in top {_TOP}",
         "Longest insertion, ms",
         "Bytes each",
     ]
+    rows = _grow(
+        stored=distractors.descriptors_of(stored),
+        queries=distractors.descriptors_of(queries),
+        limit=setup.keyframes or _DEFAULT_KEYFRAMES,
+    )
+    print_table(header, rows)
+
+
+class _ExactSearch:
+    """Follows each query's best match among all descriptors so far, without keeping them."""
+
+    def __init__(self, queries: np.ndarray) -> None:
+        self.best_rows = np.zeros(len(queries), int)
+        self.scan_ms = 0.0  # for one query to be compared with all descriptors so far
+        self._best_scores = np.full(len(queries), -1.0)
+        self._queries = unit(queries)
+        self._row_count = 0
+
+    def add(self, descriptors: np.ndarray) -> None:
+        vectors = unit(descriptors)
+        _, elapsed_ms = time_call(np.matmul, vectors, self._queries[0])
+        self.scan_ms += elapsed_ms
+
+        scores = self._queries @ vectors.T
+        new_scores = scores.max(axis=1)
+        new_rows = self._row_count + scores.argmax(axis=1)
+        self.best_rows = np.where(new_scores > self._best_scores, new_rows, self.best_rows)
+        self._best_scores = np.maximum(self._best_scores, new_scores)
+        self._row_count += len(descriptors)
+
+
+def _grow(stored: np.ndarray, queries: np.ndarray, limit: int) -> Iterator[list[object]]:
     blocks = distractors.descriptors(np.concatenate([stored, queries]))
-    print_table(header, _grow(stored, queries, blocks, setup.keyframes or 1_000_000))
+    index = DescriptorIndex()
+    exact = _ExactSearch(queries)
+    start_mb = memory_mb()
+    longest_insertion_ms = 0.0
+    waiting = stored
 
-
-def _grow(
-    stored: np.ndarray, queries: np.ndarray, blocks: Iterator[np.ndarray], limit: int
-) -> Iterator[list[object]]:
-    index, directions = DescriptorIndex(), unit(queries)
-    best_scores, best_rows = np.full(len(queries), -1.0), np.zeros(len(queries), int)
-    flat_s, longest_s, start_mb, block = 0.0, 0.0, memory_mb(), stored
-    for size in sorted({min(10**power, limit) for power in range(3, 8)}):
+    for size in sizes_up_to(limit, _SIZES):
         while len(index) < size:
-            rows, block = block[: size - len(index)], block[size - len(index) :]
-            vectors = unit(rows)
-            started = time.perf_counter()
-            vectors @ directions[0]
-            flat_s += time.perf_counter() - started
-            scores = directions @ vectors.T
-            best_rows = np.where(
-                scores.max(1) > best_scores, len(index) + scores.argmax(1), best_rows
-            )
-            best_scores = np.maximum(best_scores, scores.max(1))
-            for row in rows:
-                started = time.perf_counter()
-                index.add(row[None])
-                longest_s = max(longest_s, time.perf_counter() - started)
-            block = block if len(block) else next(blocks)
-        times, found = [], []
-        for query, exact in zip(queries, best_rows, strict=True):
-            started = time.perf_counter()
-            found.append(exact in index.search(query, 10, size)[0])
-            times.append(1e3 * (time.perf_counter() - started))
-        each = round((memory_mb() - start_mb) * 2**20 / size) if size >= 100_000 else "-"
+            room = size - len(index)
+            exact.add(waiting[:room])
+            for descriptor in waiting[:room]:
+                _, elapsed_ms = time_call(index.add, descriptor[None])
+                longest_insertion_ms = max(longest_insertion_ms, elapsed_ms)
+            waiting = waiting[room:]
+            if not len(waiting):
+                waiting = next(blocks)
+
+        query_ms, found_share = _search(index, queries, exact.best_rows)
+        grown_mb = memory_mb() - start_mb
+        bytes_each = round(grown_mb * _BYTES_PER_MB / size) if size >= _MEMORY_FROM else "-"
         yield [
             size,
-            spread(times),
-            f"{1e3 * flat_s:.1f}",
-            float(np.mean(found)),
-            f"{1e3 * longest_s:.1f}",
-            each,
+            spread(query_ms),
+            f"{exact.scan_ms:.1f}",
+            found_share,
+            f"{longest_insertion_ms:.1f}",
+            bytes_each,
         ]
+
+
+def _search(
+    index: DescriptorIndex, queries: np.ndarray, best_rows: np.ndarray
+) -> tuple[list[float], float]:
+    """Each query's time, and the share of the queries that find their exact best match."""
+    times_ms = []
+    found = []
+    for query, best_row in zip(queries, best_rows, strict=True):
+        ranking, elapsed_ms = time_call(index.search, query, _TOP, len(index))
+        rows, _ = ranking
+        times_ms.append(elapsed_ms)
+        found.append(best_row in rows)
+    return times_ms, float(np.mean(found))

@@ -5,13 +5,21 @@ import shutil
 import time
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from vpr_ros.benchmarks import distractors
-from vpr_ros.benchmarks.common import Setup, in_new_process, memory_mb, print_table, spread
+from vpr_ros.benchmarks.common import (
+    KB_PER_MB,
+    Setup,
+    in_new_process,
+    memory_mb,
+    print_table,
+    sizes_up_to,
+    spread,
+)
 from vpr_ros.config import Config
 from vpr_ros.core.keyframe import Keyframe
 from vpr_ros.execution.libraries import tune_process
@@ -20,63 +28,104 @@ from vpr_ros.io.recording import open_recording
 from vpr_ros.loop_detector import LoopDetector
 from vpr_ros.maps.place_map import PlaceMap
 
-_FRAMES = 200
+_FRAMES = 200  # real frames that are timed in each map
+_SMALLEST = 1000  # keyframes of the map that the others are compared with
+_SIZES = (_SMALLEST, 10_000, 100_000)  # keyframes; each gives a row
+_DEFAULT_KEYFRAMES = 100_000
+
+
+@dataclass(frozen=True)
+class _Measurement:
+    open_s: float
+    keyframe_ms: list[float]
+    peak_mb: float
+
+
+class _DistractorMap:
+    """A map file that grows by keyframes of places that do not exist."""
+
+    def __init__(self, setup: Setup, path: Path) -> None:
+        real = distractors.real_keyframes(setup)
+        blocks = distractors.descriptors(distractors.descriptors_of(real))
+        self._descriptors = itertools.chain.from_iterable(blocks)
+        self._views = distractors.views(distractors.views_of(real))
+        self._signature = Describer(setup.config).signature
+        self._config = replace(setup.config, map_path=str(path))
+
+    def grow_to(self, size: int) -> None:
+        with closing(PlaceMap(self._config, self._signature)) as places:
+            session = places.file.add_session(uid=size, robot="distractors")
+            for number in range(len(places.keyframes), size):
+                keyframe = Keyframe(
+                    number, session, camera=0, frame_id="", stamp_ns=number, travel=float(number)
+                )
+                places.add(keyframe, next(self._views), next(self._descriptors))
+                places.update_tree()
 
 
 def run(setup: Setup) -> None:
     print(
-        f"\nThe pipeline maps the first {_FRAMES} frames of the first input into a map of distractors."
+        f"\nThe pipeline maps the first {_FRAMES} frames of the first input "
+        "into a map of distractors."
     )
     header = [
         "Keyframes",
         "Open, s",
         "Frame, ms",
-        "Against 1,000",
+        f"Against {_SMALLEST:,}",
         "Peak MB",
         "KB for each further keyframe",
     ]
-    print_table(header, _grow(setup, setup.keyframes or 100_000))
+    print_table(header, _grow(setup, setup.keyframes or _DEFAULT_KEYFRAMES))
 
 
 def _grow(setup: Setup, limit: int) -> Iterator[list[object]]:
-    results = distractors.real_keyframes(setup)
-    real = [result.view for result in results if result.view]
-    descriptors = itertools.chain.from_iterable(
-        distractors.descriptors(np.array([r.descriptor for r in results]))
-    )
-    views, signature = distractors.views(real), Describer(setup.config).signature
-    large, small, trial = (setup.scratch / f"{name}.vpr" for name in ("large", "small", "trial"))
-    for size in sorted({min(size, limit) for size in (1000, 10_000, 100_000, limit)}):
-        with closing(PlaceMap(replace(setup.config, map_path=str(large)), signature)) as places:
-            session = places.file.add_session(size, "distractors")
-            for number in range(len(places.keyframes), size):
-                places.add(
-                    Keyframe(number, session, 0, "", number, float(number)),
-                    next(views),
-                    next(descriptors),
-                )
-                places.update_tree()
-        del places
-        if not small.exists():
-            shutil.copy(large, small)
-        measured = []
-        for source in (large, small):  # back to back, so that both meet the same machine
-            shutil.copy(source, trial)
-            measured.append(
-                in_new_process(
-                    _map, replace(setup.config, map_path=str(trial)), next(iter(setup.recordings))
-                )
-            )
-        (open_s, times, peak_mb), (_, baseline, baseline_mb) = measured
-        ratio = f"{np.median(times) / np.median(baseline):.2f}"
-        each_kb = f"{1024 * (peak_mb - baseline_mb) / (size - 1000):.1f}" if size > 1000 else "-"
-        yield [size, f"{open_s:.1f}", spread(times), ratio, round(peak_mb), each_kb]
+    large_path = setup.scratch / "large.vpr"
+    small_path = setup.scratch / "small.vpr"
+    large_map = _DistractorMap(setup, large_path)
+
+    for size in sizes_up_to(limit, [*_SIZES, limit]):
+        large_map.grow_to(size)
+        if not small_path.exists():
+            shutil.copy(large_path, small_path)
+
+        # Back to back, so that both meet the same load on the machine.
+        large = _measure_copy(setup, large_path)
+        small = _measure_copy(setup, small_path)
+        yield _row(size, large, small)
 
 
-def _map(config: Config, path: Path) -> tuple[float, list[float], float]:
+def _row(size: int, large: _Measurement, small: _Measurement) -> list[object]:
+    ratio = np.median(large.keyframe_ms) / np.median(small.keyframe_ms)
+    kb_each = "-"
+    if size > _SMALLEST:
+        extra_kb = KB_PER_MB * (large.peak_mb - small.peak_mb)
+        kb_each = f"{extra_kb / (size - _SMALLEST):.1f}"
+    return [
+        size,
+        f"{large.open_s:.1f}",
+        spread(large.keyframe_ms),
+        f"{ratio:.2f}",
+        round(large.peak_mb),
+        kb_each,
+    ]
+
+
+def _measure_copy(setup: Setup, map_path: Path) -> _Measurement:
+    """The real frames go into a copy, so that the map stays free of them."""
+    trial_path = setup.scratch / "trial.vpr"
+    shutil.copy(map_path, trial_path)
+    config = replace(setup.config, map_path=str(trial_path))
+    return in_new_process(_measure, config, setup.first_input)
+
+
+def _measure(config: Config, input_path: Path) -> _Measurement:
     tune_process()
-    started = time.perf_counter()
+    started_s = time.perf_counter()
     with LoopDetector(**asdict(config)) as detector:
-        open_s = time.perf_counter() - started
-        results = map(detector.process, itertools.islice(open_recording(path).frames(), _FRAMES))
-        return open_s, [result.ms for result in results if result.keyframe], memory_mb(kind="VmHWM")
+        open_s = time.perf_counter() - started_s
+
+        frames = itertools.islice(open_recording(input_path).frames(), _FRAMES)
+        results = map(detector.process, frames)
+        keyframe_ms = [result.ms for result in results if result.keyframe]
+        return _Measurement(open_s, keyframe_ms, peak_mb=memory_mb(kind="VmHWM"))

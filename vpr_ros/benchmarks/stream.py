@@ -19,12 +19,17 @@ def run(setup: Setup) -> None:
 
 
 def run_with_node(what: str, setup: Setup, frames: list[Frame]) -> None:
-    """The camera is a ROS node, and so a program of its own. It gets the images as files."""
+    """The camera is a ROS node, and so a program of its own. It gets the images as files.
+
+    `what` is "stream" or "latency".
+    """
     folder = setup.scratch / what
     folder.mkdir()
-    (folder / "params.yaml").write_text(parameters.to_yaml(setup.config, "loop_closure_node"))
+    parameter_text = parameters.to_yaml(setup.config, "loop_closure_node")
+    (folder / "params.yaml").write_text(parameter_text)
     for number, frame in enumerate(frames):
-        cv2.imwrite(str(folder / f"{number:09d}_{frame.stamp_ns}.png"), frame.image())
+        path = folder / f"{number:09d}_{frame.stamp_ns}.png"
+        cv2.imwrite(str(path), frame.image())
 
     program = [sys.executable, "-m", "vpr_ros.nodes.stream_benchmark"]
     sys.stdout.flush()

@@ -3,74 +3,99 @@
 from dataclasses import asdict
 
 from vpr_ros.apps.batch import look_both_ways
-from vpr_ros.benchmarks.accuracy import read_pairs
+from vpr_ros.benchmarks.accuracy import Pairs, read_pairs
 from vpr_ros.benchmarks.common import Setup, print_table
-from vpr_ros.benchmarks.variations import VARIATIONS, Shot, joined
+from vpr_ros.benchmarks.variations import VARIATIONS, Shot, halves, joined, shots_of
 from vpr_ros.config import Config
+from vpr_ros.core.closure import Closure
+from vpr_ros.io.durations import NS_PER_S
 from vpr_ros.loop_detector import LoopDetector
 
-Pairs = dict[str, dict[tuple[int, int], bool]]  # by sequence
+PairsBySequence = dict[str, Pairs]
 
 
 def run(setup: Setup) -> None:
     pairs = {path.name: read_pairs(path) for path in setup.recordings}
-    sequences = {
-        path.name: [Shot(frame, path.name, frame.stamp_ns) for frame in recording.frames()]
-        for path, recording in setup.recordings.items()
-    }
+    sequences = {}
+    for path, recording in setup.recordings.items():
+        sequences[path.name] = shots_of(recording, path.name)
+
     print("\nRecall / false closures, from the images alone.")
-    rows = (
-        [
-            name,
-            *(
-                "{:.2f} / {}".format(*score(setup.config, vary(shots), pairs))
-                for vary in VARIATIONS.values()
-            ),
-        ]
-        for name, shots in sequences.items()
-    )
+    rows = (_row(setup.config, name, shots, pairs) for name, shots in sequences.items())
     print_table(["Sequence", *VARIATIONS], rows)
-    halves = [shots[: len(shots) // 2] for shots in sequences.values()]
-    halves += [shots[len(shots) // 2 :] for shots in sequences.values()][::-1]
-    print(
-        "\nAll first halves, then all second halves, as one run: {:.2f} / {}".format(
-            *score(setup.config, joined(halves), pairs)
-        )
-    )
+
+    first_halves = []
+    second_halves = []
+    for shots in sequences.values():
+        first, second = halves(shots)
+        first_halves.append(first)
+        second_halves.append(second)
+    one_run = joined(first_halves + second_halves[::-1])
+    cell = _cell(setup.config, one_run, pairs)
+    print(f"\nAll first halves, then all second halves, as one run: {cell}")
+
+
+def _row(config: Config, name: str, shots: list[Shot], pairs: PairsBySequence) -> list[str]:
+    cells = [_cell(config, vary(shots), pairs) for vary in VARIATIONS.values()]
+    return [name, *cells]
+
+
+def _cell(config: Config, shots: list[Shot], pairs: PairsBySequence) -> str:
+    recall, false_count = score(config, shots, pairs)
+    return f"{recall:.2f} / {false_count}"
 
 
 def score(
-    config: Config, shots: list[Shot], pairs: Pairs, batch: bool = False
+    config: Config, shots: list[Shot], pairs: PairsBySequence, batch: bool = False
 ) -> tuple[float, int]:
     """Recall and the number of false closures."""
+    shot_at = {shot.frame.stamp_ns: shot for shot in shots}
+    closed = set()
+    false_count = 0
+    for closure in _closures(config, shots, batch):
+        query = shot_at[closure.query.stamp_ns]
+        match = shot_at[closure.match.stamp_ns]
+        if _may_match(query, match, pairs):
+            closed.add(closure.query.stamp_ns)
+        else:
+            false_count += 1
+
+    revisits = _revisits(shots, pairs, config.exclude_recent_s)
+    recall = len(revisits & closed) / max(len(revisits), 1)
+    return recall, false_count
+
+
+def _closures(config: Config, shots: list[Shot], batch: bool) -> list[Closure]:
+    closures = []
+    limits = {}
     with LoopDetector(**asdict(config)) as detector:
-        closures, limits = [], {}
-        for result in (detector.process(shot.frame) for shot in shots):
+        for shot in shots:
+            result = detector.process(shot.frame)
             closures += result.closures
             if result.keyframe:
                 limits[result.keyframe] = result.before
         if batch:
             closures += look_both_ways(config, detector.places, limits, closures)
-    shown = {shot.frame.stamp_ns: shot for shot in shots}
-    played = {(shot.sequence, shot.source_ns): shot.frame.stamp_ns for shot in shots}
+    return closures
+
+
+def _may_match(a: Shot, b: Shot, pairs: PairsBySequence) -> bool:
+    if a.sequence != b.sequence:
+        return False
+    earlier_ns, later_ns = sorted([a.source_ns, b.source_ns])
+    return (later_ns, earlier_ns) in pairs[a.sequence]
+
+
+def _revisits(shots: list[Shot], pairs: PairsBySequence, exclude_recent_s: float) -> set[int]:
+    """The stamps, as played, of the shots that must be matched with one that was played before."""
+    played_ns = {(shot.sequence, shot.source_ns): shot.frame.stamp_ns for shot in shots}
     revisits = set()
-    for name, table in pairs.items():
-        for pair, hard in table.items():
-            stamps = [played[name, stamp] for stamp in pair if (name, stamp) in played]
-            if (
-                hard
-                and len(stamps) == 2
-                and max(stamps) - min(stamps) > config.exclude_recent_s * 1e9
-            ):
-                revisits.add(max(stamps))
-
-    def is_right(a: Shot, b: Shot) -> bool:
-        ends = max(a.source_ns, b.source_ns), min(a.source_ns, b.source_ns)
-        return a.sequence == b.sequence and ends in pairs[a.sequence]
-
-    right = [
-        c.query.stamp_ns
-        for c in closures
-        if is_right(shown[c.query.stamp_ns], shown[c.match.stamp_ns])
-    ]
-    return len(revisits.intersection(right)) / max(len(revisits), 1), len(closures) - len(right)
+    for sequence, table in pairs.items():
+        for (query_ns, match_ns), is_hard in table.items():
+            one_ns = played_ns.get((sequence, query_ns))
+            other_ns = played_ns.get((sequence, match_ns))
+            if not is_hard or one_ns is None or other_ns is None:
+                continue
+            if abs(one_ns - other_ns) > exclude_recent_s * NS_PER_S:
+                revisits.add(max(one_ns, other_ns))
+    return revisits
