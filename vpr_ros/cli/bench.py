@@ -8,13 +8,27 @@ from typing import Any
 
 from vpr_ros.cli import inputs
 
+# Each is a module of vpr_ros.benchmarks, with a function `run(setup)`.
 _KINDS = {
-    "speed": "stage times, memory, disk, start-up and node latency, beside the plain implementation and RTAB-Map",
-    "accuracy": "recall after each stage; each INPUT is a folder with bag/ and a pair list truth.csv",
-    "stress": "recall and false closures on mirrored, reversed, darkened, blurred, thinned and joined sequences",
-    "holes": "false closures with random stretches missing from the map, over --keyframes (default: 5,000) an INPUT",
+    "speed": (
+        "stage times, memory, disk, start-up and node latency, "
+        "beside the plain implementation and RTAB-Map"
+    ),
+    "accuracy": (
+        "recall after each stage; each INPUT is a folder with bag/ and a pair list truth.csv"
+    ),
+    "stress": (
+        "recall and false closures on mirrored, reversed, darkened, blurred, thinned and joined "
+        "sequences"
+    ),
+    "holes": (
+        "false closures with random stretches missing from the map, "
+        "over --keyframes (default: 5,000) an INPUT"
+    ),
     "sift": "our SIFT beside OpenCV's: time, recall and poses; INPUT as for accuracy",
-    "ukbench": "the vocabulary tree's experiments; INPUT is a folder whose image n shows object n // 4",
+    "ukbench": (
+        "the vocabulary tree's experiments; INPUT is a folder whose image n shows object n // 4"
+    ),
     "index": "the descriptor index, up to --keyframes (default: a million)",
     "tree": "the vocabulary tree, up to --keyframes (default: a million)",
     "scale": "the whole pipeline, up to --keyframes (default: 100,000, in 16 GB of TMPDIR)",
@@ -24,10 +38,11 @@ _KINDS = {
 
 
 def register(subparsers: Any) -> None:
+    kind_lines = [f"{kind:10}{text}" for kind, text in _KINDS.items()]
     parser = subparsers.add_parser(
         "bench",
         help="measure speed, accuracy and scale",
-        epilog="\n".join(f"{kind:10}{text}" for kind, text in _KINDS.items()),
+        epilog="\n".join(kind_lines),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument(
@@ -44,16 +59,21 @@ def register(subparsers: Any) -> None:
 def _bench(args: argparse.Namespace) -> int:
     from vpr_ros.benchmarks.common import Setup, hardware
     from vpr_ros.execution.libraries import tune_process
-    from vpr_ros.simulation import write_demo
+    from vpr_ros.simulation.demo import write_demo
 
     tune_process()
     config = inputs.read_config(args, map_path="", localize_only=False, fleet_topic="")
-    with tempfile.TemporaryDirectory(prefix="vpr_bench_") as scratch:
-        paths = args.inputs or [Path(scratch) / "simulated"]
-        if not args.inputs:
-            write_demo(paths[0])
+    with tempfile.TemporaryDirectory(prefix="vpr_bench_") as scratch_name:
+        scratch = Path(scratch_name)
+        paths = args.inputs
+        if not paths:
+            simulated = scratch / "simulated"
+            write_demo(simulated)
+            paths = [simulated]
         recordings = {path: inputs.open_input(path, args, config) for path in paths}
+        setup = Setup(config, recordings, scratch, keyframes=args.keyframes, minutes=args.minutes)
+
         print(hardware(), flush=True)
-        setup = Setup(config, recordings, Path(scratch), args.keyframes, args.minutes)
-        importlib.import_module(f"vpr_ros.benchmarks.{args.what}").run(setup)
+        benchmark = importlib.import_module(f"vpr_ros.benchmarks.{args.what}")
+        benchmark.run(setup)
     return 0

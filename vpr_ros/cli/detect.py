@@ -8,107 +8,103 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from vpr_ros.cli import inputs, score
-from vpr_ros.core.errors import ConfigError
+from vpr_ros.core.errors import ConfigError, MapError
 from vpr_ros.io.output_folder import RUN_FILES, OutputFolder
 
 if TYPE_CHECKING:
+    from vpr_ros.apps.offline import OfflineRun
     from vpr_ros.config import Config
-    from vpr_ros.io.recording import Recording
+    from vpr_ros.io.options import Recording
+
+# Only --map names a map: a robot's parameter file must not make a trial run write to the robot's
+# own. These parameters are therefore overridden in a file, and refused after -p.
+_MAP_PARAMETERS = ("map_path", "localize_only")
+# The outcomes of skipped frames, which the summary counts.
+_SKIPPED_FOR_IMAGE = ("stationary", "blank", "bad_image")
+_SKIPPED_FOR_STAMP = ("repeated_stamp", "out_of_order")
 
 
 def register(subparsers: Any) -> None:
-    commands = {
-        "detect": "find the loop closures of a bag, an image folder or a video",
-        "localize": "relocalize against a map, which stays unchanged",
-        "evaluate": "detect, then score against ground truth and write report.html",
-    }
-    for name, text in commands.items():
-        parser = subparsers.add_parser(name, help=text, description=text)
-        parser.add_argument("input", type=Path, metavar="INPUT")
-        parser.add_argument(
-            "--out", type=Path, required=True, metavar="DIR", help="folder for the results"
-        )
-        if name == "localize":
-            parser.add_argument("--map", required=True, metavar="FILE")
-        else:
-            parser.add_argument(
-                "--map",
-                metavar="FILE",
-                help="store the keyframes; adds a session to an existing map",
-            )
-            parser.add_argument(
-                "--batch", action="store_true", help="also use later frames, to find more closures"
-            )
-            parser.add_argument(
-                "--poses",
-                metavar="FILE",
-                help="store this trajectory of the camera's optical frame",
-            )
-        inputs.add_input_arguments(parser)
-        inputs.add_parameter_arguments(parser)
-        if name == "evaluate":
-            score.add_truth_arguments(parser)
-        parser.set_defaults(
-            run=_evaluate if name == "evaluate" else _detect, command=name, batch=False, poses=None
-        )
+    text = "find the loop closures of a bag, an image folder or a video"
+    detect = _add_command(subparsers, "detect", text)
+    detect.set_defaults(run=_detect)
+
+    text = "relocalize against a map, which stays unchanged"
+    localize = _add_command(subparsers, "localize", text)
+    localize.set_defaults(run=_detect, batch=False, poses=None)
+
+    text = "detect, then score against ground truth and write report.html"
+    evaluate = _add_command(subparsers, "evaluate", text)
+    score.add_truth_arguments(evaluate)
+    evaluate.set_defaults(run=_evaluate)
 
 
-def _prepare(args: argparse.Namespace) -> tuple["Config", "Recording"]:
-    # Only --map names a map: a robot's parameter file must not make a trial run write to the robot's own.
-    if any(text.partition(":=")[0].strip() in ("map_path", "localize_only") for text in args.p):
-        raise ConfigError(
-            "on the command line, give the map with --map, and relocalize with `vpr localize`"
-        )
-    if args.poses and not args.map:
-        raise ConfigError("--poses needs --map")
-    config = inputs.read_config(
-        args, map_path=args.map or "", localize_only=args.command == "localize"
+def _add_command(subparsers: Any, name: str, text: str) -> argparse.ArgumentParser:
+    parser = subparsers.add_parser(name, help=text, description=text)
+    parser.set_defaults(command=name)
+    parser.add_argument("input", type=Path, metavar="INPUT")
+    parser.add_argument(
+        "--out", type=Path, required=True, metavar="DIR", help="folder for the results"
     )
-    return config, inputs.open_input(args.input, args, config)
+    if name == "localize":
+        parser.add_argument("--map", required=True, metavar="FILE")
+    else:
+        _add_mapping_arguments(parser)
+    inputs.add_input_arguments(parser)
+    inputs.add_parameter_arguments(parser)
+    return parser
+
+
+def _add_mapping_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--map", metavar="FILE", help="store the keyframes; adds a session to an existing map"
+    )
+    parser.add_argument(
+        "--batch", action="store_true", help="also use later frames, to find more closures"
+    )
+    parser.add_argument(
+        "--poses", metavar="FILE", help="store this trajectory of the camera's optical frame"
+    )
 
 
 def _detect(args: argparse.Namespace) -> int:
-    _run(args, *_prepare(args))
+    config = _read_config(args)
+    recording = inputs.open_input(args.input, args, config)
+    _run(args, config, recording)
     return 0
 
 
 def _evaluate(args: argparse.Namespace) -> int:
-    from vpr_ros.evaluation import evaluate_run, load_truth
+    from vpr_ros.evaluation.evaluate import evaluate_run
+    from vpr_ros.evaluation.truth_loading import load_truth
 
-    config, recording = _prepare(args)
+    config = _read_config(args)
+    recording = inputs.open_input(args.input, args, config)
     options = score.truth_options(args)
-    if not (
-        args.map and Path(args.map).exists()
-    ):  # Wrong truth should fail now, not after a long run.
-        load_truth(
-            args.truth, [frame.stamp_ns for frame in recording.frames()], recording.path, options
-        )
+
+    # Wrong truth should fail now, not after a long run.
+    extends_map = args.map and Path(args.map).exists()
+    if not extends_map:
+        stamps_ns = [frame.stamp_ns for frame in recording.frames()]
+        load_truth(args.truth, stamps_ns, recording.path, options)
+
     _run(args, config, recording)
-    return score.finish(evaluate_run(args.out, args.truth, options, recording), args)
+    metrics = evaluate_run(args.out, args.truth, options, recording)
+    return score.finish(metrics, args)
 
 
-def _output_folder(args: argparse.Namespace, config: "Config") -> OutputFolder:
-    from vpr_ros.core import parameters
+def _read_config(args: argparse.Namespace) -> "Config":
+    for assignment in args.p:
+        name, _, _ = assignment.partition(":=")
+        if name.strip() in _MAP_PARAMETERS:
+            raise ConfigError(
+                "on the command line, give the map with --map, and relocalize with `vpr localize`"
+            )
+    if args.poses and not args.map:
+        raise ConfigError("--poses needs --map")
 
-    sources = [
-        args.input,
-        args.map,
-        args.poses,
-        getattr(args, "truth", None),
-        config.mask,
-        config.vocabulary,
-    ]
-    # A run may be repeated with its own params.yaml, as long as that is written back unchanged.
-    if (
-        args.params
-        and args.params.read_bytes() != parameters.to_yaml(config, "loop_closure_node").encode()
-    ):
-        sources.append(args.params)
-    out = OutputFolder(args.out, RUN_FILES, sources)
-    args.out.mkdir(
-        parents=True, exist_ok=True
-    )  # A folder that cannot be made should fail now, not after a long run.
-    return out
+    is_localizing = args.command == "localize"
+    return inputs.read_config(args, map_path=args.map or "", localize_only=is_localizing)
 
 
 def _run(args: argparse.Namespace, config: "Config", recording: "Recording") -> None:
@@ -120,10 +116,13 @@ def _run(args: argparse.Namespace, config: "Config", recording: "Recording") -> 
     from vpr_ros.loop_detector import LoopDetector
     from vpr_ros.maps import poses
 
+    # A wrong input, trajectory or output folder should fail now, not after a long run.
     check_usable(recording)
     if args.poses:
         read_trajectory(args.poses)
     out = _output_folder(args, config)
+    args.out.mkdir(parents=True, exist_ok=True)
+
     tune_process()
     with LoopDetector(**asdict(config)) as detector:
         run = OfflineRun(detector)
@@ -131,24 +130,48 @@ def _run(args: argparse.Namespace, config: "Config", recording: "Recording") -> 
             recording.frames(), total=recording.frame_count, unit="frame", disable=None, leave=False
         )
         with progress as frames:
-            run.feed(frames, args.batch)
+            run.feed(frames, batch=args.batch)
         notes = run.write(out, str(args.input), recording.notes)
+
         if args.poses:
             file = detector.places.file
             poses.give_trajectory(file, list(run.keyframes), args.poses, of_base=False)
         if args.map:
-            detector.optimize()
+            detector.optimize()  # Closing the detector would optimize only a small map.
+        try:
+            detector.close()
+        except MapError as error:
+            raise MapError(f"{error}; the closures are in {args.out}") from error
+
     for note in notes:
         print(f"Note: {note}", file=sys.stderr)
+    print(f"{_summary(run)}; results in {args.out}")
+
+
+def _output_folder(args: argparse.Namespace, config: "Config") -> OutputFolder:
+    """Refuses a folder in which a result would replace one of the files that the run reads."""
+    from vpr_ros.core import parameters
+
+    truth = args.truth if args.command == "evaluate" else None
+    sources = [args.input, args.map, args.poses, truth, config.mask, config.vocabulary]
+
+    # A run may be repeated with its own params.yaml, as long as that is written back unchanged.
+    if args.params:
+        written_back = parameters.to_yaml(config, inputs.NODE_NAME).encode()
+        if args.params.read_bytes() != written_back:
+            sources.append(args.params)
+    return OutputFolder(args.out, RUN_FILES, sources)
+
+
+def _summary(run: "OfflineRun") -> str:
     outcomes = Counter(frame.outcome for frame in run.files.frames)
-    skipped = {
-        name: n for name, n in outcomes.items() if name in ("stationary", "blank", "bad_image")
-    }
-    skipped |= {
-        name: outcomes[name] for name in ("repeated_stamp", "out_of_order") if name in outcomes
-    }
-    print(
-        f"{len(run.files.frames)} frames, {len(run.keyframes)} keyframes, {len(run.closures)} closures"
-        + "".join(f", {count} {name}" for name, count in skipped.items())
-        + f"; results in {args.out}"
-    )
+    skipped = [name for name in outcomes if name in _SKIPPED_FOR_IMAGE]
+    skipped += [name for name in _SKIPPED_FOR_STAMP if name in outcomes]
+
+    counts = [
+        f"{len(run.files.frames)} frames",
+        f"{len(run.keyframes)} keyframes",
+        f"{len(run.closures)} closures",
+    ]
+    counts += [f"{outcomes[name]} {name}" for name in skipped]
+    return ", ".join(counts)

@@ -6,9 +6,16 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from vpr_ros.config import Config
-    from vpr_ros.io.recording import Recording
+    from vpr_ros.io.options import Recording
 
-_STREAMS = ("camera_info", "depth", "right", "odom", "fix")
+NODE_NAME = "loop_closure_node"  # under which a parameter file holds the detector's parameters
+# The fields of InputOptions that name what a bag holds beside the images.
+TOPIC_FIELDS = ("camera_info_topic", "depth_topic", "right_topic", "odom_topic", "fix_topic")
+
+
+def option_name(field: str) -> str:
+    """For example --min-recall for min_recall."""
+    return "--" + field.replace("_", "-")
 
 
 def add_input_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,10 +37,12 @@ def add_input_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="TOPIC",
         help="repeat for more cameras",
     )
-    for stream in _STREAMS:
-        option = f"--{stream.replace('_', '-')}-topic"
+    for field in TOPIC_FIELDS:
         group.add_argument(
-            option, default="", metavar="TOPIC", help="found automatically; 'none' turns it off"
+            option_name(field),
+            default="",
+            metavar="TOPIC",
+            help="found automatically; 'none' turns it off",
         )
     group.add_argument(
         "--fps", type=float, default=1.0, help="rate of images that have no stamps (default: 1)"
@@ -53,20 +62,22 @@ def add_parameter_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def read_config(args: argparse.Namespace, **fixed: Any) -> "Config":
+    """-p overrides the file of --params, and `fixed` overrides both."""
     from vpr_ros.config import Config
     from vpr_ros.core import parameter_files, parameters
 
-    values = (
-        parameter_files.read_file(args.params, Config, "loop_closure_node") if args.params else {}
-    )
-    return parameters.build(
-        Config, {**values, **dict(map(parameters.read_assignment, args.p)), **fixed}
-    )
+    from_file = {}
+    if args.params:
+        from_file = parameter_files.read_file(args.params, Config, NODE_NAME)
+    assigned = dict(parameters.read_assignment(text) for text in args.p)
+    return parameters.build(Config, from_file | assigned | fixed)
 
 
 def open_input(path: Path, args: argparse.Namespace, config: "Config") -> "Recording":
-    from vpr_ros.io.recording import InputOptions, open_recording
+    from vpr_ros.io.options import InputOptions
+    from vpr_ros.io.recording import open_recording
 
+    topics = {field: getattr(args, field) for field in TOPIC_FIELDS}
     options = InputOptions(
         start_s=args.start,
         end_s=args.end,
@@ -76,6 +87,6 @@ def open_input(path: Path, args: argparse.Namespace, config: "Config") -> "Recor
         rectified=config.rectified,
         base_frame=config.base_frame,
         base_T_camera=config.base_T_camera(),
-        **{f"{stream}_topic": getattr(args, f"{stream}_topic") for stream in _STREAMS},
+        **topics,
     )
     return open_recording(path, options)

@@ -1,4 +1,7 @@
-"""The `vpr` command. Each subcommand imports what it needs only when it runs, so that help and errors come at once."""
+"""The `vpr` command.
+
+Each subcommand imports what it needs only when it runs, so that help and errors come at once.
+"""
 
 import argparse
 import sys
@@ -6,6 +9,9 @@ from collections.abc import Sequence
 
 from vpr_ros.cli import bench, detect, doctor, maps, score, vocab
 from vpr_ros.core.errors import VprError
+
+_EXIT_ERROR = 2  # as argparse exits; 1 stands for a missed threshold or a failed check
+_EXIT_INTERRUPTED = 130  # 128 + SIGINT, as shells report it
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -16,11 +22,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for module in (detect, score, maps, vocab, bench, doctor):
         module.register(subparsers)
     args = parser.parse_args(arguments)
+
     try:
         return int(args.run(args))
     except (VprError, OSError) as error:
         print(f"vpr: error: {error}", file=sys.stderr)
-        return 2
+        return _EXIT_ERROR
     except KeyboardInterrupt:
         print("vpr: interrupted", file=sys.stderr)
-        return 130
+        return _EXIT_INTERRUPTED

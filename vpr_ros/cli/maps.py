@@ -10,9 +10,9 @@ from vpr_ros.core.errors import InputError, MapError
 
 
 def register(subparsers: Any) -> None:
-    commands = subparsers.add_parser(
-        "map", help="inspect, merge and give poses to maps"
-    ).add_subparsers(required=True, metavar="ACTION")
+    parser = subparsers.add_parser("map", help="inspect, merge and give poses to maps")
+    commands = parser.add_subparsers(required=True, metavar="ACTION")
+
     info = commands.add_parser("info", help="check a map and say what it holds")
     info.add_argument("file", type=Path)
     info.add_argument("--json", action="store_true")
@@ -41,22 +41,25 @@ def _info(args: argparse.Namespace) -> int:
     from vpr_ros.maps.map_file import MapFile
 
     with closing(MapFile(args.file, writable=False)) as file:
+        viewed_count = len([keyframe for keyframe in file.keyframes if file.has_view(keyframe)])
+        robots = {session.robot for session in file.sessions if session.robot}
         facts = {
             "format": file.database.format,
-            "keyframes": sum(file.has_view(keyframe) for keyframe in file.keyframes),
-            "waypoints": sum(not file.has_view(keyframe) for keyframe in file.keyframes),
+            "keyframes": viewed_count,
+            "waypoints": len(file.keyframes) - viewed_count,
             "sessions": len(file.sessions),
-            "robots": sorted({session.robot for session in file.sessions} - {""}),
+            "robots": sorted(robots),
             "closures": file.closure_count,
             "poses": len(file.poses),
             "bytes": file.database.size_bytes,
             **file.signature,
         }
-    print(
-        json.dumps(facts, indent=2)
-        if args.json
-        else "\n".join(f"{name}: {value}" for name, value in facts.items())
-    )
+
+    if args.json:
+        print(json.dumps(facts, indent=2))
+    else:
+        for name, value in facts.items():
+            print(f"{name}: {value}")
     return 0
 
 
@@ -67,12 +70,12 @@ def _merge(args: argparse.Namespace) -> int:
     if len(args.files) < 2:
         raise InputError("merging needs at least two maps")
     tune_process()
-    found = merge(args.files, args.out)
-    print(
-        f"{found} closures join the maps in {args.out}"
-        if found
-        else f"{args.out} holds the maps, but no place joins them"
-    )
+    closure_count = merge(args.files, args.out)
+
+    if closure_count:
+        print(f"{closure_count} closures join the maps in {args.out}")
+    else:
+        print(f"{args.out} holds the maps, but no place joins them")
     return 0
 
 
@@ -82,14 +85,14 @@ def _poses(args: argparse.Namespace) -> int:
 
     with closing(MapFile(args.file, writable=True)) as file:
         if args.trajectory:
-            chosen = [
-                keyframe
-                for keyframe in file.keyframes
-                if args.session in (None, keyframe.session.number)
-            ]
-            poses.give_trajectory(file, chosen, args.trajectory, args.of_base)
+            chosen = list(file.keyframes)
+            if args.session is not None:
+                chosen = [each for each in chosen if each.session.number == args.session]
+            poses.give_trajectory(file, chosen, args.trajectory, of_base=args.of_base)
+        # A trajectory is stored even without GTSAM. Without either, `optimize` raises the error.
         if poses.can_optimize() or not args.trajectory:
             poses.optimize(file)
+
     if file.database.problem:
         raise MapError(file.database.problem)
     print(f"{len(file.poses)} of {len(file.keyframes)} keyframes have a pose")

@@ -2,52 +2,79 @@
 
 import argparse
 import sys
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from vpr_ros.cli.inputs import TOPIC_FIELDS, option_name
 from vpr_ros.core.errors import InputError
+from vpr_ros.io.durations import NS_PER_S
 
 if TYPE_CHECKING:
-    from vpr_ros.evaluation import TruthOptions
+    from vpr_ros.evaluation.options import TruthOptions
+    from vpr_ros.io.options import Recording
 
-_MAX_FRAMES = 10**6
-_TRUTH_OPTIONS = {
-    "radius_m": (
+_MAX_FRAMES = 10**6  # Each frame gets a stamp in memory, so a mistyped --frames must be refused.
+
+
+@dataclass(frozen=True)
+class _Option:
+    name: str
+    kind: type
+    help: str
+
+    def add_to(self, group: Any) -> None:
+        metavar = "N" if self.kind is int else "X"
+        group.add_argument(option_name(self.name), type=self.kind, metavar=metavar, help=self.help)
+
+
+# Named as the fields of TruthOptions.
+_TRUTH_OPTIONS = (
+    _Option(
+        "radius_m",
         float,
         "frames this near must be matched (default: 1, or 5 on a route wider than 100 m)",
     ),
-    "heading_deg": (float, "...if their orientations differ by no more than this (default: 30)"),
-    "soft_radius_m": (
+    _Option(
+        "heading_deg", float, "...if their orientations differ by no more than this (default: 30)"
+    ),
+    _Option(
+        "soft_radius_m",
         float,
         "frames this near may be matched (default: 6 times the radius, or 5 times)",
     ),
-    "soft_heading_deg": (
+    _Option(
+        "soft_heading_deg",
         float,
         "...if their orientations differ by no more than this (default: 90, or 180)",
     ),
-    "max_error_m": (
+    _Option(
+        "max_error_m",
         float,
         "a pose further off makes its closure false (default: limits.json beside the truth)",
     ),
-    "max_error_deg": (float, "the same for rotation"),
-    "hard_frames": (int, "same-index: frames this near must be matched (default: 2)"),
-    "tolerance_frames": (
+    _Option("max_error_deg", float, "the same for rotation"),
+    _Option("hard_frames", int, "same-index: frames this near must be matched (default: 2)"),
+    _Option(
+        "tolerance_frames",
         int,
         "matrices and same-index: frames this much further may be matched (default: 5)",
     ),
-    "exclude_recent_s": (
+    _Option(
+        "exclude_recent_s",
         float,
         "a place seen this recently is no revisit (default: the run's value, or 30)",
     ),
-    "time_offset_s": (float, "added to the stamps of the truth"),
-}
-_THRESHOLDS = {
-    "min_recall": (float, "least recall, from 0 to 1"),
-    "max_false": (int, "most false closures"),
-    "min_precision": (float, "least precision, from 0 to 1"),
-    "max_trajectory_error_m": (float, "largest RMS error of the optimized trajectory"),
-    "max_median_ms": (float, "largest median time for a frame"),
-}
+    _Option("time_offset_s", float, "added to the stamps of the truth"),
+)
+# Named as the arguments of failed_thresholds.
+_THRESHOLDS = (
+    _Option("min_recall", float, "least recall, from 0 to 1"),
+    _Option("max_false", int, "most false closures"),
+    _Option("min_precision", float, "least precision, from 0 to 1"),
+    _Option("max_trajectory_error_m", float, "largest RMS error of the optimized trajectory"),
+    _Option("max_median_ms", float, "largest median time for a frame"),
+)
 
 
 def add_truth_arguments(parser: argparse.ArgumentParser) -> None:
@@ -55,17 +82,16 @@ def add_truth_arguments(parser: argparse.ArgumentParser) -> None:
     truth.add_argument(
         "--truth",
         required=True,
-        help="a trajectory, positions, pair list or loop matrix; a topic of the bag (/tf:PARENT:CHILD); or same-index",
+        help="a trajectory, positions, pair list or loop matrix; "
+        "a topic of the bag (/tf:PARENT:CHILD); or same-index",
     )
+    for option in _TRUTH_OPTIONS:
+        option.add_to(truth)
+
     thresholds = parser.add_argument_group("thresholds (exit status 1 if one is missed)")
-    for group, options in ((truth, _TRUTH_OPTIONS), (thresholds, _THRESHOLDS)):
-        for name, (kind, text) in options.items():
-            group.add_argument(
-                f"--{name.replace('_', '-')}",
-                type=kind,
-                metavar="N" if kind is int else "X",
-                help=text,
-            )
+    for option in _THRESHOLDS:
+        option.add_to(thresholds)
+
     truth.add_argument(
         "--truth-to-camera",
         type=float,
@@ -76,31 +102,39 @@ def add_truth_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def truth_options(args: argparse.Namespace) -> "TruthOptions":
-    from vpr_ros.evaluation import TruthOptions
+    """Also checks the thresholds, so that a wrong one fails before the run."""
+    from vpr_ros.evaluation.options import TruthOptions
 
     for name in ("min_recall", "min_precision"):
-        if not 0 <= (getattr(args, name) or 0) <= 1:
-            raise InputError(
-                f"--{name.replace('_', '-')} is a share from 0 to 1, not {getattr(args, name):g}"
-            )
-    given = {name: value for name in _TRUTH_OPTIONS if (value := getattr(args, name)) is not None}
-    return TruthOptions(
-        **given, truth_T_camera=tuple(args.truth_to_camera) if args.truth_to_camera else None
-    )
+        share = getattr(args, name)
+        if share is not None and not 0 <= share <= 1:
+            raise InputError(f"{option_name(name)} is a share from 0 to 1, not {share:g}")
+
+    values = {option.name: getattr(args, option.name) for option in _TRUTH_OPTIONS}
+    given = {name: value for name, value in values.items() if value is not None}
+    truth_T_camera = tuple(args.truth_to_camera) if args.truth_to_camera else None
+    return TruthOptions(**given, truth_T_camera=truth_T_camera)
 
 
 def finish(metrics: dict[str, Any], args: argparse.Namespace) -> int:
     """Print the summary, and return the exit status."""
-    from vpr_ros.evaluation import failed_thresholds, summary
+    from vpr_ros.evaluation.summaries import failed_thresholds, summary
 
     print(summary(metrics))
-    failures = failed_thresholds(metrics, **{name: getattr(args, name) for name in _THRESHOLDS})
+
+    thresholds = {option.name: getattr(args, option.name) for option in _THRESHOLDS}
+    failures = failed_thresholds(metrics, **thresholds)
     for failure in failures:
         print(f"Threshold missed: {failure}", file=sys.stderr)
     return 1 if failures else 0
 
 
 def register(subparsers: Any) -> None:
+    _register_score(subparsers)
+    _register_compare(subparsers)
+
+
+def _register_score(subparsers: Any) -> None:
     text = "score a finished run, or another system's closures or similarity matrix"
     score = subparsers.add_parser("score", help=text, description=text)
     score.add_argument(
@@ -127,6 +161,8 @@ def register(subparsers: Any) -> None:
     add_truth_arguments(score)
     score.set_defaults(run=_score)
 
+
+def _register_compare(subparsers: Any) -> None:
     text = "put several scored runs in one table, with their mean, best and worst"
     compare = subparsers.add_parser("compare", help=text, description=text)
     compare.add_argument(
@@ -140,31 +176,47 @@ def _score(args: argparse.Namespace) -> int:
     from vpr_ros.evaluation.foreign import read_foreign
     from vpr_ros.evaluation.run import read_run
     from vpr_ros.io.output_folder import SCORE_FILES, OutputFolder
-    from vpr_ros.io.recording import InputOptions, open_recording
 
     options = truth_options(args)
-    unused: dict[str, Any] = {
-        f"{role}_topic": "none" for role in ("camera_info", "depth", "right", "odom", "fix")
-    }
-    reading = InputOptions(image_topics=tuple(args.image_topic), fps=args.fps, **unused)
-    recording = open_recording(args.input, reading) if args.input else None
-    folder = args.out or (args.results if args.results.is_dir() else None)
-    out = (
-        OutputFolder(folder, SCORE_FILES, [args.results, args.truth, args.input])
-        if folder
-        else None
-    )
-    if args.results.is_dir():
-        return finish(evaluate(read_run(args.results), args.truth, options, recording, out), args)
-    stamps = None
+    recording = _open_images(args)
+    is_run_folder = args.results.is_dir()
+
+    out = None
+    if args.out or is_run_folder:
+        sources = [args.results, args.truth, args.input]
+        out = OutputFolder(args.out or args.results, SCORE_FILES, sources)
+
+    if is_run_folder:
+        run = read_run(args.results)
+    else:
+        stamps_ns = _stamps_ns(args, recording)
+        run = read_foreign(args.results, args.truth, stamps_ns, args.fps, args.two_sets)
+    metrics = evaluate(run, args.truth, options, recording, out)
+    return finish(metrics, args)
+
+
+def _open_images(args: argparse.Namespace) -> "Recording | None":
+    """The recording of --input, without the other streams, which scoring does not need.
+
+    --fps is checked even without --input, since it then spaces the stamps.
+    """
+    from vpr_ros.io.options import InputOptions
+    from vpr_ros.io.recording import open_recording
+
+    turned_off: dict[str, Any] = dict.fromkeys(TOPIC_FIELDS, "none")
+    options = InputOptions(image_topics=tuple(args.image_topic), fps=args.fps, **turned_off)
+    return open_recording(args.input, options) if args.input else None
+
+
+def _stamps_ns(args: argparse.Namespace, recording: "Recording | None") -> list[int] | None:
+    """The stamps of the images that another system saw, if --input or --frames tells them."""
     if recording:
-        stamps = [frame.stamp_ns for frame in recording.frames()]
-    elif args.frames is not None:
-        if not 0 < args.frames <= _MAX_FRAMES:
-            raise InputError(f"--frames must be from 1 to {_MAX_FRAMES:,}")
-        stamps = [round(i * 1e9 / args.fps) for i in range(args.frames)]
-    run = read_foreign(args.results, args.truth, stamps, args.fps, args.two_sets)
-    return finish(evaluate(run, args.truth, options, recording, out), args)
+        return [frame.stamp_ns for frame in recording.frames()]
+    if args.frames is None:
+        return None
+    if not 0 < args.frames <= _MAX_FRAMES:
+        raise InputError(f"--frames must be from 1 to {_MAX_FRAMES:,}")
+    return [round(number * NS_PER_S / args.fps) for number in range(args.frames)]
 
 
 def _compare(args: argparse.Namespace) -> int:
