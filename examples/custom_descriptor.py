@@ -1,8 +1,8 @@
 """Your own global descriptor, here a ResNet, plugged in either way.
 
 As a file:   python custom_descriptor.py model.pt2, then -p global_descriptor:=model.pt2
-As a plugin: declare `mine = "custom_descriptor:Descriptor"` under [project.entry-points."vpr_ros.descriptors"],
-             then -p global_descriptor:=mine
+As a plugin: declare `mine = "custom_descriptor:Descriptor"` under
+             [project.entry-points."vpr_ros.descriptors"], then -p global_descriptor:=mine
 """
 
 import sys
@@ -12,6 +12,12 @@ import numpy as np
 import torch
 from transformers import ResNetModel
 
+WIDTH = 160
+HEIGHT = 128
+# The ResNet was trained on ImageNet, whose three colours all have about this mean and deviation.
+MEAN = 0.45
+DEVIATION = 0.225
+
 
 class Model(torch.nn.Module):
     def __init__(self) -> None:
@@ -20,26 +26,30 @@ class Model(torch.nn.Module):
         del self.resnet.encoder.stages[3]
 
     def forward(self, rgb: torch.Tensor) -> torch.Tensor:
-        """(1, 3, H, W) from 0 to 1, to one vector."""
-        features = self.resnet((rgb - 0.45) / 0.225).last_hidden_state
-        return torch.nn.functional.adaptive_avg_pool2d(features, (1, 2)).flatten(1)
+        """Turns an image of shape (1, 3, H, W), with values from 0 to 1, into one vector."""
+        features = self.resnet((rgb - MEAN) / DEVIATION).last_hidden_state
+        left_and_right = torch.nn.functional.adaptive_avg_pool2d(features, (1, 2))
+        return left_and_right.flatten(1)
 
 
 class Descriptor:
     weights_hash = "resnet-50-stage-3"  # Change it whenever the vectors would change.
 
     def __init__(self, device: str) -> None:
-        self.device, self.model = device, Model().eval().to(device)
+        self.device = device
+        self.model = Model().eval().to(device)
 
     @torch.inference_mode()
     def __call__(self, rgb: np.ndarray) -> np.ndarray:
-        image = torch.from_numpy(cv2.resize(rgb, (160, 128), interpolation=cv2.INTER_AREA)).to(
-            self.device
-        )
-        return self.model(image.permute(2, 0, 1)[None] / 255).cpu().numpy()
+        """Turns a uint8 image of shape (H, W, 3) into one vector."""
+        small = cv2.resize(rgb, (WIDTH, HEIGHT), interpolation=cv2.INTER_AREA)
+        image = torch.from_numpy(small).to(self.device)
+        batch = image.permute(2, 0, 1)[None] / 255
+        return self.model(batch).cpu().numpy()
 
 
 if __name__ == "__main__":
-    torch.export.save(
-        torch.export.export(Model().eval(), (torch.rand(1, 3, 128, 160),)), sys.argv[1]
-    )
+    model = Model().eval()
+    example = torch.rand(1, 3, HEIGHT, WIDTH)
+    program = torch.export.export(model, (example,))
+    torch.export.save(program, sys.argv[1])
