@@ -9,8 +9,20 @@ from vpr_ros.msg import LoopClosure
 
 
 def pose3(pose: Pose) -> gtsam.Pose3:
-    p, q = pose.position, pose.orientation
-    return gtsam.Pose3(gtsam.Rot3.Quaternion(q.w, q.x, q.y, q.z), np.array([p.x, p.y, p.z]))
+    q = pose.orientation
+    rotation = gtsam.Rot3.Quaternion(q.w, q.x, q.y, q.z)
+    translation = np.array([pose.position.x, pose.position.y, pose.position.z])
+    return gtsam.Pose3(rotation, translation)
+
+
+def ros_to_gtsam(pose: gtsam.Pose3) -> np.ndarray:
+    """The 6x6 matrix that takes an error of this pose from ROS's convention to GTSAM's.
+
+    ROS has translation first, along the parent's axes. GTSAM has rotation first, along the child's.
+    """
+    child_R_parent = pose.rotation().matrix().T
+    zeros = np.zeros((3, 3))
+    return np.block([[zeros, child_R_parent], [child_R_parent, zeros]])
 
 
 class Backend(Node):
@@ -20,22 +32,27 @@ class Backend(Node):
         self.create_subscription(LoopClosure, "loop_closures", self.on_closure, 100)
 
     def on_closure(self, closure: LoopClosure) -> None:
-        match, query = closure.match, closure.query
-        if closure.pose_kind != LoopClosure.POSE_METRIC or not (
-            match.has_mounting and query.has_mounting
-        ):
+        match = closure.match
+        query = closure.query
+        if closure.pose_kind != LoopClosure.POSE_METRIC:
             return
-        match_T_query, base_T_query = pose3(closure.match_t_query.pose), pose3(query.base_t_camera)
-        # ROS has translation first, along the parent's axes. GTSAM has rotation first, along the child's.
-        to_gtsam = np.kron([[0, 1], [1, 0]], match_T_query.rotation().matrix().T)
-        jacobian = base_T_query.AdjointMap() @ to_gtsam
-        covariance = jacobian @ np.reshape(closure.match_t_query.covariance, (6, 6)) @ jacobian.T
-        measured = pose3(match.base_t_camera).compose(match_T_query).compose(base_T_query.inverse())
-        noise = gtsam.noiseModel.Gaussian.Covariance(covariance)
-        # Use your own keys here: those of your poses at closure.match_stamp and closure.header.stamp.
-        self.graph.add(
-            gtsam.BetweenFactorPose3(match.id.keyframe, query.id.keyframe, measured, noise)
-        )
+        if not (match.has_mounting and query.has_mounting):
+            return
+
+        # The closure links two cameras. Their mountings carry it to the robot's base.
+        match_T_query = pose3(closure.match_t_query.pose)
+        base_T_match = pose3(match.base_t_camera)
+        base_T_query = pose3(query.base_t_camera)
+        measured = base_T_match.compose(match_T_query).compose(base_T_query.inverse())
+
+        ros_covariance = np.reshape(closure.match_t_query.covariance, (6, 6))
+        jacobian = base_T_query.AdjointMap() @ ros_to_gtsam(match_T_query)
+        noise = gtsam.noiseModel.Gaussian.Covariance(jacobian @ ros_covariance @ jacobian.T)
+
+        # Use your own keys here: those of your poses at closure.match_stamp and at
+        # closure.header.stamp.
+        factor = gtsam.BetweenFactorPose3(match.id.keyframe, query.id.keyframe, measured, noise)
+        self.graph.add(factor)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ from launch_ros.actions import Node
 from launch import LaunchDescription
 from vpr_ros.config import EvaluatorConfig
 from vpr_ros.io.output_folder import RUN_FILES, OutputFolder
-from vpr_ros.nodes import launching
+from vpr_ros.nodes import launch_arguments, launching
 from vpr_ros.nodes.launch_arguments import COMMON, PARAMETERS, Argument
 
 OWN = (
@@ -21,15 +21,20 @@ OWN = (
 
 def nodes(given: launching.Given) -> list[Node]:
     # The evaluator checks its folder too, but does not know the detector's files.
-    OutputFolder(Path(given.get("out", EvaluatorConfig.out)), RUN_FILES, [given.get("params_file")])
-    parameters = {argument.name: given[argument.name] for argument in OWN if argument.name in given}
+    out = Path(given.get("out", EvaluatorConfig.out))
+    OutputFolder(out, RUN_FILES, [given.get("params_file")])
+
+    parameters = launch_arguments.values_of(OWN, given)
     without_file = {**given, "params_file": ""}  # In a robot's file, `rate` is some other node's.
     evaluator = launching.node(
         without_file, "evaluator_node", parameters, on_exit=launching.shut_down
     )
-    # A robot's parameter file must not make a replay write to the robot's map, or talk to its fleet.
-    trial = {"map_path": "", "fleet_topic": "", "localize_only": False, "autostart": True}
-    return [launching.detector(given, **trial), evaluator]
+
+    # A robot's parameter file must not make a replay write to its map, or talk to its fleet.
+    detector = launching.detector(
+        given, map_path="", fleet_topic="", localize_only=False, autostart=True
+    )
+    return [detector, evaluator]
 
 
 def generate_launch_description() -> LaunchDescription:

@@ -15,9 +15,8 @@ OWN = (
 def nodes(given: launching.Given) -> list[Node]:
     actions = [launching.detector(given)]
     if given.get("pose_graph") or given.get("publish_tf"):
-        actions.append(
-            launching.node(given, "pose_graph_node", launch_arguments.pose_graph_parameters(given))
-        )
+        parameters = launch_arguments.pose_graph_parameters(given)
+        actions.append(launching.node(given, "pose_graph_node", parameters))
     return actions
 
 

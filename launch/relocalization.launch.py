@@ -1,4 +1,7 @@
-"""Relocalization in a stored map: ros2 launch vpr_ros relocalization.launch.py map_path:=site.vpr image:=/my/camera"""
+"""Relocalization in a stored map.
+
+ros2 launch vpr_ros relocalization.launch.py map_path:=site.vpr image:=/my/camera
+"""
 
 from launch_ros.actions import Node
 

@@ -1,10 +1,12 @@
 """Between the pipeline's records and ROS messages."""
 
+import array
 from typing import Any
 
 import numpy as np
 from builtin_interfaces.msg import Time
 from geometry_msgs.msg import Point, Pose, PoseWithCovariance, Quaternion, Transform, Vector3
+from sensor_msgs.msg import Image
 from std_msgs.msg import Header
 
 import vpr_ros.msg as msg
@@ -13,32 +15,43 @@ from vpr_ros.core.keyframe import Keyframe
 from vpr_ros.core.odometry import Odometry
 from vpr_ros.core.transforms import from_xyz_quat, to_xyz_quat
 from vpr_ros.decision.relocalization import Localization, State
+from vpr_ros.io.durations import NS_PER_S
 from vpr_ros.maps.topology import Topology
 from vpr_ros.result import Result
 
-POSE_KINDS = (
-    PoseKind.NONE,
-    PoseKind.UP_TO_SCALE,
-    PoseKind.METRIC,
-)  # in the order of the messages' constants
+# Both are in the order of the messages' constants.
+POSE_KINDS = (PoseKind.NONE, PoseKind.UP_TO_SCALE, PoseKind.METRIC)
 STATES = (State.LOST, State.AMBIGUOUS, State.LOCALIZED)
 
 
 def to_time(stamp_ns: int) -> Time:
-    return Time(sec=stamp_ns // 10**9, nanosec=stamp_ns % 10**9)
+    seconds, nanoseconds = divmod(stamp_ns, NS_PER_S)
+    return Time(sec=seconds, nanosec=nanoseconds)
 
 
 def to_ns(time: Time) -> int:
-    return int(time.sec * 10**9 + time.nanosec)
+    return int(time.sec * NS_PER_S + time.nanosec)
 
 
 def header(stamp_ns: int, frame_id: str) -> Header:
     return Header(stamp=to_time(stamp_ns), frame_id=frame_id)
 
 
+def image_message(stamp_ns: int, frame_id: str, image: np.ndarray) -> Image:
+    """The image is uint8, grey (H, W) or BGR (H, W, 3)."""
+    message = Image(header=header(stamp_ns, frame_id))
+    message.encoding = "bgr8" if image.ndim == 3 else "mono8"
+    message.height, message.width = image.shape[:2]
+    message.step = image[0].nbytes
+    message.data = array.array("B", image.tobytes())
+    return message
+
+
 def to_pose(matrix: np.ndarray) -> Pose:
     x, y, z, qx, qy, qz, qw = to_xyz_quat(matrix)
-    return Pose(position=Point(x=x, y=y, z=z), orientation=Quaternion(x=qx, y=qy, z=qz, w=qw))
+    position = Point(x=x, y=y, z=z)
+    orientation = Quaternion(x=qx, y=qy, z=qz, w=qw)
+    return Pose(position=position, orientation=orientation)
 
 
 def to_transform(matrix: np.ndarray) -> Transform:
@@ -47,8 +60,11 @@ def to_transform(matrix: np.ndarray) -> Transform:
 
 
 def to_matrix(pose: Pose) -> np.ndarray:
-    p, q = pose.position, pose.orientation
-    return from_xyz_quat([p.x, p.y, p.z, q.x, q.y, q.z, q.w])
+    position = pose.position
+    rotation = pose.orientation
+    xyz = [position.x, position.y, position.z]
+    quaternion = [rotation.x, rotation.y, rotation.z, rotation.w]
+    return from_xyz_quat(xyz + quaternion)
 
 
 def with_covariance(matrix: np.ndarray, covariance: np.ndarray) -> PoseWithCovariance:
@@ -56,41 +72,53 @@ def with_covariance(matrix: np.ndarray, covariance: np.ndarray) -> PoseWithCovar
 
 
 def to_matrices(pose: PoseWithCovariance) -> tuple[np.ndarray, np.ndarray]:
+    """The 4x4 pose and its 6x6 covariance."""
     return to_matrix(pose.pose), np.reshape(pose.covariance, (6, 6))
 
 
 def keyframe_id(keyframe: Keyframe) -> Any:
-    session = keyframe.session
-    names = {"robot": session.robot, "session_uid": session.uid, "session": session.number}
     return msg.KeyframeId(
-        **names, camera=keyframe.camera, keyframe=keyframe.id, stamp=to_time(keyframe.stamp_ns)
+        robot=keyframe.session.robot,
+        session_uid=keyframe.session.uid,
+        session=keyframe.session.number,
+        camera=keyframe.camera,
+        keyframe=keyframe.id,
+        stamp=to_time(keyframe.stamp_ns),
     )
 
 
 def key_of(identity: Any) -> tuple[int, int]:
+    """The part of a KeyframeId that tells it from those of all robots and sessions."""
     return identity.session_uid, identity.keyframe
 
 
 def keyframe_message(keyframe: Keyframe, topology: Topology, odom_frame: str = "") -> Any:
     message = msg.Keyframe(id=keyframe_id(keyframe), frame_id=keyframe.frame_id)
     if keyframe.base_T_camera is not None:
-        message.has_mounting, message.base_t_camera = True, to_pose(keyframe.base_T_camera)
-    if odometry := keyframe.odometry:
-        message.has_odometry, message.odom_t_camera = True, to_pose(odometry.odom_T_camera)
-        message.odom_frame_id, message.odom_segment, message.odom_path_m = (
-            odom_frame,
-            odometry.segment,
-            odometry.path_m,
-        )
+        message.has_mounting = True
+        message.base_t_camera = to_pose(keyframe.base_T_camera)
+
+    odometry = keyframe.odometry
+    if odometry:
+        message.has_odometry = True
+        message.odom_t_camera = to_pose(odometry.odom_T_camera)
+        message.odom_frame_id = odom_frame
+        message.odom_segment = odometry.segment
+        message.odom_path_m = odometry.path_m
+
     map_T_camera = topology.pose(keyframe)
     if map_T_camera is not None:
-        message.has_map_pose, message.map_t_camera = True, to_pose(map_T_camera)
+        message.has_map_pose = True
+        message.map_t_camera = to_pose(map_T_camera)
     return message
 
 
 def odometry_of(keyframe: Any) -> Odometry:
     return Odometry(
-        to_matrix(keyframe.odom_t_camera), keyframe.odom_segment, keyframe.odom_path_m, 0.0
+        odom_T_camera=to_matrix(keyframe.odom_t_camera),
+        segment=keyframe.odom_segment,
+        path_m=keyframe.odom_path_m,
+        spacing_m=0.0,  # The message does not carry it.
     )
 
 
@@ -110,46 +138,52 @@ def closure_message(closure: Closure, topology: Topology, odom_frame: str = "") 
 def candidates_message(keyframe: Keyframe, result: Result) -> Any:
     entries = [
         msg.LoopCandidate(
-            match=keyframe_id(c.keyframe),
-            score=c.score,
-            descriptor_score=c.descriptor_score,
-            word_score=c.word_score,
+            match=keyframe_id(candidate.keyframe),
+            score=candidate.score,
+            descriptor_score=candidate.descriptor_score,
+            word_score=candidate.word_score,
         )
-        for c in result.candidates
+        for candidate in result.candidates
     ]
-    head = header(keyframe.stamp_ns, keyframe.frame_id)
-    return msg.LoopCandidates(header=head, query=keyframe_id(keyframe), candidates=entries)
+    return msg.LoopCandidates(
+        header=header(keyframe.stamp_ns, keyframe.frame_id),
+        query=keyframe_id(keyframe),
+        candidates=entries,
+    )
 
 
 def hypotheses_message(keyframe: Keyframe, localization: Localization, map_frame: str) -> Any:
     message = msg.RelocalizationHypotheses(
-        header=header(keyframe.stamp_ns, map_frame), query=keyframe_id(keyframe)
-    )
-    message.state, message.not_in_map_probability = (
-        STATES.index(localization.state),
-        localization.not_in_map,
+        header=header(keyframe.stamp_ns, map_frame),
+        query=keyframe_id(keyframe),
+        state=STATES.index(localization.state),
+        not_in_map_probability=localization.not_in_map,
     )
     for hypothesis in localization.hypotheses:
         entry = msg.RelocalizationHypothesis(
             place=keyframe_id(hypothesis.keyframe), probability=hypothesis.probability
         )
-        if pose := hypothesis.base_pose(keyframe.base_T_camera):
+        base_pose = hypothesis.base_pose(keyframe.base_T_camera)
+        if base_pose:
+            map_T_base, covariance = base_pose
             entry.pose_kind = entry.POSE_METRIC if hypothesis.is_metric else entry.POSE_OF_KEYFRAME
-            entry.map_t_base = with_covariance(*pose)
+            entry.map_t_base = with_covariance(map_T_base, covariance)
         message.hypotheses.append(entry)
     return message
 
 
 def outcome_message(result: Result, frame_id: str) -> Any:
     keyframe = result.keyframe
+    if keyframe:
+        identity = keyframe_id(keyframe)
+    else:
+        identity = msg.KeyframeId(camera=result.camera, stamp=to_time(result.stamp_ns))
     return msg.FrameOutcome(
         header=header(result.stamp_ns, frame_id),
         outcome=result.outcome.value,
         detail=result.detail,
         is_keyframe=keyframe is not None,
-        id=keyframe_id(keyframe)
-        if keyframe
-        else msg.KeyframeId(camera=result.camera, stamp=to_time(result.stamp_ns)),
+        id=identity,
         closures=len(result.closures),
         processing_ms=float(result.ms),
         stages=list(result.stage_ms),

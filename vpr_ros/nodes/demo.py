@@ -11,16 +11,20 @@ from vpr_ros.nodes.processes import isolate, running
 from vpr_ros.simulation import write_demo
 from vpr_ros.simulation.demo import LABEL
 
+_POLL_S = 0.2  # too short for a user to notice
+
 
 def main(out: Path) -> int:
     if not importlib.util.find_spec("rclpy"):
         raise VprError(
             "the demo needs ROS 2: source your installation, then run `make setup` again"
         )
-    find_weights("")
+    find_weights("")  # Missing weights should fail before anything is rendered.
+
     print(LABEL, flush=True)
     world = out / "simulated"
     write_demo(world)
+
     isolate()
     scoring = {
         "bag": world / "bag",
@@ -30,7 +34,7 @@ def main(out: Path) -> int:
     }
     with running("loop_closure") as detector, running("evaluator", scoring) as evaluator:
         while evaluator.poll() is None and detector.poll() is None:
-            time.sleep(0.2)
+            time.sleep(_POLL_S)
     return int(evaluator.returncode)
 
 

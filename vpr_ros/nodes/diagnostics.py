@@ -5,30 +5,46 @@ import statistics
 import time
 from collections import Counter, deque
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
 from rclpy.node import Node
 
 from vpr_ros.core.outcome import Outcome
 from vpr_ros.loop_detector import LoopDetector
+from vpr_ros.nodes import qos
 from vpr_ros.nodes.inputs import Inputs
 from vpr_ros.result import Result
 
-_WINDOW_S = 5.0
-_SILENCE_S = 3.0
+_WINDOW_S = 5.0  # Rates, latencies and errors cover this time: several reports, but still current.
+_MAX_FRAMES = 1000  # enough for the window at 200 Hz
+_SILENCE_S = 3.0  # Even a slow camera should have sent an image by then.
+_LOG_EVERY_S = 30.0  # A lasting problem must not flood the log.
+
+
+@dataclass(frozen=True)
+class _HandledFrame:
+    finished_s: float
+    latency_ms: float
+    fault: str  # empty if there was none
 
 
 class Diagnostics:
+    """All its times are those of time.monotonic()."""
+
     def __init__(self, node: Node) -> None:
         self._node = node
-        self._publisher = node.create_publisher(DiagnosticArray, "/diagnostics", 10)
-        self._received, self._closures, self._outcomes = 0, 0, Counter[str]()
-        self._arrivals: deque[float] = deque(maxlen=1000)
-        self._handled: deque[tuple[float, float, str]] = deque(
-            maxlen=1000
-        )  # when, latency in ms, any fault
+        self._publisher = node.create_publisher(DiagnosticArray, "/diagnostics", qos.SHORT_QUEUE)
+
+        self._received = 0
+        self._closures = 0
+        self._outcomes: Counter[str] = Counter()
+        self._pose_kind = "none"
+        self._arrivals_s: deque[float] = deque(maxlen=_MAX_FRAMES)
+        self._handled: deque[_HandledFrame] = deque(maxlen=_MAX_FRAMES)
+
         self._heard_s = time.monotonic()
-        self._pose_kind, self._logged_s = "none", -1e9
+        self._logged_s = -math.inf
         self._error = ""
         self._error_s = -math.inf
 
@@ -38,7 +54,7 @@ class Diagnostics:
     def received(self) -> None:
         self._received += 1
         self.listening()
-        self._arrivals.append(self._heard_s)
+        self._arrivals_s.append(self._heard_s)
 
     def handled(self, result: Result, arrived_s: float) -> None:
         self._outcomes[result.outcome.value] += 1
@@ -46,9 +62,9 @@ class Diagnostics:
         if result.closures:
             self._pose_kind = result.closures[-1].pose.kind.value
         if result.outcome is not Outcome.DROPPED:
-            self._handled.append(
-                (time.monotonic(), 1e3 * (time.monotonic() - arrived_s), result.detail)
-            )
+            now = time.monotonic()
+            latency_ms = 1e3 * (now - arrived_s)
+            self._handled.append(_HandledFrame(now, latency_ms, result.detail))
 
     def failed(self, cause: str) -> None:
         self._error = cause
@@ -58,49 +74,74 @@ class Diagnostics:
         self, detector: LoopDetector | None, inputs: Inputs | None, extra: Mapping[str, object]
     ) -> None:
         status = DiagnosticStatus(name=self._node.get_fully_qualified_name(), hardware_id="camera")
-        status.level, status.message = DiagnosticStatus.WARN, "not active"
-        values: dict[str, object] = {}
         if detector and inputs:
-            now, database = time.monotonic(), detector.places.file.database
-            recent = [entry for entry in list(self._handled) if now - entry[0] < _WINDOW_S]
-            latencies = [latency for _, latency, _ in recent] or [0.0]
+            now = time.monotonic()
+            handled = list(self._handled)  # a copy, since the worker's thread adds to it
+            recent = [frame for frame in handled if now - frame.finished_s < _WINDOW_S]
+
             values = {
-                "input_rate_hz": round(
-                    sum(now - then < _WINDOW_S for then in self._arrivals) / _WINDOW_S, 1
-                ),
-                "processed_rate_hz": round(len(recent) / _WINDOW_S, 1),
-                "latency_median_ms": round(statistics.median(latencies), 1),
-                "latency_max_ms": round(max(latencies), 1),
-                "received": self._received,
-                **{outcome.value: self._outcomes[outcome.value] for outcome in Outcome},
-                "closures_published": self._closures,
-                "last_pose_kind": self._pose_kind,
-                "device": detector.device,
-                "map": database.path or "scratch (lost at exit unless saved with ~/save_map)",
-                "keyframes": len(detector.places.viewed),
-                "map_bytes": database.size_bytes,
+                **self._speeds(recent, now),
+                **self._totals(detector),
                 **dict(inputs.sync.counts),
                 **extra,
             }
-            errors = [database.problem] if database.problem else []
-            if now - self._error_s < _WINDOW_S:
-                errors.append(self._error)
-            if now - self._heard_s > _SILENCE_S:
-                errors.append(f"no images: {inputs.why_no_images()}")
-            faults = [fault for _, _, fault in recent if fault and fault not in errors]
+            status.values = [KeyValue(key=key, value=str(value)) for key, value in values.items()]
+
+            errors = self._errors(detector, inputs, now)
+            faults = [frame.fault for frame in recent if frame.fault and frame.fault not in errors]
             warnings = [*faults[-1:], *inputs.problems().values()]
-            status.level = (
-                DiagnosticStatus.ERROR
-                if errors
-                else DiagnosticStatus.WARN
-                if warnings
-                else DiagnosticStatus.OK
-            )
+            status.level = _level(errors, warnings)
             status.message = "; ".join(errors + warnings) or "running"
-            if (errors or warnings) and now - self._logged_s > 30:
+            if (errors or warnings) and now - self._logged_s > _LOG_EVERY_S:
                 self._node.get_logger().warning(status.message)
                 self._logged_s = now
-        status.values = [KeyValue(key=key, value=str(value)) for key, value in values.items()]
+        else:
+            status.level = DiagnosticStatus.WARN
+            status.message = "not active"
+
         message = DiagnosticArray(status=[status])
         message.header.stamp = self._node.get_clock().now().to_msg()
         self._publisher.publish(message)
+
+    def _speeds(self, recent: list[_HandledFrame], now: float) -> dict[str, object]:
+        arrivals_s = [then for then in self._arrivals_s if now - then < _WINDOW_S]
+        latencies_ms = [frame.latency_ms for frame in recent] or [0.0]
+        return {
+            "input_rate_hz": round(len(arrivals_s) / _WINDOW_S, 1),
+            "processed_rate_hz": round(len(recent) / _WINDOW_S, 1),
+            "latency_median_ms": round(statistics.median(latencies_ms), 1),
+            "latency_max_ms": round(max(latencies_ms), 1),
+        }
+
+    def _totals(self, detector: LoopDetector) -> dict[str, object]:
+        database = detector.places.file.database
+        outcomes = {outcome.value: self._outcomes[outcome.value] for outcome in Outcome}
+        return {
+            "received": self._received,
+            **outcomes,
+            "closures_published": self._closures,
+            "last_pose_kind": self._pose_kind,
+            "device": detector.device,
+            "map": database.path or "scratch (lost at exit unless saved with ~/save_map)",
+            "keyframes": len(detector.places.viewed),
+            "map_bytes": database.size_bytes,
+        }
+
+    def _errors(self, detector: LoopDetector, inputs: Inputs, now: float) -> list[str]:
+        errors = []
+        map_problem = detector.places.file.database.problem
+        if map_problem:
+            errors.append(map_problem)
+        if now - self._error_s < _WINDOW_S:
+            errors.append(self._error)
+        if now - self._heard_s > _SILENCE_S:
+            errors.append(f"no images: {inputs.why_no_images()}")
+        return errors
+
+
+def _level(errors: list[str], warnings: list[str]) -> bytes:
+    if errors:
+        return DiagnosticStatus.ERROR
+    if warnings:
+        return DiagnosticStatus.WARN
+    return DiagnosticStatus.OK

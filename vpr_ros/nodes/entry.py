@@ -1,4 +1,7 @@
-"""Starts a node from its executable. It imports no library itself, since a missing one is what it explains."""
+"""Starts a node from its executable.
+
+It imports no library itself, since a missing one is what it explains.
+"""
 
 import importlib
 import sys
@@ -17,10 +20,15 @@ def start(module: str) -> int:
 
 
 def _explain(error: ImportError) -> str:
-    cause = f"{' '.join(str(error).split())} (in {sys.executable})"
+    words = " ".join(str(error).split())
+    cause = f"{words} (in {sys.executable})"
     missing = error.name or ""
     if missing.startswith(_ROS_PACKAGES) or missing.endswith("_msgs"):
-        return f"{cause}: build the workspace with colcon, and source its install/setup.bash"
-    if sys.prefix == sys.base_prefix:
-        return f"{cause}: no virtual environment is active; activate the one that vpr_ros was installed in"
-    return f"{cause}: is this the virtual environment that vpr_ros was installed in? `vpr doctor` checks it"
+        advice = "build the workspace with colcon, and source its install/setup.bash"
+    elif sys.prefix == sys.base_prefix:
+        advice = "no virtual environment is active; activate the one that vpr_ros was installed in"
+    else:
+        advice = (
+            "is this the virtual environment that vpr_ros was installed in? `vpr doctor` checks it"
+        )
+    return f"{cause}: {advice}"

@@ -1,4 +1,4 @@
-"""evaluator_node: replays a bag into a running loop_closure_node, scores what comes back, and exits."""
+"""evaluator_node: replays a bag into a running loop_closure_node, scores the results and exits."""
 
 import argparse
 import dataclasses
@@ -21,17 +21,25 @@ from vpr_ros.core import parameters
 from vpr_ros.core.errors import BadMessage, ConfigError, InputError, VprError
 from vpr_ros.core.transforms import to_xyz_quat
 from vpr_ros.evaluation import evaluate_run, load_truth
+from vpr_ros.io.bag import BagMessage
+from vpr_ros.io.bag_recording import BagRecording
+from vpr_ros.io.durations import NS_PER_S, to_seconds
 from vpr_ros.io.output_folder import RUN_FILES, OutputFolder
-from vpr_ros.io.recording import BagMessage, BagRecording
 from vpr_ros.io.results import FrameRow
-from vpr_ros.nodes import runtime
+from vpr_ros.nodes import qos, runtime
 from vpr_ros.nodes.recorder import Recorder
-from vpr_ros.nodes.topics import TFMessage, input_streams
+from vpr_ros.nodes.topics import MAIN_IMAGE, TFMessage, input_streams
 
-_RESEND_S = (
-    5.0  # Fast DDS resends a lost reliable message only at its next heartbeat, up to 3 s later.
-)
+# Fast DDS resends a lost reliable message only at its next heartbeat, up to 3 s later.
+_RESEND_S = 5.0
 _QUIET_S = 5.0  # After this long without an answer, frames replayed at a set rate count as lost.
+_ASK_AGAIN_S = 3.0  # A request sent while discovery settles can get lost.
+_MATCHING_S = 1.5  # The detector's side of each connection matches a little later than ours.
+_CHECK_EVERY_S = 0.05  # Discovery does not wake the executor, so a wait has to look for itself.
+_INTERRUPTED = 130  # the shell's exit status for SIGINT
+
+# In a serialized image, the stamp follows four bytes that give the byte order.
+_STAMP_BYTES = slice(4, 12)
 
 
 class EvaluatorNode(Node):
@@ -41,45 +49,44 @@ class EvaluatorNode(Node):
         for name in ("bag", "truth"):
             if not getattr(self._config, name):
                 raise ConfigError(f"parameter {name} is needed")
+
         parser = argparse.ArgumentParser(prog="parameter options")
         inputs.add_input_arguments(parser)
         score.add_truth_arguments(parser)
-        self._args = parser.parse_args(
-            [f"--truth={self._config.truth}", *shlex.split(self._config.options)]
-        )
+        options = shlex.split(self._config.options)
+        self._args = parser.parse_args([f"--truth={self._config.truth}", *options])
 
     def evaluate(self, executor: Any) -> int:
-        self._executor, out, options = (
-            executor,
-            Path(self._config.out),
-            score.truth_options(self._args),
-        )
+        self._executor = executor
+        bag = self._config.bag
+        truth = self._config.truth
+        out = Path(self._config.out)
+        options = score.truth_options(self._args)
+
+        # Wrong truth or an unusable output folder should fail before the replay.
         stamps = [frame.stamp_ns for frame in self._open(Config()).frames()]
-        load_truth(
-            self._config.truth, stamps, Path(self._config.bag), options
-        )  # Wrong truth should fail now.
-        results = OutputFolder(out, RUN_FILES, [self._config.bag, self._config.truth])
+        load_truth(truth, stamps, Path(bag), options)
+        results = OutputFolder(out, RUN_FILES, [bag, truth])
         out.mkdir(parents=True, exist_ok=True)
 
-        names = [field.name for field in dataclasses.fields(Config)]
-        values = self._call(GetParameters, "get_parameters", names=names).values
-        detector = parameters.build(
-            Config, dict(zip(names, map(parameter_value_to_python, values), strict=True))
-        )
+        detector = self._detector_config()
         recording = self._open(detector)
-        detector = self._describe_input(recording, detector)
+        changes = self._input_parameters(recording, detector)
+        self._set_detector_parameters(changes)
+        detector = dataclasses.replace(detector, **changes)
+
         self._recorder = Recorder(self)
         self._connect(recording, detector)
         self._replay(recording, len(stamps))
 
         info = {
-            "input": self._config.bag,
+            "input": bag,
             "notes": recording.notes,
             "exclude_recent_s": detector.exclude_recent_s,
         }
         with results.replacing() as folder:
             self._recorder.write(folder, parameters.to_yaml(detector, "loop_closure_node"), info)
-        return score.finish(evaluate_run(out, self._config.truth, options, recording), self._args)
+        return score.finish(evaluate_run(out, truth, options, recording), self._args)
 
     def _open(self, config: Config) -> BagRecording:
         recording = inputs.open_input(Path(self._config.bag), self._args, config)
@@ -97,134 +104,166 @@ class EvaluatorNode(Node):
                 raise VprError(
                     f"waited {self._config.timeout_s:g} s for {self._config.detector} to {what}"
                 )
-            self._executor.spin_once(timeout_sec=0.05)
+            self._executor.spin_once(timeout_sec=_CHECK_EVERY_S)
 
     def _sleep_until(self, then_s: float) -> None:
-        while (left_s := then_s - time.monotonic()) > 0:
-            self._executor.spin_once(timeout_sec=min(left_s, 0.2))
+        while True:
+            left_s = then_s - time.monotonic()
+            if left_s <= 0:
+                return
+            self._executor.spin_once(timeout_sec=min(left_s, runtime.LONGEST_SPIN_S))
 
     def _call(self, kind: Any, service: str, **fields: Any) -> Any:
+        """Call a service of the detector, again and again until one call is answered."""
         client = self.create_client(kind, f"{self._config.detector}/{service}")
         self._spin_until(client.service_is_ready, "start")
-        futures, asked_s = [], 0.0
+        futures = []
+        asked_s = 0.0
 
         def is_answered() -> bool:
             nonlocal asked_s
-            if (
-                time.monotonic() > asked_s + 3
-            ):  # A request sent while discovery settles can get lost.
+            if time.monotonic() > asked_s + _ASK_AGAIN_S:
                 futures.append(client.call_async(kind.Request(**fields)))
                 asked_s = time.monotonic()
             return any(future.done() for future in futures)
 
         self._spin_until(is_answered, "answer")
-        return next(future for future in futures if future.done()).result()
+        answered = [future for future in futures if future.done()]
+        return answered[0].result()
 
-    def _describe_input(self, recording: BagRecording, detector: Config) -> Config:
-        """Tell the node in what form this bag's images come."""
-        compressed = {
-            key
-            for key, topic in recording.topics.items()
-            if topic.msgtype.endswith("CompressedImage")
-        }
-        images = {key for key in recording.topics if key[0] in ("image", "right_image")}
-        if images & compressed and images - compressed:
-            raise InputError(
-                "the node takes either raw or compressed images, and this bag's cameras have both"
-            )
-        changes: dict[str, Any] = {
-            "image_transport": "compressed" if images & compressed else "raw",
-            "depth_transport": "compressedDepth" if ("depth", 0) in compressed else "raw",
-            "rectified": "yes" if recording.rectified[0] else "no",
-            "extra_cameras": " ".join(
-                f"camera{number}/image" for number in range(1, len(recording.rectified))
-            ),
-        }
-        if (
-            not self._config.rate
-        ):  # In lock-step a busy machine must not separate an image from its other streams.
-            changes["sync_wait_s"] = max(detector.sync_wait_s, _RESEND_S)
-        if TFMessage is None and ("tf_static", 0) in recording.topics:
-            mountings = (frame.base_T_camera for frame in recording.frames() if frame.camera == 0)
-            if (mounting := next((m for m in mountings if m is not None), None)) is not None:
-                changes["camera_mounting"] = " ".join(map(repr, to_xyz_quat(mounting)))
+    def _detector_config(self) -> Config:
+        names = [field.name for field in dataclasses.fields(Config)]
+        response = self._call(GetParameters, "get_parameters", names=names)
+        values = [parameter_value_to_python(value) for value in response.values]
+        return parameters.build(Config, dict(zip(names, values, strict=True)))
+
+    def _set_detector_parameters(self, changes: dict[str, Any]) -> None:
         messages = [
             Parameter(name, value=value).to_parameter_msg() for name, value in changes.items()
         ]
-        result = self._call(
+        reply = self._call(
             SetParametersAtomically, "set_parameters_atomically", parameters=messages
-        ).result
-        if not result.successful:
-            raise ConfigError(result.reason)
-        return dataclasses.replace(detector, **changes)
+        )
+        if not reply.result.successful:
+            raise ConfigError(reply.result.reason)
+
+    def _input_parameters(self, recording: BagRecording, detector: Config) -> dict[str, Any]:
+        """The parameters that tell the detector in what form this bag's images come."""
+        depth = recording.topics.get(("depth", 0))
+        is_depth_compressed = depth is not None and depth.msgtype.endswith("CompressedImage")
+        extra_cameras = [f"camera{number}/image" for number in range(1, len(recording.rectified))]
+        changes: dict[str, Any] = {
+            "image_transport": _image_transport(recording),
+            "depth_transport": "compressedDepth" if is_depth_compressed else "raw",
+            "rectified": "yes" if recording.rectified[0] else "no",
+            "extra_cameras": " ".join(extra_cameras),
+        }
+        if not self._config.rate:
+            # In lock-step a busy machine must not separate an image from its other streams.
+            changes["sync_wait_s"] = max(detector.sync_wait_s, _RESEND_S)
+        if TFMessage is None and ("tf_static", 0) in recording.topics:
+            mounting = _first_mounting(recording)
+            if mounting:
+                changes["camera_mounting"] = mounting
+        return changes
 
     def _connect(self, recording: BagRecording, detector: Config) -> None:
-        self._outlets = {
-            key: self.create_publisher(
-                stream.kind, stream.topic, runtime.latched(100) if key[0] == "tf_static" else 100
-            )
-            for key, stream in input_streams(self, detector).items()
-            if key in recording.topics
-        }
-        self._spin_until(
-            lambda: (
-                all(outlet.get_subscription_count() for outlet in self._outlets.values())
-                and all(
-                    self.count_publishers(subscription.topic_name)
-                    for subscription in self._recorder.subscriptions
-                )
-            ),
-            f"listen on {self._outlets['image', 0].topic_name} and beside it",
-        )
-        self._sleep_until(
-            time.monotonic() + 1.5
-        )  # The node's side of each connection matches a little later.
+        self._outlets = {}
+        for (role, camera), stream in input_streams(self, detector).items():
+            if (role, camera) in recording.topics:
+                profile = qos.latched(qos.STREAM_QUEUE) if role == "tf_static" else qos.STREAM_QUEUE
+                publisher = self.create_publisher(stream.kind, stream.topic, profile)
+                self._outlets[role, camera] = publisher
+
+        image_topic = self._outlets[MAIN_IMAGE].topic_name
+        self._spin_until(self._is_connected, f"listen on {image_topic} and beside it")
+        self._sleep_until(time.monotonic() + _MATCHING_S)
+
+    def _is_connected(self) -> bool:
+        if not all(outlet.get_subscription_count() for outlet in self._outlets.values()):
+            return False
+        topics = [subscription.topic_name for subscription in self._recorder.subscriptions]
+        return all(self.count_publishers(topic) for topic in topics)
 
     def _replay(self, recording: BagRecording, count: int) -> None:
-        recorder, rate, start = self._recorder, self._config.rate, None
-        for *companions, image in tqdm(
-            recording.steps(), total=count, unit="frame", disable=None, leave=False
-        ):
-            start = start or (time.monotonic(), image.arrival_ns)
+        rate = self._config.rate
+        steps = tqdm(recording.steps(), total=count, unit="frame", disable=None, leave=False)
+        for number, (*companions, image) in enumerate(steps):
+            if number == 0:
+                started_s = time.monotonic()
+                first_arrival_ns = image.arrival_ns
             if rate:
-                self._sleep_until(start[0] + (image.arrival_ns - start[1]) / 1e9 / rate)
+                bag_time_s = to_seconds(image.arrival_ns - first_arrival_ns)
+                self._sleep_until(started_s + bag_time_s / rate)
+
             for message in companions:
                 self._publish(message)
-            if self._publish(image):
-                recorder.expect(image.stamp_ns, image.camera)
-            else:
-                recorder.files.frames.append(
-                    FrameRow(image.stamp_ns, image.camera, "bad_image", 0.0, {})
-                )
+            self._publish_image(image)
             if not rate:
-                self._spin_until(recorder.is_up_to_date, "answer a frame")
+                self._spin_until(self._recorder.is_up_to_date, "answer a frame")
+        self._wait_for_last_answers()
+
+    def _wait_for_last_answers(self) -> None:
         ended_s = time.monotonic()
-        self._spin_until(
-            lambda: (
-                recorder.is_up_to_date()
-                or time.monotonic() > max(recorder.heard_s, ended_s) + _QUIET_S
-            ),
-            "finish",
-        )
+
+        def is_finished() -> bool:
+            quiet_since_s = max(self._recorder.heard_s, ended_s)
+            return self._recorder.is_up_to_date() or time.monotonic() > quiet_since_s + _QUIET_S
+
+        self._spin_until(is_finished, "finish")
+
+    def _publish_image(self, image: BagMessage) -> None:
+        if self._publish(image):
+            self._recorder.expect(image.stamp_ns, image.camera)
+        else:
+            row = FrameRow(image.stamp_ns, image.camera, "bad_image", ms=0.0, stage_ms={})
+            self._recorder.files.frames.append(row)
 
     def _publish(self, message: BagMessage) -> bool:
+        """Returns False for a damaged message, which is not published."""
         try:
             message.decode()
             data = bytes(message.cdr())
         except BadMessage:
             return False
-        if message.role == "image" and data[4:12] == bytes(
-            8
-        ):  # A zero stamp: use the bag's time, as `vpr` does.
-            data = (
-                data[:4]
-                + struct.pack("<iI" if data[1] else ">iI", *divmod(message.stamp_ns, 10**9))
-                + data[12:]
-            )
-        if outlet := self._outlets.get((message.role, message.camera)):
+        if message.role == "image" and data[_STAMP_BYTES] == bytes(8):
+            # The stamp is zero: use the bag's time, as `vpr` does.
+            data = _with_stamp(data, message.stamp_ns)
+
+        outlet = self._outlets.get((message.role, message.camera))
+        if outlet:
             outlet.publish(data)
         return True
 
 
+def _image_transport(recording: BagRecording) -> str:
+    transports = set()
+    for (role, _), topic in recording.topics.items():
+        if role in ("image", "right_image"):
+            transports.add("compressed" if topic.msgtype.endswith("CompressedImage") else "raw")
+    if len(transports) > 1:
+        raise InputError(
+            "the node takes either raw or compressed images, and this bag's cameras have both"
+        )
+    return "compressed" if "compressed" in transports else "raw"
+
+
+def _first_mounting(recording: BagRecording) -> str:
+    """The main camera's, as the parameter camera_mounting takes it. Empty if there is none."""
+    for frame in recording.frames():
+        if frame.camera == 0 and frame.base_T_camera is not None:
+            return " ".join(map(repr, to_xyz_quat(frame.base_T_camera)))
+    return ""
+
+
+def _with_stamp(data: bytes, stamp_ns: int) -> bytes:
+    is_little_endian = data[1] != 0
+    layout = "<iI" if is_little_endian else ">iI"
+    seconds, nanoseconds = divmod(stamp_ns, NS_PER_S)
+    stamped = bytearray(data)
+    stamped[_STAMP_BYTES] = struct.pack(layout, seconds, nanoseconds)
+    return bytes(stamped)
+
+
 def main() -> int:
-    return runtime.run(EvaluatorNode, EvaluatorNode.evaluate, interrupted=130)
+    return runtime.run(EvaluatorNode, EvaluatorNode.evaluate, interrupted=_INTERRUPTED)

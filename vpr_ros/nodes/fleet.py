@@ -1,72 +1,93 @@
-"""The exchange between robots. A receiver asks again for whatever it lacks, so lost messages only cost time."""
+"""The exchange between robots.
+
+A receiver asks again for whatever it lacks, so lost messages only cost time.
+"""
 
 import array
-import hashlib
-import json
-import math
 import secrets
 import time
 from collections import Counter, OrderedDict, deque
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import numpy as np
 from rclpy.node import Node
 from rclpy.serialization import serialize_message
 
 import vpr_ros.msg as msg
-from vpr_ros.apps.fleet import WINDOW, Digest, Fleet, Peer
+from vpr_ros.apps.fleet import WINDOW, Fleet, Peer
 from vpr_ros.core.errors import BadMessage
-from vpr_ros.core.keyframe import Keyframe, Session
-from vpr_ros.features.appearance import DESCRIPTOR_SIZE
 from vpr_ros.features.local import CODE_BYTES
-from vpr_ros.features.view import View
 from vpr_ros.loop_detector import LoopDetector
-from vpr_ros.nodes import conversions
+from vpr_ros.nodes import conversions, fleet_messages, qos
 from vpr_ros.nodes.runtime import steady_timer
 from vpr_ros.nodes.worker import Worker
 
-_ASK_AGAIN_S = 2.0
+_HEARTBEAT_S = 1.0  # An empty digest this often tells newcomers how many keyframes there are.
+_ASK_AGAIN_S = 2.0  # A request without an answer for this long is taken to be lost.
+
+# These bound the memory that other robots can take up.
 _MAX_PEERS = 64
+_MAX_WAITING_MESSAGES = 500
 _REMEMBERED_CLOSURES = 100_000
 
 
+@dataclass(frozen=True)
+class _Request:
+    target: int  # the uid of the robot that is asked
+    kind: int
+    row: int
+
+
+@dataclass(frozen=True, slots=True)
+class _ClosureKey:
+    query_session_uid: int
+    query_keyframe: int
+    match_session_uid: int
+
+
 class FleetLink:
-    """Callbacks only queue messages; everything else runs on the pipeline's thread."""
+    """Callbacks only queue messages; everything else runs on the worker's thread."""
 
     def __init__(self, node: Node, detector: LoopDetector, worker: Worker, closures: Any) -> None:
-        self._node, self._worker, self._closures = node, worker, closures
-        self._places, self._fleet = detector.places, Fleet(detector.config, detector.places)
+        """`closures` is the publisher of this robot's own loop_closures."""
+        self._node = node
+        self._worker = worker
+        self._closures = closures
+        self._places = detector.places
+        self._fleet = Fleet(detector.config, detector.places)
+
         self._code_bytes = CODE_BYTES[detector.config.local_features]
-        self._signature = hashlib.sha256(
-            json.dumps(sorted(self._places.file.signature.items())).encode()
-        ).hexdigest()[:16]
-        self._uid, self._announced = secrets.randbits(63), len(self._places.viewed)
-        self._peers: OrderedDict[int, Peer] = OrderedDict()
-        self._asked: dict[tuple[int, int, int], float] = {}
-        self._published: OrderedDict[tuple[tuple[int, int], int], None] = OrderedDict()
-        self._inbox: deque[Callable[[], None]] = deque(maxlen=500)
+        self._signature = fleet_messages.signature(self._places.file)
+        self._uid = secrets.randbits(63)
+        self._announced = len(self._places.viewed)
+
+        self._peers: OrderedDict[int, Peer] = OrderedDict()  # by uid; the last heard comes last
+        self._asked_s: dict[_Request, float] = {}
+        self._published: OrderedDict[_ClosureKey, None] = OrderedDict()
+        self._inbox: deque[Callable[[], None]] = deque(maxlen=_MAX_WAITING_MESSAGES)
         self._counts = Counter({"fleet_malformed": 0, "fleet_bytes_sent": 0, "fleet_views_sent": 0})
-        topics = {
-            "digests": (msg.FleetDigest, self._on_digest),
-            "requests": (msg.FleetRequest, self._on_request),
-            "views": (msg.FleetView, self._on_view),
-            "closures": (msg.LoopClosure, self._on_closure),
-        }
-        prefix = detector.config.fleet_topic.rstrip("/")
-        self._out = {
-            name: node.create_publisher(kind, f"{prefix}/{name}", 100)
-            for name, (kind, _) in topics.items()
-        }
-        self._in = [
-            node.create_subscription(kind, f"{prefix}/{name}", partial(self._enqueue, handle), 100)
-            for name, (kind, handle) in topics.items()
-        ]
-        self._timer = steady_timer(
-            node, 1.0, partial(self._enqueue, lambda _: self._send_digests(0, 0), None)
-        )
+
+        self._prefix = detector.config.fleet_topic.rstrip("/")
+        self._publishers: dict[str, Any] = {}
+        self._subscriptions: list[Any] = []
+        self._join("digests", msg.FleetDigest, self._on_digest)
+        self._join("requests", msg.FleetRequest, self._on_request)
+        self._join("views", msg.FleetView, self._on_view)
+        self._join("closures", msg.LoopClosure, self._on_closure)
+        self._timer = steady_timer(node, _HEARTBEAT_S, partial(self._enqueue, self._send_heartbeat))
+
+    def _join(self, name: str, kind: Any, handle: Callable[[Any], None]) -> None:
+        """Publish on one of the fleet's topics, and listen to it."""
+
+        def receive(message: Any) -> None:
+            self._enqueue(partial(handle, message))
+
+        topic = f"{self._prefix}/{name}"
+        self._publishers[name] = self._node.create_publisher(kind, topic, qos.STREAM_QUEUE)
+        subscription = self._node.create_subscription(kind, topic, receive, qos.STREAM_QUEUE)
+        self._subscriptions.append(subscription)
 
     def statistics(self) -> dict[str, object]:
         per_keyframe = self._counts["fleet_bytes_sent"] // max(len(self._places.viewed), 1)
@@ -81,44 +102,55 @@ class FleetLink:
             self._send_digests(self._announced, WINDOW)
             self._announced = len(self._places.viewed)
 
-    def _enqueue(self, handle: Callable[[Any], None], message: Any) -> None:
-        self._inbox.append(partial(handle, message))
+    def _enqueue(self, task: Callable[[], None]) -> None:
+        self._inbox.append(task)
         self._worker.submit(self._work)
 
     def _work(self) -> None:
         for _ in range(len(self._inbox)):
             try:
-                self._inbox.popleft()()
+                task = self._inbox.popleft()
+                task()
             except (BadMessage, ValueError):
                 self._counts["fleet_malformed"] += 1
+
         now = time.monotonic()
-        self._asked = {
-            request: then for request, then in self._asked.items() if now - then < _ASK_AGAIN_S
+        self._asked_s = {
+            request: then for request, then in self._asked_s.items() if now - then < _ASK_AGAIN_S
         }
         for uid, peer in self._peers.items():
-            before = peer.next_row
-            progress = self._fleet.advance(peer)
-            for closure in progress.closures:
-                if self._publish_once(
-                    message := conversions.closure_message(closure, self._places.topology)
-                ):
-                    self._send("closures", message)
-            for row in progress.wanted_rows:
-                self._ask(uid, msg.FleetRequest.VIEW, row)
-            if peer.next_row < peer.total and peer.next_row not in peer.digests:
-                self._ask(uid, msg.FleetRequest.DIGESTS, peer.next_row)
-            elif peer.next_row > before:
-                self._worker.submit(self._work)  # The robot's own frames get their turn in between.
+            self._advance(uid, peer)
+
+    def _advance(self, uid: int, peer: Peer) -> None:
+        """Match a peer's next keyframe, and ask for what it takes to go on."""
+        row_before = peer.next_row
+        progress = self._fleet.advance(peer)
+        for closure in progress.closures:
+            message = conversions.closure_message(closure, self._places.topology)
+            if self._publish_once(message):
+                self._send("closures", message)
+
+        for row in progress.wanted_rows:
+            self._ask(_Request(uid, msg.FleetRequest.VIEW, row))
+        if peer.next_row < peer.total and peer.next_row not in peer.digests:
+            self._ask(_Request(uid, msg.FleetRequest.DIGESTS, peer.next_row))
+        elif peer.next_row > row_before:
+            self._worker.submit(self._work)  # The robot's own frames get their turn in between.
 
     def _send(self, topic: str, message: Any) -> None:
         data = serialize_message(message)
         self._counts["fleet_bytes_sent"] += len(data)
-        self._out[topic].publish(data)
+        self._publishers[topic].publish(data)
 
-    def _ask(self, target: int, kind: int, row: int) -> None:
-        if (target, kind, row) not in self._asked:
-            self._asked[target, kind, row] = time.monotonic()
-            self._send("requests", msg.FleetRequest(target=target, kind=kind, row=row))
+    def _ask(self, request: _Request) -> None:
+        if request in self._asked_s:
+            return
+        self._asked_s[request] = time.monotonic()
+        message = msg.FleetRequest(target=request.target, kind=request.kind, row=request.row)
+        self._send("requests", message)
+
+    def _send_heartbeat(self) -> None:
+        self._send_digests(first=0, count=0)
 
     def _send_digests(self, first: int, count: int) -> None:
         digest = msg.FleetDigest(
@@ -127,34 +159,32 @@ class FleetLink:
             total=len(self._places.viewed),
             first_row=first,
         )
-        for k in self._places.viewed[first : first + count]:
-            entry = msg.FleetKeyframe(
-                id=conversions.keyframe_id(k), frame_id=k.frame_id, travel=k.travel
-            )
-            entry.descriptor = array.array("b", self._places.file.descriptor_bytes(k))
-            digest.keyframes.append(entry)
+        for keyframe in self._places.viewed[first : first + count]:
+            digest.keyframes.append(fleet_messages.digest_entry(keyframe, self._places.file))
         self._send("digests", digest)
 
-    def _on_request(self, request: Any) -> None:
-        if request.target != self._uid:
-            return
-        if request.row >= len(self._places.viewed) or request.kind not in (
-            request.DIGESTS,
-            request.VIEW,
-        ):
-            raise BadMessage("no such row")
-        if request.kind == request.DIGESTS:
-            self._send_digests(request.row, WINDOW)
-            return
-        keyframe = self._places.viewed[request.row]
+    def _send_view(self, row: int) -> None:
+        keyframe = self._places.viewed[row]
         view = msg.FleetView(
             sender=self._uid,
-            row=request.row,
+            row=row,
             keyframe=conversions.keyframe_message(keyframe, self._places.topology),
         )
         view.data = array.array("B", self._places.file.view_bytes(keyframe))
         self._counts["fleet_views_sent"] += 1
         self._send("views", view)
+
+    def _on_request(self, request: Any) -> None:
+        if request.target != self._uid:
+            return
+        is_known_kind = request.kind in (request.DIGESTS, request.VIEW)
+        if request.row >= len(self._places.viewed) or not is_known_kind:
+            raise BadMessage("no such row")
+
+        if request.kind == request.DIGESTS:
+            self._send_digests(request.row, WINDOW)
+        else:
+            self._send_view(request.row)
 
     def _on_digest(self, digest: Any) -> None:
         if digest.sender == self._uid:
@@ -162,60 +192,37 @@ class FleetLink:
         if digest.signature != self._signature:
             self._counts["fleet_other_descriptors"] += 1
             return
-        entries = digest.keyframes
-        if digest.first_row + len(entries) > digest.total or not all(
-            len(entry.descriptor) == DESCRIPTOR_SIZE and math.isfinite(entry.travel)
-            for entry in entries
-        ):
-            raise BadMessage("malformed digest")
-        peer = self._peers[digest.sender] = self._peers.pop(digest.sender, Peer())
+        fleet_messages.check_digest(digest)
+
+        peer = self._peers.setdefault(digest.sender, Peer())
+        self._peers.move_to_end(digest.sender)
         if len(self._peers) > _MAX_PEERS:
             self._peers.popitem(last=False)
+
         peer.total = digest.total
-        for row, entry in enumerate(entries, digest.first_row):
-            if peer.next_row <= row < peer.next_row + WINDOW and row not in peer.digests:
-                name = entry.id
-                session, stamp_ns = (
-                    Session(name.session, name.session_uid, name.robot),
-                    conversions.to_ns(name.stamp),
-                )
-                keyframe = Keyframe(
-                    name.keyframe, session, name.camera, entry.frame_id, stamp_ns, entry.travel
-                )
-                peer.digests[row] = Digest(keyframe, np.array(entry.descriptor, np.int8))
+        window = range(peer.next_row, peer.next_row + WINDOW)
+        for row, entry in enumerate(digest.keyframes, digest.first_row):
+            if row in window and row not in peer.digests:
+                peer.digests[row] = fleet_messages.read_entry(entry)
 
     def _on_view(self, message: Any) -> None:
         peer = self._peers.get(message.sender)
         if peer is None or message.row not in peer.digests:
             return
         digest = peer.digests[message.row]
-        view = View.from_bytes(message.data.tobytes())
-        if (
-            view.patches is None
-            or view.features.points["code"].shape[1] != self._code_bytes
-            or not view.is_sane()
-        ):
-            raise BadMessage("malformed view")
-        keyframe = digest.keyframe
-        if message.keyframe.has_mounting:
-            mounting = conversions.to_matrix(message.keyframe.base_t_camera)
-            keyframe = replace(keyframe, base_T_camera=mounting)
-        peer.digests[message.row] = replace(digest, keyframe=keyframe, view=view)
+        peer.digests[message.row] = fleet_messages.with_view(digest, message, self._code_bytes)
 
     def _on_closure(self, closure: Any) -> None:
         """One that another robot found: pass it on if it concerns this robot."""
-        sessions = {session.uid for session in self._places.file.sessions}
-        if {closure.query.id.session_uid, closure.match.id.session_uid} & sessions:
-            pose, covariance = conversions.to_matrices(closure.match_t_query)
-            if closure.pose_kind > closure.POSE_METRIC or not (
-                np.isfinite(pose).all() and np.isfinite(covariance).all()
-            ):
-                raise BadMessage("malformed closure")
+        own_uids = {session.uid for session in self._places.file.sessions}
+        if closure.query.id.session_uid in own_uids or closure.match.id.session_uid in own_uids:
+            fleet_messages.check_closure(closure)
             self._publish_once(closure)
 
     def _publish_once(self, closure: Any) -> bool:
-        """Both robots may find the same closure."""
-        key = conversions.key_of(closure.query.id), closure.match.id.session_uid
+        """Both robots may find the same closure. Returns whether this one was new."""
+        query = closure.query.id
+        key = _ClosureKey(query.session_uid, query.keyframe, closure.match.id.session_uid)
         if key in self._published:
             return False
         self._published[key] = None
@@ -226,7 +233,7 @@ class FleetLink:
 
     def destroy(self) -> None:
         self._node.destroy_timer(self._timer)
-        for subscription in self._in:
+        for subscription in self._subscriptions:
             self._node.destroy_subscription(subscription)
-        for publisher in self._out.values():
+        for publisher in self._publishers.values():
             self._node.destroy_publisher(publisher)

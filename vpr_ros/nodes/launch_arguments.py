@@ -1,6 +1,7 @@
 """Which launch arguments are ours, and what they ask of the nodes. It needs no ROS.
 
-In ROS 2, an included launch file sees every argument of the files around it. Their `device` may be a camera's.
+In ROS 2, an included launch file sees every argument of the files around it. Their `device` may be
+a camera's.
 """
 
 from collections.abc import Callable, Collection, Mapping
@@ -12,6 +13,7 @@ from typing import Any
 from vpr_ros.config import TOPIC_NAME, Config, EvaluatorConfig
 from vpr_ros.core import parameter_files, parameters
 from vpr_ros.core.errors import ConfigError
+from vpr_ros.core.parameter_files import Setting
 
 
 @dataclass(frozen=True)
@@ -33,27 +35,33 @@ COMMON = (
     Argument("log_level", "info", "debug, info, warn or error"),
 )
 TOPICS = (
-    Argument("image", "image", "Image topic, without /compressed", "image"),
+    Argument("image", "image", "Image topic, without /compressed", topic="image"),
     Argument(
-        "camera_info", "", "Calibration. Empty takes the one beside the image.", "camera_info"
+        "camera_info", "", "Calibration. Empty takes the one beside the image.", topic="camera_info"
     ),
-    Argument("depth", "depth", "Depth image registered to the image", "depth"),
-    Argument("right_image", "right/image", "Right image of a stereo pair", "right/image"),
-    Argument("odom", "odom", "Odometry", "odom"),
-    Argument("fix", "fix", "Coarse position (NavSatFix)", "fix"),
+    Argument("depth", "depth", "Depth image registered to the image", topic="depth"),
+    Argument("right_image", "right/image", "Right image of a stereo pair", topic="right/image"),
+    Argument("odom", "odom", "Odometry", topic="odom"),
+    Argument("fix", "fix", "Coarse position (NavSatFix)", topic="fix"),
     Argument(
         "map_poses",
         "map_poses",
         "Your SLAM system's Path, to store as the map's poses",
-        "map_poses",
+        topic="map_poses",
     ),
-    Argument("tf", "/tf", "Transforms. `tf` puts them in the namespace, as Nav2 does.", "/tf"),
     Argument(
-        "tf_static", "", "Static transforms. Empty adds _static to the argument tf.", "/tf_static"
+        "tf", "/tf", "Transforms. `tf` puts them in the namespace, as Nav2 does.", topic="/tf"
+    ),
+    Argument(
+        "tf_static",
+        "",
+        "Static transforms. Empty adds _static to the argument tf.",
+        topic="/tf_static",
     ),
 )
 PARAMETERS = tuple(
-    Argument(f.name, _as_text(f.default), f.metadata["description"]) for f in fields(Config)
+    Argument(field.name, _as_text(field.default), field.metadata["description"])
+    for field in fields(Config)
 )
 
 _FLAGS = ("use_sim_time", "pose_graph", "publish_tf")
@@ -69,8 +77,9 @@ def take(
 ) -> dict[str, Any]:
     """The values of those `arguments` that were given, each in its type.
 
-    `visible` holds every launch argument that has a value, and `passed` names those that were passed to our file
-    itself. A passed value that is wrong raises ConfigError. Any other is taken to be another file's, and ignored.
+    `visible` holds every launch argument that has a value, and `passed` names those that were
+    passed to our file itself. A passed value that is wrong raises ConfigError. Any other wrong
+    value is taken to be another file's, and ignored.
     """
     given = {}
     for argument in arguments:
@@ -99,62 +108,99 @@ def remappings(given: Mapping[str, Any]) -> list[tuple[str, str]]:
     return [(argument.topic, given[argument.name]) for argument in TOPICS if argument.name in given]
 
 
+def values_of(arguments: Collection[Argument], given: Mapping[str, Any]) -> dict[str, Any]:
+    """The values of those `arguments` that were given."""
+    names = [argument.name for argument in arguments]
+    return {name: given[name] for name in names if name in given}
+
+
 def detector_parameters(given: Mapping[str, Any]) -> dict[str, Any]:
-    return {
-        argument.name: given[argument.name] for argument in PARAMETERS if argument.name in given
-    }
+    return values_of(PARAMETERS, given)
 
 
 def pose_graph_parameters(given: Mapping[str, Any]) -> dict[str, Any]:
     """What pose_graph_node needs besides its part of the parameter file."""
-    own = _in_file(given, "pose_graph_node")
-    # Filters and drivers have a publish_tf too. Only one that names our node may make it publish map -> odom.
+    own = [setting for setting in _in_file(given, "pose_graph_node") if not setting.is_shared]
+
+    # Filters and drivers have a publish_tf too. Only one that names our node may make it publish
+    # map -> odom.
     values = {"publish_tf": False}
-    values.update({s.name: s.value for s in own if s.name == "publish_tf" and not s.is_shared})
+    for setting in own:
+        if setting.name == "publish_tf":
+            values["publish_tf"] = setting.value
+
     # Unless it has a map_frame of its own, it works in the detector's.
-    settings = _in_file(given, "loop_closure_node") + [
-        setting for setting in own if not setting.is_shared
-    ]
-    values.update(
-        {setting.name: setting.value for setting in settings if setting.name == "map_frame"}
-    )
-    values.update({name: given[name] for name in ("publish_tf", "map_frame") if name in given})
+    for setting in _in_file(given, "loop_closure_node") + own:
+        if setting.name == "map_frame":
+            values["map_frame"] = setting.value
+
+    for name in ("publish_tf", "map_frame"):
+        if name in given:
+            values[name] = given[name]
     return values
 
 
-def _in_file(given: Mapping[str, Any], node: str) -> list[parameter_files.Setting]:
+def _in_file(given: Mapping[str, Any], node: str) -> list[Setting]:
     if "params_file" not in given:
         return []
-    full_name = "/".join(["", *filter(None, given.get("full_namespace", "").split("/")), node])
+    namespace = given.get("full_namespace", "")
+    parts = [part for part in namespace.split("/") if part]
+    full_name = "/" + "/".join([*parts, node])
     return parameter_files.read_settings(Path(given["params_file"]), full_name)
 
 
 def _parsed(argument: Argument, text: str) -> Any:
+    """The value that a text stands for. Raises ConfigError."""
     name = argument.name
-    if argument in PARAMETERS or name == "rate":
-        kind = EvaluatorConfig if name == "rate" else Config
-        is_text = isinstance(getattr(kind, name), str)
-        value = text if is_text else parameters.read_assignment(f"{name}:={text}")[1]
-        return parameters.checked(kind, name, value)
+    if argument in PARAMETERS:
+        return _parameter(Config, name, text)
+    if name == "rate":
+        return _parameter(EvaluatorConfig, name, text)
     if name in _FLAGS:
-        if text.lower() not in _TRUTH_VALUES:
-            raise ConfigError(f"{name} must be true or false, not {text!r}")
-        return _TRUTH_VALUES[text.lower()]
-    if argument.topic and (not TOPIC_NAME.fullmatch(text) or text.lower() in _TRUTH_VALUES):
-        raise ConfigError(f"{name} must be the name of a topic, not {text!r}")
-    if (
-        name == "log_level" and text.rpartition(":=")[2].lower() not in _LOG_LEVELS
-    ):  # ROS also takes logger:=level.
-        raise ConfigError(f"log_level must be one of {', '.join(_LOG_LEVELS)}, not {text!r}")
+        return _flag(name, text)
     if name == "params_file":
-        text = expanduser(text)
-        if not Path(text).is_file():  # launch_ros would only warn, and go on with the defaults.
-            raise ConfigError(f"params_file {text} does not exist")
+        return _existing_file(text)
+
+    if argument.topic:
+        _check_topic(name, text)
+    if name == "log_level":
+        _check_log_level(text)
     return text
 
 
+def _parameter(kind: type, name: str, text: str) -> Any:
+    value = text
+    if not isinstance(getattr(kind, name), str):
+        _, value = parameters.read_assignment(f"{name}:={text}")
+    return parameters.checked(kind, name, value)
+
+
+def _flag(name: str, text: str) -> bool:
+    if text.lower() not in _TRUTH_VALUES:
+        raise ConfigError(f"{name} must be true or false, not {text!r}")
+    return _TRUTH_VALUES[text.lower()]
+
+
+def _existing_file(text: str) -> str:
+    path = expanduser(text)
+    if not Path(path).is_file():  # launch_ros would only warn, and go on with the defaults.
+        raise ConfigError(f"params_file {path} does not exist")
+    return path
+
+
+def _check_topic(name: str, text: str) -> None:
+    if not TOPIC_NAME.fullmatch(text) or text.lower() in _TRUTH_VALUES:
+        raise ConfigError(f"{name} must be the name of a topic, not {text!r}")
+
+
+def _check_log_level(text: str) -> None:
+    _, _, level = text.rpartition(":=")  # ROS also takes logger:=level.
+    if level.lower() not in _LOG_LEVELS:
+        raise ConfigError(f"log_level must be one of {', '.join(_LOG_LEVELS)}, not {text!r}")
+
+
 def _check_inherited(argument: Argument, value: Any) -> None:
-    """Raises ConfigError for a value that has the right form, but is not one that a user would mean for us."""
+    """Raises ConfigError for a value that has the right form, but cannot be meant for us."""
     if argument in PARAMETERS:
         parameter_files.check_shared(Config, argument.name, value)
     if argument.name == "publish_tf" and value:

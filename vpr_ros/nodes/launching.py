@@ -1,4 +1,7 @@
-"""What the launch files share. `ros2 launch` runs this in the system's Python, outside the virtual environment."""
+"""What the launch files share.
+
+`ros2 launch` runs this in the system's Python, outside the virtual environment.
+"""
 
 import inspect
 import tempfile
@@ -30,37 +33,42 @@ Given = Mapping[str, Any]  # the arguments that were given, by name
 def description(
     arguments: Sequence[Argument], nodes: Callable[[Given], list[Node]]
 ) -> LaunchDescription:
-    """A launch file that starts `nodes`, and leaves the arguments of the files around it as they were."""
+    """A launch file that starts `nodes`. It leaves the arguments of the files around it alone."""
     include = _including_action()
 
     def start(context: Any) -> list[Node]:
         visible = context.launch_configurations
         passed = _passed_names(include, context) if include else visible
         given = launch_arguments.take(arguments, visible, passed, get_logger("vpr_ros").warning)
-        given["full_namespace"] = (
-            prefix_namespace(visible.get("ros_namespace"), given.get("namespace", "")) or ""
-        )
+
+        namespace = prefix_namespace(visible.get("ros_namespace"), given.get("namespace", ""))
+        given["full_namespace"] = namespace or ""
         _share_global_parameters(visible)
         return nodes(given)
 
-    declared = [
-        DeclareLaunchArgument(a.name, default_value=a.default, description=a.description)
-        for a in arguments
-    ]
-    required = [action for action in declared if action.default_value is None]
-    optional = [action for action in declared if action.default_value is not None]
-    # The defaults come last, only for --show-args: set any earlier, they would override params_file.
-    return LaunchDescription(
-        [GroupAction([*required, OpaqueFunction(function=start), *optional], scoped=True)]
+    required = [_declaration(argument) for argument in arguments if argument.default is None]
+    optional = [_declaration(argument) for argument in arguments if argument.default is not None]
+    # The defaults come last, only for --show-args. Set earlier, they would override params_file.
+    actions = [*required, OpaqueFunction(function=start), *optional]
+    return LaunchDescription([GroupAction(actions, scoped=True)])
+
+
+def _declaration(argument: Argument) -> DeclareLaunchArgument:
+    return DeclareLaunchArgument(
+        argument.name, default_value=argument.default, description=argument.description
     )
 
 
 def _including_action() -> IncludeLaunchDescription | None:
-    """The action that is loading our launch file, also for `ros2 launch` itself. Launch has no way to ask for it."""
-    callers = (entry.frame.f_locals.get("self") for entry in inspect.stack(context=0))
-    return next(
-        (caller for caller in callers if isinstance(caller, IncludeLaunchDescription)), None
-    )
+    """The action that is loading our launch file, also for `ros2 launch` itself.
+
+    Launch has no way to ask for it, so it is looked for among the callers.
+    """
+    for entry in inspect.stack(context=0):
+        caller = entry.frame.f_locals.get("self")
+        if isinstance(caller, IncludeLaunchDescription):
+            return caller
+    return None
 
 
 def _passed_names(include: IncludeLaunchDescription, context: Any) -> list[str]:
@@ -74,27 +82,27 @@ def _share_global_parameters(visible: dict[str, Any]) -> None:
     Launch would pass each with -p, which a node cannot tell from a user's misspelt parameter.
     """
     entries = visible.get("global_params") or []
-    values: dict[str, Any] = dict(entry for entry in entries if isinstance(entry, tuple))
-    if not values:
+    assignments = [entry for entry in entries if isinstance(entry, tuple)]
+    files = [entry for entry in entries if not isinstance(entry, tuple)]
+    if not assignments:
         return
+
     with tempfile.NamedTemporaryFile(
         "w", prefix="shared_params_", suffix=".yaml", delete=False
     ) as file:
-        yaml.safe_dump({"/**": {"ros__parameters": values}}, file)
-    visible["global_params"] = [
-        *(entry for entry in entries if not isinstance(entry, tuple)),
-        file.name,
-    ]
+        yaml.safe_dump({"/**": {"ros__parameters": dict(assignments)}}, file)
+    visible["global_params"] = [*files, file.name]
 
 
 def node(given: Given, executable: str, parameters: Mapping[str, Any], **options: Any) -> Node:
     """`parameters` override those in params_file."""
-    values = {
-        name: ParameterValue(v, value_type=str) if isinstance(v, str) else v
-        for name, v in parameters.items()
-    }
+    values = dict(parameters)
+    for name, value in parameters.items():
+        if isinstance(value, str):  # Launch would read it as YAML, and make a boolean of "yes".
+            values[name] = ParameterValue(value, value_type=str)
     if "use_sim_time" in given:
         values["use_sim_time"] = given["use_sim_time"]
+
     sources = [source for source in (given.get("params_file"), values) if source]
     return Node(
         package="vpr_ros",
@@ -109,17 +117,15 @@ def node(given: Given, executable: str, parameters: Mapping[str, Any], **options
 
 
 def detector(given: Given, **fixed: Any) -> Node:
-    """loop_closure_node, with the parameters that were given as arguments."""
-    return node(
-        given,
-        "loop_closure_node",
-        launch_arguments.detector_parameters(given) | fixed,
-        on_exit=shut_down,
-    )
+    """loop_closure_node, with the parameters that were given as arguments, and then `fixed`."""
+    parameters = launch_arguments.detector_parameters(given) | fixed
+    return node(given, "loop_closure_node", parameters, on_exit=shut_down)
 
 
 def shut_down(event: Any, context: Any) -> list[EmitEvent]:
     """End the launch with a node, and fail if the node did."""
-    if event.returncode and not context.is_shutdown:
+    if context.is_shutdown:
+        return []
+    if event.returncode:
         raise RuntimeError(f"{event.process_name} exited with status {event.returncode}")
-    return [] if context.is_shutdown else [EmitEvent(event=Shutdown())]
+    return [EmitEvent(event=Shutdown())]

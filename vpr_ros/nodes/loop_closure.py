@@ -1,15 +1,12 @@
-"""loop_closure_node: the lifecycle, the services, and the thread between the subscriptions and the pipeline."""
+"""loop_closure_node: the lifecycle, the services, and the way of each image to the detector."""
 
 import dataclasses
-import time
 import traceback
 from collections.abc import Callable
 from os.path import expanduser
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from nav_msgs.msg import Path as PathMessage
 from rcl_interfaces.msg import SetParametersResult
 from rclpy.lifecycle import LifecycleNode, TransitionCallbackReturn
 from std_srvs.srv import Trigger
@@ -19,58 +16,62 @@ from vpr_ros.core import parameters
 from vpr_ros.core.errors import ConfigError, VprError, one_line
 from vpr_ros.core.outcome import Outcome
 from vpr_ros.execution.libraries import tune_process
-from vpr_ros.io.sync import stamp_ns
+from vpr_ros.io.timeline import stamp_ns
 from vpr_ros.loop_detector import LoopDetector
 from vpr_ros.maps import poses
 from vpr_ros.nodes import runtime
-from vpr_ros.nodes.conversions import to_matrix
 from vpr_ros.nodes.diagnostics import Diagnostics
 from vpr_ros.nodes.displays import Displays
 from vpr_ros.nodes.fleet import FleetLink
 from vpr_ros.nodes.inputs import Arrival, Inputs
+from vpr_ros.nodes.map_poses import MapPoses
 from vpr_ros.nodes.outputs import Outputs
+from vpr_ros.nodes.topics import MAIN_IMAGE
 from vpr_ros.nodes.worker import Worker
 from vpr_ros.result import Result
 from vpr_ros.srv import SaveMap
 
-_TAKE_POSES_EVERY_S = 5.0
+_TICK_S = 1.0  # the usual period of /diagnostics
 _LOG_EVERY_S = 5.0  # An error that hits every frame must not flood the log.
 
 
+@dataclasses.dataclass(frozen=True)
+class _QueuedImage:
+    arrival: Arrival
+    inputs: Inputs  # those that it came through, which a change of parameters may since replace
+
+
 class LoopClosureNode(LifecycleNode):
+    """While it is active, a worker's thread runs the detector, and callbacks only queue work."""
+
     def __init__(self) -> None:
         super().__init__("loop_closure_node")
         self.config = runtime.declare(self, Config, read_only=False)
         self.add_on_set_parameters_callback(self._on_parameters)
-        self._detector: LoopDetector | None = None
-        self._inputs: Inputs | None = None
-        self._worker: Worker[tuple[Inputs, Arrival]] | None = None
-        self._fleet: FleetLink | None = None
-        self._path: PathMessage | None = None
-        self._path_taken_s = 0.0
         self.failure = ""  # why the latest transition failed
+
+        self._detector: LoopDetector | None = None  # while it is configured
+        self._inputs: Inputs | None = None  # while it is active, like the next two
+        self._worker: Worker[_QueuedImage] | None = None
+        self._fleet: FleetLink | None = None
+
         self._diagnostics = Diagnostics(self)
-        runtime.steady_timer(self, 1.0, self._tick)
+        self._map_poses = MapPoses(self)
+        runtime.steady_timer(self, _TICK_S, self._tick)
         self.create_service(SaveMap, "~/save_map", self._on_save_map)
         self.create_service(Trigger, "~/relocalize", self._on_relocalize)
-        self.create_subscription(
-            PathMessage, "map_poses", lambda path: setattr(self, "_path", path), 1
-        )
 
     def _on_parameters(self, changes: list[Any]) -> SetParametersResult:
-        changed = {change.name: change.value for change in changes}
+        values = {change.name: change.value for change in changes}
         try:
-            config = parameters.build(Config, dataclasses.asdict(self.config) | changed)
-            fixed = [
-                name
-                for name in changed
-                if getattr(config, name, None) != getattr(self.config, name, None)
-            ]
-            if self._detector and (fixed := sorted(set(fixed) - set(INPUT_PARAMETERS))):
-                raise ConfigError(f"{fixed[0]} can change only while the node is unconfigured")
+            config = parameters.build(Config, dataclasses.asdict(self.config) | values)
+            if self._detector:
+                _check_only_inputs_differ(self.config, config)
         except ConfigError as error:
             return SetParametersResult(successful=False, reason=str(error))
-        self.config, previous = config, self.config
+
+        previous = self.config
+        self.config = config
         if self._inputs and config != previous:
             self._inputs.destroy()
             self._inputs = Inputs(self, config, self._on_image)
@@ -97,27 +98,29 @@ class LoopClosureNode(LifecycleNode):
         return TransitionCallbackReturn.SUCCESS
 
     def _configure(self) -> None:
-        config = dataclasses.replace(
-            self.config, robot=self.config.robot or self.get_namespace().strip("/")
-        )
+        robot = self.config.robot or self.get_namespace().strip("/")
+        config = dataclasses.replace(self.config, robot=robot)
         detector = LoopDetector(**dataclasses.asdict(config))
         self._outputs = Outputs(self, config, detector.places.topology)
         self._displays = Displays(self, detector.places, config.map_frame)
         self._detector = detector
-        where = (
-            f"map {config.map_path}"
-            if config.map_path
-            else "a scratch map, which ~/save_map can save"
-        )
-        self.get_logger().info(
-            f"Working on {where} ({len(detector.places.viewed)} keyframes); {detector.device}"
-        )
+        self._log_map(detector)
+
+    def _log_map(self, detector: LoopDetector) -> None:
+        logger = self.get_logger()
+        config = detector.config
+        where = "a scratch map, which ~/save_map can save"
+        if config.map_path:
+            where = f"map {config.map_path}"
+        keyframes = len(detector.places.viewed)
+        logger.info(f"Working on {where} ({keyframes} keyframes); {detector.device}")
+
         if config.localize_only and not detector.places.file.poses:
-            self.get_logger().warning(
+            logger.warning(
                 "The map has no poses, so fixes name only a keyframe: see `vpr map poses`"
             )
         elif config.map_path and not poses.can_optimize():
-            self.get_logger().warning(
+            logger.warning(
                 "Without GTSAM, the map gets poses only from map_poses: pip install gtsam"
             )
 
@@ -128,24 +131,26 @@ class LoopClosureNode(LifecycleNode):
         if self.config.fleet_topic:
             self._fleet = FleetLink(self, self._detector, self._worker, self._outputs.closures)
         self._diagnostics.listening()
-        self.get_logger().info(f"Listening on {self._inputs.streams['image', 0].topic}")
+        self.get_logger().info(f"Listening on {self._inputs.streams[MAIN_IMAGE].topic}")
 
     def on_deactivate(self, state: Any) -> TransitionCallbackReturn:
         if self._worker:
             self._worker.stop()
-        for part in (self._inputs, self._fleet):
-            if part:
-                part.destroy()
-        self._worker = self._inputs = self._fleet = None
+        if self._inputs:
+            self._inputs.destroy()
+        if self._fleet:
+            self._fleet.destroy()
+        self._worker = None
+        self._inputs = None
+        self._fleet = None
         return TransitionCallbackReturn.SUCCESS
 
     def on_cleanup(self, state: Any) -> TransitionCallbackReturn:
         self.on_deactivate(state)
-        detector = self._detector
-        if detector:
+        if self._detector:
             try:
-                with detector:
-                    self._take_poses()
+                with self._detector:  # which closes it, even if the poses cannot be stored
+                    self._store_map_poses()
             except Exception as error:
                 self.get_logger().error(f"The map is not up to date: {one_line(error)}")
             self._detector = None
@@ -162,12 +167,10 @@ class LoopClosureNode(LifecycleNode):
 
     def _on_image(self, arrival: Arrival) -> None:
         self._diagnostics.received()
-        if (
-            self._worker
-            and self._inputs
-            and (dropped := self._worker.put(arrival.camera, (self._inputs, arrival)))
-        ):
-            self._report_unprocessed(dropped[1], Outcome.DROPPED)
+        if self._worker and self._inputs:
+            dropped = self._worker.put(arrival.camera, _QueuedImage(arrival, self._inputs))
+            if dropped:
+                self._report_unprocessed(dropped.arrival, Outcome.DROPPED)
 
     def _report_unprocessed(self, arrival: Arrival, outcome: Outcome, detail: str = "") -> None:
         header = arrival.message.header
@@ -182,9 +185,10 @@ class LoopClosureNode(LifecycleNode):
         )
         self.get_logger().debug("".join(traceback.format_exception(error)))
 
-    def _process(self, item: tuple[Inputs, Arrival]) -> None:
+    def _process(self, queued: _QueuedImage) -> None:
         assert self._detector
-        inputs, arrival = item
+        arrival = queued.arrival
+        inputs = queued.inputs
         try:
             frame = inputs.frame(arrival)
             result = self._detector.process(frame)
@@ -198,58 +202,22 @@ class LoopClosureNode(LifecycleNode):
             self._fleet.announce_new()
 
     def _tick(self) -> None:
-        if (
-            self._worker
-            and self._path
-            and time.monotonic() > self._path_taken_s + _TAKE_POSES_EVERY_S
-        ):
-            self._worker.submit(self._take_poses)
-        self._diagnostics.publish(
-            self._detector, self._inputs, self._fleet.statistics() if self._fleet else {}
-        )
+        if self._worker and self._map_poses.is_due():
+            self._worker.submit(self._store_map_poses)
+        fleet_statistics = self._fleet.statistics() if self._fleet else {}
+        self._diagnostics.publish(self._detector, self._inputs, fleet_statistics)
 
-    def _take_poses(self) -> None:
-        """Store the latest trajectory of the user's SLAM system as this session's poses."""
-        path, self._path, self._path_taken_s = self._path, None, time.monotonic()
-        if not (path and path.poses and self._detector) or self.config.localize_only:
-            return
-        try:
-            matrices = np.array([to_matrix(pose.pose) for pose in path.poses])
-        except ValueError:
-            matrices = np.array(np.nan)
-        stamps, file = (
-            np.array([stamp_ns(pose.header) for pose in path.poses]),
-            self._detector.places.file,
-        )
-        own = [
-            keyframe
-            for keyframe in file.keyframes
-            if keyframe.session is self._detector.pipeline.current.session
-        ]
-        if not np.isfinite(matrices).all():
-            self.get_logger().warning("map_poses holds a pose that is not valid, and is ignored")
-        elif own and not poses.give_poses(file, own, stamps, matrices, of_base=True):
-            self.get_logger().warning(
-                "map_poses fits no keyframe: each pose needs a stamp, and the camera a mounting"
-            )
+    def _store_map_poses(self) -> None:
+        if self._detector:
+            self._map_poses.store(self._detector)
 
     def _on_save_map(self, request: Any, response: Any) -> Any:
         def save() -> None:
             try:
-                if not (self._detector and request.path):
-                    raise ConfigError(
-                        "give a path" if self._detector else "the node is not configured"
-                    )
-                self._take_poses()
-                path = Path(expanduser(request.path)).absolute()
-                self._detector.save(path)
-                response.success, response.message = (
-                    True,
-                    f"saved {len(self._detector.places.viewed)} keyframes as {path}",
-                )
-            except (
-                Exception
-            ) as error:  # Whatever went wrong, the node and its scratch map must outlive it.
+                response.message = self._save_map(request.path)
+                response.success = True
+            except Exception as error:
+                # Whatever went wrong, the node and its scratch map must outlive it.
                 response.message = str(error)
 
         if self._worker:
@@ -258,15 +226,33 @@ class LoopClosureNode(LifecycleNode):
             save()
         return response
 
+    def _save_map(self, name: str) -> str:
+        """Returns the message for the caller."""
+        if not self._detector:
+            raise ConfigError("the node is not configured")
+        if not name:
+            raise ConfigError("give a path")
+        self._store_map_poses()
+        path = Path(expanduser(name)).absolute()
+        self._detector.save(path)
+        return f"saved {len(self._detector.places.viewed)} keyframes as {path}"
+
     def _on_relocalize(self, request: Any, response: Any) -> Any:
         if self._worker and self._detector:
             self._worker.submit(self._detector.relocalize)
             self._worker.submit(self._outputs.rearm)
-        response.success = self._worker is not None
-        response.message = (
-            "relocalizing from the next image" if self._worker else "the node is not active"
-        )
+            response.success = True
+            response.message = "relocalizing from the next image"
+        else:
+            response.success = False
+            response.message = "the node is not active"
         return response
+
+
+def _check_only_inputs_differ(old: Config, new: Config) -> None:
+    for name, value in sorted(dataclasses.asdict(new).items()):
+        if name not in INPUT_PARAMETERS and value != getattr(old, name):
+            raise ConfigError(f"{name} can change only while the node is unconfigured")
 
 
 def _work(node: LoopClosureNode, executor: Any) -> int:

@@ -2,6 +2,7 @@
 
 import time
 from collections import defaultdict, deque
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,28 +14,34 @@ from vpr_ros.backend.pose_graph import PoseGraph
 from vpr_ros.io.results import ClosureRow, End, FrameRow, RunFiles
 from vpr_ros.io.trajectories import write_tum
 from vpr_ros.maps.poses import can_optimize
-from vpr_ros.nodes import conversions
+from vpr_ros.nodes import conversions, qos
 from vpr_ros.nodes.conversions import key_of, to_ns
 from vpr_ros.nodes.pose_graph import add_closure, add_keyframe
+
+_WRITTEN_CANDIDATES = 10  # as many as the largest recall@k of the evaluator needs
 
 
 class Recorder:
     def __init__(self, node: Node) -> None:
-        self.files, self.device = RunFiles(), "unknown"
+        self.files = RunFiles()
+        self.device = "unknown"
         self.heard_s = time.monotonic()
+        # When each image that has no outcome yet was sent, by stamp and camera.
         self._sent_s: dict[tuple[int, int], deque[float]] = defaultdict(deque)
-        self._keyframes: list[Any] = []
+        self._keyframes: list[Any] = []  # the main camera's
         self._graph = PoseGraph()
         self._owed = 0  # messages that outcomes have announced, but that have not come
+
+        subscribe = partial(node.create_subscription, qos_profile=qos.RESULT_QUEUE)
         self.subscriptions = [
-            node.create_subscription(msg.FrameOutcome, "frame_outcomes", self._on_outcome, 1000),
-            node.create_subscription(msg.LoopClosure, "loop_closures", self._on_closure, 1000),
-            node.create_subscription(
-                msg.LoopCandidates, "loop_candidates", self._on_candidates, 1000
-            ),
-            node.create_subscription(msg.Keyframe, "keyframes", self._on_keyframe, 1000),
+            subscribe(msg.FrameOutcome, "frame_outcomes", self._on_outcome),
+            subscribe(msg.LoopClosure, "loop_closures", self._on_closure),
+            subscribe(msg.LoopCandidates, "loop_candidates", self._on_candidates),
+            subscribe(msg.Keyframe, "keyframes", self._on_keyframe),
         ]
-        node.create_subscription(DiagnosticArray, "/diagnostics", self._on_diagnostics, 10)
+        node.create_subscription(
+            DiagnosticArray, "/diagnostics", self._on_diagnostics, qos.SHORT_QUEUE
+        )
 
     def expect(self, stamp_ns: int, camera: int) -> None:
         self._sent_s[stamp_ns, camera].append(time.monotonic())
@@ -43,34 +50,51 @@ class Recorder:
         return not self._sent_s and self._owed <= 0
 
     def _on_outcome(self, outcome: Any) -> None:
-        key, self.heard_s = (to_ns(outcome.header.stamp), outcome.id.camera), time.monotonic()
-        if key not in self._sent_s:
+        self.heard_s = time.monotonic()
+        stamp_ns = to_ns(outcome.header.stamp)
+        camera = outcome.id.camera
+        sent_s = self._sent_s.get((stamp_ns, camera))
+        if sent_s is None:
             return
-        latency_ms = 1e3 * (self.heard_s - self._sent_s[key].popleft())
-        if not self._sent_s[key]:
-            del self._sent_s[key]
-        stages, end = (
-            dict(zip(outcome.stages, outcome.stage_ms, strict=True)),
-            _end(outcome.id) if outcome.is_keyframe else None,
+        latency_ms = 1e3 * (self.heard_s - sent_s.popleft())
+        if not sent_s:
+            del self._sent_s[stamp_ns, camera]
+
+        was_processed = outcome.outcome not in ("dropped", "failed")
+        row = FrameRow(
+            stamp_ns=stamp_ns,
+            camera=camera,
+            outcome=outcome.outcome,
+            ms=outcome.processing_ms if was_processed else None,
+            stage_ms=dict(zip(outcome.stages, outcome.stage_ms, strict=True)),
+            end=_end(outcome.id) if outcome.is_keyframe else None,
+            latency_ms=latency_ms,
         )
-        ms = None if outcome.outcome in ("dropped", "failed") else outcome.processing_ms
-        self.files.frames.append(FrameRow(*key, outcome.outcome, ms, stages, end, latency_ms))
-        self._owed += outcome.closures + 2 * outcome.is_keyframe
+        self.files.frames.append(row)
+
+        self._owed += outcome.closures
+        if outcome.is_keyframe:
+            self._owed += 2  # the keyframe and its candidates
 
     def _on_closure(self, closure: Any) -> None:
         self._owed -= 1
-        facts = closure.score, closure.inliers, conversions.POSE_KINDS[closure.pose_kind].value
-        matrices = conversions.to_matrices(closure.match_t_query)
-        self.files.closures.append(
-            ClosureRow(_end(closure.query.id), _end(closure.match.id), *facts, *matrices)
+        match_T_query, covariance = conversions.to_matrices(closure.match_t_query)
+        row = ClosureRow(
+            query=_end(closure.query.id),
+            match=_end(closure.match.id),
+            score=closure.score,
+            inliers=closure.inliers,
+            pose_kind=conversions.POSE_KINDS[closure.pose_kind].value,
+            match_T_query=match_T_query,
+            covariance=covariance,
         )
+        self.files.closures.append(row)
         add_closure(self._graph, closure)
 
     def _on_candidates(self, message: Any) -> None:
         self._owed -= 1
-        ranked = (
-            (to_ns(candidate.match.stamp), candidate.score) for candidate in message.candidates[:10]
-        )
+        best = message.candidates[:_WRITTEN_CANDIDATES]
+        ranked = [(to_ns(candidate.match.stamp), candidate.score) for candidate in best]
         self.files.add_candidates(to_ns(message.header.stamp), ranked)
 
     def _on_keyframe(self, keyframe: Any) -> None:
@@ -85,21 +109,19 @@ class Recorder:
                 self.device = values["device"]
 
     def write(self, out: Path, settings: str, info: dict[str, Any]) -> None:
-        lost = [
-            FrameRow(*key, "lost_in_transport", None, {})
-            for key, sent in self._sent_s.items()
-            for _ in sent
-        ]
-        self.files.frames += lost
+        for (stamp_ns, camera), unanswered in self._sent_s.items():
+            lost = FrameRow(stamp_ns, camera, "lost_in_transport", ms=None, stage_ms={})
+            self.files.frames += [lost] * len(unanswered)
         self.files.write(out, settings, info | {"device": self.device})
+        if self._keyframes:
+            self._write_trajectories(out)
+
+    def _write_trajectories(self, out: Path) -> None:
         stamps = {key_of(keyframe.id): to_ns(keyframe.id.stamp) for keyframe in self._keyframes}
-        if stamps:
-            write_tum(
-                out / "odometry.txt",
-                stamps.values(),
-                [conversions.to_matrix(k.odom_t_camera) for k in self._keyframes],
-            )
-        if stamps and can_optimize():
+        driven = [conversions.to_matrix(keyframe.odom_t_camera) for keyframe in self._keyframes]
+        write_tum(out / "odometry.txt", stamps.values(), driven)
+
+        if can_optimize():
             poses = self._graph.optimize()
             placed = [key for key in stamps if key in poses]
             write_tum(

@@ -13,14 +13,18 @@ import vpr_ros.msg as msg
 from vpr_ros.backend.edges import Edge
 from vpr_ros.core.errors import BadMessage, ConfigError
 from vpr_ros.core.transforms import between, compose_covariance
+from vpr_ros.io.durations import NS_PER_S
 from vpr_ros.io.timeline import PoseTimeline, Timeline, pose_values, stamp_ns
-from vpr_ros.nodes import conversions, runtime
+from vpr_ros.nodes import conversions, qos, runtime
 
-_USER_CLOSURE = (
-    4  # rtabmap::Link::kUserClosure. Type 0, the default, stops RTAB-Map with an assertion.
-)
-_MAX_OFFSET_NS = 10**9
-_TOLERANCE_NS = 50_000_000
+# rtabmap::Link::kUserClosure. Type 0, the default, stops RTAB-Map with an assertion.
+_USER_CLOSURE = 4
+_MAX_OFFSET_NS = NS_PER_S  # from a keyframe to its node; RTAB-Map makes one a second by default
+_TOLERANCE_NS = 50_000_000  # from a node to its odometry; a robot moves little in 50 ms
+_ODOMETRY_CAPACITY = 4000  # 20 seconds at 200 Hz
+_NODE_CAPACITY = 1_000_000  # in effect all of them, since a closure may reach back to any
+_FORWARD_EVERY_S = 0.1  # short beside the time between two nodes
+_LOG_EVERY_S = 10.0  # Bad odometry must not flood the log.
 
 
 @dataclass(frozen=True)
@@ -30,86 +34,110 @@ class _RtabmapNode:
 
 
 class RtabmapAdapter(Node):
-    """RTAB-Map links base frames at its own nodes' stamps. Odometry carries a closure's ends to the nearest nodes."""
+    """RTAB-Map links base frames at the stamps of its own nodes.
+
+    So odometry carries each end of a closure to the nearest node.
+    """
 
     def __init__(self, add_link: Any, info: Any, **options: Any) -> None:
-        """`add_link` and `info` are the types rtabmap_msgs/srv/AddLink and rtabmap_msgs/msg/Info."""
+        """`add_link` and `info` are the types AddLink and Info of rtabmap_msgs."""
         super().__init__("rtabmap_adapter_node", **options)
         self._request = add_link.Request
         self._client = self.create_client(add_link, "rtabmap/add_link")
-        self._odometry = PoseTimeline(4000)
-        self._nodes: Timeline[_RtabmapNode] = Timeline(1_000_000)
-        self._infos: deque[Any] = deque(maxlen=100)
-        self._closures: deque[Any] = deque(maxlen=1000)
+
+        self._odometry = PoseTimeline(_ODOMETRY_CAPACITY)
+        self._nodes: Timeline[_RtabmapNode] = Timeline(_NODE_CAPACITY)
+        self._infos: deque[Any] = deque(maxlen=qos.STREAM_QUEUE)  # waiting for odometry
+        self._closures: deque[Any] = deque(maxlen=qos.RESULT_QUEUE)  # waiting for nodes
         self._linked: set[tuple[int, int]] = set()
-        self.create_subscription(info, "info", lambda message: self._infos.append(message), 100)
+
+        self.create_subscription(info, "info", self._on_info, qos.STREAM_QUEUE)
         self.create_subscription(Odometry, "odom", self._on_odometry, qos_profile_sensor_data)
         self.create_subscription(
-            msg.LoopClosure, "loop_closures", lambda message: self._closures.append(message), 1000
+            msg.LoopClosure, "loop_closures", self._on_closure, qos.RESULT_QUEUE
         )
-        runtime.steady_timer(self, 0.1, self._forward)
+        runtime.steady_timer(self, _FORWARD_EVERY_S, self._forward)
+
+    def _on_info(self, info: Any) -> None:
+        self._infos.append(info)
+
+    def _on_closure(self, closure: Any) -> None:
+        self._closures.append(closure)
 
     def _on_odometry(self, odometry: Odometry) -> None:
         pose = odometry.pose.pose
         try:
-            self._odometry.add(
-                stamp_ns(odometry.header), pose_values(pose.position, pose.orientation)
-            )
+            values = pose_values(pose.position, pose.orientation)
+            self._odometry.add(stamp_ns(odometry.header), values)
         except BadMessage as error:
-            self.get_logger().warning(f"Ignoring odometry: {error}", throttle_duration_sec=10)
+            self.get_logger().warning(
+                f"Ignoring odometry: {error}", throttle_duration_sec=_LOG_EVERY_S
+            )
 
     def _forward(self) -> None:
-        while self._infos and self._odometry.reached(stamp := stamp_ns(self._infos[0].header)):
-            node_id, pose = (
-                self._infos.popleft().ref_id,
-                self._odometry.pose_at(stamp, _TOLERANCE_NS),
-            )
-            if pose is not None and node_id > 0:
-                self._nodes.add(stamp, _RtabmapNode(node_id, pose))
-        while (
-            self._closures
-            and self._client.service_is_ready()
-            and self._nodes.reached(stamp_ns(self._closures[0].header))
-        ):
-            self._send(self._closures.popleft())
+        self._place_nodes()
+        while self._closures and self._client.service_is_ready():
+            if not self._nodes.reached(stamp_ns(self._closures[0].header)):
+                return
+            self._link(self._closures.popleft())
 
-    def _send(self, closure: Any) -> None:
-        ends = closure.match, closure.query
-        start, end = (
-            self._nodes.nearest(conversions.to_ns(keyframe.id.stamp), _MAX_OFFSET_NS)
-            for keyframe in ends
-        )
-        usable = closure.pose_kind == closure.POSE_METRIC and all(
-            keyframe.has_odometry for keyframe in ends
-        )
-        same_run = closure.match.id.session_uid == closure.query.id.session_uid
-        if (
-            not (usable and same_run and start and end)
-            or start.id == end.id
-            or (start.id, end.id) in self._linked
-        ):
+    def _place_nodes(self) -> None:
+        """Give each announced node its pose, once odometry has reached its stamp."""
+        while self._infos:
+            stamp = stamp_ns(self._infos[0].header)
+            if not self._odometry.reached(stamp):
+                return
+            node_id = self._infos.popleft().ref_id
+            odom_T_base = self._odometry.pose_at(stamp, _TOLERANCE_NS)
+            if odom_T_base is not None and node_id > 0:
+                self._nodes.add(stamp, _RtabmapNode(node_id, odom_T_base))
+
+    def _link(self, closure: Any) -> None:
+        if not _is_usable(closure):
+            return
+        start = self._nearest_node(closure.match)
+        end = self._nearest_node(closure.query)
+        if start is None or end is None:
+            return
+        if start.id == end.id or (start.id, end.id) in self._linked:
             return
         self._linked.add((start.id, end.id))
-        start_T_match = between(
-            start.odom_T_base, conversions.to_matrix(closure.match.odom_t_camera)
-        )
-        query_T_end = between(conversions.to_matrix(closure.query.odom_t_camera), end.odom_T_base)
-        match_T_query, covariance = conversions.to_matrices(closure.match_t_query)
-        covariance = compose_covariance(start_T_match, match_T_query, covariance, query_T_end)
-        edge = Edge(start.id, end.id, start_T_match @ match_T_query @ query_T_end, covariance)
 
+        edge = _edge_between(start, end, closure)
         request = self._request()
-        request.link.from_id, request.link.to_id, request.link.type = (
-            start.id,
-            end.id,
-            _USER_CLOSURE,
-        )
+        request.link.from_id = start.id
+        request.link.to_id = end.id
+        request.link.type = _USER_CLOSURE
         request.link.transform = conversions.to_transform(edge.a_T_b)
         request.link.information = np.linalg.inv(edge.local_covariance()).ravel().tolist()
         self._client.call_async(request)
         self.get_logger().info(
             f"Sent link {start.id} -> {end.id}; only RTAB-Map's own log says if it refuses one"
         )
+
+    def _nearest_node(self, keyframe: Any) -> _RtabmapNode | None:
+        return self._nodes.nearest(conversions.to_ns(keyframe.id.stamp), _MAX_OFFSET_NS)
+
+
+def _is_usable(closure: Any) -> bool:
+    return bool(
+        closure.pose_kind == closure.POSE_METRIC
+        and closure.match.has_odometry
+        and closure.query.has_odometry
+        and closure.match.id.session_uid == closure.query.id.session_uid
+    )
+
+
+def _edge_between(start: _RtabmapNode, end: _RtabmapNode, closure: Any) -> Edge:
+    odom_T_match = conversions.to_matrix(closure.match.odom_t_camera)
+    odom_T_query = conversions.to_matrix(closure.query.odom_t_camera)
+    start_T_match = between(start.odom_T_base, odom_T_match)
+    query_T_end = between(odom_T_query, end.odom_T_base)
+
+    match_T_query, covariance = conversions.to_matrices(closure.match_t_query)
+    start_T_end = start_T_match @ match_T_query @ query_T_end
+    covariance = compose_covariance(start_T_match, match_T_query, covariance, query_T_end)
+    return Edge(start.id, end.id, start_T_end, covariance)
 
 
 def _create() -> RtabmapAdapter:

@@ -1,4 +1,4 @@
-"""What every node needs: checked parameters, timers that ignore simulated time, and a clean exit."""
+"""What every node needs: checked parameters, timers that ignore simulated time, a clean exit."""
 
 import dataclasses
 import logging
@@ -14,7 +14,6 @@ from rclpy.clock import Clock, ClockType
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.logging import get_logger
 from rclpy.node import Node
-from rclpy.qos import DurabilityPolicy, QoSProfile
 from rclpy.signals import SignalHandlerOptions
 
 from vpr_ros.core import parameter_files, parameters
@@ -23,41 +22,50 @@ from vpr_ros.nodes import node_arguments
 
 T = TypeVar("T")
 
-
-def latched(depth: int) -> QoSProfile:
-    return QoSProfile(depth=depth, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+LONGEST_SPIN_S = 0.2  # Python handles a signal only once the executor's wait has returned.
 
 
 def declare(node: Node, kind: type[T], read_only: bool = True) -> T:
-    """Declare a dataclass's fields as parameters. rclpy would pass over a misspelt one in silence."""
+    """Declare a dataclass's fields as parameters.
+
+    A misspelt one raises ConfigError, where rclpy would pass over it in silence.
+    """
     config = parameters.build(kind, _given_values(node, kind))
     for field in dataclasses.fields(kind):  # type: ignore[arg-type]
-        descriptor = ParameterDescriptor(
-            description=field.metadata["description"], read_only=read_only
-        )
-        descriptor.additional_constraints = ", ".join(field.metadata["choices"])
-        if (limits := field.metadata["limits"]) and isinstance(field.default, float):
-            descriptor.floating_point_range = [
-                FloatingPointRange(from_value=float(limits[0]), to_value=float(limits[1]))
-            ]
-        elif limits:
-            descriptor.integer_range = [IntegerRange(from_value=limits[0], to_value=limits[1])]
+        descriptor = _descriptor(field, read_only)
         node.declare_parameter(
             field.name, getattr(config, field.name), descriptor, ignore_override=True
         )
     return config
 
 
+def _descriptor(field: dataclasses.Field, read_only: bool) -> ParameterDescriptor:
+    descriptor = ParameterDescriptor(
+        description=field.metadata["description"],
+        additional_constraints=", ".join(field.metadata["choices"]),
+        read_only=read_only,
+    )
+    if field.metadata["limits"]:
+        low, high = field.metadata["limits"]
+        if isinstance(field.default, float):
+            limits = FloatingPointRange(from_value=float(low), to_value=float(high))
+            descriptor.floating_point_range = [limits]
+        else:
+            descriptor.integer_range = [IntegerRange(from_value=low, to_value=high)]
+    return descriptor
+
+
 def _given_values(node: Node, kind: type) -> dict[str, Any]:
     """What ROS has read for this node, with two corrections.
 
-    ROS does not say which values were given to all nodes, and it lets an earlier file's named section override a later
-    file's `/**`. So the files are read again.
+    ROS does not say which values were given to all nodes, and it lets an earlier file's named
+    section override a later file's `/**`. So the files are read again.
     """
     values = {name: given.value for name, given in node._parameter_overrides.items()}
     settings = node_arguments.settings(sys.argv, node.get_fully_qualified_name())
     own = parameter_files.own_values(kind, settings)
-    for name, count in Counter(setting.name for setting in settings).items():
+    times_given = Counter(setting.name for setting in settings)
+    for name, count in times_given.items():
         if name not in own:
             values.pop(name, None)
         elif count > 1:
@@ -79,7 +87,7 @@ def steady_timer(node: Node, period_s: float, callback: Callable[[], None]) -> A
 
 def spin(node: Node, executor: SingleThreadedExecutor) -> int:
     while True:
-        executor.spin_once(timeout_sec=0.2)
+        executor.spin_once(timeout_sec=LONGEST_SPIN_S)
 
 
 def _start_ros() -> None:
@@ -111,7 +119,8 @@ def run(
     try:
         _start_ros()
         executor = SingleThreadedExecutor()
-        executor.add_node(node := create())
+        node = create()
+        executor.add_node(node)
         return work(node, executor)
     except KeyboardInterrupt:
         return interrupted

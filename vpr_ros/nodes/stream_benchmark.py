@@ -1,6 +1,5 @@
 """Plays a camera to a real loop_closure_node, and times what comes back."""
 
-import array
 import dataclasses
 import itertools
 import subprocess
@@ -23,42 +22,62 @@ from vpr_ros.config import Config
 from vpr_ros.core import parameter_files
 from vpr_ros.core.errors import VprError
 from vpr_ros.core.frame import Frame
-from vpr_ros.nodes.conversions import header, to_ns
+from vpr_ros.io.durations import NS_PER_S
+from vpr_ros.nodes import qos
+from vpr_ros.nodes.conversions import image_message, to_ns
 from vpr_ros.nodes.processes import isolate, running
 
+# The stream is that of a common colour camera.
 _RATE_HZ = 30
-_SHOWN_FOR = 15  # frames for which each input image pans across the stream
+_WIDTH = 1280
+_HEIGHT = 720
+_IMAGE_QUEUE = 5  # as in ROS's profile for sensor data
+
+# Each input image pans across the stream, so that the camera seems to move.
+_SHOWN_FOR = 15  # frames
+_PAN_PX = 4  # for each frame
+
+_ROWS = 5  # enough to show whether latency or memory grows
+_MATCHING_S = 1.0  # The node's side of a connection matches a little later than ours.
+_CHECK_EVERY_S = 0.005  # short beside the time between two frames
+
+
+@dataclasses.dataclass(frozen=True)
+class _Answer:
+    message: Any  # a FrameOutcome
+    latency_ms: float
 
 
 class _Camera:
     def __init__(self, process: subprocess.Popen) -> None:
-        self.process, self._node = process, rclpy.create_node("benchmark_camera")
-        self._sent_s: dict[int, float] = {}
-        self.answers: list[tuple[Any, float]] = []  # each outcome, and its latency in ms
-        self._images = self._node.create_publisher(Image, "image", 5)
-        self._node.create_subscription(msg.FrameOutcome, "frame_outcomes", self._on_outcome, 1000)
+        self.process = process
+        self.answers: list[_Answer] = []
+        self._sent_s: dict[int, float] = {}  # by stamp, until the image is answered
+
+        self._node = rclpy.create_node("benchmark_camera")
+        self._images = self._node.create_publisher(Image, "image", _IMAGE_QUEUE)
+        self._node.create_subscription(
+            msg.FrameOutcome, "frame_outcomes", self._on_outcome, qos.RESULT_QUEUE
+        )
+
         started_s = time.monotonic()
         self.spin_until(self._images.get_subscription_count)
         self.ready_s = time.monotonic() - started_s
-        self.spin_until(lambda: time.monotonic() > started_s + self.ready_s + 1)
+        self.wait_until(time.monotonic() + _MATCHING_S)
 
     def _on_outcome(self, outcome: Any) -> None:
-        self.answers.append(
-            (outcome, 1e3 * (time.monotonic() - self._sent_s.pop(to_ns(outcome.header.stamp))))
-        )
+        now = time.monotonic()
+        sent_s = self._sent_s.pop(to_ns(outcome.header.stamp))
+        self.answers.append(_Answer(outcome, latency_ms=1e3 * (now - sent_s)))
 
     def spin_until(self, done: Callable[[], object]) -> None:
         while not done():
             if self.process.poll() is not None:
                 raise VprError("loop_closure_node has exited")
-            rclpy.spin_once(self._node, timeout_sec=0.005)
+            rclpy.spin_once(self._node, timeout_sec=_CHECK_EVERY_S)
 
     def send(self, stamp_ns: int, image: np.ndarray) -> None:
-        message = Image(
-            header=header(stamp_ns, "camera"), encoding="bgr8" if image.ndim == 3 else "mono8"
-        )
-        message.height, message.width, message.step = image.shape[0], image.shape[1], image[0].size
-        message.data = array.array("B", image.tobytes())
+        message = image_message(stamp_ns, "camera", image)
         self._sent_s[stamp_ns] = time.monotonic()
         self._images.publish(message)
 
@@ -84,45 +103,62 @@ def _camera(config: Config) -> Iterator[_Camera]:
 def measure_latency(config: Config, frames: list[Frame]) -> str:
     with _camera(config) as camera:
         for number, frame in enumerate(frames):
-            camera.send(frame.stamp_ns - frames[0].stamp_ns + 10**9 + number, frame.image())
+            # No stamp may be zero, or equal to the one before.
+            elapsed_ns = frame.stamp_ns - frames[0].stamp_ns
+            camera.send(NS_PER_S + elapsed_ns + number, frame.image())
             camera.wait_for_answers()
-    closing = [latency for outcome, latency in camera.answers if outcome.closures]
-    return f"\nThe node is ready {camera.ready_s:.1f} s after it is started; image to closure takes {spread(closing)} ms"
+
+    closing_ms = [answer.latency_ms for answer in camera.answers if answer.message.closures]
+    return (
+        f"\nThe node is ready {camera.ready_s:.1f} s after it is started; "
+        f"image to closure takes {spread(closing_ms)} ms"
+    )
 
 
 def measure_stream(config: Config, frames: list[Frame], minutes: float) -> Iterator[list[object]]:
-    """One row for each fifth of the time. The input repeats."""
-    each = max(round(minutes * 60 * _RATE_HZ / 5), 1)
-    larger = (
-        cv2.resize(frame.image(), (1280 + 4 * _SHOWN_FOR, 720)) for frame in itertools.cycle(frames)
-    )
-    images = (
-        image[:, 4 * shift : 4 * shift + 1280] for image in larger for shift in range(_SHOWN_FOR)
-    )
+    """One row for each equal part of the time. The input repeats."""
+    frames_per_row = max(round(minutes * 60 * _RATE_HZ / _ROWS), 1)
+    images = itertools.islice(_panning(frames), _ROWS * frames_per_row)
     with _camera(config) as camera:
         started_s = time.monotonic()
-        for number, image in enumerate(itertools.islice(images, 5 * each), 1):
+        for number, image in enumerate(images, 1):
             camera.wait_until(started_s + number / _RATE_HZ)
-            camera.send(
-                number * 10**9 // _RATE_HZ,
-                image if image.ndim == 3 else cv2.cvtColor(image, cv2.COLOR_GRAY2BGR),
-            )
-            if number % each == 0:
-                answers, camera.answers = camera.answers, []
-                handled = [latency for outcome, latency in answers if outcome.outcome != "dropped"]
-                counts = (
-                    len(answers),
-                    len(answers) - len(handled),
-                    sum(outcome.is_keyframe for outcome, _ in answers),
-                )
-                minute = f"{(time.monotonic() - started_s) / 60:.1f}"
-                yield [minute, each, *counts, spread(handled), round(memory_mb(camera.process.pid))]
+            if image.ndim == 2:
+                image = cv2.cvtColor(image, cv2.COLOR_GRAY2BGR)
+            camera.send(number * NS_PER_S // _RATE_HZ, image)
+            if number % frames_per_row == 0:
+                yield _row(camera, frames_per_row, time.monotonic() - started_s)
+                camera.answers.clear()
+
+
+def _panning(frames: list[Frame]) -> Iterator[np.ndarray]:
+    for frame in itertools.cycle(frames):
+        wider = cv2.resize(frame.image(), (_WIDTH + _PAN_PX * _SHOWN_FOR, _HEIGHT))
+        for step in range(_SHOWN_FOR):
+            left = _PAN_PX * step
+            yield wider[:, left : left + _WIDTH]
+
+
+def _row(camera: _Camera, sent: int, elapsed_s: float) -> list[object]:
+    answers = camera.answers
+    handled_ms = [answer.latency_ms for answer in answers if answer.message.outcome != "dropped"]
+    keyframes = [answer for answer in answers if answer.message.is_keyframe]
+    dropped = len(answers) - len(handled_ms)
+    return [
+        f"{elapsed_s / 60:.1f}",
+        sent,
+        len(answers),
+        dropped,
+        len(keyframes),
+        spread(handled_ms),
+        round(memory_mb(camera.process.pid)),
+    ]
 
 
 def _frame_of(file: Path) -> Frame:
     """The file is named NUMBER_STAMP.png."""
-    stamp_ns = int(file.stem.partition("_")[2])
-    return Frame(stamp_ns, partial(cv2.imread, str(file), cv2.IMREAD_UNCHANGED))
+    _, _, stamp = file.stem.partition("_")
+    return Frame(int(stamp), partial(cv2.imread, str(file), cv2.IMREAD_UNCHANGED))
 
 
 def main(what: str, folder: Path, minutes: float) -> None:
@@ -146,4 +182,5 @@ def main(what: str, folder: Path, minutes: float) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], Path(sys.argv[2]), float(sys.argv[3]))
+    what, folder, minutes = sys.argv[1:]
+    main(what, Path(folder), float(minutes))

@@ -1,4 +1,4 @@
-"""The names and types of the input topics, shared by the node that listens and the evaluator that replays."""
+"""The input topics, for the node that listens to them and the evaluator that replays them."""
 
 import importlib
 import importlib.util
@@ -12,11 +12,12 @@ from sensor_msgs.msg import CameraInfo, CompressedImage, Image, NavSatFix
 from vpr_ros.config import Config
 
 # Every ROS installation has tf2_msgs; the wheels that `make setup` uses do not.
-TFMessage: Any = (
-    importlib.import_module("tf2_msgs.msg").TFMessage
-    if importlib.util.find_spec("tf2_msgs")
-    else None
-)
+TFMessage: Any = None
+if importlib.util.find_spec("tf2_msgs"):
+    TFMessage = importlib.import_module("tf2_msgs.msg").TFMessage
+
+StreamKey = tuple[str, int]  # a role, such as "depth", and a camera's number
+MAIN_IMAGE: StreamKey = ("image", 0)
 
 
 @dataclass(frozen=True)
@@ -25,37 +26,48 @@ class Stream:
     kind: Any  # the message class
 
 
-def input_streams(node: Node, config: Config) -> dict[tuple[str, int], Stream]:
-    """By role and camera. Names follow image_transport: a transport is a suffix, and camera_info lies beside."""
-
-    def remapped(name: str, otherwise: str) -> str:
-        resolved = node.resolve_topic_name(name)
-        return str(
-            resolved if resolved != node.resolve_topic_name(name, only_expand=True) else otherwise
-        )
-
-    def image(name: str, transport: str) -> Stream:
-        if transport == "raw":
-            return Stream(node.resolve_topic_name(name), Image)
-        base = node.resolve_topic_name(name).removesuffix(f"/{transport}")
-        return Stream(remapped(f"{name}/{transport}", f"{base}/{transport}"), CompressedImage)
-
-    def beside(stream: Stream) -> str:
-        return stream.topic.removesuffix("/compressed").rsplit("/", 1)[0] + "/camera_info"
-
+def input_streams(node: Node, config: Config) -> dict[StreamKey, Stream]:
+    """Names follow image_transport: a transport is a suffix, and camera_info lies beside."""
     streams = {}
     for camera, name in enumerate(["image", *config.extra_cameras.split()]):
-        streams["image", camera] = stream = image(name, config.image_transport)
-        streams["camera_info", camera] = Stream(
-            beside(stream) if camera else remapped("camera_info", beside(stream)), CameraInfo
-        )
-    streams["right_image", 0] = right = image("right/image", config.image_transport)
-    streams["right_camera_info", 0] = Stream(
-        remapped("right/camera_info", beside(right)), CameraInfo
-    )
-    streams["depth", 0] = image("depth", config.depth_transport)
+        image = _image_stream(node, name, config.image_transport)
+        info_topic = _info_beside(image)
+        if camera == 0:
+            info_topic = _remapped(node, "camera_info", otherwise=info_topic)
+        streams["image", camera] = image
+        streams["camera_info", camera] = Stream(info_topic, CameraInfo)
+
+    right = _image_stream(node, "right/image", config.image_transport)
+    right_info_topic = _remapped(node, "right/camera_info", otherwise=_info_beside(right))
+    streams["right_image", 0] = right
+    streams["right_camera_info", 0] = Stream(right_info_topic, CameraInfo)
+
+    streams["depth", 0] = _image_stream(node, "depth", config.depth_transport)
     streams["odom", 0] = Stream(node.resolve_topic_name("odom"), Odometry)
     streams["fix", 0] = Stream(node.resolve_topic_name("fix"), NavSatFix)
-    for role in ("tf", "tf_static") if TFMessage else ():
-        streams[role, 0] = Stream(node.resolve_topic_name(f"/{role}"), TFMessage)
+    if TFMessage:
+        streams["tf", 0] = Stream(node.resolve_topic_name("/tf"), TFMessage)
+        streams["tf_static", 0] = Stream(node.resolve_topic_name("/tf_static"), TFMessage)
     return streams
+
+
+def _remapped(node: Node, name: str, otherwise: str) -> str:
+    """The topic that the user has remapped `name` to, or `otherwise` if there is none."""
+    resolved = node.resolve_topic_name(name)
+    if resolved == node.resolve_topic_name(name, only_expand=True):
+        return otherwise
+    return str(resolved)
+
+
+def _image_stream(node: Node, name: str, transport: str) -> Stream:
+    topic = node.resolve_topic_name(name)
+    if transport == "raw":
+        return Stream(topic, Image)
+    suffix = f"/{transport}"
+    with_suffix = topic.removesuffix(suffix) + suffix
+    return Stream(_remapped(node, name + suffix, otherwise=with_suffix), CompressedImage)
+
+
+def _info_beside(image: Stream) -> str:
+    namespace, _, _ = image.topic.removesuffix("/compressed").rpartition("/")
+    return f"{namespace}/camera_info"

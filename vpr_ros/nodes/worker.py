@@ -1,4 +1,4 @@
-"""One thread that owns the pipeline, behind bounded queues."""
+"""One thread that does the detector's work, behind bounded queues."""
 
 import threading
 from collections import deque
@@ -11,16 +11,21 @@ T = TypeVar("T")
 
 
 class Worker(Generic[T]):
-    """Takes items from several lanes in turn, and runs jobs between them. No error stops it."""
+    """Takes items from several lanes in turn, and runs jobs between them. No error stops it.
+
+    A lane is a queue of at most `queue_size` items, such as the images of one camera.
+    """
 
     def __init__(
         self, process: Callable[[T], None], queue_size: int, on_error: Callable[[Exception], None]
     ) -> None:
         self._on_error = on_error
-        self._process, self._queue_size = process, queue_size
+        self._process = process
+        self._queue_size = queue_size
         self._lanes: dict[int, deque[T]] = {}
         self._jobs: dict[Callable[[], Any], Future] = {}
-        self._changed, self._stopping = threading.Condition(), False
+        self._changed = threading.Condition()
+        self._stopping = False
         self._thread = threading.Thread(target=self._run, name="pipeline", daemon=True)
         self._thread.start()
 
@@ -30,7 +35,9 @@ class Worker(Generic[T]):
             queue = self._lanes.setdefault(lane, deque())
             queue.append(item)
             self._changed.notify()
-            return queue.popleft() if len(queue) > self._queue_size else None
+            if len(queue) > self._queue_size:
+                return queue.popleft()
+            return None
 
     def submit(self, job: Callable[[], Any]) -> Future:
         """A job that is waiting already is not queued twice."""
@@ -41,18 +48,20 @@ class Worker(Generic[T]):
     def _run(self) -> None:
         while True:
             with self._changed:
-                self._changed.wait_for(
-                    lambda: self._stopping or self._jobs or any(self._lanes.values())
-                )
+                self._changed.wait_for(self._has_something_to_do)
                 if self._stopping:
                     return
                 jobs = self._jobs
                 self._jobs = {}
                 item = self._next_item()
+
             for job, future in jobs.items():
                 self._attempt(job, future)
             if item is not None:
                 self._attempt(partial(self._process, item), Future())
+
+    def _has_something_to_do(self) -> bool:
+        return self._stopping or bool(self._jobs) or any(self._lanes.values())
 
     def _next_item(self) -> T | None:
         for lane, queue in self._lanes.items():
