@@ -9,6 +9,8 @@ import pytest
 import rclpy
 from diagnostic_msgs.msg import DiagnosticArray
 from nav_msgs.msg import Odometry
+from rcl_interfaces.srv import GetParameters
+from rclpy.parameter import parameter_value_to_python
 from sensor_msgs.msg import CameraInfo, Image
 from vpr_ros.msg import FrameOutcome
 
@@ -28,7 +30,8 @@ def image_message(stamp_ns, pixels, encoding=None):
         width=pixels.shape[1],
         encoding=encoding,
     )
-    message.step, message.data = pixels[0].nbytes, array.array("B", pixels.tobytes())
+    message.step = pixels[0].nbytes
+    message.data = array.array("B", pixels.tobytes())
     return message
 
 
@@ -38,12 +41,18 @@ def odometry_message(stamp_ns, pose):
     return message
 
 
+def camera_info_message(calibration):
+    width, height = calibration.size
+    return CameraInfo(width=width, height=height, k=calibration.matrix.ravel().tolist())
+
+
 class Peer:
     def __init__(self):
         self.namespace = f"/test_{os.getpid()}_{next(_NUMBERS)}"
         self.remap = [f"__ns:={self.namespace}"]
         self.node = rclpy.create_node("peer", namespace=self.namespace)
-        self._publishers, self._statuses = {}, self.listen(DiagnosticArray, "/diagnostics")
+        self._publishers = {}
+        self._diagnostics = self.listen(DiagnosticArray, "/diagnostics")
         self.outcomes = self.listen(FrameOutcome, "frame_outcomes")
 
     def listen(self, kind, topic, qos=1000):
@@ -52,39 +61,38 @@ class Peer:
         return received
 
     def until(self, done, limit_s=90):
+        """Spin until `done` returns something true, and return that."""
         deadline = time.monotonic() + limit_s
-        while not (value := done()):
+        while True:
+            value = done()
+            if value:
+                return value
             if time.monotonic() > deadline:
                 pytest.fail(f"gave up waiting; the last diagnostics were {self.status()}")
             rclpy.spin_once(self.node, timeout_sec=0.01)
-        return value
 
     def pause(self, seconds):
         end = time.monotonic() + seconds
         self.until(lambda: time.monotonic() > end)
 
     def status(self):
-        own = [
-            s
-            for m in self._statuses
-            for s in m.status
-            if s.name == f"{self.namespace}/loop_closure_node"
-        ]
-        return (
-            {"message": own[-1].message, **{v.key: v.value for v in own[-1].values}}
-            if own
-            else {"message": ""}
-        )
+        """The latest diagnostics of this namespace's loop_closure_node: its message and values."""
+        for message in reversed(self._diagnostics):
+            for status in message.status:
+                if status.name == f"{self.namespace}/loop_closure_node":
+                    values = {entry.key: entry.value for entry in status.values}
+                    return {"message": status.message, **values}
+        return {"message": ""}
+
+    def until_it_says(self, text):
+        self.until(lambda: text in self.status()["message"])
 
     def connect(self, **kinds):
         for topic, kind in kinds.items():
             self._publishers[topic] = self.node.create_publisher(kind, topic, 100)
-        self.until(
-            lambda: all(
-                publisher.get_subscription_count() for publisher in self._publishers.values()
-            )
-        )
-        self.pause(1)
+        publishers = self._publishers.values()
+        self.until(lambda: all(publisher.get_subscription_count() for publisher in publishers))
+        self.pause(1)  # The other side matches a little later.
 
     def connect_sensors(self):
         self.connect(image=Image, camera_info=CameraInfo, depth=Image, odom=Odometry)
@@ -96,10 +104,7 @@ class Peer:
         """In lock-step, on whichever topics are connected."""
         for frame in frames:
             if frame.calibration and "camera_info" in self._publishers:
-                (width, height), matrix = frame.calibration.size, frame.calibration.matrix
-                self.publish(
-                    "camera_info", CameraInfo(width=width, height=height, k=matrix.ravel().tolist())
-                )
+                self.publish("camera_info", camera_info_message(frame.calibration))
             if frame.depth and "depth" in self._publishers:
                 self.publish("depth", image_message(frame.stamp_ns, frame.depth(), "32FC1"))
             if frame.odom_T_base is not None and "odom" in self._publishers:
@@ -116,3 +121,7 @@ class Peer:
         future = client.call_async(kind.Request(**fields))
         self.until(future.done)
         return future.result()
+
+    def parameters(self, *names):
+        values = self.call(GetParameters, "get_parameters", names=names).values
+        return [parameter_value_to_python(value) for value in values]

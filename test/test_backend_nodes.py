@@ -13,10 +13,12 @@ from vpr_ros.core import transforms as tf
 from vpr_ros.core.closure import Closure, PoseKind, RelativePose
 from vpr_ros.core.keyframe import Keyframe, Session
 from vpr_ros.core.odometry import Odometry
+from vpr_ros.maps.topology import Topology
 from vpr_ros.nodes.processes import running
 
 pytestmark = pytest.mark.ros
-BASES, MOUNTING = simulation.route(1.5, 60)[1], simulation.camera_mounting(25)
+_, BASES = simulation.route(1.5, 60)
+MOUNTING = simulation.camera_mounting(25)
 DRIVEN = simulation.drifting_odometry(BASES)
 COVARIANCE = np.diag([1, 4, 9, 0.1, 0.4, 0.2]) * 1e-4
 DELTA = np.array([2, -1, 3, 0.5, 0.3, -0.4]) * 1e-3
@@ -25,22 +27,25 @@ SQUARED_DISTANCE = DELTA @ np.linalg.solve(COVARIANCE, DELTA)
 
 def keyframe(n):
     odometry = Odometry(DRIVEN[n] @ MOUNTING, 0, 0.5 * n, 0.5)
-    return Keyframe(n, Session(0, 7, ""), 0, "optical", (n + 1) * SECOND, n, odometry, MOUNTING)
+    return Keyframe(
+        id=n,
+        session=Session(0, 7, ""),
+        camera=0,
+        frame_id="optical",
+        stamp_ns=(n + 1) * SECOND,
+        travel=n,
+        odometry=odometry,
+        base_T_camera=MOUNTING,
+    )
 
 
 def closure(match, query, error=0 * DELTA):
     from vpr_ros.nodes.conversions import closure_message
 
-    pose = tf.perturb(tf.between(BASES[match] @ MOUNTING, BASES[query] @ MOUNTING), error)
-    return closure_message(
-        Closure(
-            keyframe(query),
-            keyframe(match),
-            1.0,
-            99,
-            RelativePose(PoseKind.METRIC, pose, COVARIANCE),
-        )
-    )
+    true = tf.between(BASES[match] @ MOUNTING, BASES[query] @ MOUNTING)
+    pose = RelativePose(PoseKind.METRIC, tf.perturb(true, error), COVARIANCE)
+    found = Closure(keyframe(query), keyframe(match), score=1.0, inliers=99, pose=pose)
+    return closure_message(found, Topology(poses={}))
 
 
 def test_the_corrected_path_loses_the_drift(peer):
@@ -50,7 +55,8 @@ def test_the_corrected_path_loses_the_drift(peer):
     from vpr_ros.nodes.conversions import to_matrix
 
     bases = np.array([frame.odom_T_base for frame in simulated()])
-    driven, paths = simulation.drifting_odometry(bases), peer.listen(Path, "corrected_path")
+    driven = simulation.drifting_odometry(bases)
+    paths = peer.listen(Path, "corrected_path")
     with (
         running("loop_closure", {"sync_wait_s": 5.0, "camera_mounting": MOUNTING}, peer.remap),
         running("pose_graph", {}, peer.remap),
@@ -66,9 +72,9 @@ def test_the_corrected_path_loses_the_drift(peer):
 
     def gap(pose_at):
         """How far a path is from closing the loop as the true one does."""
-        return tf.distance_m(
-            tf.between(tf.between(bases[5], bases[45]), tf.between(pose_at(5), pose_at(45)))
-        )
+        true = tf.between(bases[5], bases[45])
+        estimated = tf.between(pose_at(5), pose_at(45))
+        return tf.distance_m(tf.between(true, estimated))
 
     assert gap(lambda n: driven[n]) > 0.3
     assert gap(lambda n: to_matrix(paths[-1].poses[n].pose)) < 0.05
@@ -82,13 +88,13 @@ def test_the_example_builds_the_right_factor(peer):
 
     backend = runpy.run_path(str(ROOT / "examples/gtsam_factors.py"))["Backend"]()
     publisher = peer.node.create_publisher(LoopClosure, "/loop_closures", 1)
-    peer.until(
-        lambda: (
-            publisher.publish(closure(2, 70, DELTA))
-            or rclpy.spin_once(backend, timeout_sec=0.1)
-            or backend.graph.size()
-        )
-    )
+
+    def has_a_factor():
+        publisher.publish(closure(2, 70, DELTA))
+        rclpy.spin_once(backend, timeout_sec=0.1)
+        return backend.graph.size()
+
+    peer.until(has_a_factor)
     backend.destroy_node()
     values = gtsam.Values()
     for n in (2, 70):
@@ -107,10 +113,18 @@ def test_the_adapter_links_rtabmaps_own_nodes(peer):
     from vpr_ros.nodes.conversions import header
     from vpr_ros.nodes.rtabmap_adapter import RtabmapAdapter
 
-    links, adapter = [], RtabmapAdapter(AddLink, Info, namespace=peer.namespace)
-    peer.node.create_service(
-        AddLink, "rtabmap/add_link", lambda request, reply: links.append(request.link) or reply
-    )
+    links = []
+    adapter = RtabmapAdapter(AddLink, Info, namespace=peer.namespace)
+
+    def add_link(request, reply):
+        links.append(request.link)
+        return reply
+
+    def links_after_a_spin():
+        rclpy.spin_once(adapter, timeout_sec=0.01)
+        return links
+
+    peer.node.create_service(AddLink, "rtabmap/add_link", add_link)
     peer.connect(odom=Odometry, info=Info, loop_closures=LoopClosure)
     peer.publish("loop_closures", closure(4, 70, DELTA))
     for n, pose in enumerate(DRIVEN):
@@ -119,19 +133,18 @@ def test_the_adapter_links_rtabmaps_own_nodes(peer):
             peer.publish("info", Info(header=header((n + 1) * SECOND, "map"), ref_id=100 + n))
         for _ in range(3):
             rclpy.spin_once(adapter, timeout_sec=0.01)
-    (link,) = peer.until(lambda: rclpy.spin_once(adapter, timeout_sec=0.01) or links)
+    (link,) = peer.until(links_after_a_spin)
     adapter.destroy_node()
 
     assert (link.from_id, link.to_id, link.type) == (103, 169, 4)
-    t, q = link.transform.translation, link.transform.rotation
+    t = link.transform.translation
+    q = link.transform.rotation
+    sent = tf.from_xyz_quat([t.x, t.y, t.z, q.x, q.y, q.z, q.w])
     true = (
         tf.between(DRIVEN[3], DRIVEN[4])
         @ tf.between(BASES[4], BASES[70])
         @ tf.between(DRIVEN[70], DRIVEN[69])
     )
-    error = tf.difference(
-        np.eye(4), tf.between(tf.from_xyz_quat([t.x, t.y, t.z, q.x, q.y, q.z, q.w]), true)
-    )
-    assert error @ np.reshape(link.information, (6, 6)) @ error == pytest.approx(
-        SQUARED_DISTANCE, rel=0.02
-    )
+    error = tf.difference(np.eye(4), tf.between(sent, true))
+    information = np.reshape(link.information, (6, 6))
+    assert error @ information @ error == pytest.approx(SQUARED_DISTANCE, rel=0.02)

@@ -68,7 +68,11 @@ def test_relocalization_launch(peer, tmp_path):
 @needs_launch
 def test_evaluate_launch(tmp_path):
     write_demo(tmp_path, laps=1.25, frames_per_lap=40)
-    arguments = f"bag:={tmp_path}/bag", f"truth:={tmp_path}/groundtruth.txt", f"out:={tmp_path}/out"
+    arguments = [
+        f"bag:={tmp_path}/bag",
+        f"truth:={tmp_path}/groundtruth.txt",
+        f"out:={tmp_path}/out",
+    ]
     for options, fails in (("--max-false 0", False), ("--max-median-ms 0.001", True)):
         with launched("evaluate", *arguments, f"options:={options}") as process:
             assert bool(process.wait(200)) == fails
@@ -79,39 +83,35 @@ def parent_file(folder, passed):
     """A robot's launch file, which includes ours and then one with Nav2's arguments."""
     (folder / "nav2.launch.xml").write_text(
         """<launch>
-          <arg name="params_file" default="nav2.yaml"/> <arg name="autostart" default="true"/>
-          <arg name="use_sim_time" default="True"/> <arg name="log_level" default="warn"/>
-          <executable output="screen" cmd="echo NAV2 $(var params_file) $(var autostart) $(var use_sim_time)
-            $(var log_level) $(var device)"/>
+          <arg name="params_file" default="nav2.yaml"/>
+          <arg name="autostart" default="true"/>
+          <arg name="use_sim_time" default="True"/>
+          <arg name="log_level" default="warn"/>
+          <executable output="screen" cmd="echo NAV2 $(var params_file) $(var autostart)
+            $(var use_sim_time) $(var log_level) $(var device)"/>
         </launch>"""
     )
     arguments = "".join(f'<arg name="{name}" value="{value}"/>' for name, value in passed.items())
     (folder / "robot.launch.xml").write_text(
         f"""<launch>
-          <arg name="device" default="/dev/video0"/> <arg name="publish_tf" default="true"/>
-          <set_parameter name="wheel_radius" value="0.1"/> <set_parameter name="min_inliers" value="25"/>
-          <include file="$(find-pkg-share vpr_ros)/launch/loop_closure.launch.py">{arguments}</include>
+          <arg name="device" default="/dev/video0"/>
+          <arg name="publish_tf" default="true"/>
+          <set_parameter name="wheel_radius" value="0.1"/>
+          <set_parameter name="min_inliers" value="25"/>
+          <include file="$(find-pkg-share vpr_ros)/launch/loop_closure.launch.py">
+            {arguments}
+          </include>
           <include file="{folder}/nav2.launch.xml"/>
         </launch>"""
     )
     return folder / "robot.launch.xml"
 
 
-def parameters_of(peer, *names):
-    from rcl_interfaces.srv import GetParameters
-    from rclpy.parameter import parameter_value_to_python
-
-    return [
-        parameter_value_to_python(value)
-        for value in peer.call(GetParameters, "get_parameters", names=names).values
-    ]
-
-
 @needs_launch
 def test_included_between_other_launch_files(peer, tmp_path):
     robot = parent_file(tmp_path, {"namespace": peer.namespace, "candidates": 5})
     with (tmp_path / "log").open("w") as log, launched(robot, "max_matches:=2", stdout=log):
-        values = parameters_of(peer, "device", "candidates", "max_matches", "min_inliers")
+        values = peer.parameters("device", "candidates", "max_matches", "min_inliers")
     assert values == ["auto", 5, 2, 25]
     output = (tmp_path / "log").read_text()
     assert "NAV2 nav2.yaml true True warn /dev/video0" in output
@@ -146,66 +146,48 @@ def test_show_args_gives_the_real_defaults():
 @pytest.mark.parametrize("frame", ["site", "from_argument"])
 def test_a_robots_parameter_file_and_namespaced_tf(peer, tmp_path, frame):
     """The mounting is latched, and a second publisher on its topic is volatile."""
-    from geometry_msgs.msg import TransformStamped
     from nav_msgs.msg import Odometry
     from sensor_msgs.msg import Image
     from tf2_msgs.msg import TFMessage
     from vpr_ros.msg import Keyframe
 
-    from vpr_ros.nodes.conversions import header, to_matrix, to_transform
-    from vpr_ros.nodes.runtime import latched
-
     (tmp_path / "robot.yaml").write_text(
         "/**:\n  ros__parameters: {wheel_radius: 0.1}\n"
-        "/**/loop_closure_node:\n  ros__parameters: {map_frame: site, candidates: 5, min_inliers: 30}\n"
+        "/**/loop_closure_node:\n"
+        "  ros__parameters: {map_frame: site, candidates: 5, min_inliers: 30}\n"
         "/**/pose_graph_node:\n  ros__parameters: {publish_tf: true}\n"
     )
-    mounting = TransformStamped(
-        header=header(0, "base_link"),
-        child_frame_id="optical",
-        transform=to_transform(camera_mounting()),
-    )
-    peer.node.create_publisher(TFMessage, "tf_static", latched(1)).publish(
-        TFMessage(transforms=[mounting])
-    )
+    latch_mounting(peer, "tf_static")
     peer.node.create_publisher(TFMessage, "tf_static", 1)
-    keyframes, transforms = peer.listen(Keyframe, "keyframes"), peer.listen(TFMessage, "tf")
+    keyframes = peer.listen(Keyframe, "keyframes")
+    transforms = peer.listen(TFMessage, "tf")
+
     arguments = [
         f"namespace:={peer.namespace}",
         f"params_file:={tmp_path}/robot.yaml",
         "pose_graph:=true",
         "tf:=tf",
+        "min_inliers:=40",
     ]
-    arguments += ["min_inliers:=40"] + ([] if frame == "site" else [f"map_frame:={frame}"])
+    if frame != "site":
+        arguments.append(f"map_frame:={frame}")
     with launched("loop_closure", *arguments):
         peer.connect(image=Image, odom=Odometry)
         peer.play(simulated()[:2])
         (transform,) = peer.until(lambda: transforms)[-1].transforms
-        assert parameters_of(peer, "candidates", "min_inliers", "map_frame") == [5, 40, frame]
-    assert (
-        tf.distance_m(tf.between(to_matrix(keyframes[0].base_t_camera), camera_mounting())) < 1e-9
-    )
+        assert peer.parameters("candidates", "min_inliers", "map_frame") == [5, 40, frame]
+    assert mounting_error_m(keyframes[0]) < 1e-9
     assert (transform.header.frame_id, transform.child_frame_id) == (frame, "odom")
 
 
 def test_mounting_from_tf_and_map_to_odom(request):
     TFMessage = pytest.importorskip("tf2_msgs.msg", reason="tf2_msgs is not installed").TFMessage
-    from geometry_msgs.msg import TransformStamped
     from vpr_ros.msg import Keyframe
 
-    from vpr_ros.nodes.conversions import header, to_matrix, to_transform
-    from vpr_ros.nodes.runtime import latched
-
     peer = request.getfixturevalue("peer")
-    mounting = TransformStamped(
-        header=header(0, "base_link"),
-        child_frame_id="optical",
-        transform=to_transform(camera_mounting()),
-    )
-    peer.node.create_publisher(TFMessage, "/tf_static", latched(1)).publish(
-        TFMessage(transforms=[mounting])
-    )
-    keyframes, transforms = peer.listen(Keyframe, "keyframes"), peer.listen(TFMessage, "/tf")
+    latch_mounting(peer, "/tf_static")
+    keyframes = peer.listen(Keyframe, "keyframes")
+    transforms = peer.listen(TFMessage, "/tf")
     with (
         running("loop_closure", {}, peer.remap),
         running("pose_graph", {"publish_tf": True}, peer.remap),
@@ -213,7 +195,27 @@ def test_mounting_from_tf_and_map_to_odom(request):
         peer.connect_sensors()
         peer.play(simulated()[:2])
         (transform,) = peer.until(lambda: transforms)[-1].transforms
-    assert (
-        tf.distance_m(tf.between(to_matrix(keyframes[0].base_t_camera), camera_mounting())) < 1e-9
-    )
+    assert mounting_error_m(keyframes[0]) < 1e-9
     assert (transform.header.frame_id, transform.child_frame_id) == ("map", "odom")
+
+
+def latch_mounting(peer, topic):
+    from geometry_msgs.msg import TransformStamped
+    from tf2_msgs.msg import TFMessage
+
+    from vpr_ros.nodes.conversions import header, to_transform
+    from vpr_ros.nodes.qos import latched
+
+    mounting = TransformStamped(
+        header=header(0, "base_link"),
+        child_frame_id="optical",
+        transform=to_transform(camera_mounting()),
+    )
+    publisher = peer.node.create_publisher(TFMessage, topic, latched(1))
+    publisher.publish(TFMessage(transforms=[mounting]))
+
+
+def mounting_error_m(keyframe):
+    from vpr_ros.nodes.conversions import to_matrix
+
+    return tf.distance_m(tf.between(to_matrix(keyframe.base_t_camera), camera_mounting()))

@@ -1,5 +1,9 @@
-"""loop_closure_node as a process of its own, over real DDS. ROS is imported inside tests, which skip without it."""
+"""loop_closure_node as a process of its own, over real DDS.
 
+ROS is imported inside the tests, which skip without it.
+"""
+
+import itertools
 import json
 import signal
 import subprocess
@@ -33,19 +37,14 @@ def evaluate(peer, out, bag, truth, detector=None, **parameters):
 
 @pytest.mark.data
 def test_lock_step_gives_the_closures_of_the_command_line(peer, tmp_path):
-    folder = DATA / "rtabmap_samples"
-    assert (
-        evaluate(
-            peer, tmp_path / "ros", folder / "bag", folder / "truth.csv", options="--min-recall 0.8"
-        )
-        == 0
-    )
-    assert main(["detect", str(folder / "bag"), "--out", str(tmp_path / "cli")]) == 0
+    bag = DATA / "rtabmap_samples/bag"
+    truth = DATA / "rtabmap_samples/truth.csv"
+    assert evaluate(peer, tmp_path / "ros", bag, truth, options="--min-recall 0.8") == 0
+    assert main(["detect", str(bag), "--out", str(tmp_path / "cli")]) == 0
     assert rows(tmp_path / "ros/closures.csv") == rows(tmp_path / "cli/closures.csv")
-    result, metrics = (
-        score("rtabmap_samples", tmp_path / "ros/closures.csv"),
-        json.loads((tmp_path / "ros/metrics.json").read_text()),
-    )
+
+    result = score("rtabmap_samples", tmp_path / "ros/closures.csv")
+    metrics = json.loads((tmp_path / "ros/metrics.json").read_text())
     assert result["false"] == metrics["false_closures"] == 0
     assert result["recall"] == pytest.approx(metrics["recall"], abs=1e-3)
 
@@ -54,14 +53,17 @@ def test_stereo_and_odometry_replay_gives_the_same_poses(peer, tmp_path):
     write_demo(tmp_path, laps=1.25, frames_per_lap=40, depth=False, stereo=True)
     assert evaluate(peer, tmp_path / "ros", tmp_path / "bag", tmp_path / "groundtruth.txt") == 0
     assert main(["detect", str(tmp_path / "bag"), "--out", str(tmp_path / "cli")]) == 0
-    ros, cli = (rows(tmp_path / name / "closures.csv") for name in ("ros", "cli"))
+
+    ros = rows(tmp_path / "ros/closures.csv")
+    cli = rows(tmp_path / "cli/closures.csv")
     assert [row["pose_kind"] for row in ros].count("metric") >= 10
-    assert [float(row["x"] or 0) for row in ros] == pytest.approx(
-        [float(row["x"] or 0) for row in cli], abs=1e-5
-    )
-    assert np.loadtxt(tmp_path / "ros/trajectory.txt") == pytest.approx(
-        np.loadtxt(tmp_path / "cli/trajectory.txt"), abs=1e-3
-    )
+    ros_x = [float(row["x"] or 0) for row in ros]
+    cli_x = [float(row["x"] or 0) for row in cli]
+    assert ros_x == pytest.approx(cli_x, abs=1e-5)
+
+    ros_trajectory = np.loadtxt(tmp_path / "ros/trajectory.txt")
+    cli_trajectory = np.loadtxt(tmp_path / "cli/trajectory.txt")
+    assert ros_trajectory == pytest.approx(cli_trajectory, abs=1e-3)
 
 
 def test_an_overloaded_node_drops_the_oldest_and_says_so(peer, tmp_path):
@@ -69,14 +71,8 @@ def test_an_overloaded_node_drops_the_oldest_and_says_so(peer, tmp_path):
     evaluate(peer, tmp_path / "out", tmp_path / "bag", tmp_path / "groundtruth.txt", rate=150.0)
     frames = sorted(rows(tmp_path / "out/frames.csv"), key=lambda row: row["stamp_ns"])
     assert len(frames) == 40
-    assert (
-        int(
-            peer.until(
-                lambda: peer.status().get("dropped", "0") != "0" and peer.status()["dropped"]
-            )
-        )
-        > 5
-    )
+    dropped = peer.until(lambda: int(peer.status().get("dropped", "0")))
+    assert dropped > 5
     assert frames[-1]["outcome"] != "dropped"
 
 
@@ -85,42 +81,45 @@ def test_it_follows_its_publisher_and_explains_silence(peer):
     from rclpy.qos import qos_profile_sensor_data
     from sensor_msgs.msg import CompressedImage, Image
 
-    def says(text):
-        return peer.until(lambda: text in peer.status()["message"])
+    stamps = itertools.count(SECOND, SECOND)
+    pixels = simulated()[0].image()[::2, ::2]
 
-    stamps, pixels = iter(range(SECOND, 10**14, SECOND)), simulated()[0].image()[::2, ::2]
-    with running(
-        "loop_closure", TREE_ALONE | {"use_sim_time": True}, [*peer.remap, "image:=cam/raw"]
-    ) as node:
+    def check_that_it_follows(publisher, reliability):
+        count = len(peer.outcomes)
+
+        def reliabilities():
+            subscribers = peer.node.get_subscriptions_info_by_topic(publisher.topic_name)
+            return [subscriber.qos_profile.reliability.name for subscriber in subscribers]
+
+        def is_answered():
+            publisher.publish(image_message(next(stamps), pixels))
+            return len(peer.outcomes) > count
+
+        peer.until(lambda: reliabilities() == [reliability])
+        peer.until(is_answered)
+
+    settings = TREE_ALONE | {"use_sim_time": True}
+    with running("loop_closure", settings, [*peer.remap, "image:=cam/raw"]) as node:
         other = peer.node.create_publisher(Image, "elsewhere", 1)
-        says(
-            f"nothing publishes images on {peer.namespace}/cam/raw. Image topics: {other.topic_name}"
+        peer.until_it_says(
+            f"nothing publishes images on {peer.namespace}/cam/raw. "
+            f"Image topics: {other.topic_name}"
         )
         peer.node.create_publisher(CompressedImage, "cam/raw/compressed", 1)
-        says("set image_transport:=compressed")
+        peer.until_it_says("set image_transport:=compressed")
 
-        for qos, reliability in ((qos_profile_sensor_data, "BEST_EFFORT"), (5, "RELIABLE")):
-            publisher, count = peer.node.create_publisher(Image, "cam/raw", qos), len(peer.outcomes)
-            peer.until(
-                lambda r=reliability, p=publisher: (
-                    [
-                        info.qos_profile.reliability.name
-                        for info in peer.node.get_subscriptions_info_by_topic(p.topic_name)
-                    ]
-                    == [r]
-                )
-            )
-            peer.until(
-                lambda p=publisher, n=count: (
-                    p.publish(image_message(next(stamps), pixels)) or len(peer.outcomes) > n
-                )
-            )
-            broken = image_message(next(stamps), pixels)
-            broken.height *= 2
-            if reliability == "RELIABLE":
-                publisher.publish(broken)
-                peer.until(lambda: peer.status()["bad_image"] == "1")
-            peer.node.destroy_publisher(publisher)
+        lossy = peer.node.create_publisher(Image, "cam/raw", qos_profile_sensor_data)
+        check_that_it_follows(lossy, "BEST_EFFORT")
+        peer.node.destroy_publisher(lossy)
+
+        reliable = peer.node.create_publisher(Image, "cam/raw", 5)
+        check_that_it_follows(reliable, "RELIABLE")
+        broken = image_message(next(stamps), pixels)
+        broken.height *= 2
+        reliable.publish(broken)
+        peer.until(lambda: peer.status()["bad_image"] == "1")
+        peer.node.destroy_publisher(reliable)
+
         assert peer.status()["keyframes"] == "1"
         assert "scratch" in peer.status()["map"]
         assert "libtorch" not in Path(f"/proc/{node.pid}/maps").read_text()
@@ -156,19 +155,12 @@ def test_lifecycle_and_parameters(peer):
             assert peer.call(ChangeState, "change_state", transition=Transition(label=name)).success
 
     def can_set(name, value):
-        return (
-            peer.call(
-                SetParameters,
-                "set_parameters",
-                parameters=[Parameter(name, value=value).to_parameter_msg()],
-            )
-            .results[0]
-            .successful
-        )
+        parameter = Parameter(name, value=value).to_parameter_msg()
+        (result,) = peer.call(SetParameters, "set_parameters", parameters=[parameter]).results
+        return result.successful
 
-    with running(
-        "loop_closure", TREE_ALONE | {"autostart": False, "exclude_recent_s": 5}, peer.remap
-    ):
+    settings = TREE_ALONE | {"autostart": False, "exclude_recent_s": 5}
+    with running("loop_closure", settings, peer.remap):
         assert peer.call(GetState, "get_state").current_state.label == "unconfigured"
         (described,) = peer.call(
             DescribeParameters, "describe_parameters", names=["candidates"]
@@ -195,27 +187,22 @@ def test_map_save_and_relocalize(peer, tmp_path):
 
     from vpr_ros.nodes.conversions import header, to_matrix, to_ns, to_pose
 
-    frames, path, map_T_world = (
-        simulated(2.0),
-        str(tmp_path / "site.vpr"),
-        tf.from_xyz_quat([5, 6, 0, 0, 0, 0.6, 0.8]),
-    )
-    closures, markers = (
-        peer.listen(LoopClosure, "loop_closures"),
-        peer.listen(MarkerArray, "markers"),
-    )
+    frames = simulated(2.0)
+    path = str(tmp_path / "site.vpr")
+    map_T_world = tf.from_xyz_quat([5, 6, 0, 0, 0, 0.6, 0.8])
+    closures = peer.listen(LoopClosure, "loop_closures")
+    markers = peer.listen(MarkerArray, "markers")
     pictures = peer.listen(Image, "match_image")
     with running("loop_closure", {"sync_wait_s": 5.0, "camera_mounting": MOUNTING}, peer.remap):
         peer.connect_sensors()
         peer.play(frames[:46] + [replace(frame, depth=None) for frame in frames[46:49]])
-        assert "depth" in peer.until(
-            lambda: "depth" in peer.status()["message"] and peer.status()["message"]
-        )
+        peer.until_it_says("depth")
+
         peer.connect(map_poses=Path)
-        poses = [
-            PoseStamped(header=header(f.stamp_ns, "map"), pose=to_pose(map_T_world @ f.odom_T_base))
-            for f in frames
-        ]
+        poses = []
+        for frame in frames:
+            pose = to_pose(map_T_world @ frame.odom_T_base)
+            poses.append(PoseStamped(header=header(frame.stamp_ns, "map"), pose=pose))
         peer.publish("map_poses", Path(poses=poses))
         assert peer.call(SaveMap, "save_map", path=path).success
         assert not peer.call(SaveMap, "save_map", path=f"{path}/below a file").success
@@ -225,10 +212,8 @@ def test_map_save_and_relocalize(peer, tmp_path):
     assert {marker.ns for message in markers for marker in message.markers} >= {"keyframes"}
     assert pictures[-1].width == 800
 
-    seeds, places = (
-        peer.listen(PoseWithCovarianceStamped, "initialpose"),
-        peer.listen(RelocalizationHypotheses, "relocalization"),
-    )
+    seeds = peer.listen(PoseWithCovarianceStamped, "initialpose")
+    places = peer.listen(RelocalizationHypotheses, "relocalization")
     settings = {
         "sync_wait_s": 5.0,
         "camera_mounting": MOUNTING,
@@ -279,51 +264,54 @@ def test_two_robots_find_what_one_does(peers, late, tmp_path):
 
     from vpr_ros.nodes.conversions import to_ns
 
-    frames, (a, b) = real_frames("rtabmap_samples"), (peers(), peers())
+    frames = real_frames("rtabmap_samples")
     alone = {closure.query.stamp_ns for closure in closures_of(run(frames))}
-    heard = [robot.listen(LoopClosure, "loop_closures") for robot in (a, b)]
-    fleet, laps = f"{a.namespace}_fleet", {a: frames[:40], b: frames[40:]}
+
+    a = peers()
+    b = peers()
+    laps = {a: frames[:40], b: frames[40:]}
+    heard = {robot: robot.listen(LoopClosure, "loop_closures") for robot in laps}
+    fleet = f"{a.namespace}_fleet"
     digests = a.listen(FleetDigest, f"{fleet}/digests")
-    settings = {
-        robot: {"fleet_topic": fleet, "map_path": str(tmp_path / robot.namespace[1:])}
-        for robot in laps
-    }
-    for robot, lap in laps.items() if late else ():
-        run(lap, map_path=settings[robot]["map_path"], robot=robot.namespace[1:])
+    settings = {}
+    for robot, lap in laps.items():
+        name = robot.namespace[1:]
+        map_path = str(tmp_path / name)
+        settings[robot] = {"fleet_topic": fleet, "map_path": map_path}
+        if late:
+            run(lap, map_path=map_path, robot=name)
 
     def between_robots(closures):
         return {
-            (to_ns(c.header.stamp), to_ns(c.match_stamp))
-            for c in closures
-            if c.query.id.robot != c.match.id.robot
+            (to_ns(closure.header.stamp), to_ns(closure.match_stamp))
+            for closure in closures
+            if closure.query.id.robot != closure.match.id.robot
         }
+
+    def has_heard_most(robot):
+        queries = {query for query, _ in between_robots(heard[robot])}
+        return len(queries & alone) >= 0.9 * len(alone)
 
     with (
         running("loop_closure", settings[a], a.remap),
         running("loop_closure", settings[b], b.remap),
     ):
-        for robot, lap in () if late else laps.items():
-            robot.connect(image=Image)
-            robot.play(lap)
-        for robot, closures in zip(laps, heard, strict=True):
-            robot.until(
-                lambda c=closures: (
-                    len({query for query, _ in between_robots(c)} & alone) >= 0.9 * len(alone)
-                )
-            )
+        if not late:
+            for robot, lap in laps.items():
+                robot.connect(image=Image)
+                robot.play(lap)
+        a.until(lambda: has_heard_most(a))
+        b.until(lambda: has_heard_most(b))
+
         publisher = a.node.create_publisher(FleetDigest, f"{fleet}/digests", 1)
-        malformed = FleetDigest(
-            sender=1,
-            signature=a.until(lambda: digests)[0].signature,
-            total=1,
-            keyframes=[FleetKeyframe()],
-        )
-        a.until(
-            lambda: (
-                publisher.publish(malformed)
-                or a.pause(0.3)
-                or a.status().get("fleet_malformed", "0") != "0"
-            )
-        )
+        signature = a.until(lambda: digests)[0].signature
+        malformed = FleetDigest(sender=1, signature=signature, total=1, keyframes=[FleetKeyframe()])
+
+        def is_counted():
+            publisher.publish(malformed)
+            a.pause(0.3)
+            return a.status().get("fleet_malformed", "0") != "0"
+
+        a.until(is_counted)
         assert int(a.status()["fleet_bytes_per_keyframe"]) > 768
-    assert between_robots(heard[0] + heard[1]) <= allowed_pairs("rtabmap_samples")
+    assert between_robots(heard[a] + heard[b]) <= allowed_pairs("rtabmap_samples")

@@ -29,9 +29,8 @@ def test_any_failure_to_start_gives_its_cause():
         "sys.modules['torch'] = None;"  # as if it were not installed
         "sys.exit(start('loop_closure'))"
     )
-    assert "could not start: ModuleNotFoundError: import of torch" in last_words(
-        sys.executable, "-c", code
-    )
+    cause = last_words(sys.executable, "-c", code)
+    assert "could not start: ModuleNotFoundError: import of torch" in cause
 
 
 @pytest.mark.parametrize("node", ["loop_closure", "evaluator", "pose_graph", "rtabmap_adapter"])
@@ -57,31 +56,28 @@ def test_a_wrong_parameter_file_gives_one_line(text, message, tmp_path):
 
 
 def test_a_robots_parameter_file_with_other_nodes_keys(peer, tmp_path):
-    from rcl_interfaces.srv import GetParameters
-
     (tmp_path / "robot.yaml").write_text(
-        "/**:\n  ros__parameters: {wheel_radius: 0.1, lidar: {rate: 10}, device: /dev/video0, candidates: 5}\n"
+        "/**:\n  ros__parameters:\n"
+        "    {wheel_radius: 0.1, lidar: {rate: 10}, device: /dev/video0, candidates: 5}\n"
         "/**/loop_closure_node:\n  ros__parameters: {autostart: false, min_inliers: 30}\n"
     )
     (tmp_path / "later.yaml").write_text("/**:\n  ros__parameters: {min_inliers: 40}\n")
     files = [tmp_path / "robot.yaml", tmp_path / "later.yaml"]
     with running("loop_closure", {}, peer.remap, files):
-        values = peer.call(
-            GetParameters, "get_parameters", names=["device", "candidates", "min_inliers"]
-        ).values
-    assert (values[0].string_value, values[1].integer_value, values[2].integer_value) == (
-        "auto",
-        5,
-        40,
-    )
+        assert peer.parameters("device", "candidates", "min_inliers") == ["auto", 5, 40]
 
 
 FAILS_ON_THE_SECOND_KEYFRAME = """
 import itertools, sys
 from vpr_ros.maps.place_map import PlaceMap
 from vpr_ros.nodes.entry import start
-search, calls = PlaceMap.by_words, itertools.count()
-PlaceMap.by_words = lambda *arguments: 1 / 0 if next(calls) == 1 else search(*arguments)
+search = PlaceMap.by_words
+calls = itertools.count()
+
+def failing_search(*arguments):
+    return 1 / 0 if next(calls) == 1 else search(*arguments)
+
+PlaceMap.by_words = failing_search
 sys.exit(start("loop_closure"))
 """
 
@@ -95,33 +91,31 @@ def test_an_error_in_a_frame_is_reported_and_the_scratch_map_lives_on(peer, tmp_
         try:
             peer.connect(image=Image)
             peer.play(simulated()[:4])
-            peer.until(
-                lambda: (
-                    peer.status().get("failed") == "1"
-                    and "ZeroDivisionError" in peer.status()["message"]
-                )
-            )
+
+            def is_reported():
+                status = peer.status()
+                return status.get("failed") == "1" and "ZeroDivisionError" in status["message"]
+
+            peer.until(is_reported)
             assert peer.call(SaveMap, "save_map", path=str(tmp_path / "map")).success
         finally:
             node.terminate()
     assert node.returncode == 0
     assert [outcome.is_keyframe for outcome in peer.outcomes] == [True, False, True, True]
-    assert (peer.outcomes[1].outcome, peer.outcomes[1].detail) == (
-        "failed",
-        "ZeroDivisionError: division by zero",
-    )
+    assert peer.outcomes[1].outcome == "failed"
+    assert peer.outcomes[1].detail == "ZeroDivisionError: division by zero"
     with closing(MapFile(tmp_path / "map", writable=False)) as file:
         assert len(file.keyframes) == 3
 
 
 def test_a_volatile_publisher_does_not_hide_a_latched_one(peer, tmp_path):
     """camera_info is subscribed to in the same way as /tf_static, which would need tf2_msgs."""
+    from graph import camera_info_message
     from sensor_msgs.msg import CameraInfo, Image
 
-    from vpr_ros.nodes.runtime import latched
+    from vpr_ros.nodes.qos import latched
 
-    width, height = CALIBRATION.size
-    calibration = CameraInfo(width=width, height=height, k=CALIBRATION.matrix.ravel().tolist())
+    calibration = camera_info_message(CALIBRATION)
     peer.node.create_publisher(CameraInfo, "camera_info", 1)
     peer.node.create_publisher(CameraInfo, "camera_info", latched(1)).publish(calibration)
     # The node subscribes only once it is active, long after it has discovered both publishers.
