@@ -24,7 +24,8 @@ from paths import DATA
 
 from vpr_ros.core.errors import BadMessage, InputError
 from vpr_ros.io.bag import typestore
-from vpr_ros.io.recording import InputOptions, open_recording
+from vpr_ros.io.options import InputOptions
+from vpr_ros.io.recording import open_recording
 from vpr_ros.io.sync import Synchronizer
 from vpr_ros.simulation import messages
 

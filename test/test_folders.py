@@ -6,7 +6,8 @@ from bag_writing import at
 
 from vpr_ros.core import transforms
 from vpr_ros.core.errors import BadMessage, InputError
-from vpr_ros.io.recording import InputOptions, open_recording
+from vpr_ros.io.options import InputOptions
+from vpr_ros.io.recording import open_recording
 
 
 def save(path, level, dtype=np.uint8):

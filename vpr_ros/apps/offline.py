@@ -18,8 +18,8 @@ from vpr_ros.core.keyframe import Keyframe
 from vpr_ros.decision.relocalization import Localization
 from vpr_ros.features.appearance import unit
 from vpr_ros.features.selection import Selector, Skipped
+from vpr_ros.io.options import Recording
 from vpr_ros.io.output_folder import OutputFolder
-from vpr_ros.io.recording import Recording
 from vpr_ros.io.results import ClosureRow, End, FrameRow, LocalizationRow, RunFiles
 from vpr_ros.io.trajectories import write_tum
 from vpr_ros.loop_detector import LoopDetector
@@ -27,7 +27,6 @@ from vpr_ros.maps import poses
 from vpr_ros.result import Result
 
 _GPU_BATCH = 16  # frames; a GPU is idle with one, and more would only wait longer in memory
-_WRITTEN_CANDIDATES = 10  # as many as the largest recall@k of the evaluator needs
 _NOTED_FAULTS = 5  # kinds; more would bury the summary
 
 
@@ -84,8 +83,8 @@ class OfflineRun:
         row = FrameRow(stamp_ns, result.camera, outcome, result.ms, result.stage_ms, end)
         self.files.frames.append(row)
 
-        best = result.candidates[:_WRITTEN_CANDIDATES]
-        self.files.add_candidates(stamp_ns, [(each.keyframe.stamp_ns, each.score) for each in best])
+        ranked = [(each.keyframe.stamp_ns, each.score) for each in result.candidates]
+        self.files.add_candidates(stamp_ns, ranked)
         self.closures += result.closures
 
         if result.detail:

@@ -17,8 +17,8 @@ from vpr_ros.evaluation import TruthOptions
 from vpr_ros.evaluation.evaluate import evaluate
 from vpr_ros.evaluation.run import read_run
 from vpr_ros.features.local import Extractor, to_grey, working_image
+from vpr_ros.io.options import Recording
 from vpr_ros.io.output_folder import RUN_FILES, OutputFolder
-from vpr_ros.io.recording import Recording
 from vpr_ros.loop_detector import LoopDetector
 
 # Half of OpenCV's default. Ours accepts faint blobs too, so the two then find about as many.

@@ -8,7 +8,7 @@ from vpr_ros.benchmarks.common import Setup, print_table
 from vpr_ros.benchmarks.variations import VARIATIONS, Shot, halves, joined, shots_of
 from vpr_ros.config import Config
 from vpr_ros.core.closure import Closure
-from vpr_ros.io.durations import NS_PER_S
+from vpr_ros.core.durations import NS_PER_S
 from vpr_ros.loop_detector import LoopDetector
 
 PairsBySequence = dict[str, Pairs]

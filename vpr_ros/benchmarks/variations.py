@@ -8,8 +8,8 @@ from functools import partial
 import cv2
 import numpy as np
 
+from vpr_ros.core.durations import NS_PER_S
 from vpr_ros.core.frame import Frame
-from vpr_ros.io.durations import NS_PER_S
 from vpr_ros.io.options import Recording
 
 # The numbers below were simply chosen, to make the test sequences harder.

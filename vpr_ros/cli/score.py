@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from vpr_ros.cli.inputs import TOPIC_FIELDS, option_name
+from vpr_ros.core.durations import NS_PER_S
 from vpr_ros.core.errors import InputError
-from vpr_ros.io.durations import NS_PER_S
 
 if TYPE_CHECKING:
     from vpr_ros.evaluation.options import TruthOptions

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from vpr_ros.core.durations import NS_PER_S
 from vpr_ros.core.transforms import angle_rad, between, distance_m
 
 SIGHT_M = 4.0  # Cameras this far apart often see the same things.
 _SIGHT_SPACINGS = 3  # Where the view changes slowly, they do so this many spacings apart.
 
-_NS_PER_S = 1e9
 _MIN_ELAPSED_S = 1e-3  # Two cameras may give the same stamp.
 _RECENT_SPEEDS = 10  # frames whose highest speed bounds the next motion
 _RECENT_KEYFRAMES = 10  # over which the spacing is averaged
@@ -83,7 +83,7 @@ class Odometer:
         """Take any frame's odometry."""
         if self._last is not None:
             elapsed_ns = abs(stamp_ns - self._last.stamp_ns)
-            elapsed_s = max(elapsed_ns / _NS_PER_S, _MIN_ELAPSED_S)
+            elapsed_s = max(elapsed_ns / NS_PER_S, _MIN_ELAPSED_S)
             motion = between(self._last.odom_T_base, odom_T_base)
             moved_m = distance_m(motion)
             if _is_reset(motion, odom_T_base) or moved_m > self._reach_m(elapsed_s):

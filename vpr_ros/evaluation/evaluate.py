@@ -9,8 +9,8 @@ from vpr_ros.evaluation.options import TruthOptions
 from vpr_ros.evaluation.run import DEFAULT_EXCLUDE_RECENT_S, Run, read_run
 from vpr_ros.evaluation.scoring import Scoring
 from vpr_ros.evaluation.truth_loading import truth_for
+from vpr_ros.io.options import Recording
 from vpr_ros.io.output_folder import SCORE_FILES, OutputFolder
-from vpr_ros.io.recording import Recording
 
 
 def evaluate_run(

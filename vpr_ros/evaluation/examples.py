@@ -9,7 +9,7 @@ import numpy as np
 from vpr_ros.core.errors import BadMessage
 from vpr_ros.evaluation.frames import Frames
 from vpr_ros.evaluation.scoring import Scoring, Verdicts
-from vpr_ros.io.recording import Recording
+from vpr_ros.io.options import Recording
 
 # The images are embedded in the report, so these three keep its file small.
 MISSES_SHOWN = 12

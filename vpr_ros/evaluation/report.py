@@ -9,7 +9,7 @@ from vpr_ros.evaluation import examples, figures
 from vpr_ros.evaluation.examples import Example, Shot, Thumbnails
 from vpr_ros.evaluation.scoring import Scoring
 from vpr_ros.evaluation.summaries import figure, shown
-from vpr_ros.io.recording import Recording
+from vpr_ros.io.options import Recording
 
 # Further false closures are listed without their images, which bounds the size of the file.
 MAX_PICTURED_CLOSURES = 1000

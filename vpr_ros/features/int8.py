@@ -29,7 +29,7 @@ class Int8Linear:
     """
 
     def __init__(self, weight: Tensor, bias: Tensor, tokens: int) -> None:
-        """`weight` is (outputs, inputs), and `bias` (outputs,). Inputs should have `tokens` rows."""
+        """`weight` is (outputs, inputs), and `bias` (outputs,). Inputs will have `tokens` rows."""
         outputs, inputs = weight.shape
         self._scales = (weight.abs().amax(1) / _WEIGHT_LEVELS).clamp(min=_SMALLEST_SCALE)
         self._zero_points = torch.zeros(outputs, dtype=torch.int64)
@@ -55,10 +55,10 @@ class Int8Linear:
         shift = round(-min(lowest, 0) / scale)
         levels = cv2.convertScaleAbs(values, alpha=1 / scale, beta=shift)
 
-        # The shift made all inputs positive. The bias takes out again what that adds to each output.
+        # The shift made all inputs positive. The bias takes out what that adds to each output.
         bias = self._bias - shift * scale * self._row_sums
 
-        # Shapes change in NumPy: each torch call gives up the GIL, and must then wait to get it back.
+        # Shapes change in NumPy: each torch call gives up the GIL, and must wait to get it back.
         result = self._convolve(
             qx=torch.from_numpy(levels[None, None].transpose(0, 3, 1, 2)),
             x_scale=scale,

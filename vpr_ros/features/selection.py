@@ -7,6 +7,7 @@ from statistics import median
 import numpy as np
 
 from vpr_ros.config import Config
+from vpr_ros.core.durations import NS_PER_S
 from vpr_ros.core.errors import BadMessage, InputError
 from vpr_ros.core.frame import Frame
 from vpr_ros.core.odometry import Odometer, Reading, is_still
@@ -16,13 +17,12 @@ from vpr_ros.core.transforms import between
 from vpr_ros.features import motion
 from vpr_ros.features.local import to_grey, working_image
 
-_SECOND_NS = 10**9
 # Frames that go on from further back than this are a new session. Stragglers are less late.
-_JUMP_BACK_NS = _SECOND_NS
+_JUMP_BACK_NS = NS_PER_S
 # Frames that follow a keyframe more closely are not even decoded: at most 25 keyframes a second.
 _MIN_INTERVAL_NS = 40_000_000
 # A slow robot also has frames between keyframes. Only a longer wait than this is a stop.
-_STOP_AFTER_NS = 2 * _SECOND_NS
+_STOP_AFTER_NS = 2 * NS_PER_S
 # Smaller or narrower images leave the working image too few rows or columns.
 _MIN_SIDE_PX = 32
 _MAX_ASPECT_RATIO = 50
@@ -31,7 +31,7 @@ _MAX_ASPECT_RATIO = 50
 _SECOND_LOOKS = 3
 # Frames are missing if one comes later than both of these. Cameras jitter by less.
 _GAP_INTERVALS = 4
-_MIN_GAP_NS = 2 * _SECOND_NS
+_MIN_GAP_NS = 2 * NS_PER_S
 _REMEMBERED_STAMPS = 12  # enough for a median that one gap does not move
 # A parked robot was carried if this share of its view has changed. A moved chair changes less.
 _CARRIED_CHANGE = 0.7

@@ -21,9 +21,9 @@ from rosbags.serde import SerdeError
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 from rosbags.typesys.store import Typestore
 
+from vpr_ros.core.durations import NS_PER_S
 from vpr_ros.core.errors import BadMessage, InputError
 from vpr_ros.io.bag_storage import TF_TYPE, McapStorage, Ros1Storage, SqliteStorage, Storage, Topic
-from vpr_ros.io.durations import NS_PER_S
 
 # The bag formats, by file suffix.
 _STORAGES: dict[str, type[Storage]] = {

@@ -3,8 +3,8 @@
 from collections import deque
 from dataclasses import replace
 
+from vpr_ros.core.durations import NS_PER_S
 from vpr_ros.io.bag import BagMessage
-from vpr_ros.io.durations import NS_PER_S
 from vpr_ros.io.sync import FIX_TOLERANCE_NS
 from vpr_ros.io.timeline import MAX_GAP_NS
 

@@ -7,11 +7,11 @@ from collections import Counter, deque
 from collections.abc import Iterator
 from pathlib import Path
 
+from vpr_ros.core.durations import NS_PER_S, to_ns
 from vpr_ros.core.errors import BadMessage
 from vpr_ros.core.frame import Frame
 from vpr_ros.io.bag import Bag, BagMessage
 from vpr_ros.io.bag_queue import TopicQueue
-from vpr_ros.io.durations import NS_PER_S, to_ns
 from vpr_ros.io.options import InputOptions, Recording
 from vpr_ros.io.sync import Synchronizer, is_rectified
 from vpr_ros.io.topics import find_topics

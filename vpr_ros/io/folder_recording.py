@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+from vpr_ros.core.durations import to_ns
 from vpr_ros.core.frame import Frame
-from vpr_ros.io.durations import to_ns
 from vpr_ros.io.folders import Stream, read_layout
 from vpr_ros.io.image_files import load_image, load_tum_depth
 from vpr_ros.io.options import InputOptions, Recording

@@ -8,10 +8,10 @@ import cv2
 
 from vpr_ros.core import yaml_text
 from vpr_ros.core.camera import Calibration
+from vpr_ros.core.durations import NS_PER_S
 from vpr_ros.core.errors import BadMessage, InputError
 from vpr_ros.io import folder_calibration
 from vpr_ros.io.bag import natural_key
-from vpr_ros.io.durations import NS_PER_S
 from vpr_ros.io.image_files import load_image
 from vpr_ros.io.tables import Table
 

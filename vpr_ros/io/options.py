@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
+from vpr_ros.core.durations import to_seconds
 from vpr_ros.core.errors import InputError
 from vpr_ros.core.frame import Frame
-from vpr_ros.io.durations import to_seconds
 
 
 @dataclass(frozen=True)

@@ -3,20 +3,11 @@
 from pathlib import Path
 
 from vpr_ros.core.errors import InputError
-from vpr_ros.io.bag import BagMessage, bag_files
+from vpr_ros.io.bag import bag_files
 from vpr_ros.io.bag_recording import BagRecording
 from vpr_ros.io.folder_recording import FolderRecording
 from vpr_ros.io.options import InputOptions, Recording
 from vpr_ros.io.video import VideoRecording
-
-__all__ = [
-    "BagMessage",
-    "BagRecording",
-    "InputOptions",
-    "Recording",
-    "find_bag",
-    "open_recording",
-]
 
 
 def open_recording(path: Path | str, options: InputOptions | None = None) -> Recording:

@@ -27,6 +27,7 @@ STAGES = (
     "store",
 )
 _POSE_COLUMNS = ("x", "y", "z", "qx", "qy", "qz", "qw")
+_WRITTEN_CANDIDATES = 10  # as many as the largest recall@k of the evaluator needs
 _CLOSURE_COLUMNS = (
     "query_stamp_ns",
     "match_stamp_ns",
@@ -112,9 +113,9 @@ class RunFiles:
     candidates: list[CandidateRow] = field(default_factory=list)
     fixes: list[LocalizationRow] = field(default_factory=list)
 
-    def add_candidates(self, stamp_ns: int, ranked: Iterable[tuple[int, float]]) -> None:
+    def add_candidates(self, stamp_ns: int, ranked: Sequence[tuple[int, float]]) -> None:
         """`ranked` holds each candidate's stamp and score, best first."""
-        for rank, (match_stamp_ns, score) in enumerate(ranked, 1):
+        for rank, (match_stamp_ns, score) in enumerate(ranked[:_WRITTEN_CANDIDATES], 1):
             self.candidates.append(CandidateRow(stamp_ns, match_stamp_ns, rank, round(score, 5)))
 
     def write(self, folder: Path, parameters: str, info: dict[str, Any]) -> None:

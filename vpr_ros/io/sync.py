@@ -14,9 +14,9 @@ import numpy as np
 
 from vpr_ros.core import transforms
 from vpr_ros.core.camera import Calibration
+from vpr_ros.core.durations import NS_PER_S, to_ns, to_seconds
 from vpr_ros.core.errors import BadMessage
 from vpr_ros.core.frame import Fix, Frame
-from vpr_ros.io.durations import NS_PER_S, to_ns, to_seconds
 from vpr_ros.io.images import decode_depth, decode_image
 from vpr_ros.io.tf_tree import TfTree, frame_name
 from vpr_ros.io.timeline import PoseTimeline, Timeline, pose_values, stamp_ns

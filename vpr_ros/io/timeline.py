@@ -7,8 +7,8 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from vpr_ros.core import transforms
+from vpr_ros.core.durations import NS_PER_S, to_seconds
 from vpr_ros.core.errors import BadMessage
-from vpr_ros.io.durations import NS_PER_S, to_seconds
 
 T = TypeVar("T")
 

@@ -7,8 +7,8 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from vpr_ros.core import transforms
+from vpr_ros.core.durations import NS_PER_S
 from vpr_ros.core.errors import InputError
-from vpr_ros.io.durations import NS_PER_S
 from vpr_ros.io.tables import Table
 
 STAMP_NAMES = r"(time_?)?stamps?(_\w+)?|t(_[mun]?s)?|time(_\w+)?"

@@ -7,9 +7,9 @@ from pathlib import Path
 import cv2
 import numpy as np
 
+from vpr_ros.core.durations import NS_PER_S
 from vpr_ros.core.errors import InputError
 from vpr_ros.core.frame import Frame
-from vpr_ros.io.durations import NS_PER_S
 from vpr_ros.io.images import check_size
 from vpr_ros.io.options import InputOptions, Recording
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from vpr_ros.core.errors import MapError
 
 # A second writer in this process must be refused before it opens the file. Closing any descriptor
-# of a file drops all the process's POSIX locks on it, and the first writer's SQLite relies on those.
+# of a file drops all the process's POSIX locks on it, which the first writer's SQLite needs.
 _claimed: set[Path] = set()
 
 

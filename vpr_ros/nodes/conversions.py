@@ -11,11 +11,11 @@ from std_msgs.msg import Header
 
 import vpr_ros.msg as msg
 from vpr_ros.core.closure import Closure, PoseKind
+from vpr_ros.core.durations import NS_PER_S
 from vpr_ros.core.keyframe import Keyframe
 from vpr_ros.core.odometry import Odometry
 from vpr_ros.core.transforms import from_xyz_quat, to_xyz_quat
 from vpr_ros.decision.relocalization import Localization, State
-from vpr_ros.io.durations import NS_PER_S
 from vpr_ros.maps.topology import Topology
 from vpr_ros.result import Result
 

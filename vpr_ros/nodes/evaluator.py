@@ -18,12 +18,12 @@ from vpr_ros.apps.offline import check_usable
 from vpr_ros.cli import inputs, score
 from vpr_ros.config import Config, EvaluatorConfig
 from vpr_ros.core import parameters
+from vpr_ros.core.durations import NS_PER_S, to_seconds
 from vpr_ros.core.errors import BadMessage, ConfigError, InputError, VprError
 from vpr_ros.core.transforms import to_xyz_quat
 from vpr_ros.evaluation import evaluate_run, load_truth
 from vpr_ros.io.bag import BagMessage
 from vpr_ros.io.bag_recording import BagRecording
-from vpr_ros.io.durations import NS_PER_S, to_seconds
 from vpr_ros.io.output_folder import RUN_FILES, OutputFolder
 from vpr_ros.io.results import FrameRow
 from vpr_ros.nodes import qos, runtime

@@ -7,9 +7,9 @@ from rclpy.node import Node
 
 import vpr_ros.msg as msg
 from vpr_ros.config import Config
+from vpr_ros.core.durations import NS_PER_S
 from vpr_ros.core.keyframe import Keyframe
 from vpr_ros.decision.relocalization import Localization, State
-from vpr_ros.io.durations import NS_PER_S
 from vpr_ros.maps.topology import Topology
 from vpr_ros.nodes import conversions, qos
 from vpr_ros.result import Result

@@ -18,8 +18,6 @@ from vpr_ros.nodes import conversions, qos
 from vpr_ros.nodes.conversions import key_of, to_ns
 from vpr_ros.nodes.pose_graph import add_closure, add_keyframe
 
-_WRITTEN_CANDIDATES = 10  # as many as the largest recall@k of the evaluator needs
-
 
 class Recorder:
     def __init__(self, node: Node) -> None:
@@ -93,8 +91,9 @@ class Recorder:
 
     def _on_candidates(self, message: Any) -> None:
         self._owed -= 1
-        best = message.candidates[:_WRITTEN_CANDIDATES]
-        ranked = [(to_ns(candidate.match.stamp), candidate.score) for candidate in best]
+        ranked = [
+            (to_ns(candidate.match.stamp), candidate.score) for candidate in message.candidates
+        ]
         self.files.add_candidates(to_ns(message.header.stamp), ranked)
 
     def _on_keyframe(self, keyframe: Any) -> None:

@@ -11,9 +11,9 @@ from rclpy.qos import qos_profile_sensor_data
 
 import vpr_ros.msg as msg
 from vpr_ros.backend.edges import Edge
+from vpr_ros.core.durations import NS_PER_S
 from vpr_ros.core.errors import BadMessage, ConfigError
 from vpr_ros.core.transforms import between, compose_covariance
-from vpr_ros.io.durations import NS_PER_S
 from vpr_ros.io.timeline import PoseTimeline, Timeline, pose_values, stamp_ns
 from vpr_ros.nodes import conversions, qos, runtime
 

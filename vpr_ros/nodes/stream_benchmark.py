@@ -20,9 +20,9 @@ import vpr_ros.msg as msg
 from vpr_ros.benchmarks.common import memory_mb, print_table, spread
 from vpr_ros.config import Config
 from vpr_ros.core import parameter_files
+from vpr_ros.core.durations import NS_PER_S
 from vpr_ros.core.errors import VprError
 from vpr_ros.core.frame import Frame
-from vpr_ros.io.durations import NS_PER_S
 from vpr_ros.nodes import qos
 from vpr_ros.nodes.conversions import image_message, to_ns
 from vpr_ros.nodes.processes import isolate, running
@@ -82,6 +82,7 @@ class _Camera:
         self._images.publish(message)
 
     def wait_until(self, then_s: float) -> None:
+        rclpy.spin_once(self._node, timeout_sec=0)  # A camera that is late must still listen.
         self.spin_until(lambda: time.monotonic() >= then_s)
 
     def wait_for_answers(self) -> None:

@@ -7,9 +7,9 @@ import numpy as np
 
 from vpr_ros.core import transforms
 from vpr_ros.core.camera import Calibration
+from vpr_ros.core.durations import NS_PER_S
 from vpr_ros.io.bag import typestore
 
-_NS_PER_S = 10**9
 _MM_PER_M = 1000
 _JPEG_QUALITY = 90
 _DEPTH_HEADER_BYTES = 12  # compressedDepth puts these before the PNG; 16UC1 does not use them.
@@ -23,7 +23,7 @@ def message(msgtype: str, *values: Any, **fields: Any) -> Any:
 
 
 def header(stamp_ns: int, frame_id: str) -> Any:
-    seconds, nanoseconds = divmod(int(stamp_ns), _NS_PER_S)
+    seconds, nanoseconds = divmod(int(stamp_ns), NS_PER_S)
     stamp = message("builtin_interfaces/Time", seconds, nanoseconds)
     return message("std_msgs/Header", stamp, frame_id)
 
