@@ -3,7 +3,7 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from vpr_ros import simulation
-from vpr_ros.apps.fleet import _swapped
+from vpr_ros.apps.fleet import swapped
 from vpr_ros.backend.edges import Edge
 from vpr_ros.backend.g2o import write_g2o
 from vpr_ros.backend.pose_graph import PoseGraph
@@ -47,7 +47,7 @@ def test_the_g2o_file_weighs_the_quaternions_vector_part(tmp_path):
 
 def test_exchanging_a_closures_ends_keeps_its_uncertainty():
     closure = Closure(None, None, 1, 1, RelativePose(PoseKind.METRIC, MOTION, COVARIANCE))
-    pose = _swapped(closure).pose
+    pose = swapped(closure).pose
     error = tf.difference(pose.match_T_query, tf.inverse(tf.perturb(MOTION, DELTA)))
     squared_distance = error @ np.linalg.solve(pose.covariance, error)
     assert squared_distance == pytest.approx(SQUARED_DISTANCE, rel=0.01)

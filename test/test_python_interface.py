@@ -12,7 +12,7 @@ from paths import ROOT
 from sequences import CALIBRATION, SECOND, closures_of, run, simulated
 
 import vpr_ros
-from vpr_ros import InputError, LoopDetector, Outcome
+from vpr_ros import Calibration, Fix, InputError, LoopDetector, Outcome
 from vpr_ros.cli.main import main
 
 TREE_ALONE = {"global_descriptor": "none"}
@@ -83,9 +83,53 @@ def test_an_image_with_a_key_is_always_a_keyframe():
         with pytest.raises(InputError, match="before that of the previous"):
             detector.add(image, SECOND, key="late")
         with pytest.raises(InputError, match="too small"):
-            detector.add(image[:8], 4 * SECOND, key="small")
+            detector.add(image[:8], 99 * SECOND, key="small")
+        assert detector.add(image, 4 * SECOND, key="after the refused ones").keyframe
+        assert detector.locate(blank) == []
     assert [result.keyframe.key for result in keyed] == ["same stamp", 0, 7]
     assert keyed[-1].outcome is Outcome.BLANK
+
+
+def test_keyed_images_of_a_parked_robot_close_no_loop_and_drive_no_distance():
+    frames = simulated()
+    shown = [*range(4), *[3] * 140, 4]
+    with LoopDetector(**TREE_ALONE) as detector:
+        results = []
+        for number, place in enumerate(shown):
+            pause_s = 600 if number >= 4 else 0
+            frame = frames[place]
+            poses = {"odom_T_base": frame.odom_T_base, "base_T_camera": frame.base_T_camera}
+            stamp_ns = (number + pause_s) * SECOND
+            results.append(detector.add(frame.image(), stamp_ns, number, **poses))
+    assert not any(result.candidates for result in results)
+    positions = np.array([frame.odom_T_base[:3, 3] for frame in frames[:5]])
+    driven_m = np.linalg.norm(np.diff(positions, axis=0), axis=1).sum()
+    assert results[-1].keyframe.odometry.path_m == pytest.approx(driven_m)
+
+
+def test_keyed_blank_images_leave_a_hole_in_the_route():
+    images = [frame.image() for frame in simulated()[:15]]
+    images[4:14] = [np.zeros_like(images[0])] * 10
+    with LoopDetector(**TREE_ALONE) as detector:
+        results = [detector.add(image, n * SECOND, key=n) for n, image in enumerate(images)]
+    assert results[14].keyframe.travel - results[13].keyframe.travel > 5
+
+
+def test_a_calibration_as_opencv_gives_it_and_a_receiver_without_reception():
+    calibration = Calibration([320, 240], CALIBRATION.matrix.tolist(), distortion=np.eye(1, 4) / 9)
+    with LoopDetector(**TREE_ALONE) as detector:
+        fix = Fix(np.nan, np.nan, 1)
+        result = detector.add(simulated()[0].image(), 1, calibration=calibration, fix=fix)
+        with pytest.raises(InputError, match="320x240"):
+            detector.locate(simulated()[0].image()[:100], calibration=calibration)
+    assert result.view.features.focal_px > 0
+    assert result.keyframe.fix is None
+
+
+def test_a_detector_that_is_dropped_writes_its_map_and_lets_go(tmp_path):
+    LoopDetector(map_path=tmp_path / "map", **TREE_ALONE).add(simulated()[0].image(), 1, "first")
+    with LoopDetector(map_path=tmp_path / "map", **TREE_ALONE) as detector:
+        assert detector.places.keyframes[0].key == "first"
 
 
 def test_keys_outlive_the_detector_and_a_merge(tmp_path):
@@ -115,6 +159,11 @@ IMAGE = np.random.default_rng(0).integers(0, 256, (60, 80, 3), np.uint8)
         ({"key": (1, 2)}, "text or a whole number"),
         ({"camera": -1}, "camera must be"),
         ({"calibration": np.zeros((3, 3))}, "fx and fy"),
+        ({"calibration": CALIBRATION.matrix.T}, "fx and fy"),
+        ({"calibration": Calibration((80, 60), np.eye(3), "fisheye", (0.1,))}, "not one of"),
+        ({"fix": (48.0, 2.0, 3.0)}, "must be a Fix"),
+        ({"fix": Fix(500, 2, 3)}, "not a position on Earth"),
+        ({"key": "caf\udce9"}, "not valid Unicode"),
         ({"depth": np.ones((60, 80))}, "needs a calibration"),
         ({"depth": np.ones((60, 80), np.uint8), "calibration": np.eye(3)}, "uint16 mm"),
         ({"odom_T_base": np.eye(4)}, "needs base_T_camera"),
@@ -141,7 +190,7 @@ def test_results_are_frozen_and_a_closed_detector_says_so():
 
 
 HOST = """
-import ctypes, os, cv2, faiss, numpy as np, threadpoolctl, torch
+import ctypes, os, threading, cv2, faiss, numpy as np, threadpoolctl, torch
 import vpr_ros
 
 class MallocInfo(ctypes.Structure):
@@ -174,6 +223,21 @@ with vpr_ros.LoopDetector(exclude_recent_s=0) as detector:
         result = detector.add(image, second * 10**9)
     detector.locate(image)
     assert result.candidates and settings() == before
+assert settings() == before
+
+# Two detectors at work at once, of which the first to start is the first to finish.
+from vpr_ros.execution.libraries import LibraryThreads
+entered, may_leave = threading.Event(), threading.Event()
+def work():
+    with LibraryThreads().held_to_one():
+        entered.set()
+        may_leave.wait()
+thread = threading.Thread(target=work)
+with LibraryThreads().held_to_one():
+    thread.start()
+    entered.wait()
+may_leave.set()
+thread.join()
 assert settings() == before
 """
 

@@ -2,6 +2,7 @@
 
 import os
 import threading
+import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -25,7 +26,7 @@ from vpr_ros.maps import poses
 from vpr_ros.pipeline import Pipeline
 from vpr_ros.result import Result
 
-# Optimizing more keyframes would delay the exit. Such a map is optimized when it is next used.
+# Optimizing more keyframes would delay the exit. Such a map waits for `optimize` or `save`.
 _OPTIMIZE_AT_CLOSE_UP_TO = 2000
 
 
@@ -45,6 +46,8 @@ class LoopDetector:
         with self._working():
             self.pipeline = Pipeline(self.config)
         self.places = self.pipeline.places
+        # Also a detector that is dropped, or left open at exit, writes its map and lets go of it.
+        self._close_pipeline = weakref.finalize(self, self.pipeline.close)
 
         is_outdated = poses.is_outdated(self.places.file)
         self._optimized_revision = None if is_outdated else self.places.file.graph_revision
@@ -73,7 +76,7 @@ class LoopDetector:
 
         Args:
             image: uint8, grey (H, W) or BGR (H, W, 3), as OpenCV holds it.
-            stamp_ns: when it was taken. Stamps must not go backwards.
+            stamp_ns: when it was taken.
             key: your own name for it. An image with a key always becomes a keyframe.
             calibration: a Calibration, or the 3x3 camera matrix of an image without distortion.
             depth: (H, W) float metres or uint16 millimetres, registered to the image.
@@ -176,7 +179,7 @@ class LoopDetector:
             finally:
                 with self._working():
                     self._is_closed = True
-                    self.pipeline.close()
+                    self._close_pipeline()
         problem = self.places.file.database.problem
         if problem:
             raise MapError(problem)
@@ -205,7 +208,7 @@ def _frame(image: Any, calibration: Any, depth: Any, camera: Any, fix: Fix | Non
         camera=arrays.checked_camera(camera),
         calibration=arrays.checked_calibration(calibration, image),
         depth=arrays.depth_loader(depth),
-        fix=fix,
+        fix=arrays.checked_fix(fix),
     )
 
 

@@ -14,6 +14,7 @@ import cv2
 import numpy as np
 
 from vpr_ros.config import Config
+from vpr_ros.core.errors import InputError
 from vpr_ros.core.frame import Frame
 from vpr_ros.core.keyframe import Keyframe, Session
 from vpr_ros.core.outcome import Outcome
@@ -99,7 +100,7 @@ class Pipeline:
         query = Query(keyframe, description.view, description.descriptor, before)
         decision = decider.decide(query, by_words)
 
-        # Store the keyframe and its closures. Only this step changes the map.
+        # Store the keyframe and its closures. No other step adds any to the map.
         is_new_view = not _is_redundant(query, decision)
         self._store(selected, keyframe, description if is_new_view else None, decision)
 
@@ -120,13 +121,19 @@ class Pipeline:
 
     def locate(self, frame: Frame) -> list[Hypothesis]:
         """Where in the whole map one image was taken. It leaves no trace."""
+        pictures = load_pictures(frame)
+        if self.selector.is_blank(pictures):
+            return []
         describer = self.describer.without_memory()
         decider = Decider(self.config, self.places, is_localizing=True)
         everything = len(self.places.keyframes)
 
         description, by_words = self._describe(
-            describer, decider, load_pictures(frame), change=1.0, before=everything
+            describer, decider, pictures, change=1.0, before=everything
         )
+
+        if description.fault:
+            raise InputError(description.fault)
 
         keyframe = Keyframe(everything, _NO_SESSION, frame.camera, frame.frame_id, 0, travel=0.0)
         query = Query(keyframe, description.view, description.descriptor, everything)

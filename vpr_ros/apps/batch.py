@@ -76,7 +76,7 @@ class _SecondPass:
         for end in (before[-1], after):
             nearby += self._places.along(end.match, range(-reach, reach + 1))
         for comparisons in queries:
-            self._search.revisit(comparisons, nearby, verified_count=1)
+            self._search.remeasure(comparisons, nearby, verified_count=1)
 
         def closed(closure: Closure) -> Comparisons:
             # Only its keyframe and its match count, and a waypoint has no view of its own.

@@ -114,14 +114,16 @@ class Fleet:
 
 
 def _with_earlier_match(closure: Closure) -> Closure:
-    """The same closure, with its ends exchanged if need be."""
-    if closure.match.stamp_ns <= closure.query.stamp_ns:
-        return closure
+    return closure if closure.match_stamp_ns <= closure.query_stamp_ns else swapped(closure)
+
+
+def swapped(closure: Closure) -> Closure:
+    """The same closure, with its ends exchanged."""
     pose = closure.pose
     query_T_match = inverse(pose.match_T_query)
     # An error at the end of match_T_query is, seen from that end, the opposite error of the start.
     covariance = compose_covariance(
         query_T_match, pose.match_T_query, pose.covariance, query_T_match
     )
-    swapped = RelativePose(pose.kind, query_T_match, covariance)
-    return replace(closure, query=closure.match, match=closure.query, pose=swapped)
+    turned = RelativePose(pose.kind, query_T_match, covariance)
+    return replace(closure, query=closure.match, match=closure.query, pose=turned)

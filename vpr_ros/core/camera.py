@@ -50,7 +50,7 @@ class Calibration:
             size, matrix = _as_published(info, projection[:, :3])
             return Calibration(size, matrix, baseline_m=baseline_m)
 
-        model, distortion = _distortion(info.distortion_model, coefficients)
+        model, distortion = checked_distortion(info.distortion_model, coefficients)
         size, matrix = _as_published(info, intrinsics)
         return Calibration(
             size=size,
@@ -141,7 +141,7 @@ def _baseline_m(projection: np.ndarray) -> tuple[float, float]:
     return x, y
 
 
-def _distortion(model: str, coefficients: np.ndarray) -> tuple[str, tuple[float, ...]]:
+def checked_distortion(model: str, coefficients: np.ndarray) -> tuple[str, tuple[float, ...]]:
     """The model of a raw image, and as many coefficients as it takes: none for a pinhole."""
     if not coefficients.any():
         if model == "equidistant":  # Zero coefficients still describe a fisheye.
@@ -153,7 +153,7 @@ def _distortion(model: str, coefficients: np.ndarray) -> tuple[str, tuple[float,
         raise BadMessage(f"distortion model {model!r} is not one of {known_models}")
     count = _COEFFICIENT_COUNTS[model]
     if coefficients[count:].any():
-        raise BadMessage(f"{model} takes {count} coefficients, camera_info has {len(coefficients)}")
+        raise BadMessage(f"{model} takes {count} coefficients, but there are {len(coefficients)}")
 
     padded = np.append(coefficients, np.zeros(count))
     return model, tuple(padded[:count].tolist())

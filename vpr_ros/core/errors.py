@@ -10,7 +10,7 @@ class ConfigError(VprError):
 
 
 class InputError(VprError):
-    """A recording, ground-truth or result file that cannot be used."""
+    """An argument, recording, ground-truth or result file that cannot be used."""
 
 
 class BadMessage(InputError):

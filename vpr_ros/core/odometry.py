@@ -77,10 +77,12 @@ class Odometer:
         self._path_m = 0.0
         self._last: _StampedPose | None = None
         self._speeds = deque([_TOP_SPEED_M_S], maxlen=_RECENT_SPEEDS)
-        self._keyframes: dict[int, deque[_Progress]] = {}  # of each camera
 
-    def follow(self, stamp_ns: int, odom_T_base: np.ndarray) -> Reading:
-        """Take any frame's odometry."""
+    def follow(self, stamp_ns: int, odom_T_base: np.ndarray, is_sparse: bool = False) -> Reading:
+        """Take any frame's odometry.
+
+        `is_sparse` says that frames come only when the robot moves, so a pause is no gap.
+        """
         if self._last is not None:
             elapsed_ns = abs(stamp_ns - self._last.stamp_ns)
             elapsed_s = max(elapsed_ns / NS_PER_S, _MIN_ELAPSED_S)
@@ -89,7 +91,7 @@ class Odometer:
             if _is_reset(motion, odom_T_base) or moved_m > self._reach_m(elapsed_s):
                 self._segment += 1
             else:
-                self._drive(moved_m, elapsed_s)
+                self._drive(moved_m, elapsed_s, is_sparse)
 
         self._last = _StampedPose(stamp_ns, odom_T_base)
         return Reading(self._segment, self._path_m)
@@ -100,10 +102,10 @@ class Odometer:
         by_acceleration_m = _MAX_ACCELERATION_M_S2 / 2 * elapsed_s**2
         return _JUMP_MARGIN_M + by_speed_m + by_acceleration_m
 
-    def _drive(self, moved_m: float, elapsed_s: float) -> None:
+    def _drive(self, moved_m: float, elapsed_s: float, is_sparse: bool) -> None:
         driven_m = moved_m
         has_measured_speed = len(self._speeds) > 1
-        if has_measured_speed:
+        if has_measured_speed and not is_sparse:
             # Across a gap in the images, the robot may have driven further than the straight line.
             driven_m = max(moved_m, self._speeds[-1] * (elapsed_s - _GAP_S))
         self._path_m += driven_m
@@ -114,10 +116,17 @@ class Odometer:
         self._segment += 1
         return Reading(self._segment, self._path_m)
 
+
+class SpacingMeter:
+    """Gives each keyframe of one session its Odometry, with the spacing of the last few."""
+
+    def __init__(self) -> None:
+        self._keyframes: dict[int, deque[_Progress]] = {}  # of each camera
+
     def at_keyframe(
         self, camera: int, travel: float, odom_T_camera: np.ndarray, reading: Reading
     ) -> Odometry:
-        """`reading` is what `follow` or `lose_track` returned for this keyframe's frame."""
+        """`reading` is the odometer's at this keyframe's frame."""
         recent = self._keyframes.setdefault(camera, deque(maxlen=_RECENT_KEYFRAMES))
         spacing_m = 0.0
         if recent:

@@ -16,6 +16,7 @@ _GAP_PER_SLACK = 5  # It may miss by a fifth of the gap's length too.
 # The way through the map must be about as long as the camera's way across the gap.
 _SHORTEST_WAY = 0.4
 _LONGEST_WAY = 2
+_SPARE_WAY = 1  # one keyframe more, since the two passes took theirs at different spots
 # A match must still be a little better than noise, and not much worse than a rival place.
 _MIN_AGREEMENT = 1.5 * NOISE_AGREEMENT
 _MIN_CONTRAST = -0.5
@@ -96,4 +97,4 @@ def _is_in_step(topology: Topology, gap: Gap, keyframe: Keyframe, fraction: floa
 
 
 def _is_about_as_long(way: float, travel: float) -> bool:
-    return _SHORTEST_WAY * travel <= abs(way) <= _LONGEST_WAY * travel + 1
+    return _SHORTEST_WAY * travel <= abs(way) <= _LONGEST_WAY * travel + _SPARE_WAY

@@ -13,6 +13,7 @@ from vpr_ros.matching.verification import Verification
 NOISE_AGREEMENT = 0.018  # what unrelated views reach
 NEAR_AGREEMENT = 0.055  # below this, views that share features were taken far apart
 CLEAR_CONTRAST = 0.7  # the log of twice the agreement of any rival place
+WORKING_FEATURES = 3  # times min_inliers: so many show that local features work in this light
 
 # In `quality`, this many inliers count as much as full agreement. Words only break ties.
 _FULL_INLIERS = 400

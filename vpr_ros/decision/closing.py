@@ -82,7 +82,8 @@ class Closer:
             closures += self.look_back(just_before, closures[0].match, probability)
         closures += self.bridge(recent[-len(track.links) :], _MAX_GAP, probability)
 
-        # What spoke against an old match would drop out of the track before the match does.
+        # Give up on the older half. The links that spoke against such a match may soon leave the
+        # track, and it would then close wrongly.
         for link in track.links[: -MAX_WAITING // 2]:
             if link not in doubtful:
                 self._settled.add(link.comparisons)
@@ -104,7 +105,7 @@ class Closer:
             ]
             vouched_for = [
                 candidate
-                for candidate in self._search.revisit(comparisons, around, _LOOK_BACK_VERIFIED)
+                for candidate in self._search.remeasure(comparisons, around, _LOOK_BACK_VERIFIED)
                 if self._rules.is_close_view(candidate, is_advancing=False)
                 and self._rules.is_strong(candidate)
             ]
@@ -143,7 +144,7 @@ class Closer:
             if any(_same_pass(keyframe, other) for other in chosen):
                 continue
 
-            (verified,) = self._search.revisit(comparisons, [keyframe], 1)
+            (verified,) = self._search.remeasure(comparisons, [keyframe], 1)
             is_close = self._rules.is_close_view(verified, is_advancing=False)
             if is_close or verified.contrast > CLEAR_CONTRAST:
                 chosen.append(keyframe)

@@ -20,6 +20,7 @@ from vpr_ros.matching.verification import Verification
 
 # Those of the longest track, and some before them to look back at and to triangulate with.
 _REMEMBERED_QUERIES = MAX_WAITING + 8
+_LOST_BELOW = 0.5  # of min_evidence: a track that is halfway confirmed must not be overturned
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,7 @@ class Decider:
 
     @timed("filter")
     def _follow_tracks(self, comparisons: Comparisons, leaders: list[Track]) -> Choice:
-        is_lost = all(track.evidence < self._min_evidence / 2 for track in leaders)
+        is_lost = all(track.evidence < _LOST_BELOW * self._min_evidence for track in leaders)
         geometry = [
             self._rules.geometry_evidence(candidate, comparisons.step, is_lost)
             for candidate in comparisons

@@ -17,7 +17,7 @@ from vpr_ros.maps.topology import SAME_PLACE, Topology
 _MAX_HYPOTHESES = 5
 _EVEN_ODDS = 0.6  # of min_evidence: a track with this much is as likely as a new place
 _OVERRULED = 3  # log-odds that other places lose to a closure, which they had their chance to stop
-_AMBIGUOUS_WITHIN = 1  # log-odds between two places that an image cannot tell apart
+_CLOSE_SECOND = 1  # log-odds between two places that an image cannot tell apart
 _LOST_AFTER = 5.0  # travel without a closure
 _MAX_PACE = 3  # A match that moves this many times as far as the camera is still on its way.
 # How far the camera may be from a keyframe that it matches without a measured pose.
@@ -149,7 +149,8 @@ class Relocalizer:
         map_T_match = self._topology.pose(keyframe)
         pose = closure.pose if closure and closure.match is keyframe else None
         if map_T_match is None or pose is None or pose.kind is not PoseKind.METRIC:
-            return Hypothesis(keyframe, probability, map_T_match, _reach(keyframe), is_metric=False)
+            own_copy = None if map_T_match is None else map_T_match.copy()
+            return Hypothesis(keyframe, probability, own_copy, _reach(keyframe), is_metric=False)
 
         map_T_camera = map_T_match @ pose.match_T_query
         covariance = compose_covariance(map_T_match, pose.match_T_query, pose.covariance, np.eye(4))
@@ -160,7 +161,7 @@ def _with_close_second(places: list[_Place]) -> list[_Place]:
     if len(places) < 2:
         return places
     first, second, *rest = places
-    log_odds = max(second.log_odds, first.log_odds - _AMBIGUOUS_WITHIN)
+    log_odds = max(second.log_odds, first.log_odds - _CLOSE_SECOND)
     return [first, replace(second, log_odds=log_odds), *rest]
 
 

@@ -1,6 +1,6 @@
 """The rules that turn measurements and tracks into a closure, or into a reason for none.
 
-Their numbers were chosen on the test sequences, each against a false closure that was seen there.
+Their numbers were chosen on the test sequences, most against a false closure that was seen there.
 """
 
 from collections.abc import Callable, Sequence
@@ -14,35 +14,53 @@ from vpr_ros.core.keyframe import Keyframe
 from vpr_ros.core.odometry import SIGHT_M, explains
 from vpr_ros.core.outcome import Outcome
 from vpr_ros.core.transforms import distance_m
-from vpr_ros.decision.candidates import CLEAR_CONTRAST, NEAR_AGREEMENT, Candidate, Comparisons
+from vpr_ros.decision.candidates import (
+    CLEAR_CONTRAST,
+    NEAR_AGREEMENT,
+    WORKING_FEATURES,
+    Candidate,
+    Comparisons,
+)
 from vpr_ros.decision.sequence_filter import MAX_GEOMETRY, Link, Track
 from vpr_ros.features.local import LocalFeatures
 from vpr_ros.maps.topology import Topology
 
 # Numbers of inliers, as multiples of min_inliers.
-_STRONG = 1.5  # a match that needs no help from its neighbours
-_WORKING = 3  # shows that local features work in this light
-_CONCLUSIVE = 4  # lets one image localize a lost robot
-_DISTANT_ADVANCING = 1.25  # needed if the patches hardly agree
-_DISTANT_STALLED = 2.5  # the same, if the match stays put
+_STRONG = 1.5  # More than like doors in a corridor give, so such a match needs no neighbour's help.
+_CONCLUSIVE = 4  # So far beyond chance that one image may localize a lost robot.
+# If the patches hardly agree, the place may only be in sight, and more inliers are needed: a few
+# more if the match advances with the camera, and many more if it stays put.
+_DISTANT_ADVANCING = 1.25
+_DISTANT_STALLED = 2.5
 
-_MAX_ZOOM = 0.45  # the log of the change of scale; with more, the place is seen from afar
-_SUDDEN_DROP = 0.4  # of a track's level of quality
-_MUCH_FURTHER = 0.35  # of the quality that the same keyframe had as a match before
-_FAR_BETTER = 2  # times a match's quality
-_COMING_CLOSER = 1.1  # times the quality that the same match had one keyframe earlier
-_STANDS_OUT_CONTRAST = 0.4  # at least, for a match by appearance alone...
-_STANDS_OUT_SHORTFALL = 0.4  # ...and at most
-_HARDLY_FURTHER = 0.4  # the match's advance over the camera's
-_IN_STEP = 0.6  # the same, for a loop's weak first matches
-_BEHIND = -0.5  # travel
-_FEATURES_MEMORY = 12  # keyframes for which working local features are expected to go on working
-_LEAD_IN_WAIT = 2  # keyframes
-_PROMISING = 0.3  # of min_evidence: less is reported as a new place
-_AMBIGUOUS_WITHIN = 2.0  # evidence
-_RIVAL_QUALITY = 0.6  # of the best match's
-_RIVAL_INLIERS = 0.7  # of the best match's
-_FAR_SHARE = 0.6  # of the distance to the scene: cameras further apart are at different places
+# Signs that a place is seen from afar, and not visited.
+_MAX_ZOOM = 0.45  # The scene is over 1.6 times as large in one image (this is the logarithm).
+_SUDDEN_DROP = 0.4  # The quality is less than this share of the track's level.
+_MUCH_FURTHER = 0.35  # It is less than this share of what the same match had before.
+_FAR_BETTER = 2  # Another image has this many times the quality.
+_COMING_CLOSER = 1.1  # The same match keeps gaining this factor in quality with each keyframe.
+_FAR_SHARE = 0.6  # The cameras are further apart than this share of the distance to the scene.
+
+# A match without inliers must beat other places, and be near the best of its own stretch, by a
+# factor of 1.5 in agreement. These are its logarithm.
+_STANDS_OUT_CONTRAST = 0.4
+_STANDS_OUT_SHORTFALL = 0.4
+
+# On a true revisit, the match advances about as fast as the camera. A weak match is doubted if a
+# far better one has advanced less than the first of these shares of the camera's travel, and at the
+# start of a loop if the later ones have advanced less than the second.
+_HARDLY_FURTHER = 0.4
+_IN_STEP = 0.6
+_BEHIND = -0.5  # It is also doubted if a later, strong match lies this much travel behind it.
+_LEAD_IN_WAIT = 2  # keyframes after confirmation: the fewest that show the pace of the matches
+_FEATURES_MEMORY = 12  # Light changes slowly, so features that worked go on for as many keyframes.
+
+# A rival makes the place ambiguous if it comes this near the best, by its track or by its inliers.
+_AMBIGUOUS_WITHIN = 2.0  # evidence: less than one good step adds
+_RIVAL_QUALITY = 0.6
+_RIVAL_INLIERS = 0.7
+
+_PROMISING = 0.3  # of min_evidence. It only decides between `unconfirmed` and `new_place`.
 
 
 @dataclass(frozen=True)
@@ -69,8 +87,8 @@ class Rules:
         needed = self._config.min_inliers
         if candidate.inliers <= needed or candidate.outmatched:
             return 0.0
-        # One image never closes a loop or overturns a fix. But a lost robot that stands still has
-        # no second one to offer.
+        # One image is never enough to close a loop. But a lost robot that stands still has no
+        # second one to offer.
         if self._is_localizing and is_lost and self._has_inliers(candidate, _CONCLUSIVE):
             return self._config.min_evidence
         return MAX_GEOMETRY * min(candidate.inliers / needed - 1, 1) * step
@@ -115,7 +133,7 @@ class Rules:
             candidate
             for candidate in best.now.comparisons
             if candidate.inliers >= _RIVAL_INLIERS * best.candidate.inliers
-            and self._has_inliers(candidate, _WORKING)
+            and self._has_inliers(candidate, WORKING_FEATURES)
         ]
         return rivals
 
@@ -123,8 +141,8 @@ class Rules:
         """A track outlives its support for a while, and one weak match must not revive it."""
         if not self.is_supported(track):
             return False
-        last_two = track.links[-3:-1]
-        was_supported = any(self.is_supported(track.as_of(link)) for link in last_two)
+        two_before = track.links[-3:-1]
+        was_supported = any(self.is_supported(track.as_of(link)) for link in two_before)
         return was_supported or self.is_strong(track.candidate)
 
     def is_supported(self, track: Track) -> bool:
@@ -227,7 +245,7 @@ class Rules:
         return candidate.inliers >= multiple * self._config.min_inliers
 
     def _features_work(self, links: Sequence[Link]) -> bool:
-        return any(self._has_inliers(link.candidate, _WORKING) for link in links)
+        return any(self._has_inliers(link.candidate, WORKING_FEATURES) for link in links)
 
     def _pace(self, earlier: Link, later: Link) -> _Pace:
         offset = self._topology.offset(earlier.match, later.match) or 0

@@ -12,6 +12,7 @@ from vpr_ros.core.timing import timed
 from vpr_ros.decision.candidates import (
     NEAR_AGREEMENT,
     NOISE_AGREEMENT,
+    WORKING_FEATURES,
     Candidate,
     Comparisons,
     Query,
@@ -33,8 +34,10 @@ _WORDS_STAND_OUT = 1.25  # the best word score over the last
 _AHEAD_POOLED = 4  # keyframes along a strong track, where its next match should be
 _AHEAD_VERIFIED = 3
 _PROMISING_CONTRAST = 0.3  # worth the time of local features, even without a track
-_WORKING_FEATURES = 3  # times min_inliers: with as many, no other candidate needs verifying
 _CLOSE_RIVAL = 0.5  # of the winner's agreement: such a rival must get its chance too
+_GOOD_AGREEMENT = 2 * NEAR_AGREEMENT  # and so must one that agrees this well, whatever the winner's
+_ABOVE_NOISE = 2 * NOISE_AGREEMENT  # A best candidate with less is not worth measuring its flanks.
+_WELL_BEHIND = 2 * SAME_PLACE  # travel after which a recent keyframe no longer shows this place
 _OUTMATCHED = 0.6  # of a rival's inliers
 _LEAST_AGREEMENT = 1e-3  # keeps the logarithms finite
 _CAUTIOUS_AGREEMENT = 0.1  # what a rival place is taken to reach, until some have been seen
@@ -112,7 +115,7 @@ class Search:
             for keyframe in dict.fromkeys(likely)
         }
 
-    def revisit(
+    def remeasure(
         self, comparisons: Comparisons, keyframes: list[Keyframe], verified_count: int
     ) -> list[Candidate]:
         """Measure an earlier query against keyframes that later queries suggest.
@@ -151,7 +154,7 @@ class Search:
         return self._places.along(track.now.match, range(0, count * direction, direction))
 
     def _is_weak(self, candidate: Candidate) -> bool:
-        return candidate.inliers < _WORKING_FEATURES * self._config.min_inliers
+        return candidate.inliers < WORKING_FEATURES * self._config.min_inliers
 
     def _compare_patches(
         self, query: Query, candidates: list[Candidate], rivals: list[Candidate]
@@ -177,7 +180,7 @@ class Search:
         A revisit stands out from them. A stretch that merely looks alike does not.
         """
         best = max(candidates, key=lambda candidate: candidate.agreement)
-        if best.agreement < 2 * NOISE_AGREEMENT:
+        if best.agreement < _ABOVE_NOISE:
             return []
         known = {candidate.keyframe for candidate in candidates}
         flanks = []
@@ -250,7 +253,7 @@ class Search:
         winner = max(ranked, key=lambda candidate: candidate.inliers)
         if winner.inliers < self._config.min_inliers:
             return []
-        needed = min(_CLOSE_RIVAL * winner.agreement, 2 * NEAR_AGREEMENT)
+        needed = min(_CLOSE_RIVAL * winner.agreement, _GOOD_AGREEMENT)
         for rival in ranked:
             if not self._topology.same_place(rival.keyframe, winner.keyframe):
                 return [rival.keyframe] if rival.agreement >= needed else []
@@ -291,7 +294,7 @@ def _words_stand_out(by_words: Ranking) -> bool:
 def _recent_rivals(query: Query, recent: Sequence[Query]) -> list[Candidate]:
     """A place passed too recently to be matched still shows what a look-alike scores here."""
     travel = query.keyframe.travel
-    passed = [each for each in recent if travel - each.keyframe.travel > 2 * SAME_PLACE]
+    passed = [each for each in recent if travel - each.keyframe.travel > _WELL_BEHIND]
     if query.descriptor is None or not passed:
         return []
     descriptors = np.array([each.descriptor for each in passed])

@@ -15,9 +15,11 @@ from vpr_ros.maps.topology import Topology
 MAX_GEOMETRY = 3.5  # evidence from one step's local features: two steps confirm a track
 MAX_WAITING = 40  # keyframes that may wait for confirmation
 _CHANCE_CONTRAST = 0.2  # what the best of many wrong candidates tends to have
-_MAX_CONTRAST = 1.0  # evidence from one step's appearance
+_MAX_APPEARANCE = 1.0  # evidence that one step's appearance can add, or take away
+_FIRST_PROGRESS = 0.5  # of the step: a new track has not yet shown that its match advances
+_FREE_PACE = 2  # A match may advance this many times as fast as the camera at no cost.
 _STALL_COST = 0.2  # for each step that the camera moves and the match does not
-_JUMP_COST = 0.3  # for each step that the match moves backwards, or beyond twice the camera's pace
+_JUMP_COST = 0.3  # for each step that the match moves backwards, or beyond that pace
 _RESERVE = 3.0  # evidence kept beyond the threshold: how long a track outlives its support
 _MAX_LAG = 6.0  # travel that a match which fell back must make up before it counts as advancing
 # From one query to the next, a track's match may move from this far back...
@@ -150,13 +152,14 @@ def _link(
     lag = previous.lag if previous else 0.0
     progress = max(moved - lag, 0)
 
-    gain = _appearance_gain(candidate, step, progress if previous else step / 2)
+    gain = _appearance_gain(candidate, step, progress if previous else _FIRST_PROGRESS * step)
     if geometry > 0:
-        # The sum is capped, so that two identical places tie.
-        gain = min(max(gain, 0) + geometry, max(MAX_GEOMETRY * step, geometry))
+        total = max(gain, 0) + geometry
+        cap = max(MAX_GEOMETRY * step, geometry)  # so that two identical places tie
+        gain = min(total, cap)
     if previous:
         stalled = max(step - progress, 0)
-        jumped = max(moved - 2 * step, -moved, 0)
+        jumped = max(moved - _FREE_PACE * step, -moved, 0)
         gain -= _STALL_COST * stalled + _JUMP_COST * jumped
 
     level = previous.level if previous else candidate.quality
@@ -177,6 +180,7 @@ def _appearance_gain(candidate: Candidate, step: float, progress: float) -> floa
 
     A look-alike matches well, but does not move on with the camera.
     """
-    standing = min(candidate.contrast - _CHANCE_CONTRAST, _MAX_CONTRAST - candidate.shortfall)
-    standing = max(standing, -_MAX_CONTRAST)
+    above_chance = candidate.contrast - _CHANCE_CONTRAST
+    ceiling = _MAX_APPEARANCE - candidate.shortfall  # Only the best view of a place earns it all.
+    standing = max(min(above_chance, ceiling), -_MAX_APPEARANCE)
     return standing * (min(step, progress) if standing > 0 else step)

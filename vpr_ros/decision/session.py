@@ -4,7 +4,7 @@ from collections import deque
 from dataclasses import dataclass
 
 from vpr_ros.core.keyframe import Keyframe, Session
-from vpr_ros.core.odometry import Odometer
+from vpr_ros.core.odometry import SpacingMeter
 from vpr_ros.features.selection import Selected
 from vpr_ros.maps.topology import SAME_PLACE
 
@@ -28,7 +28,7 @@ class OpenSession:
         self._exclude_recent_ns = exclude_recent_s * 1e9
         self._travel: dict[int, float] = {}  # by camera
         self._recent: deque[_Recent] = deque()
-        self._odometer = Odometer()
+        self._spacing = SpacingMeter()
 
     def first_recent(self, moving_ns: int, map_size: int) -> int:
         """The id from which keyframes are too recent to be matched."""
@@ -52,7 +52,7 @@ class OpenSession:
         odometry = None
         if selected.reading and frame.odom_T_base is not None and frame.base_T_camera is not None:
             odom_T_camera = frame.odom_T_base @ frame.base_T_camera
-            odometry = self._odometer.at_keyframe(
+            odometry = self._spacing.at_keyframe(
                 frame.camera, travel, odom_T_camera, selected.reading
             )
         return Keyframe(

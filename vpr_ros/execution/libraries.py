@@ -6,7 +6,9 @@ features.
 
 import ctypes
 import platform
-from contextlib import AbstractContextManager
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 
 import cv2
 from threadpoolctl import ThreadpoolController, threadpool_limits
@@ -34,9 +36,32 @@ def tune_process() -> None:
 class LibraryThreads:
     """The thread pools of the BLAS and OpenMP libraries that are loaded now."""
 
-    def __init__(self) -> None:
-        self._pools = ThreadpoolController()
+    # OpenMP keeps its number for each thread, but BLAS for the process. So of the detectors that
+    # are at work, the first saves BLAS's numbers and the last puts them back.
+    _lock = threading.Lock()
+    _holders = 0
+    _blas_limit = ExitStack()
 
-    def held_to_one(self) -> AbstractContextManager:
+    def __init__(self) -> None:
+        pools = ThreadpoolController()
+        blas = pools.select(user_api="blas").info()
+        # FAISS's BLAS has no threads of its own, and follows OpenMP.
+        own_threads = [pool["filepath"] for pool in blas if pool["threading_layer"] != "openmp"]
+        self._blas = pools.select(filepath=own_threads)
+        self._openmp = pools.select(user_api="openmp")
+
+    @contextmanager
+    def held_to_one(self) -> Iterator[None]:
         """At the end of the block, each has its earlier size again."""
-        return self._pools.limit(limits=1)
+        with self._openmp.limit(limits=1):
+            with self._lock:
+                if not LibraryThreads._holders:
+                    self._blas_limit.enter_context(self._blas.limit(limits=1))
+                LibraryThreads._holders += 1
+            try:
+                yield
+            finally:
+                with self._lock:
+                    LibraryThreads._holders -= 1
+                    if not LibraryThreads._holders:
+                        self._blas_limit.close()

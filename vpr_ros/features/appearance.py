@@ -31,6 +31,7 @@ _MEMORY = 30  # keyframes over which the running mean forgets; chosen on the tes
 # The mean's starting value counts as this many keyframes. With none, the mean would equal the
 # first keyframe, and leave nothing of it.
 _PRIOR_KEYFRAMES = 3
+_STEP_EXPONENT = 0.5  # A small step still counts for something. Stored maps depend on this.
 
 _TINY = 1e-9  # keeps a vector of zeros from being divided by zero
 
@@ -108,7 +109,8 @@ class Standardizer:
             step = _step_between(directions, self._previous_directions)
         self._previous_directions = directions
 
-        weight = step**0.5
+        # Keyframes that hardly moved count less, so that lingering does not erase a place.
+        weight = step**_STEP_EXPONENT
         self._seen += weight
         rate = weight / min(self._seen + _PRIOR_KEYFRAMES, _MEMORY)
         self._mean += rate * (tokens - self._mean)

@@ -7,7 +7,7 @@ from statistics import median
 import numpy as np
 
 from vpr_ros.config import Config
-from vpr_ros.core.durations import NS_PER_S
+from vpr_ros.core.durations import NS_PER_S, to_seconds
 from vpr_ros.core.errors import BadMessage, InputError
 from vpr_ros.core.frame import Frame
 from vpr_ros.core.odometry import Odometer, Reading, is_still
@@ -17,7 +17,8 @@ from vpr_ros.core.transforms import between
 from vpr_ros.features import motion
 from vpr_ros.features.local import to_grey, working_image
 
-# Frames that go on from further back than this are a new session. Stragglers are less late.
+# Two frames in a row from further back than this start a new session. A frame that was merely
+# delayed is less late.
 _JUMP_BACK_NS = NS_PER_S
 # Frames that follow a keyframe more closely are not even decoded: at most 25 keyframes a second.
 _MIN_INTERVAL_NS = 40_000_000
@@ -26,9 +27,10 @@ _STOP_AFTER_NS = 2 * NS_PER_S
 # Smaller or narrower images leave the working image too few rows or columns.
 _MIN_SIDE_PX = 32
 _MAX_ASPECT_RATIO = 50
-# A robot that relocalizes standing still looks again, once a second, this many times. Its first
+# A robot that relocalizes standing still looks again this many times. Its first
 # image may have come before its calibration or depth.
 _SECOND_LOOKS = 3
+_LOOK_EVERY_S = 1
 # Frames are missing if one comes later than both of these. Cameras jitter by less.
 _GAP_INTERVALS = 4
 _MIN_GAP_NS = 2 * NS_PER_S
@@ -53,9 +55,11 @@ class Selected:
     session_number: int  # counts the sessions of this selector
     reading: Reading | None  # of the odometer
     moving_ns: int  # the stamp, less the time spent standing still
-    change: float  # the share of the image that differs from the last keyframe's
-    after_gap: bool  # frames are missing before this one
-    is_blank: bool  # It shows nothing, and is a keyframe only because it has a key.
+    change: float = 0.0  # the share of the image that differs from the last keyframe's
+    after_gap: bool = False  # Frames are missing before this one.
+    # Only a frame with a key is selected although it is not new, or even blank.
+    is_new: bool = False
+    is_blank: bool = False
 
 
 @dataclass(frozen=True)
@@ -124,6 +128,13 @@ class _Camera:
         return change > _CARRIED_CHANGE
 
 
+@dataclass(frozen=True)
+class _Arrival:
+    camera: _Camera
+    previous_ns: int  # the stamp of that camera's frame before
+    reading: Reading | None
+
+
 class Selector:
     def __init__(self, config: Config, mask: np.ndarray | None) -> None:
         self._min_change = config.keyframe_change
@@ -141,56 +152,89 @@ class Selector:
     @timed("select")
     def select(self, frame: Frame) -> Selected | Skipped:
         """A frame with a key is never skipped. If it cannot be used, that raises InputError."""
-        has_key = frame.key is not None
-        fault = self._check_keyed_stamp(frame) if has_key else self._check_stamp(frame)
+        if frame.key is not None:
+            return self._select_keyed(frame)
+
+        fault = self._check_stamp(frame)
         if fault:
             return Skipped(fault)
-
-        camera = self._cameras.setdefault(frame.camera, _Camera())
-        previous_ns = camera.stamp_ns or frame.stamp_ns
-        camera.stamp_ns = frame.stamp_ns
-        reading = None
-        if frame.odom_T_base is not None:
-            reading = self._odometer.follow(frame.stamp_ns, frame.odom_T_base)
-        if self._is_too_soon(camera, frame.stamp_ns) and not has_key:
+        arrival = self._arrive(frame)
+        if self._is_too_soon(arrival.camera, frame.stamp_ns):
             return Skipped(Outcome.STATIONARY)
 
         try:
             pictures = load_pictures(frame)
         except BadMessage as error:
-            if has_key:
-                raise
             return Skipped(Outcome.BAD_IMAGE, str(error))
-        thumbnail = self._thumbnail(pictures)
-        is_blank = motion.is_blank(thumbnail)
-        if is_blank and not has_key:
+        selected = self._look_at(pictures, arrival)
+        if selected.is_blank:
             return Skipped(Outcome.BLANK)
+        return selected if selected.is_new else Skipped(Outcome.STATIONARY)
 
+    def is_blank(self, pictures: Pictures) -> bool:
+        return motion.is_blank(self._thumbnail(pictures))
+
+    def _select_keyed(self, frame: Frame) -> Selected:
+        """A frame that is refused changes nothing."""
+        camera = self._cameras.get(frame.camera)
+        if camera and camera.stamp_ns is not None and frame.stamp_ns < camera.stamp_ns:
+            raise InputError(
+                f"the image with key {frame.key!r} has the stamp {frame.stamp_ns}, "
+                f"which is before that of the previous image, {camera.stamp_ns}"
+            )
+        pictures = load_pictures(frame)
+        return self._look_at(pictures, self._arrive(frame))
+
+    def _arrive(self, frame: Frame) -> _Arrival:
+        """Move the camera's clock and the odometer on to a frame."""
+        camera = self._cameras.setdefault(frame.camera, _Camera())
+        previous_ns = frame.stamp_ns if camera.stamp_ns is None else camera.stamp_ns
+        camera.stamp_ns = frame.stamp_ns
+        reading = None
+        if frame.odom_T_base is not None:
+            is_sparse = frame.key is not None  # A SLAM system sends no keyframes while it stands.
+            reading = self._odometer.follow(frame.stamp_ns, frame.odom_T_base, is_sparse)
+        return _Arrival(camera, previous_ns, reading)
+
+    def _look_at(self, pictures: Pictures, arrival: _Arrival) -> Selected:
+        frame = pictures.frame
+        camera = arrival.camera
+        thumbnail = self._thumbnail(pictures)
+        if motion.is_blank(thumbnail):
+            moving_ns = self._moving_ns(frame.stamp_ns)
+            return Selected(
+                pictures, self._session_number, arrival.reading, moving_ns, is_blank=True
+            )
+
+        reading = arrival.reading
         if frame.odom_T_base is not None and camera.was_carried(frame.odom_T_base, thumbnail):
             reading = self._odometer.lose_track()
         after_gap = camera.follows_gap(frame.stamp_ns)
 
-        elapsed_s = (frame.stamp_ns - camera.keyframe_ns) / 1e9
+        elapsed_s = to_seconds(frame.stamp_ns - camera.keyframe_ns)
         change = 1.0
         if camera.thumbnail is not None:
             change = motion.changed_share(camera.thumbnail, thumbnail, elapsed_s)
-        if not self._is_worth_a_look(camera, change, elapsed_s) and not has_key:
-            still_since_ns = max(previous_ns, camera.keyframe_ns + _STOP_AFTER_NS)
+        is_new = self._is_worth_a_look(camera, change, elapsed_s)
+        if is_new:
+            camera.thumbnail = thumbnail
+            camera.keyframe_ns = frame.stamp_ns
+        else:
+            still_since_ns = max(arrival.previous_ns, camera.keyframe_ns + _STOP_AFTER_NS)
             camera.still_ns += max(frame.stamp_ns - still_since_ns, 0)
-            return Skipped(Outcome.STATIONARY)
 
-        camera.thumbnail = thumbnail
-        camera.keyframe_ns = frame.stamp_ns
-        still_ns = min(other.still_ns for other in self._cameras.values())
         return Selected(
             pictures=pictures,
             session_number=self._session_number,
             reading=reading,
-            moving_ns=frame.stamp_ns - still_ns,
+            moving_ns=self._moving_ns(frame.stamp_ns),
             change=change,
             after_gap=after_gap,
-            is_blank=is_blank,
+            is_new=is_new,
         )
+
+    def _moving_ns(self, stamp_ns: int) -> int:
+        return stamp_ns - min(camera.still_ns for camera in self._cameras.values())
 
     def _is_too_soon(self, camera: _Camera, stamp_ns: int) -> bool:
         if camera.thumbnail is None or not self._min_change:
@@ -205,7 +249,7 @@ class Selector:
         if change >= self._min_change:
             camera.looks_left = self._second_looks
             return True
-        if camera.looks_left and elapsed_s >= 1:
+        if camera.looks_left and elapsed_s >= _LOOK_EVERY_S:
             camera.looks_left -= 1
             return True
         return False
@@ -230,12 +274,3 @@ class Selector:
             return None
         camera.straggler_ns = frame.stamp_ns
         return Outcome.OUT_OF_ORDER
-
-    def _check_keyed_stamp(self, frame: Frame) -> Outcome | None:
-        camera = self._cameras.get(frame.camera)
-        if camera and camera.stamp_ns is not None and frame.stamp_ns < camera.stamp_ns:
-            raise InputError(
-                f"the image with key {frame.key!r} has the stamp {frame.stamp_ns}, "
-                f"which is before that of the previous image, {camera.stamp_ns}"
-            )
-        return None

@@ -1,17 +1,18 @@
 """Checks the arrays and numbers that a caller of the Python interface gives."""
 
+import math
 import numbers
 from typing import Any
 
 import cv2
 import numpy as np
 
-from vpr_ros.core.camera import Calibration
+from vpr_ros.core.camera import Calibration, checked_distortion
 from vpr_ros.core.errors import InputError
-from vpr_ros.core.frame import Key, Loader
+from vpr_ros.core.frame import Fix, Key, Loader
 
 _MM_PER_M = 1000
-# Rotations that were printed with four digits, or computed in float32, are this far from exact.
+# Lets through rotations that were printed with two or three digits.
 _ROTATION_TOLERANCE = 1e-2
 
 
@@ -31,6 +32,8 @@ def checked_key(key: Any) -> Key | None:
     if key is None:
         return None
     if isinstance(key, str):
+        if key.encode(errors="replace").decode() != key:  # The map could not store it as it is.
+            raise InputError(f"key {key!r} is not valid Unicode")
         return str(key)
     if not _is_integer(key) or abs(int(key)) >= 2**63:
         raise InputError(f"key must be text or a whole number under 2**63, not {key!r}")
@@ -81,14 +84,42 @@ def checked_calibration(calibration: Any, image: np.ndarray) -> Calibration | No
     """Takes a Calibration, or the 3x3 camera matrix of an image without distortion."""
     if calibration is None:
         return None
-    is_whole = isinstance(calibration, Calibration)
-    matrix = _matrix(calibration.matrix if is_whole else calibration, 3)
-    if matrix is None or min(matrix[0, 0], matrix[1, 1]) <= 0:
-        raise InputError("calibration must be a Calibration or a 3x3 matrix, with fx and fy > 0")
-    if is_whole:
-        return calibration
-    height, width = image.shape[:2]
-    return Calibration((width, height), matrix)
+    if not isinstance(calibration, Calibration):
+        height, width = image.shape[:2]
+        return Calibration((width, height), _camera_matrix(calibration))
+
+    size = np.ravel(calibration.size)
+    if len(size) != 2 or size.dtype.kind not in "iu" or size.min() <= 0:
+        raise InputError(f"a calibration's size is its width and height, not {calibration.size}")
+    coefficients = np.ravel(calibration.distortion)
+    if coefficients.dtype.kind not in "iuf" or not np.isfinite(coefficients).all():
+        raise InputError("a calibration's distortion must be finite numbers")
+    model, distortion = checked_distortion(calibration.model, coefficients)
+    width, height = size.tolist()
+    return Calibration((width, height), _camera_matrix(calibration.matrix), model, distortion)
+
+
+def _camera_matrix(value: Any) -> np.ndarray:
+    matrix = _matrix(value, 3)
+    if matrix is None or min(matrix[0, 0], matrix[1, 1]) <= 0 or matrix[2].tolist() != [0, 0, 1]:
+        raise InputError(
+            "calibration needs a matrix [[fx, 0, cx], [0, fy, cy], [0, 0, 1]], with fx and fy > 0"
+        )
+    return matrix
+
+
+def checked_fix(fix: Any) -> Fix | None:
+    """A receiver without reception gives NaN, which counts as no position."""
+    if fix is None:
+        return None
+    if not isinstance(fix, Fix):
+        raise InputError(f"fix must be a Fix, not {type(fix).__name__}")
+    if math.isnan(fix.latitude_deg) or math.isnan(fix.longitude_deg):
+        return None
+    is_on_earth = abs(fix.latitude_deg) <= 90 and abs(fix.longitude_deg) <= 360
+    if not is_on_earth or not 0 <= fix.sigma_m < math.inf:
+        raise InputError(f"{fix} is not a position on Earth with a standard deviation")
+    return fix
 
 
 def checked_transform(transform: Any, name: str) -> np.ndarray | None:

@@ -126,7 +126,8 @@ class Bag:
             if storage_class:
                 self._storages.append(storage_class(self._unpacked(file)))
         if not self._storages:
-            raise InputError(f"{path} is not a bag: it has no .mcap, .db3 or .bag file")
+            *others, last = _STORAGES
+            raise InputError(f"{path} is not a bag: it has no {', '.join(others)} or {last} file")
 
         self.counts: Counter[str] = Counter()
         self.topics: dict[str, Topic] = {}  # only those that have messages

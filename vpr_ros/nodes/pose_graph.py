@@ -11,9 +11,9 @@ import vpr_ros.msg as msg
 from vpr_ros.backend.edges import Edge
 from vpr_ros.backend.pose_graph import PoseGraph
 from vpr_ros.config import PoseGraphConfig
+from vpr_ros.core import durations
 from vpr_ros.core.errors import ConfigError
 from vpr_ros.core.transforms import inverse
-from vpr_ros.io import durations
 from vpr_ros.nodes import conversions, qos, runtime
 from vpr_ros.nodes.conversions import key_of, to_matrix
 from vpr_ros.nodes.topics import TFMessage

@@ -91,9 +91,7 @@ class Recorder:
 
     def _on_candidates(self, message: Any) -> None:
         self._owed -= 1
-        ranked = [
-            (to_ns(candidate.match.stamp), candidate.score) for candidate in message.candidates
-        ]
+        ranked = [(to_ns(each.match.stamp), each.score) for each in message.candidates]
         self.files.add_candidates(to_ns(message.header.stamp), ranked)
 
     def _on_keyframe(self, keyframe: Any) -> None:
