@@ -16,7 +16,7 @@ setup(
         "matplotlib>=3.5",
         "mcap>=1.1",
         "numpy>=1.21",
-        "opencv-python-headless>=4.5",
+        "opencv-python-headless>=4.5.4",
         "packaging>=24.2",  # The setuptools that torch brings fails with Ubuntu's older one.
         "pillow>=9",
         "pyyaml>=5.4",

@@ -17,7 +17,8 @@ from vpr_ros.core.closure import PoseKind
 from vpr_ros.core.errors import BadMessage
 from vpr_ros.core.frame import Frame
 from vpr_ros.features.describer import Describer
-from vpr_ros.features.local import LocalFeatures, point_type, to_grey, working_image
+from vpr_ros.features.local import LocalFeatures, point_type
+from vpr_ros.features.selection import load_pictures
 from vpr_ros.matching import solvers
 from vpr_ros.matching.bundle import adjust
 from vpr_ros.matching.pose import relative_pose
@@ -91,9 +92,8 @@ def test_keypoints_get_their_true_depths(sensor):
     else:
         frame = replace(frame, right_image=lambda: other, right_calibration=right)
 
-    grey = to_grey(image)
     describer = Describer(Config(global_descriptor="none"))
-    features, _ = describer.local_features(frame, grey, working_image(grey))
+    features = describer.points(load_pictures(frame)).features
     points = features.points
     points = points[np.isfinite(points["inverse_depth"])]
     x, y = np.rint(left.project(points["ray"])).astype(int).T
@@ -203,6 +203,19 @@ def test_the_solvers_take_degenerate_points_without_an_error(points):
         solvers.camera_pose(np.column_stack([points, np.ones(40)]), points, 0.01, 8),
     ]
     assert all(pose is None or np.isfinite(pose).all() for pose in poses)
+
+
+def test_a_camera_is_located_against_a_flat_wall_from_any_side():
+    rng = np.random.default_rng(5)
+    for _ in range(60):
+        tilt, turn = (Rotation.from_rotvec(rng.normal(0, 0.4, 3)).as_matrix() for _ in range(2))
+        wall = (rng.uniform(-1, 1, (50, 3)) * [1, 1, 0]) @ tilt.T + [0, 0, 4]
+        camera_T_points = tf.rigid(turn, [rng.normal(), 0, 4] - turn @ wall.mean(0))
+        seen = tf.apply(camera_T_points, wall)
+        rays = seen[:, :2] / seen[:, 2:] + rng.normal(0, 0.001, (50, 2))
+        rays[:12] = rng.uniform(-0.6, 0.6, (12, 2))
+        found = solvers.camera_pose(wall, rays, tolerance=0.01, min_inliers=8)
+        assert tf.angle_rad(tf.between(found, camera_T_points)) < np.radians(5)
 
 
 def test_covariance_moves_to_other_frames_as_samples_do():

@@ -67,7 +67,7 @@ def camera_pose(
     points: np.ndarray, rays: np.ndarray, tolerance: float, min_inliers: int
 ) -> np.ndarray | None:
     """camera_T_points of a camera that sees (N, 3) points along these rays, within `tolerance`."""
-    found, rotation, translation, inliers = cv2.solvePnPRansac(
+    found, _, _, inliers = cv2.solvePnPRansac(
         points,
         rays,
         np.eye(3),
@@ -81,8 +81,22 @@ def camera_pose(
         return None
 
     chosen = inliers.ravel()
+    return _fitted_pose(points[chosen], rays[chosen])
+
+
+def _fitted_pose(points: np.ndarray, rays: np.ndarray) -> np.ndarray | None:
+    """The pose that RANSAC returns comes from EPnP, which often fails on a flat wall."""
+    try:
+        found, rotation, translation = cv2.solvePnP(
+            points, rays, np.eye(3), None, flags=cv2.SOLVEPNP_SQPNP
+        )
+    except cv2.error:  # The points lie on a line or in one spot.
+        return None
+    if not found:
+        return None
+
     rotation, translation = cv2.solvePnPRefineLM(
-        points[chosen], rays[chosen], np.eye(3), None, rotation, translation
+        points, rays, np.eye(3), None, rotation, translation
     )
     rotation_matrix, _ = cv2.Rodrigues(rotation)
     pose = rigid(rotation_matrix, translation.ravel())
