@@ -48,6 +48,7 @@ def closure(match, query, error=0 * DELTA):
     return closure_message(found, Topology(poses={}))
 
 
+@pytest.mark.slow
 def test_the_corrected_path_loses_the_drift(peer):
     from graph import MOUNTING
     from nav_msgs.msg import Path

@@ -177,6 +177,7 @@ def test_only_the_nodes_import_ros():
         ("ukbench", 1, 4, "grown online"),
     ],
 )
+@pytest.mark.slow
 def test_benchmarks_run(folder, capsys, what, keyframes, end_s, expected):
     assert vpr("bench", folder, "--what", what, "--keyframes", keyframes, "--end", end_s) == 0
     assert expected in capsys.readouterr().out

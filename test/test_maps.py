@@ -132,6 +132,7 @@ for second in range(1, 10**6):
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("VPR_KILLS", 4))))
+@pytest.mark.slow
 def test_a_killed_writer_leaves_a_whole_map(seed, tmp_path):
     path, rng, earlier = tmp_path / "map", random.Random(seed), 0
     log = path.with_name("map-wal")
@@ -155,6 +156,7 @@ def test_a_killed_writer_leaves_a_whole_map(seed, tmp_path):
             earlier = len(file.keyframes)
 
 
+@pytest.mark.slow
 def test_ten_laps_cost_under_twice_one(tmp_path, capsys):
     lap, sizes = simulated()[:40:2], []
     for laps in (1, 10):
@@ -269,6 +271,7 @@ def test_every_released_format_opens_whole_and_still_localizes(version, tmp_path
         ("gardens_day", "gardens_night", ["--start", "259", "--end", "339"], 79),
     ],
 )
+@pytest.mark.slow
 def test_released_maps_of_real_places_localize_as_they_did(
     name, sequence, span, closures, tmp_path
 ):

@@ -146,6 +146,7 @@ def assert_retrieves(name, map_path):
         run([], map_path=map_path)
 
 
+@pytest.mark.slow
 def test_a_model_plugs_in_as_an_entry_point(tmp_path, monkeypatch):
     (tmp_path / "example-1.0.dist-info").mkdir()
     (tmp_path / "example-1.0.dist-info/METADATA").write_text(
@@ -161,6 +162,7 @@ def test_a_model_plugs_in_as_an_entry_point(tmp_path, monkeypatch):
         run([], global_descriptor="yours")
 
 
+@pytest.mark.slow
 def test_a_model_plugs_in_as_an_exported_file(tmp_path):
     subprocess.run(
         [sys.executable, ROOT / "examples/custom_descriptor.py", tmp_path / "model.pt2"], check=True

@@ -36,6 +36,7 @@ def evaluate(peer, out, bag, truth, detector=None, **parameters):
 
 
 @pytest.mark.data
+@pytest.mark.slow
 def test_lock_step_gives_the_closures_of_the_command_line(peer, tmp_path):
     bag = DATA / "rtabmap_samples/bag"
     truth = DATA / "rtabmap_samples/truth.csv"
@@ -49,6 +50,7 @@ def test_lock_step_gives_the_closures_of_the_command_line(peer, tmp_path):
     assert result["recall"] == pytest.approx(metrics["recall"], abs=1e-3)
 
 
+@pytest.mark.slow
 def test_stereo_and_odometry_replay_gives_the_same_poses(peer, tmp_path):
     write_demo(tmp_path, laps=1.25, frames_per_lap=40, depth=False, stereo=True)
     assert evaluate(peer, tmp_path / "ros", tmp_path / "bag", tmp_path / "groundtruth.txt") == 0
@@ -66,6 +68,7 @@ def test_stereo_and_odometry_replay_gives_the_same_poses(peer, tmp_path):
     assert ros_trajectory == pytest.approx(cli_trajectory, abs=1e-3)
 
 
+@pytest.mark.slow
 def test_an_overloaded_node_drops_the_oldest_and_says_so(peer, tmp_path):
     write_demo(tmp_path, laps=1.0, frames_per_lap=40, size=(160, 120), depth=False)
     evaluate(peer, tmp_path / "out", tmp_path / "bag", tmp_path / "groundtruth.txt", rate=150.0)
@@ -143,6 +146,7 @@ def test_a_wrong_parameter_stops_it_and_is_named(parameters, message):
     assert "Traceback" not in output
 
 
+@pytest.mark.slow
 def test_lifecycle_and_parameters(peer):
     from lifecycle_msgs.msg import Transition
     from lifecycle_msgs.srv import ChangeState, GetState
@@ -175,6 +179,7 @@ def test_lifecycle_and_parameters(peer):
         assert peer.outcomes[0].is_keyframe
 
 
+@pytest.mark.slow
 def test_map_save_and_relocalize(peer, tmp_path):
     from geometry_msgs.msg import PoseStamped, PoseWithCovarianceStamped
     from graph import MOUNTING
@@ -257,6 +262,7 @@ def test_a_second_camera_and_a_stored_map(peer, tmp_path):
 
 @pytest.mark.data
 @pytest.mark.parametrize("late", [False, True])
+@pytest.mark.slow
 def test_two_robots_find_what_one_does(peers, late, tmp_path):
     """If `late`, both have driven before they hear of each other."""
     from sensor_msgs.msg import Image

@@ -108,6 +108,7 @@ def test_an_error_in_a_frame_is_reported_and_the_scratch_map_lives_on(peer, tmp_
         assert len(file.keyframes) == 3
 
 
+@pytest.mark.slow
 def test_a_volatile_publisher_does_not_hide_a_latched_one(peer, tmp_path):
     """camera_info is subscribed to in the same way as /tf_static, which would need tf2_msgs."""
     from graph import camera_info_message
@@ -146,6 +147,7 @@ for _ in range(11):
 """
 
 
+@pytest.mark.slow
 def test_configuring_again_and_again_leaks_no_memory():
     output = subprocess.run(
         [sys.executable, "-c", MEMORY_OVER_CYCLES], capture_output=True, check=True

@@ -214,6 +214,7 @@ def test_a_coarse_position_rules_out_a_distant_twin():
 
 
 @pytest.mark.parametrize("fault", ["reset", "jump", "carried"])
+@pytest.mark.slow
 def test_broken_odometry_does_not_block_closures(fault):
     frames, start = list(simulated()), simulated()[20].odom_T_base
     for n in range(20, len(frames)):
@@ -244,6 +245,7 @@ def test_a_rear_camera_closes_loops_on_the_way_back():
 
 
 @pytest.mark.parametrize("masked", [False, True])
+@pytest.mark.slow
 def test_what_is_fixed_to_the_camera_closes_no_loop(masked, tmp_path):
     body = simulated(1.0, world=2)[0].image()[100:200]
     frames = restamped(bare(simulated()[:25] + simulated(1.0, world=1)[:20]))

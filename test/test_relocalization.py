@@ -62,6 +62,7 @@ def test_a_route_that_is_not_in_the_map_stays_lost(lap):
 
 
 @pytest.mark.data
+@pytest.mark.slow
 def test_random_starts_on_a_real_route(tmp_path):
     frames, pairs = real_frames("lip6_outdoor"), allowed_pairs("lip6_outdoor")
     run(frames[:150], map_path=str(tmp_path / "map"))
@@ -79,6 +80,7 @@ def test_random_starts_on_a_real_route(tmp_path):
 
 
 @pytest.mark.data
+@pytest.mark.slow
 def test_fixes_in_the_frame_of_given_poses(tmp_path):
     folder, frames = DATA / "euroc_v101", real_frames("euroc_v101")
     half, common = (

@@ -20,6 +20,10 @@ _M_MMAP_THRESHOLD = -3
 _LARGEST_HEAP_BLOCK_BYTES = 16 << 20
 _KEPT_HEAP_BYTES = 128 << 20
 
+# OpenMP keeps its number of threads for each calling thread, but BLAS for the whole process. So
+# only one detector at a time changes BLAS's: a second would save the first's 1, and restore that.
+_blas_turn = threading.Lock()
+
 
 def tune_process() -> None:
     """For good. Only our own programs call this; the library leaves its host's settings alone."""
@@ -36,12 +40,6 @@ def tune_process() -> None:
 class LibraryThreads:
     """The thread pools of the BLAS and OpenMP libraries that are loaded now."""
 
-    # OpenMP keeps its number for each thread, but BLAS for the process. So of the detectors that
-    # are at work, the first saves BLAS's numbers and the last puts them back.
-    _lock = threading.Lock()
-    _holders = 0
-    _blas_limit = ExitStack()
-
     def __init__(self) -> None:
         pools = ThreadpoolController()
         blas = pools.select(user_api="blas").info()
@@ -53,15 +51,9 @@ class LibraryThreads:
     @contextmanager
     def held_to_one(self) -> Iterator[None]:
         """At the end of the block, each has its earlier size again."""
-        with self._openmp.limit(limits=1):
-            with self._lock:
-                if not LibraryThreads._holders:
-                    self._blas_limit.enter_context(self._blas.limit(limits=1))
-                LibraryThreads._holders += 1
-            try:
-                yield
-            finally:
-                with self._lock:
-                    LibraryThreads._holders -= 1
-                    if not LibraryThreads._holders:
-                        self._blas_limit.close()
+        with ExitStack() as stack:
+            stack.enter_context(self._openmp.limit(limits=1))
+            if _blas_turn.acquire(blocking=False):
+                stack.callback(_blas_turn.release)
+                stack.enter_context(self._blas.limit(limits=1))
+            yield
