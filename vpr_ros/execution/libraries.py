@@ -6,6 +6,7 @@ features.
 
 import ctypes
 import platform
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -19,6 +20,9 @@ _M_MMAP_THRESHOLD = -3
 # Above the size of any one array of a frame, and of all of them together.
 _LARGEST_HEAP_BLOCK_BYTES = 16 << 20
 _KEPT_HEAP_BYTES = 128 << 20
+# The network needs the GIL for a moment between any two of its operations. By Python's default, the
+# other core could keep it waiting for 5 ms.
+_SWITCH_INTERVAL_S = 2e-5
 
 # OpenMP keeps its number of threads for each calling thread, but BLAS for the whole process. So
 # only one detector at a time changes BLAS's: a second would save the first's 1, and restore that.
@@ -29,6 +33,7 @@ def tune_process() -> None:
     """For good. Only our own programs call this; the library leaves its host's settings alone."""
     threadpool_limits(1, "blas")
     cv2.setNumThreads(1)
+    sys.setswitchinterval(_SWITCH_INTERVAL_S)
 
     # glibc would return SIFT's images to the kernel after every frame, and fault them in again.
     if platform.libc_ver()[0] == "glibc":

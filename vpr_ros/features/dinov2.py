@@ -49,13 +49,9 @@ class _Block:
 
     def __call__(self, x: Tensor) -> Tensor:
         """Updates (B * _TOKENS, TOKEN_SIZE) tokens in place."""
-        projected = self.attend(_norm(x))
-        heads = projected.view(-1, _TOKENS, 3, _HEADS, TOKEN_SIZE // _HEADS)
-        query, key, value = heads.permute(2, 0, 3, 1, 4).unbind()
-        attended = functional.scaled_dot_product_attention(query, key, value)
-        x += self.mix(attended.transpose(1, 2).reshape(-1, TOKEN_SIZE))
+        x += self.mix(_attention(self.attend(_norm(x))))
 
-        hidden = functional.gelu(self.expand(_norm(x)))
+        hidden = torch.ops.aten.gelu_.default(self.expand(_norm(x)))
         x += self.contract(hidden)
         return x
 
@@ -145,6 +141,22 @@ class Dinov2:
         patch_tokens = functional.linear(patches, self._kernel) + self._positions
         class_tokens = self._class_token.expand(batch, -1, -1)
         return torch.cat([class_tokens, patch_tokens], dim=1).flatten(0, 1)
+
+
+def _attention(projected: Tensor) -> Tensor:
+    """From each token's query, key and value, to (B * _TOKENS, TOKEN_SIZE)."""
+    heads_shape = (-1, _TOKENS, 3, _HEADS, TOKEN_SIZE // _HEADS)
+    heads_first = (2, 0, 3, 1, 4)
+    if projected.is_cuda or projected.dtype != torch.float32:
+        query, key, value = projected.view(heads_shape).permute(heads_first).unbind()
+        attended = functional.scaled_dot_product_attention(query, key, value)
+        return attended.transpose(1, 2).reshape(-1, TOKEN_SIZE)
+
+    # The same with NumPy's views, which unlike torch's do not give up the GIL and wait for it.
+    heads = projected.numpy().reshape(heads_shape).transpose(heads_first)
+    query, key, value = map(torch.from_numpy, heads)
+    attended = functional.scaled_dot_product_attention(query, key, value)
+    return torch.from_numpy(attended.numpy().swapaxes(1, 2).reshape(-1, TOKEN_SIZE))
 
 
 def _patch_kernel(checkpoint: Mapping[str, Tensor]) -> Tensor:

@@ -13,7 +13,9 @@ _WEIGHT_LEVELS = 127
 # inputs would overflow.
 _INPUT_LEVELS = 127
 _SMALLEST_SCALE = 1e-12  # for values that are all zero
-_ONE_BY_ONE = {"stride": [1, 1], "padding": [0, 0], "dilation": [1, 1], "groups": 1}
+# Arguments of the convolution. They go by position, since torch is slow to read so many names.
+_SHAPE = ([1, 1], [0, 0], [1, 1], 1)  # stride, padding, dilation and groups
+_PLAIN_FLOAT_OUTPUT = (1.0, 0, torch.float32, "none", [], "")  # not scaled, shifted or activated
 
 
 def is_fast_here() -> bool:
@@ -31,19 +33,15 @@ class Int8Linear:
     def __init__(self, weight: Tensor, bias: Tensor, tokens: int) -> None:
         """`weight` is (outputs, inputs), and `bias` (outputs,). Inputs will have `tokens` rows."""
         outputs, inputs = weight.shape
-        self._scales = (weight.abs().amax(1) / _WEIGHT_LEVELS).clamp(min=_SMALLEST_SCALE)
-        self._zero_points = torch.zeros(outputs, dtype=torch.int64)
-        levels = (weight / self._scales[:, None]).round()
+        scales = (weight.abs().amax(1) / _WEIGHT_LEVELS).clamp(min=_SMALLEST_SCALE)
+        levels = (weight / scales[:, None]).round()
         self._bias = bias.numpy()
-        self._row_sums = (levels.sum(1) * self._scales).numpy()
-        self._packed = torch.ops.onednn.qconv_prepack(
-            weight=levels.to(torch.int8)[:, :, None, None],
-            w_scales=self._scales,
-            x_scale=1.0,
-            x_zp=0,
-            x_shape=[1, inputs, 1, tokens],
-            **_ONE_BY_ONE,
-        )
+        self._row_sums = (levels.sum(1) * scales).numpy()
+        kernel = levels.to(torch.int8)[:, :, None, None]
+        input_shape = [1, inputs, 1, tokens]
+        packed = torch.ops.onednn.qconv_prepack(kernel, scales, 1.0, 0, *_SHAPE, input_shape)
+        zero_points = torch.zeros(outputs, dtype=torch.int64)
+        self._weights = (packed, scales, zero_points)
         self._convolve = torch.ops.onednn.qconv2d_pointwise.default
 
     def __call__(self, x: Tensor) -> Tensor:
@@ -59,20 +57,8 @@ class Int8Linear:
         bias = self._bias - shift * scale * self._row_sums
 
         # Shapes change in NumPy: each torch call gives up the GIL, and must wait to get it back.
+        row = torch.from_numpy(levels[None, None].transpose(0, 3, 1, 2))
         result = self._convolve(
-            qx=torch.from_numpy(levels[None, None].transpose(0, 3, 1, 2)),
-            x_scale=scale,
-            x_zero_point=0,
-            qw=self._packed,
-            w_scale=self._scales,
-            w_zero_point=self._zero_points,
-            bias=torch.from_numpy(bias),
-            output_scale=1.0,
-            output_zero_point=0,
-            output_dtype=torch.float32,
-            attr="none",
-            scalars=[],
-            algorithm="",
-            **_ONE_BY_ONE,
+            row, scale, 0, *self._weights, torch.from_numpy(bias), *_SHAPE, *_PLAIN_FLOAT_OUTPUT
         )
         return torch.from_numpy(result.numpy()[0, :, 0].T)
