@@ -15,7 +15,8 @@ _INPUT_LEVELS = 127
 _SMALLEST_SCALE = 1e-12  # for values that are all zero
 # Arguments of the convolution. They go by position, since torch is slow to read so many names.
 _SHAPE = ([1, 1], [0, 0], [1, 1], 1)  # stride, padding, dilation and groups
-_PLAIN_FLOAT_OUTPUT = (1.0, 0, torch.float32, "none", [], "")  # not scaled, shifted or activated
+# An output that is not scaled, shifted or activated.
+_PLAIN_FLOAT_OUTPUT: tuple = (1.0, 0, torch.float32, "none", [], "")
 
 
 def is_fast_here() -> bool:
