@@ -26,6 +26,8 @@ class Result:
     candidates: list[Candidate] = field(default_factory=list)  # best first
     # Also those of earlier keyframes, which were waiting for this one to confirm them.
     closures: list[Closure] = field(default_factory=list)
+    # Closures of earlier results that the images since have contradicted.
+    retractions: list[Closure] = field(default_factory=list)
     localization: Localization | None = None
     stage_ms: dict[str, float] = field(default_factory=dict)
     ms: float = 0.0  # without decoding

@@ -37,8 +37,10 @@ class Frame:
     right_image: Loader | None = None
     right_calibration: Calibration | None = None
     odom_T_base: np.ndarray | None = None
+    odom_covariance: np.ndarray | None = None  # (6, 6), of odom_T_base, as in ROS
     base_T_camera: np.ndarray | None = None
     fix: Fix | None = None
+    zone: str = ""  # the floor or building; empty where the robot does not know it
     key: Key | None = None  # A frame that has one always becomes a keyframe.
 
     def __post_init__(self) -> None:

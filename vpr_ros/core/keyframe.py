@@ -39,6 +39,7 @@ class Keyframe:
     base_T_camera: np.ndarray | None = None
     fix: Fix | None = None
     key: Key | None = None
+    zone: str = ""  # the floor or building; empty where the robot did not know it
 
     @property
     def chain(self) -> Chain:

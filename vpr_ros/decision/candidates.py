@@ -40,6 +40,7 @@ class Candidate:
     contrast: float = 0.0  # log of its agreement over that of the best rival place
     shortfall: float = 0.0  # log of the best agreement on its own stretch over its own
     outmatched: bool = False  # A rival place has far more inliers.
+    probability: float = 0.0  # that the camera is at its place
 
     @property
     def inliers(self) -> int:

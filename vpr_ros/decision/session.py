@@ -66,6 +66,7 @@ class OpenSession:
             base_T_camera=frame.base_T_camera,
             fix=frame.fix,
             key=frame.key,
+            zone=frame.zone,
         )
 
     def mark_recent(self, keyframe: Keyframe, moving_ns: int) -> None:

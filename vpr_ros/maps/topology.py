@@ -33,6 +33,10 @@ class Topology:
         """Take note of a closure. Only a keyframe's first one counts."""
         self._anchors.setdefault(query, self._anchors.get(match, match))
 
+    def unlink(self, query: Keyframe) -> None:
+        """Forget a keyframe's closures."""
+        self._anchors.pop(query, None)
+
     def pose(self, keyframe: Keyframe) -> np.ndarray | None:
         """map_T_camera, if the map has it."""
         stored = self._poses.get(keyframe)
