@@ -68,6 +68,7 @@ class LoopDetector:
         calibration: Calibration | np.ndarray | None = None,
         depth: np.ndarray | None = None,
         odom_T_base: np.ndarray | None = None,
+        odom_covariance: np.ndarray | None = None,
         base_T_camera: np.ndarray | None = None,
         camera: int = 0,
         fix: Fix | None = None,
@@ -81,6 +82,7 @@ class LoopDetector:
             calibration: a Calibration, or the 3x3 camera matrix of an image without distortion.
             depth: (H, W) float metres or uint16 millimetres, registered to the image.
             odom_T_base: 4x4, the robot's pose by its odometry.
+            odom_covariance: 6x6, of odom_T_base, as in nav_msgs/Odometry.
             base_T_camera: 4x4, the camera's optical frame on the robot. Odometry needs it, unless
                 the parameter camera_mounting gives it.
             camera: which of the robot's cameras took it.
@@ -93,11 +95,14 @@ class LoopDetector:
             raise InputError(
                 "odom_T_base needs base_T_camera; for poses of the camera itself, give np.eye(4)"
             )
+        if odom_covariance is not None and odom_T_base is None:
+            raise InputError("odom_covariance needs odom_T_base")
         frame = replace(
             frame,
             stamp_ns=arrays.checked_stamp(stamp_ns),
             key=arrays.checked_key(key),
             odom_T_base=arrays.checked_transform(odom_T_base, "odom_T_base"),
+            odom_covariance=arrays.checked_covariance(odom_covariance),
             base_T_camera=arrays.checked_transform(base_T_camera, "base_T_camera"),
         )
         return self.process(frame)

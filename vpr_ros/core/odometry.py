@@ -10,6 +10,7 @@ import numpy as np
 
 from vpr_ros.core.durations import NS_PER_S
 from vpr_ros.core.transforms import angle_rad, between, distance_m
+from vpr_ros.core.variance import VarianceMeter
 
 SIGHT_M = 4.0  # Cameras this far apart often see the same things.
 _SIGHT_SPACINGS = 3  # Where the view changes slowly, they do so this many spacings apart.
@@ -45,6 +46,9 @@ class Odometry:
     segment: int  # Poses compare only within a segment: a reset or a carried robot starts the next.
     path_m: float  # distance driven so far
     spacing_m: float  # distance that the robot drives here while its view changes by one step
+    # (3,), along the odom frame's axes: all that the driver has added to its position's variance in
+    # this session. None until it has reported growth, and 0 along an axis that has had none.
+    variance_m2: np.ndarray | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +57,7 @@ class Reading:
 
     segment: int
     path_m: float
+    variance_m2: np.ndarray | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,8 +82,15 @@ class Odometer:
         self._path_m = 0.0
         self._last: _StampedPose | None = None
         self._speeds = deque([_TOP_SPEED_M_S], maxlen=_RECENT_SPEEDS)
+        self._variance = VarianceMeter()
 
-    def follow(self, stamp_ns: int, odom_T_base: np.ndarray, is_sparse: bool = False) -> Reading:
+    def follow(
+        self,
+        stamp_ns: int,
+        odom_T_base: np.ndarray,
+        is_sparse: bool = False,
+        covariance: np.ndarray | None = None,
+    ) -> Reading:
         """Take any frame's odometry.
 
         `is_sparse` says that frames come only when the robot moves, so a pause is no gap.
@@ -93,8 +105,13 @@ class Odometer:
             else:
                 self._drive(moved_m, elapsed_s, is_sparse)
 
+        if covariance is not None:
+            self._variance.follow(stamp_ns, covariance)
         self._last = _StampedPose(stamp_ns, odom_T_base)
-        return Reading(self._segment, self._path_m)
+        return self._reading()
+
+    def _reading(self) -> Reading:
+        return Reading(self._segment, self._path_m, self._variance.total_m2)
 
     def _reach_m(self, elapsed_s: float) -> float:
         """The furthest that the robot can have driven in this time."""
@@ -114,7 +131,7 @@ class Odometer:
     def lose_track(self) -> Reading:
         """Start a new segment, because the robot has moved without its odometry."""
         self._segment += 1
-        return Reading(self._segment, self._path_m)
+        return self._reading()
 
 
 class SpacingMeter:
@@ -133,7 +150,9 @@ class SpacingMeter:
             oldest = recent[0]
             spacing_m = (reading.path_m - oldest.path_m) / (travel - oldest.travel)
         recent.append(_Progress(travel, reading.path_m))
-        return Odometry(odom_T_camera, reading.segment, reading.path_m, spacing_m)
+        return Odometry(
+            odom_T_camera, reading.segment, reading.path_m, spacing_m, reading.variance_m2
+        )
 
 
 def _is_reset(motion: np.ndarray, odom_T_base: np.ndarray) -> bool:

@@ -193,7 +193,9 @@ class Selector:
         reading = None
         if frame.odom_T_base is not None:
             is_sparse = frame.key is not None  # A SLAM system sends no keyframes while it stands.
-            reading = self._odometer.follow(frame.stamp_ns, frame.odom_T_base, is_sparse)
+            reading = self._odometer.follow(
+                frame.stamp_ns, frame.odom_T_base, is_sparse, frame.odom_covariance
+            )
         return _Arrival(camera, previous_ns, reading)
 
     def _look_at(self, pictures: Pictures, arrival: _Arrival) -> Selected:

@@ -132,6 +132,20 @@ def checked_transform(transform: Any, name: str) -> np.ndarray | None:
     return matrix
 
 
+def checked_covariance(covariance: Any) -> np.ndarray | None:
+    """Takes 6x6 numbers, or 36 as ROS has them. They may be a driver's placeholders, or NaN."""
+    if covariance is None:
+        return None
+    refusal = InputError("odom_covariance must be a 6x6 matrix of numbers, with translation first")
+    try:
+        matrix = np.array(covariance, float)
+    except (TypeError, ValueError):
+        raise refusal from None
+    if matrix.shape not in ((6, 6), (36,)):
+        raise refusal
+    return matrix.reshape(6, 6)
+
+
 def _is_rigid(matrix: np.ndarray) -> bool:
     rotation = matrix[:3, :3]
     is_orthonormal = np.allclose(rotation @ rotation.T, np.eye(3), atol=_ROTATION_TOLERANCE)

@@ -19,7 +19,7 @@ from vpr_ros.core.errors import BadMessage
 from vpr_ros.core.frame import Fix, Frame
 from vpr_ros.io.images import decode_depth, decode_image
 from vpr_ros.io.tf_tree import TfTree, frame_name
-from vpr_ros.io.timeline import PoseTimeline, Timeline, pose_values, stamp_ns
+from vpr_ros.io.timeline import MAX_GAP_NS, PoseTimeline, Timeline, pose_values, stamp_ns
 
 ROLES = (
     "camera_info",
@@ -75,6 +75,7 @@ class Synchronizer:
             "right_image": Timeline(_IMAGE_CAPACITY),
         }
         self._odometry = PoseTimeline(_ODOMETRY_CAPACITY)
+        self._covariances: Timeline[np.ndarray] = Timeline(_ODOMETRY_CAPACITY)
         self._fixes: Timeline[Fix] = Timeline(_FIX_CAPACITY)
         self._tf = TfTree()
 
@@ -121,6 +122,9 @@ class Synchronizer:
 
         odom_T_base = self._odometry.pose_at(stamp, self._tolerance_ns)
         self._check_pairing("odom", self._odometry, odom_T_base, stamp)
+        odom_covariance = None
+        if odom_T_base is not None:
+            odom_covariance = self._covariances.nearest(stamp, max(MAX_GAP_NS, self._tolerance_ns))
 
         fix = self._fixes.nearest(stamp, FIX_TOLERANCE_NS)
         self._check_pairing("fix", self._fixes, fix, stamp)
@@ -142,6 +146,7 @@ class Synchronizer:
             right_image=None if right is None else partial(decode_image, right),
             right_calibration=self._calibrations.get(("right_camera_info", camera)),
             odom_T_base=odom_T_base,
+            odom_covariance=odom_covariance,
             base_T_camera=base_T_camera,
             fix=fix,
         )
@@ -178,13 +183,16 @@ class Synchronizer:
 
     def _add_odometry(self, msg: Any) -> None:
         values = pose_values(msg.pose.pose.position, msg.pose.pose.orientation)
+        covariance = np.array(msg.pose.covariance, float).reshape(6, 6)
         odom_frame = frame_name(msg.header.frame_id)
         base_frame = frame_name(msg.child_frame_id) or self.base_frame
         if odom_frame != self.odom_frame or base_frame != self.base_frame:
             self._odometry.clear()
+            self._covariances.clear()
             self.odom_frame = odom_frame
             self.base_frame = base_frame
         self._odometry.add(stamp_ns(msg.header), values)
+        self._covariances.add(stamp_ns(msg.header), covariance)
 
     def _add_fix(self, msg: Any) -> None:
         if msg.status.status < 0:
