@@ -15,11 +15,9 @@ from vpr_ros.core.outcome import Outcome
 from vpr_ros.core.timing import timed
 from vpr_ros.core.transforms import between
 from vpr_ros.features import motion
+from vpr_ros.features.clocks import Clock, Verdict
 from vpr_ros.features.local import to_grey, working_image
 
-# Two frames in a row from further back than this start a new session. A frame that was merely
-# delayed is less late.
-_JUMP_BACK_NS = NS_PER_S
 # Frames that follow a keyframe more closely are not even decoded: at most 25 keyframes a second.
 _MIN_INTERVAL_NS = 40_000_000
 # A slow robot also has frames between keyframes. Only a longer wait than this is a stop.
@@ -37,6 +35,11 @@ _MIN_GAP_NS = 2 * NS_PER_S
 _REMEMBERED_STAMPS = 12  # enough for a median that one gap does not move
 # A parked robot was carried if this share of its view has changed. A moved chair changes less.
 _CARRIED_CHANGE = 0.7
+
+_TWO_CLOCKS = (
+    "the images' stamps alternate between two clocks, as when two publishers share the topic; "
+    "only those of one clock are used"
+)
 
 
 @dataclass(frozen=True)
@@ -93,8 +96,7 @@ class _Stop:
 class _Camera:
     """What the selector remembers of one camera."""
 
-    stamp_ns: int | None = None  # of the latest frame
-    straggler_ns: int | None = None  # of the last frame, if it was earlier than that
+    clock: Clock = field(default_factory=Clock)
     keyframe_ns: int = 0
     thumbnail: np.ndarray | None = None  # of the last keyframe
     still_ns: int = 0  # time spent standing still
@@ -155,9 +157,9 @@ class Selector:
         if frame.key is not None:
             return self._select_keyed(frame)
 
-        fault = self._check_stamp(frame)
-        if fault:
-            return Skipped(fault)
+        skipped = self._check_stamp(frame)
+        if skipped:
+            return skipped
         arrival = self._arrive(frame)
         if self._is_too_soon(arrival.camera, frame.stamp_ns):
             return Skipped(Outcome.STATIONARY)
@@ -177,10 +179,11 @@ class Selector:
     def _select_keyed(self, frame: Frame) -> Selected:
         """A frame that is refused changes nothing."""
         camera = self._cameras.get(frame.camera)
-        if camera and camera.stamp_ns is not None and frame.stamp_ns < camera.stamp_ns:
+        latest_ns = camera.clock.latest_ns if camera else None
+        if latest_ns is not None and frame.stamp_ns < latest_ns:
             raise InputError(
                 f"the image with key {frame.key!r} has the stamp {frame.stamp_ns}, "
-                f"which is before that of the previous image, {camera.stamp_ns}"
+                f"which is before that of the previous image, {latest_ns}"
             )
         pictures = load_pictures(frame)
         return self._look_at(pictures, self._arrive(frame))
@@ -188,8 +191,9 @@ class Selector:
     def _arrive(self, frame: Frame) -> _Arrival:
         """Move the camera's clock and the odometer on to a frame."""
         camera = self._cameras.setdefault(frame.camera, _Camera())
-        previous_ns = frame.stamp_ns if camera.stamp_ns is None else camera.stamp_ns
-        camera.stamp_ns = frame.stamp_ns
+        latest_ns = camera.clock.latest_ns
+        previous_ns = frame.stamp_ns if latest_ns is None else latest_ns
+        camera.clock.follow(frame.stamp_ns)
         reading = None
         if frame.odom_T_base is not None:
             is_sparse = frame.key is not None  # A SLAM system sends no keyframes while it stands.
@@ -256,23 +260,19 @@ class Selector:
             return True
         return False
 
-    def _check_stamp(self, frame: Frame) -> Outcome | None:
-        """Two frames in a row from well in the past, as when a bag loops, start a new session."""
+    def _check_stamp(self, frame: Frame) -> Skipped | None:
+        """A clock that was reset, as when a bag loops, starts a new session."""
         camera = self._cameras.get(frame.camera)
-        if camera is None or camera.stamp_ns is None:
+        if camera is None:
             return None
-        straggler_ns = camera.straggler_ns
-        camera.straggler_ns = None
-        if frame.stamp_ns > camera.stamp_ns:
-            return None
-        if frame.stamp_ns == camera.stamp_ns:
-            return Outcome.REPEATED_STAMP
-
-        follows_straggler = straggler_ns is not None and straggler_ns < frame.stamp_ns
-        if follows_straggler and frame.stamp_ns < camera.stamp_ns - _JUMP_BACK_NS:
+        clock = camera.clock
+        verdict = clock.judge(frame.stamp_ns)
+        if verdict is Verdict.REPEATED:
+            return Skipped(Outcome.REPEATED_STAMP)
+        if verdict is Verdict.STRAY:
+            return Skipped(Outcome.OUT_OF_ORDER, _TWO_CLOCKS if clock.is_contested else "")
+        if verdict is Verdict.RESET:
             self._session_number += 1
-            self._cameras = {}
+            self._cameras = {frame.camera: _Camera(clock)}
             self._odometer = Odometer()
-            return None
-        camera.straggler_ns = frame.stamp_ns
-        return Outcome.OUT_OF_ORDER
+        return None
