@@ -20,14 +20,14 @@ from vpr_ros.core.parameters import build
 from vpr_ros.core.timing import Stopwatch
 from vpr_ros.decision.relocalization import Hypothesis
 from vpr_ros.execution.libraries import LibraryThreads
-from vpr_ros.features.selection import Selected
+from vpr_ros.features.selection import Selected, Skipped
 from vpr_ros.io import arrays
 from vpr_ros.maps import poses
 from vpr_ros.pipeline import Pipeline
 from vpr_ros.result import Result
 
-# Optimizing more keyframes would delay the exit. Such a map waits for `optimize` or `save`.
-_OPTIMIZE_AT_CLOSE_UP_TO = 2000
+# Optimizing more keyframes would delay a frame or the exit. They wait for `optimize` or `save`.
+_OPTIMIZE_UNASKED_UP_TO = 2000
 
 
 class LoopDetector:
@@ -126,7 +126,7 @@ class LoopDetector:
         stopwatch = Stopwatch()
         with self._working(), stopwatch.running():
             selection = self.pipeline.selector.select(frame)
-            result = self.pipeline.process(frame, selection)
+            result = self._process(frame, selection)
         return _with_times(result, stopwatch)
 
     def process_batch(self, frames: Sequence[Frame]) -> list[Result]:
@@ -150,9 +150,22 @@ class LoopDetector:
                     tokens = next(remaining_tokens)
                     stopwatch.total_ms += network.total_ms / len(batch)
                 with stopwatch.running():
-                    result = self.pipeline.process(frame, selection, tokens)
+                    result = self._process(frame, selection, tokens)
                 results.append(_with_times(result, stopwatch))
         return results
+
+    def _process(
+        self, frame: Frame, selection: Selected | Skipped, tokens: np.ndarray | None = None
+    ) -> Result:
+        """A retraction takes away the poses that its closure has shaped. They are made anew."""
+        pose_count = len(self.places.file.poses)
+        result = self.pipeline.process(frame, selection, tokens)
+        if len(self.places.file.poses) < pose_count and self._is_quick_to_optimize():
+            self.optimize()
+        return result
+
+    def _is_quick_to_optimize(self) -> bool:
+        return len(self.places.keyframes) <= _OPTIMIZE_UNASKED_UP_TO
 
     def relocalize(self) -> None:
         """Forget where the camera is, and look at the next image even if nothing has moved."""
@@ -179,7 +192,7 @@ class LoopDetector:
             if self._is_closed:
                 return
             try:
-                if self.config.map_path and len(self.places.keyframes) <= _OPTIMIZE_AT_CLOSE_UP_TO:
+                if self.config.map_path and self._is_quick_to_optimize():
                     self.optimize()
             finally:
                 with self._working():

@@ -43,13 +43,16 @@ def _info(args: argparse.Namespace) -> int:
     with closing(MapFile(args.file, writable=False)) as file:
         viewed_count = len([keyframe for keyframe in file.keyframes if file.has_view(keyframe)])
         robots = {session.robot for session in file.sessions if session.robot}
+        zones = {keyframe.zone for keyframe in file.keyframes if keyframe.zone}
         facts = {
             "format": file.database.format,
             "keyframes": viewed_count,
             "waypoints": len(file.keyframes) - viewed_count,
             "sessions": len(file.sessions),
             "robots": sorted(robots),
+            "zones": sorted(zones),
             "closures": file.closure_count,
+            "retracted": file.retracted_count,
             "poses": len(file.poses),
             "bytes": file.database.size_bytes,
             **file.signature,

@@ -21,7 +21,7 @@ from vpr_ros.maps.claim import WriterClaim
 from vpr_ros.maps.connection import PATIENCE_MS, Connection
 
 APPLICATION_ID = 0x56505231  # "VPR1"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _COMMIT_EVERY_S = 0.4  # With the commit itself, a crash then costs at most the last second.
 _LOCKED = "is locked"  # Before Python 3.11, only its text tells this error from others.
 _LOG_SUFFIXES = ("-wal", "-journal")
@@ -73,7 +73,6 @@ class Database:
 
         if self.value("PRAGMA application_id") != APPLICATION_ID:
             raise MapError(f"{self._name} is not a vpr_ros map")
-        self.format: int = self.value("PRAGMA user_version")
         if self.format > FORMAT_VERSION:
             raise MapError(
                 f"{self._name} has format {self.format}, "
@@ -81,6 +80,11 @@ class Database:
             )
         self._is_a_map = True
         self.size_bytes = self.value(_SIZE)
+
+    @property
+    def format(self) -> int:
+        """That of the file as it is now."""
+        return int(self.value("PRAGMA user_version"))
 
     def _is_empty(self) -> bool:
         if self.value("PRAGMA page_count"):

@@ -4,7 +4,6 @@ import io
 import json
 import zipfile
 import zlib
-from collections import deque
 from collections.abc import Mapping
 from dataclasses import astuple, dataclass
 from pathlib import Path
@@ -12,14 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from vpr_ros.core.closure import Closure
+from vpr_ros.core.closure import Closure, PoseKind
 from vpr_ros.core.errors import MapError
 from vpr_ros.core.keyframe import Keyframe, Session
 from vpr_ros.features.appearance import DESCRIPTOR_SIZE
 from vpr_ros.features.view import View
-from vpr_ros.maps import tables
-from vpr_ros.maps.database import Database, Statement
-from vpr_ros.maps.tables import ClosureRow, KeyframeRow, insert
+from vpr_ros.maps import schema, tables
+from vpr_ros.maps.closures import StoredClosures
+from vpr_ros.maps.database import FORMAT_VERSION, Database, Statement
+from vpr_ros.maps.tables import KeyframeRow, insert
 from vpr_ros.maps.topology import StoredPose, Topology
 
 # A larger map would take too long to open. Its views are checked as they are read.
@@ -35,40 +35,53 @@ class _UnsavedView:
     descriptor: bytes
 
 
-@dataclass(frozen=True)
-class _UnsavedClosure:
-    ticket: int
-    row: ClosureRow
-
-
 class MapFile:
     """A reader sees the map as it was when it opened it, whatever a writer adds."""
 
     def __init__(
         self, path: Path | None, writable: bool, signature: dict[str, str] | None = None
     ) -> None:
-        """`signature` names the descriptors. A new map records it, and an old one must have it."""
+        """`signature` names the descriptors. A new map records it, and an old one must have it.
+
+        A map of an earlier format is migrated if it is opened for writing.
+        """
         if path and not signature and not (path.is_file() and path.stat().st_size):
             raise MapError(f"map {path} does not exist or is empty")
         self.sessions: list[Session] = []
         self.keyframes: list[Keyframe] = []  # A keyframe's id is its position here.
         self.poses: dict[Keyframe, StoredPose] = {}
         self.topology = Topology(self.poses)
-        self.closure_count = 0
         self.graph_revision = 0  # grows with each change that a pose graph must take in
         self._with_view: set[int] = set()
         self._unsaved_views: dict[int, _UnsavedView] = {}  # by keyframe, oldest first
-        self._unsaved_closures: deque[_UnsavedClosure] = deque()
 
-        self.database = Database(path, writable, tables.schema(signature or {}))
+        settings = [insert("settings", setting) for setting in (signature or {}).items()]
+        self.database = Database(path, writable, schema.new_tables() + settings)
         try:
             with self.database.snapshot():
                 self.signature = self._read_signature(signature or {})
                 self._read_records()
                 self._check_integrity()
+            if writable and self.database.format < FORMAT_VERSION:
+                self._migrate()
         except BaseException:
             self.database.close()
             raise
+
+    def _migrate(self) -> None:
+        """If a reader or a full disk is in the way, this waits in the queue, ahead of all else."""
+        self.descriptors()  # A map that would be refused for them must stay as it is.
+        self.database.write(schema.migration())
+        self.database.commit()
+
+    @property
+    def closure_count(self) -> int:
+        """Without the retracted ones."""
+        return len(self._closures)
+
+    @property
+    def retracted_count(self) -> int:
+        return self._closures.retracted_count
 
     def _read_signature(self, expected: dict[str, str]) -> dict[str, str]:
         signature = dict(self.database.read("SELECT name, value FROM settings"))
@@ -85,9 +98,7 @@ class MapFile:
             self.sessions += [Session(*row) for row in read("SELECT * FROM sessions ORDER BY 1")]
             self._read_keyframes()
             self._with_view = {number for (number,) in read("SELECT keyframe FROM descriptors")}
-            for query, match in read("SELECT query, match FROM closures ORDER BY rowid"):
-                self.topology.link(self.keyframes[query], self.keyframes[match])
-                self.closure_count += 1
+            self._closures = StoredClosures(self.database, self.keyframes, self.topology)
             for number, is_given, blob in read("SELECT * FROM poses"):
                 pose = StoredPose(tables.to_matrix(blob), bool(is_given))
                 self.poses[self.keyframes[number]] = pose
@@ -142,11 +153,8 @@ class MapFile:
         return self.database.value("SELECT jpeg FROM images WHERE keyframe = ?", keyframe.id)
 
     def closures(self) -> list[Closure]:
-        """With those that wait for the disk, but without any that another process has added."""
-        unsaved = [closure.row for closure in self._unsaved_closures]
-        saved_count = self.closure_count - len(unsaved)
-        saved = self.database.read("SELECT * FROM closures ORDER BY rowid LIMIT ?", saved_count)
-        return [tables.closure_of(ClosureRow(*row), self.keyframes) for row in saved + unsaved]
+        """Those that are not retracted, oldest first."""
+        return self._closures.standing()
 
     def _read_checked(self, table: str, number: int) -> bytes:
         rows = self.database.read(f"SELECT * FROM {table} WHERE keyframe = ?", number)
@@ -179,7 +187,7 @@ class MapFile:
             raise MapError(f"keyframe {keyframe.id} cannot be added to a map of {number}")
         statements = [insert("keyframes", tables.keyframe_row(keyframe))]
         if keyframe.key is not None:
-            statements += [tables.CREATE_KEYS, insert("keys", (number, keyframe.key))]
+            statements.append(insert("keys", (number, keyframe.key)))
 
         self.graph_revision += 1
         self._forget_saved()
@@ -201,15 +209,30 @@ class MapFile:
         self.keyframes.append(keyframe)
 
     def add_closure(self, closure: Closure) -> None:
-        for end in (closure.query, closure.match):
-            if end.id >= len(self.keyframes) or self.keyframes[end.id] is not end:
-                raise MapError(f"a closure names keyframe {end.id}, which is not this map's")
-        row = tables.closure_row(closure)
-        ticket = self.database.write([insert("closures", row)])
-        self._unsaved_closures.append(_UnsavedClosure(ticket, row))
-        self.closure_count += 1
+        self._closures.add(closure)
         self.graph_revision += 1
-        self.topology.link(closure.query, closure.match)
+
+    def retract(self, closure: Closure) -> None:
+        """The file keeps the closure, marked, but nothing uses it any more. Raises MapError.
+
+        If it may have shaped the optimized poses, those go too, until the next optimization.
+        """
+        statements = self._closures.retract(closure)
+        self.graph_revision += 1
+        if self._may_have_shaped_poses(closure):
+            optimized = [keyframe for keyframe, pose in self.poses.items() if not pose.is_given]
+            for keyframe in optimized:
+                del self.poses[keyframe]
+            statements.append(Statement("DELETE FROM poses WHERE NOT is_given"))
+        if self.database.writable:
+            self.database.write(statements)
+
+    def _may_have_shaped_poses(self, closure: Closure) -> bool:
+        query = self.poses.get(closure.query)
+        match = self.poses.get(closure.match)
+        if closure.pose.kind is not PoseKind.METRIC or query is None or match is None:
+            return False
+        return not (query.is_given and match.is_given)
 
     def _forget_saved(self) -> None:
         saved = self.database.saved
@@ -217,8 +240,6 @@ class MapFile:
             if unsaved.ticket > saved:
                 break
             del self._unsaved_views[number]
-        while self._unsaved_closures and self._unsaved_closures[0].ticket <= saved:
-            self._unsaved_closures.popleft()
 
     def set_poses(self, poses: Mapping[Keyframe, StoredPose | None]) -> None:
         """None takes a keyframe's pose away. A map that is only read changes only in memory."""

@@ -1,4 +1,4 @@
-"""The tables of the map file, and the records as their rows. docs/maps.md describes them."""
+"""The records as rows of the map file's tables."""
 
 import math
 from collections.abc import Sequence
@@ -12,27 +12,6 @@ from vpr_ros.core.frame import Fix, Key
 from vpr_ros.core.keyframe import Keyframe, Session
 from vpr_ros.core.odometry import Odometry
 from vpr_ros.maps.database import Statement
-
-_SCHEMA = """
-CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL);
-CREATE TABLE sessions (
-    number INTEGER PRIMARY KEY, uid INTEGER NOT NULL UNIQUE, robot TEXT NOT NULL);
-CREATE TABLE keyframes (
-    id INTEGER PRIMARY KEY, session INTEGER NOT NULL, camera INTEGER NOT NULL,
-    frame_id TEXT NOT NULL, stamp_ns INTEGER NOT NULL, travel REAL NOT NULL, base_T_camera BLOB,
-    odom_T_camera BLOB, segment INTEGER, path_m REAL, spacing_m REAL,
-    latitude_deg REAL, longitude_deg REAL, sigma_m REAL);
-CREATE TABLE descriptors (keyframe INTEGER PRIMARY KEY, crc INTEGER NOT NULL, data BLOB NOT NULL);
-CREATE TABLE views (keyframe INTEGER PRIMARY KEY, crc INTEGER NOT NULL, data BLOB NOT NULL);
-CREATE TABLE images (keyframe INTEGER PRIMARY KEY, jpeg BLOB NOT NULL);
-CREATE TABLE closures (
-    query INTEGER NOT NULL, match INTEGER NOT NULL, score REAL NOT NULL, inliers INTEGER NOT NULL,
-    pose_kind TEXT NOT NULL, match_T_query BLOB, covariance BLOB);
-CREATE TABLE poses (
-    keyframe INTEGER PRIMARY KEY, is_given INTEGER NOT NULL, map_T_camera BLOB NOT NULL);
-CREATE TABLE tree_cache (part INTEGER PRIMARY KEY, settings TEXT NOT NULL, data BLOB NOT NULL)"""
-# A map gets this table with its first key. The column has no type, so "7" and 7 stay apart.
-CREATE_KEYS = Statement("CREATE TABLE IF NOT EXISTS keys (keyframe INTEGER PRIMARY KEY, key)")
 
 
 class KeyframeRow(NamedTuple):
@@ -50,9 +29,12 @@ class KeyframeRow(NamedTuple):
     latitude_deg: Any = None
     longitude_deg: Any = None
     sigma_m: Any = None
+    zone: str = ""  # A row of format 1 ends before this.
+    variance_m2: bytes | None = None
 
 
 class ClosureRow(NamedTuple):
+    id: int
     query: int
     match: int
     score: float
@@ -60,12 +42,8 @@ class ClosureRow(NamedTuple):
     pose_kind: str
     match_T_query: bytes | None
     covariance: bytes | None
-
-
-def schema(signature: dict[str, str]) -> list[Statement]:
-    """What makes an empty map."""
-    tables = [Statement(table) for table in _SCHEMA.split(";")]
-    return tables + [insert("settings", setting) for setting in signature.items()]
+    probability: float | None
+    retracted: bool
 
 
 def keyframe_row(keyframe: Keyframe) -> KeyframeRow:
@@ -77,6 +55,7 @@ def keyframe_row(keyframe: Keyframe) -> KeyframeRow:
         stamp_ns=keyframe.stamp_ns,
         travel=keyframe.travel,
         base_T_camera=to_blob(keyframe.base_T_camera),
+        zone=keyframe.zone,
     )
     odometry = keyframe.odometry
     if odometry:
@@ -85,6 +64,7 @@ def keyframe_row(keyframe: Keyframe) -> KeyframeRow:
             segment=odometry.segment,
             path_m=odometry.path_m,
             spacing_m=odometry.spacing_m,
+            variance_m2=to_blob(odometry.variance_m2),
         )
     fix = keyframe.fix
     if fix:
@@ -97,7 +77,13 @@ def keyframe_row(keyframe: Keyframe) -> KeyframeRow:
 def keyframe_of(row: KeyframeRow, session: Session, key: Key | None) -> Keyframe:
     odometry = None
     if row.odom_T_camera:
-        odometry = Odometry(to_matrix(row.odom_T_camera), row.segment, row.path_m, row.spacing_m)
+        odometry = Odometry(
+            odom_T_camera=to_matrix(row.odom_T_camera),
+            segment=row.segment,
+            path_m=row.path_m,
+            spacing_m=row.spacing_m,
+            variance_m2=_to_vector(row.variance_m2) if row.variance_m2 else None,
+        )
     fix = None
     if row.latitude_deg is not None:
         fix = Fix(row.latitude_deg, row.longitude_deg, row.sigma_m)
@@ -112,13 +98,15 @@ def keyframe_of(row: KeyframeRow, session: Session, key: Key | None) -> Keyframe
         base_T_camera=to_matrix(row.base_T_camera) if row.base_T_camera else None,
         fix=fix,
         key=key,
+        zone=row.zone,
     )
 
 
-def closure_row(closure: Closure) -> ClosureRow:
+def closure_row(number: int, closure: Closure) -> ClosureRow:
     pose = closure.pose
     has_pose = pose.kind is not PoseKind.NONE
     return ClosureRow(
+        id=number,
         query=closure.query.id,
         match=closure.match.id,
         score=closure.score,
@@ -126,6 +114,8 @@ def closure_row(closure: Closure) -> ClosureRow:
         pose_kind=pose.kind.value,
         match_T_query=to_blob(pose.match_T_query) if has_pose else None,
         covariance=to_blob(pose.covariance) if has_pose else None,
+        probability=None if math.isnan(closure.probability) else closure.probability,
+        retracted=False,
     )
 
 
@@ -134,7 +124,14 @@ def closure_of(row: ClosureRow, keyframes: Sequence[Keyframe]) -> Closure:
     if row.match_T_query and row.covariance:
         covariance = to_matrix(row.covariance, side=6)
         pose = RelativePose(PoseKind(row.pose_kind), to_matrix(row.match_T_query), covariance)
-    return Closure(keyframes[row.query], keyframes[row.match], row.score, row.inliers, pose)
+    return Closure(
+        query=keyframes[row.query],
+        match=keyframes[row.match],
+        score=row.score,
+        inliers=row.inliers,
+        pose=pose,
+        probability=math.nan if row.probability is None else row.probability,
+    )
 
 
 def insert(table: str, row: Sequence[Any]) -> Statement:
@@ -150,6 +147,10 @@ def to_blob(matrix: np.ndarray | None) -> bytes | None:
 def to_matrix(blob: bytes, side: int = 4) -> np.ndarray:
     # A copy, because SciPy 1.8 and 1.11 refuse read-only matrices.
     return np.ndarray((side, side), "<f8", blob).copy()
+
+
+def _to_vector(blob: bytes) -> np.ndarray:
+    return np.ndarray(3, "<f8", blob).copy()
 
 
 def _storable(value: Any, table: str) -> Any:
