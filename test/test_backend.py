@@ -113,3 +113,13 @@ def test_closures_bridge_an_odometry_reset():
     graph, truth = loop(reset_at=45)
     assert rms(graph.optimize(), truth, range(60, 90)) < 0.3
     assert not graph.rejected
+
+
+def test_closures_that_run_on_into_the_next_session_place_both():
+    graph = PoseGraph()
+    for n, session in enumerate([0] * 10 + [1, 1, 2, 2]):
+        pose = tf.rigid(np.eye(3), [n % 10, 0, 0])
+        graph.add_keyframe(n, session, Odometry(pose, 0, n, 1.0))
+    for n in range(4):
+        graph.add_closure(Edge(n, 10 + n, np.eye(4), COVARIANCE))
+    assert len(graph.optimize()) == 14

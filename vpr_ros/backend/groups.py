@@ -19,23 +19,33 @@ _SIGMAS = 3
 
 
 def consistent_groups(
-    closures: list[Edge], chained: Mapping[Hashable, np.ndarray]
+    closures: list[Edge],
+    chained: Mapping[Hashable, np.ndarray],
+    session_of: Mapping[Hashable, Hashable],
 ) -> list[list[Edge]]:
     """The groups, largest first. Closures with an end that is not in `chained` are left out.
 
     `chained` has the keyframes' poses by dead reckoning, in the order in which they were taken.
+    No odometry joins two sessions, so a group stays within one at each end.
     """
     order = {key: number for number, key in enumerate(chained)}
     groups: list[list[Edge]] = []
     # For a keyframe's number, the groups with a closure whose end b is there.
     ending_at: dict[int, list[list[Edge]]] = defaultdict(list)
 
+    def sessions(edge: Edge) -> tuple[Hashable, Hashable]:
+        return session_of.get(edge.a), session_of.get(edge.b)
+
     def group_continued_by(edge: Edge) -> list[Edge] | None:
         for back in range(_NEIGHBOURS):
             for group in ending_at[order[edge.b] - back]:
                 last = group[-1]
                 starts_nearby = abs(order[last.a] - order[edge.a]) <= _NEIGHBOURS
-                if starts_nearby and _agree(last, edge, chained):
+                if (
+                    starts_nearby
+                    and sessions(last) == sessions(edge)
+                    and _agree(last, edge, chained)
+                ):
                     return group
         return None
 

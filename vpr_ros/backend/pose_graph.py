@@ -75,11 +75,11 @@ class PoseGraph:
 
         Sessions that nothing ties to the map are left out.
         """
-        return self._placed(consistent_groups(self.closures, self._chained))
+        return self._placed(self._groups())
 
     def optimize(self) -> dict[Hashable, np.ndarray]:
         """map_T_camera of every keyframe that is tied to the map."""
-        groups = consistent_groups(self.closures, self._chained)
+        groups = self._groups()
         optimizer = Optimizer(self._placed(groups), self._anchors(), self._fixed)
         optimizer.add(self.odometry)
 
@@ -89,6 +89,11 @@ class PoseGraph:
             if not optimizer.try_to_add(group, allowed_cost):
                 self.rejected += group
         return optimizer.optimized_poses()
+
+    def _groups(self) -> list[list[Edge]]:
+        """Pinned keyframes without odometry all lie in the map's frame, as if in one session."""
+        driven = {key: each for key, each in self._session_of.items() if each in self._latest}
+        return consistent_groups(self.closures, self._chained, driven)
 
     def _anchors(self) -> dict[Hashable, np.ndarray]:
         """map_T_camera of the keyframes that set the map's frame."""
