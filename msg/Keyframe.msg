@@ -2,6 +2,7 @@
 
 KeyframeId id
 string frame_id                 # the camera's optical frame
+string zone                     # the floor or building; empty if unknown
 
 bool has_mounting
 geometry_msgs/Pose base_t_camera

@@ -72,6 +72,7 @@ class LoopDetector:
         base_T_camera: np.ndarray | None = None,
         camera: int = 0,
         fix: Fix | None = None,
+        zone: str | None = None,
     ) -> Result:
         """Match the next image against the map, and add it. Raises InputError.
 
@@ -87,8 +88,9 @@ class LoopDetector:
                 the parameter camera_mounting gives it.
             camera: which of the robot's cameras took it.
             fix: a coarse position on Earth.
+            zone: the floor or building, if it is known. Different zones never match.
         """
-        frame = _frame(image, calibration, depth, camera, fix)
+        frame = _frame(image, calibration, depth, camera, fix, zone)
         if base_T_camera is None and frame.camera == 0:
             base_T_camera = self.config.base_T_camera()
         if odom_T_base is not None and base_T_camera is None:
@@ -115,9 +117,10 @@ class LoopDetector:
         depth: np.ndarray | None = None,
         camera: int = 0,
         fix: Fix | None = None,
+        zone: str | None = None,
     ) -> list[Hypothesis]:
         """Where in the map an image was taken, most probable first. It changes nothing."""
-        frame = _frame(image, calibration, depth, camera, fix)
+        frame = _frame(image, calibration, depth, camera, fix, zone)
         with self._working():
             return self.pipeline.locate(frame)
 
@@ -216,7 +219,7 @@ class LoopDetector:
             yield
 
 
-def _frame(image: Any, calibration: Any, depth: Any, camera: Any, fix: Fix | None) -> Frame:
+def _frame(image: Any, calibration: Any, depth: Any, camera: Any, fix: Any, zone: Any) -> Frame:
     load_image = arrays.image_loader(image)
     if depth is not None and calibration is None:
         raise InputError("depth needs a calibration")
@@ -227,6 +230,7 @@ def _frame(image: Any, calibration: Any, depth: Any, camera: Any, fix: Fix | Non
         calibration=arrays.checked_calibration(calibration, image),
         depth=arrays.depth_loader(depth),
         fix=arrays.checked_fix(fix),
+        zone=arrays.checked_zone(zone),
     )
 
 

@@ -90,14 +90,18 @@ class Fleet:
         if decider and decider.is_following_a_track():
             return True
         everything = len(self._places.keyframes)
-        best = self._places.by_descriptor(digest.descriptor, 1, everything, fix=None)
+        best = self._places.by_descriptor(
+            digest.descriptor, 1, everything, fix=None, zone=keyframe.zone
+        )
         return any(cosine >= _PROMISING for cosine in best.values())
 
     def _match(self, digest: Digest, view: View) -> list[Closure]:
         keyframe = digest.keyframe
         self._matched_up_to[keyframe.session.uid] = keyframe.id
         everything = len(self._places.keyframes)
-        by_words = self._places.by_words(view.features, WORD_CANDIDATES, everything, fix=None)
+        by_words = self._places.by_words(
+            view.features, WORD_CANDIDATES, everything, fix=None, zone=keyframe.zone
+        )
         query = Query(keyframe, view, digest.descriptor, before=everything)
         decision = self._decider_of(keyframe.chain).decide(query, by_words)
         return [_with_earlier_match(closure) for closure in decision.closures]

@@ -79,7 +79,9 @@ def _append(config: Config, places: PlaceMap, source: MapFile) -> int:
         stored = source.descriptor_bytes(original)
         descriptor = np.frombuffer(stored, np.int8) if stored else None
 
-        by_words = places.by_words(view.features, WORD_CANDIDATES, first_id, keyframe.fix)
+        by_words = places.by_words(
+            view.features, WORD_CANDIDATES, first_id, keyframe.fix, keyframe.zone
+        )
         query = Query(keyframe, view, descriptor, before=first_id)
         closures = deciders[keyframe.chain].decide(query, by_words).closures
 

@@ -10,7 +10,14 @@ if TYPE_CHECKING:
 
 NODE_NAME = "loop_closure_node"  # under which a parameter file holds the detector's parameters
 # The fields of InputOptions that name what a bag holds beside the images.
-TOPIC_FIELDS = ("camera_info_topic", "depth_topic", "right_topic", "odom_topic", "fix_topic")
+TOPIC_FIELDS = (
+    "camera_info_topic",
+    "depth_topic",
+    "right_topic",
+    "odom_topic",
+    "fix_topic",
+    "zone_topic",
+)
 
 
 def option_name(field: str) -> str:

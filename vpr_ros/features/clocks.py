@@ -23,7 +23,9 @@ _FORGET_AFTER_NS = 60 * NS_PER_S  # A rival that is silent for longer has gone t
 # it may be a burst. The second frame then takes over, so that one stale frame does not.
 _SHORTEST_REPLAY_NS = 5 * NS_PER_S
 _REPLAY_FRAMES = 2
-_NEAR_RIVAL_RETURNS = 5  # A frame is late now and then, but not this often, without a second source.
+_NEAR_RIVAL_RETURNS = (
+    5  # A frame is late now and then, but not this often, without a second source.
+)
 _JITTER = 1.5  # An interval of up to this many times the usual one is no leap.
 _REMEMBERED_INTERVALS = 5  # enough for a median that one gap does not move
 

@@ -97,6 +97,7 @@ class _Camera:
     """What the selector remembers of one camera."""
 
     clock: Clock = field(default_factory=Clock)
+    zone: str = ""  # of the latest frame
     keyframe_ns: int = 0
     thumbnail: np.ndarray | None = None  # of the last keyframe
     still_ns: int = 0  # time spent standing still
@@ -194,6 +195,9 @@ class Selector:
         latest_ns = camera.clock.latest_ns
         previous_ns = frame.stamp_ns if latest_ns is None else latest_ns
         camera.clock.follow(frame.stamp_ns)
+        if frame.zone != camera.zone:
+            camera.zone = frame.zone
+            camera.thumbnail = None  # After a lift ride, the same view shows another place.
         reading = None
         if frame.odom_T_base is not None:
             is_sparse = frame.key is not None  # A SLAM system sends no keyframes while it stands.

@@ -61,12 +61,26 @@ class DescriptorIndex:
         self._codes[self._count : end] = _signs(descriptors)
         self._count = end
 
-    def search(self, descriptor: np.ndarray, k: int, before: int) -> tuple[np.ndarray, np.ndarray]:
-        """The best k of the first `before` rows, and their cosine similarities."""
+    def search(
+        self, descriptor: np.ndarray, k: int, before: int, allowed: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The best k of the first `before` rows, and their cosine similarities.
+
+        `allowed` says for each row whether it may be found.
+        """
         faiss.omp_set_num_threads(1)  # OpenMP keeps this for each calling thread.
+        if allowed is not None:
+            return self._search_among(descriptor, k, np.flatnonzero(allowed[:before]))
         if before <= EXACT_UP_TO:
             return self._search_exactly(descriptor, k, before)
-        return self._search_by_signs(descriptor, k, before)
+        return self._search_by_signs(descriptor, k, self._codes[:before], rows=None)
+
+    def _search_among(
+        self, descriptor: np.ndarray, k: int, rows: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        if len(rows) <= EXACT_UP_TO:
+            return self.best_of(descriptor, rows, k)
+        return self._search_by_signs(descriptor, k, self._codes.take(rows, axis=0), rows)
 
     def _search_exactly(
         self, descriptor: np.ndarray, k: int, before: int
@@ -78,23 +92,27 @@ class DescriptorIndex:
         return rows[found], scores[found]
 
     def _search_by_signs(
-        self, descriptor: np.ndarray, k: int, before: int
+        self, descriptor: np.ndarray, k: int, codes: np.ndarray, rows: np.ndarray | None
     ) -> tuple[np.ndarray, np.ndarray]:
+        """`codes` are those of the sorted `rows`, or else of the first rows."""
         signs = _signs(descriptor[None])
-        half = before // 2
+        half = len(codes) // 2
         length = int(np.clip(half // _SHORTLIST_ONE_IN, _MIN_SHORTLIST, _MAX_SHORTLIST))
 
-        def finalists_among(rows: slice) -> np.ndarray:
-            faiss.omp_set_num_threads(1)
-            _, nearest = faiss.knn_hamming(signs, self._codes[rows], length, "mc")
-            shortlist = rows.start + nearest[0]
-            best, _ = self.best_of(descriptor, shortlist, _FINALISTS_PER_RESULT * k)
-            return best
+        def rows_at(places: np.ndarray) -> np.ndarray:
+            return places if rows is None else rows[places]
 
-        halves = [slice(0, half), slice(half, before)]
+        def finalists_among(part: slice) -> np.ndarray:
+            faiss.omp_set_num_threads(1)
+            _, nearest = faiss.knn_hamming(signs, codes[part], length, "mc")
+            shortlist = rows_at(part.start + nearest[0])
+            best, _ = self.best_of(descriptor, shortlist, _FINALISTS_PER_RESULT * k)
+            return best if rows is None else np.searchsorted(rows, best)
+
+        halves = [slice(0, half), slice(half, len(codes))]
         finalists = np.concatenate(list(self._map(finalists_among, halves)))
-        with_neighbours = (finalists[:, None] + _NEIGHBOURS).clip(0, before - 1)
-        return self.best_of(descriptor, with_neighbours, k)
+        with_neighbours = (finalists[:, None] + _NEIGHBOURS).clip(0, len(codes) - 1)
+        return self.best_of(descriptor, rows_at(with_neighbours), k)
 
     def best_of(
         self, descriptor: np.ndarray, rows: np.ndarray, k: int

@@ -126,11 +126,16 @@ class VocabularyTree:
         self._reweigh(np.arange(len(self.vocabulary)), tolerance=0)
 
     def search(
-        self, descriptors: np.ndarray, k: int, before: int = MAX_IMAGES
+        self,
+        descriptors: np.ndarray,
+        k: int,
+        before: int = MAX_IMAGES,
+        allowed: np.ndarray | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
         """The best k of the first `before` images, and their scores.
 
-        An image that shares no weighted node with the query is left out.
+        An image that shares no weighted node with the query is left out, like one whose entry in
+        `allowed` is false.
         """
         nodes, counts = _histogram(self.vocabulary.paths(descriptors[:MAX_FEATURES]))
         has_weight = self._weights[nodes] > 0
@@ -146,6 +151,8 @@ class VocabularyTree:
         images, sums = self._sum_by_image(postings.images, terms)
 
         found = np.flatnonzero((sums > 0) & (images < before))
+        if allowed is not None:
+            found = found[allowed[images[found]]]
         images = images[found]
         norms = self._norms[images] ** (1 / self.scoring.norm)
         scores = sums[found] / norms

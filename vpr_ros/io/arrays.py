@@ -40,6 +40,16 @@ def checked_key(key: Any) -> Key | None:
     return int(key)
 
 
+def checked_zone(zone: Any) -> str:
+    if zone is None:
+        return ""
+    if not isinstance(zone, str):
+        raise InputError(f"zone must be text, such as 'floor 2', not {zone!r}")
+    if zone.encode(errors="replace").decode() != zone:  # The map could not store it as it is.
+        raise InputError(f"zone {zone!r} is not valid Unicode")
+    return str(zone)
+
+
 def image_loader(image: Any, name: str = "image") -> Loader:
     """Takes uint8 of shape (H, W), (H, W, 1), (H, W, 3) for BGR or (H, W, 4) for BGRA."""
     if not isinstance(image, np.ndarray):

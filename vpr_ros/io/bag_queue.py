@@ -77,6 +77,8 @@ class TopicQueue:
                 for message in self.waiting
                 if abs(message.arrival_ns - image.arrival_ns) <= TF_WINDOW_NS
             ]
+        if self.role == "zone":  # It has no stamp, and holds from its arrival on.
+            return self._arrived_by(image)[-1:]
         if self.camera != image.camera and self.role not in _ROLES_FOR_ALL_CAMERAS:
             return []
 
@@ -103,9 +105,12 @@ class TopicQueue:
             return FIX_TOLERANCE_NS
         return tolerance_ns
 
+    def _arrived_by(self, image: BagMessage) -> list[BagMessage]:
+        return [message for message in self.waiting if message.arrival_ns <= image.arrival_ns]
+
     def _latest_calibration(self, image: BagMessage) -> list[BagMessage]:
         """The last one that arrived before the image. A later one serves if none was sent yet."""
-        earlier = [message for message in self.waiting if message.arrival_ns <= image.arrival_ns]
+        earlier = self._arrived_by(image)
         if earlier:
             return [earlier[-1]]
         return [] if self._sent else [self.waiting[0]]

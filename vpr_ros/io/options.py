@@ -25,6 +25,7 @@ class InputOptions:
     right_topic: str = ""
     odom_topic: str = ""
     fix_topic: str = ""
+    zone_topic: str = ""
     fps: float = 1.0  # of a folder without stamps
     tolerance_s: float = 0.02  # between the stamps of an image and of what is paired with it
     rectified: str = "auto"  # or "yes" or "no"

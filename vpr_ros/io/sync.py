@@ -30,6 +30,7 @@ ROLES = (
     "tf",
     "tf_static",
     "fix",
+    "zone",
 )
 # Receivers report about once a second, and the position is only a coarse one.
 FIX_TOLERANCE_NS = NS_PER_S
@@ -62,6 +63,7 @@ class Synchronizer:
     ) -> None:
         self.odom_frame = ""
         self.base_frame = frame_name(base_frame)
+        self.zone: str | None = None  # the latest, or None before the first
         self.counts: Counter[str] = Counter()  # how often each fault occurred
         self.problems: dict[str, str] = {}  # by role; an entry goes when its stream works again
 
@@ -89,6 +91,9 @@ class Synchronizer:
                 self._add_odometry(msg)
             elif role == "fix":
                 self._add_fix(msg)
+            elif role == "zone":
+                self.zone = str(msg.data)
+                self.problems.pop(role, None)
             elif role in ("tf", "tf_static"):
                 self._tf.add(msg, static=role == "tf_static")
             else:
@@ -149,6 +154,7 @@ class Synchronizer:
             odom_covariance=odom_covariance,
             base_T_camera=base_T_camera,
             fix=fix,
+            zone=self.zone or "",
         )
 
     def _is_settled(self, role: str, image_msg: Any, stamp: int, camera: int) -> bool:
@@ -157,6 +163,8 @@ class Synchronizer:
             return True
         if role in ("camera_info", "right_camera_info"):
             return (role, camera) in self._calibrations
+        if role == "zone":
+            return self.zone is not None
         if role in ("tf", "tf_static"):
             if not self.base_frame:
                 return True

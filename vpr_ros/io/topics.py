@@ -14,6 +14,7 @@ from vpr_ros.io.options import InputOptions
 _RIGHT_OF = {"left": "right", "cam0": "cam1", "infra1": "infra2", "fisheye1": "fisheye2"}
 _RIGHT_WORDS = "|".join(_RIGHT_OF.values())
 _GROUND_TRUTH_WORDS = "(ground)?truth|gt|mocap|vicon"
+_ZONE_TYPE = "std_msgs/msg/String"  # Other packages have a String too.
 _MAX_NAMES_IN_ERROR = 8  # keeps the message short
 
 
@@ -50,6 +51,7 @@ def find_topics(bag: Bag, options: InputOptions) -> dict[tuple[str, int], Topic]
 
     names["odom", 0] = _choose_sensor(options.odom_topic, bag.names("Odometry"), "--odom-topic")
     names["fix", 0] = _choose_sensor(options.fix_topic, bag.names("NavSatFix"), "--fix-topic")
+    names["zone", 0] = _choose_zone(options.zone_topic, bag)
     for role in ("tf", "tf_static"):
         names[role, 0] = _nearest_tf(role, bag.names("TFMessage"), main)
 
@@ -73,6 +75,12 @@ def _choose_sensor(wish: str, possible: list[str], option: str) -> str:
     """Ground truth is used only if it is asked for by name."""
     sensors = [name for name in possible if not _has_word(name, _GROUND_TRUTH_WORDS)]
     return _choose(wish, sensors, possible, option)
+
+
+def _choose_zone(wish: str, bag: Bag) -> str:
+    strings = [name for name in bag.names("String") if bag.topics[name].msgtype == _ZONE_TYPE]
+    named_zone = [name for name in strings if name.split("/")[-1] == "zone"]
+    return _choose(wish, named_zone, strings, "--zone-topic")
 
 
 def _choose(wish: str, likely: list[str], possible: list[str], option: str) -> str:

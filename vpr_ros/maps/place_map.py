@@ -19,6 +19,7 @@ from vpr_ros.index.descriptor_index import DescriptorIndex
 from vpr_ros.index.positions import PositionIndex, may_coincide
 from vpr_ros.index.vocabulary import Vocabulary
 from vpr_ros.index.vocabulary_tree import Scoring, VocabularyTree
+from vpr_ros.index.zones import ZoneIndex, may_be_one_zone
 from vpr_ros.maps.map_file import MapFile
 
 SPLIT_AT = 60  # descriptors in a leaf of the growing tree: six for each child, by default
@@ -37,6 +38,11 @@ Ranking = dict[Keyframe, float]  # each keyframe's score, best first
 
 _id = attrgetter("id")
 _travel = attrgetter("travel")
+
+
+def may_match(a: Keyframe, b: Keyframe) -> bool:
+    """Whether their zones and coarse positions allow one place. What is unknown allows any."""
+    return may_be_one_zone(a.zone, b.zone) and may_coincide(a.fix, b.fix)
 
 
 def new_tree(config: Config) -> tuple[VocabularyTree, list[str]]:
@@ -65,6 +71,7 @@ class PlaceMap:
         self._tree, self._tree_settings = new_tree(config)
         self._descriptors = DescriptorIndex(config.thread_count())
         self._positions = PositionIndex()
+        self._zones = ZoneIndex()
         self._chains: dict[Chain, list[Keyframe]] = defaultdict(list)
         self._views: OrderedDict[int, View] = OrderedDict()  # the last used, by keyframe
         self.viewed: list[Keyframe] = []  # A keyframe's position here is its row in the indexes.
@@ -95,6 +102,7 @@ class PlaceMap:
     def _list(self, keyframe: Keyframe) -> None:
         if keyframe.fix:
             self._positions.add(len(self.viewed), keyframe.fix)
+        self._zones.add(keyframe.zone)
         self.viewed.append(keyframe)
         self._chains[keyframe.chain].append(keyframe)
 
@@ -132,28 +140,32 @@ class PlaceMap:
             self._views.popitem(last=False)
 
     def by_descriptor(
-        self, descriptor: np.ndarray, count: int, before: int, fix: Fix | None
+        self, descriptor: np.ndarray, count: int, before: int, fix: Fix | None, zone: str
     ) -> Ranking:
-        """The keyframes whose global descriptors are most alike, of those that `fix` allows."""
+        """Of the keyframes that `fix` and `zone` allow, those most alike by global descriptor."""
         limit = _position(self.viewed, before)
         if not limit:
             return {}
-        rows, scores = self._descriptors.search(descriptor, count, limit)
+        allowed = self._zones.allowed(zone)
+        rows, scores = self._descriptors.search(descriptor, count, limit, allowed)
         if fix:
             nearby = self._positions.around(fix)
+            if allowed is not None:
+                nearby = nearby[allowed[nearby]]
             rows = np.append(rows, nearby[nearby < limit])
             rows, scores = self._descriptors.best_of(descriptor, rows, _SPARE_DESCRIPTORS * count)
         return self._ranking(rows, scores, count, fix)
 
     @timed("tree")
     def by_words(
-        self, features: LocalFeatures, count: int, before: int, fix: Fix | None
+        self, features: LocalFeatures, count: int, before: int, fix: Fix | None, zone: str
     ) -> Ranking:
-        """The keyframes that share most visual words, of those that `fix` allows."""
+        """Of the keyframes that `fix` and `zone` allow, those that share most visual words."""
         self.update_tree()
         wanted = _SPARE_WORDS * count if fix else count
         limit = _position(self.viewed, before)
-        rows, scores = self._tree.search(features.descriptors[:TREE_FEATURES], wanted, limit)
+        descriptors = features.descriptors[:TREE_FEATURES]
+        rows, scores = self._tree.search(descriptors, wanted, limit, self._zones.allowed(zone))
         return self._ranking(rows, scores, count, fix)
 
     def _ranking(

@@ -10,7 +10,7 @@ CREATE TABLE closures (
     id INTEGER PRIMARY KEY, query INTEGER NOT NULL, match INTEGER NOT NULL, score REAL NOT NULL,
     inliers INTEGER NOT NULL, pose_kind TEXT NOT NULL, match_T_query BLOB, covariance BLOB,
     probability REAL, retracted INTEGER NOT NULL)"""
-# The key has no type, so "7" and 7 stay apart. A map of format 1 has this table only if it has keys.
+# The key has no type, so "7" and 7 stay apart. Format 1 has this table only if it has keys.
 _KEYS = "CREATE TABLE IF NOT EXISTS keys (keyframe INTEGER PRIMARY KEY, key)"
 
 _TABLES = f"""

@@ -93,7 +93,7 @@ def key_of(identity: Any) -> tuple[int, int]:
 
 
 def keyframe_message(keyframe: Keyframe, topology: Topology, odom_frame: str = "") -> Any:
-    message = msg.Keyframe(id=keyframe_id(keyframe), frame_id=keyframe.frame_id)
+    message = msg.Keyframe(id=keyframe_id(keyframe), frame_id=keyframe.frame_id, zone=keyframe.zone)
     if keyframe.base_T_camera is not None:
         message.has_mounting = True
         message.base_t_camera = to_pose(keyframe.base_T_camera)

@@ -82,6 +82,7 @@ class Diagnostics:
             values = {
                 **self._speeds(recent, now),
                 **self._totals(detector),
+                "zone": inputs.sync.zone or "",
                 **dict(inputs.sync.counts),
                 **extra,
             }

@@ -29,6 +29,7 @@ from vpr_ros.io.results import FrameRow
 from vpr_ros.nodes import qos, runtime
 from vpr_ros.nodes.recorder import Recorder
 from vpr_ros.nodes.topics import MAIN_IMAGE, TFMessage, input_streams
+from vpr_ros.nodes.zone_replay import ZoneWatch
 
 # Fast DDS resends a lost reliable message only at its next heartbeat, up to 3 s later.
 _RESEND_S = 5.0
@@ -76,6 +77,7 @@ class EvaluatorNode(Node):
         detector = dataclasses.replace(detector, **changes)
 
         self._recorder = Recorder(self)
+        self._zone = ZoneWatch(self, self._config.detector)
         self._connect(recording, detector)
         self._replay(recording, len(stamps))
 
@@ -198,6 +200,8 @@ class EvaluatorNode(Node):
 
             for message in companions:
                 self._publish(message)
+            if not rate:
+                self._spin_until(self._zone.has_arrived, "take the zone")
             self._publish_image(image)
             if not rate:
                 self._spin_until(self._recorder.is_up_to_date, "answer a frame")
@@ -233,6 +237,7 @@ class EvaluatorNode(Node):
         outlet = self._outlets.get((message.role, message.camera))
         if outlet:
             outlet.publish(data)
+            self._zone.sent(message)
         return True
 
 

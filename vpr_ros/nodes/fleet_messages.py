@@ -29,7 +29,10 @@ def signature(file: MapFile) -> str:
 
 def digest_entry(keyframe: Keyframe, file: MapFile) -> Any:
     entry = msg.FleetKeyframe(
-        id=conversions.keyframe_id(keyframe), frame_id=keyframe.frame_id, travel=keyframe.travel
+        id=conversions.keyframe_id(keyframe),
+        frame_id=keyframe.frame_id,
+        zone=keyframe.zone,
+        travel=keyframe.travel,
     )
     entry.descriptor = array.array("b", file.descriptor_bytes(keyframe))
     return entry
@@ -52,6 +55,7 @@ def read_entry(entry: Any) -> Digest:
         frame_id=entry.frame_id,
         stamp_ns=conversions.to_ns(identity.stamp),
         travel=entry.travel,
+        zone=entry.zone,
     )
     return Digest(keyframe, np.array(entry.descriptor, np.int8))
 

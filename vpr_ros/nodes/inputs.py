@@ -4,7 +4,7 @@ import math
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -21,7 +21,8 @@ from vpr_ros.nodes.topics import MAIN_IMAGE, StreamKey, input_streams
 
 _TRANSPORTS = {"sensor_msgs/msg/Image": "raw", "sensor_msgs/msg/CompressedImage": "compressed"}
 _IMAGE_ROLES = ("image", "depth", "right_image")
-_LATCHABLE_ROLES = ("camera_info", "right_camera_info", "tf_static")
+_LATCHABLE_ROLES = ("camera_info", "right_camera_info", "tf_static", "zone")
+_ZONE: StreamKey = ("zone", 0)
 
 _MIN_IMAGE_QUEUE = 10  # enough for a short burst; images are too large to hold many
 _FOLLOW_EVERY_S = 0.2  # Humble has no event for a new publisher, so they are polled.
@@ -39,6 +40,8 @@ class Arrival:
     camera: int
     ros_time_ns: int
     monotonic_s: float
+    # The zone in force when it came, however long it then waits. None while a latched one is due.
+    zone: str | None
 
 
 @dataclass(frozen=True)
@@ -77,7 +80,14 @@ def _is_rectified(topic: str, setting: str) -> bool:
 
 
 class Inputs:
-    def __init__(self, node: Node, config: Config, on_image: Callable[[Arrival], None]) -> None:
+    def __init__(
+        self,
+        node: Node,
+        config: Config,
+        on_image: Callable[[Arrival], None],
+        zone: str | None = None,
+    ) -> None:
+        """`zone` is the last that earlier Inputs have heard, since it may never be sent again."""
         self._node = node
         self._config = config
         self._on_image = on_image
@@ -90,6 +100,7 @@ class Inputs:
         self.sync = Synchronizer(
             config.sync_tolerance_s, rectified, config.base_frame, config.base_T_camera()
         )
+        self.sync.zone = zone
         self._changed = threading.Condition()  # guards `sync`, and tells of each new message
 
         self._subscriptions: dict[StreamKey, dict[_Policy, Any]] = {key: {} for key in self.streams}
@@ -124,6 +135,8 @@ class Inputs:
         depth = qos.STREAM_QUEUE
         if role in _IMAGE_ROLES:
             depth = max(self._config.queue_size, _MIN_IMAGE_QUEUE)
+        elif role == "zone":
+            depth = 1  # A latched publisher's earlier zones must not be replayed.
         return self._node.create_subscription(
             stream.kind,
             stream.topic,
@@ -137,7 +150,9 @@ class Inputs:
     def _receive(self, role: str, camera: int, message: Any) -> None:
         if role == "image":
             ros_time_ns = self._node.get_clock().now().nanoseconds
-            self._on_image(Arrival(message, camera, ros_time_ns, time.monotonic()))
+            self._on_image(
+                Arrival(message, camera, ros_time_ns, time.monotonic(), self._zone_now())
+            )
             return
         with self._changed:
             self.sync.add(role, message, camera)
@@ -145,15 +160,25 @@ class Inputs:
             self._offered = self._offered | {(role, camera)}
             self._changed.notify_all()
 
+    def _zone_now(self) -> str | None:
+        if self.sync.zone is not None:
+            return self.sync.zone
+        durabilities = [policy.durability for policy in self._subscriptions[_ZONE]]
+        return None if DurabilityPolicy.TRANSIENT_LOCAL in durabilities else ""
+
     def frame(self, arrival: Arrival) -> Frame:
         """Wait briefly for the image's other streams, and pair it with them."""
         camera = arrival.camera
         expected = self._expected_roles(camera)
         with self._changed:
+            if arrival.zone is not None:
+                expected.discard("zone")
+                self._late_s.pop(("zone", camera), None)
             missing = self._wait_for(expected, arrival)
             for role in expected - missing:
                 self._late_s.pop((role, camera), None)
-            return self.sync.frame(arrival.message, camera, arrival.ros_time_ns)
+            frame = self.sync.frame(arrival.message, camera, arrival.ros_time_ns)
+        return frame if arrival.zone is None else replace(frame, zone=arrival.zone)
 
     def _expected_roles(self, camera: int) -> set[str]:
         """The roles that are published, apart from images and other cameras' calibrations."""

@@ -43,6 +43,7 @@ TOPICS = (
     Argument("right_image", "right/image", "Right image of a stereo pair", topic="right/image"),
     Argument("odom", "odom", "Odometry", topic="odom"),
     Argument("fix", "fix", "Coarse position (NavSatFix)", topic="fix"),
+    Argument("zone", "zone", "The floor or building (String)", topic="zone"),
     Argument(
         "map_poses",
         "map_poses",

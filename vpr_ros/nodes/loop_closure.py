@@ -74,7 +74,7 @@ class LoopClosureNode(LifecycleNode):
         self.config = config
         if self._inputs and config != previous:
             self._inputs.destroy()
-            self._inputs = Inputs(self, config, self._on_image)
+            self._inputs = Inputs(self, config, self._on_image, self._inputs.sync.zone)
         return SetParametersResult(successful=True)
 
     def on_configure(self, state: Any) -> TransitionCallbackReturn:

@@ -8,6 +8,7 @@ from typing import Any
 from nav_msgs.msg import Odometry
 from rclpy.node import Node
 from sensor_msgs.msg import CameraInfo, CompressedImage, Image, NavSatFix
+from std_msgs.msg import String
 
 from vpr_ros.config import Config
 
@@ -45,6 +46,7 @@ def input_streams(node: Node, config: Config) -> dict[StreamKey, Stream]:
     streams["depth", 0] = _image_stream(node, "depth", config.depth_transport)
     streams["odom", 0] = Stream(node.resolve_topic_name("odom"), Odometry)
     streams["fix", 0] = Stream(node.resolve_topic_name("fix"), NavSatFix)
+    streams["zone", 0] = Stream(node.resolve_topic_name("zone"), String)
     if TFMessage:
         streams["tf", 0] = Stream(node.resolve_topic_name("/tf"), TFMessage)
         streams["tf_static", 0] = Stream(node.resolve_topic_name("/tf_static"), TFMessage)
