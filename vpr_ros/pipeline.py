@@ -116,6 +116,7 @@ class Pipeline:
             before=before,
             candidates=decision.candidates,
             closures=decision.closures,
+            retractions=decision.retractions,
             localization=decision.localization,
         )
 
@@ -135,7 +136,16 @@ class Pipeline:
         if description.fault:
             raise InputError(description.fault)
 
-        keyframe = Keyframe(everything, _NO_SESSION, frame.camera, frame.frame_id, 0, travel=0.0)
+        keyframe = Keyframe(
+            everything,
+            _NO_SESSION,
+            frame.camera,
+            frame.frame_id,
+            0,
+            travel=0.0,
+            fix=frame.fix,
+            zone=frame.zone,
+        )
         query = Query(keyframe, description.view, description.descriptor, everything)
         return decider.decide(query, by_words).localization.hypotheses
 
@@ -153,8 +163,10 @@ class Pipeline:
 
         def search_by_points() -> _Searched:
             points = describer.points(pictures)
-            fix = pictures.frame.fix
-            by_words = self.places.by_words(points.features, WORD_CANDIDATES, before, fix)
+            frame = pictures.frame
+            by_words = self.places.by_words(
+                points.features, WORD_CANDIDATES, before, frame.fix, frame.zone
+            )
             return _Searched(points, by_words)
 
         appearance, searched = self.second_core.run_both(
@@ -183,6 +195,8 @@ class Pipeline:
         else:
             self.places.add(keyframe, view=None)
         self.current.mark_recent(keyframe, selected.moving_ns)
+        for closure in decision.retractions if decision else ():
+            self.places.file.retract(closure)
         for closure in decision.closures if decision else ():
             self.places.file.add_closure(closure)
 

@@ -1,7 +1,7 @@
 """Decides, for the keyframes of one camera, which of them close a loop. It only reads the map."""
 
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from vpr_ros.config import Config
 from vpr_ros.core.closure import Closure
@@ -29,6 +29,7 @@ class Decision:
     candidates: list[Candidate]  # best first
     closures: list[Closure]  # also those of earlier keyframes that were waiting
     localization: Localization
+    retractions: list[Closure] = field(default_factory=list)  # closures of earlier decisions
 
 
 class Decider:

@@ -20,8 +20,7 @@ from vpr_ros.decision.candidates import (
 from vpr_ros.decision.sequence_filter import Track
 from vpr_ros.features.appearance import unit
 from vpr_ros.features.local import LocalFeatures
-from vpr_ros.index.positions import may_coincide
-from vpr_ros.maps.place_map import PlaceMap, Ranking
+from vpr_ros.maps.place_map import PlaceMap, Ranking, may_match
 from vpr_ros.maps.topology import SAME_PLACE
 from vpr_ros.matching.patches import agreements
 from vpr_ros.matching.verification import Verification, verify
@@ -59,7 +58,11 @@ class Search:
         by_looks: Ranking = {}
         if query.descriptor is not None:
             by_looks = self._places.by_descriptor(
-                query.descriptor, self._config.candidates, query.before, query.keyframe.fix
+                query.descriptor,
+                self._config.candidates,
+                query.before,
+                query.keyframe.fix,
+                query.keyframe.zone,
             )
         best_words = dict(list(by_words.items())[:WORDS_POOLED])
         ahead = []
@@ -261,11 +264,11 @@ class Search:
 
 
 def _allowed(query: Query, keyframes: list[Keyframe]) -> list[Keyframe]:
-    """Those that are neither too recent nor ruled out by the coarse position."""
+    """Those that are neither too recent nor ruled out by their zone or coarse position."""
     return [
         keyframe
         for keyframe in keyframes
-        if keyframe.id < query.before and may_coincide(query.keyframe.fix, keyframe.fix)
+        if keyframe.id < query.before and may_match(query.keyframe, keyframe)
     ]
 
 
