@@ -25,15 +25,35 @@ def ros_to_gtsam(pose: gtsam.Pose3) -> np.ndarray:
     return np.block([[zeros, child_R_parent], [child_R_parent, zeros]])
 
 
+def ends_of(closure: LoopClosure) -> tuple[int, ...]:
+    """What a closure and its retraction have in common."""
+    match = closure.match.id
+    query = closure.query.id
+    return match.session_uid, match.keyframe, query.session_uid, query.keyframe
+
+
 class Backend(Node):
     def __init__(self) -> None:
         super().__init__("my_backend")
         self.graph = gtsam.NonlinearFactorGraph()
         self.create_subscription(LoopClosure, "loop_closures", self.on_closure, 100)
+        self.create_subscription(LoopClosure, "loop_retractions", self.on_retraction, 100)
+        self.slots: dict[tuple[int, ...], int] = {}  # where each closure's factor is in the graph
+        self.retracted: set[tuple[int, ...]] = set()
+
+    def on_retraction(self, closure: LoopClosure) -> None:
+        # Two topics keep no order between them, so the closure may yet be on its way.
+        ends = ends_of(closure)
+        self.retracted.add(ends)
+        if ends in self.slots:
+            self.graph.remove(self.slots.pop(ends))
 
     def on_closure(self, closure: LoopClosure) -> None:
         match = closure.match
         query = closure.query
+        ends = ends_of(closure)
+        if ends in self.retracted or ends in self.slots:
+            return
         if closure.pose_kind != LoopClosure.POSE_METRIC:
             return
         if not (match.has_mounting and query.has_mounting):
@@ -52,6 +72,7 @@ class Backend(Node):
         # Use your own keys here: those of your poses at closure.match_stamp and at
         # closure.header.stamp.
         factor = gtsam.BetweenFactorPose3(match.id.keyframe, query.id.keyframe, measured, noise)
+        self.slots[ends] = self.graph.size()
         self.graph.add(factor)
 
 

@@ -6,6 +6,7 @@ string detail                   # why the image, or one of its other streams, co
 bool is_keyframe
 KeyframeId id                   # only camera and stamp are set unless is_keyframe
 uint32 closures                 # published for this image, with those that were waiting for it
+uint32 retractions              # published for this image
 float32 processing_ms           # without decoding
 string[] stages
 float32[] stage_ms

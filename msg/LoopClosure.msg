@@ -1,4 +1,5 @@
 # An accepted loop closure. It may come a few keyframes after its query image, once the loop is confirmed.
+# On loop_retractions, it withdraws the closure that has the same query.id and match.id.
 
 uint8 POSE_NONE=0
 uint8 POSE_UP_TO_SCALE=1        # the translation has length 1
@@ -10,6 +11,7 @@ Keyframe query
 Keyframe match
 
 float32 score                   # 0 to 1: how alike the two views are
+float64 probability             # that the two keyframes show one place, when the closure was accepted
 uint32 inliers                  # local features that agree; may be 0 where appearance alone was verified
 
 uint8 pose_kind

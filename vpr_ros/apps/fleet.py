@@ -48,6 +48,7 @@ class Peer:
 @dataclass(frozen=True)
 class Progress:
     closures: list[Closure] = field(default_factory=list)
+    retractions: list[Closure] = field(default_factory=list)
     wanted_rows: list[int] = field(default_factory=list)  # whose views are needed to go on
 
 
@@ -72,7 +73,7 @@ class Fleet:
             del peer.digests[peer.next_row]
             peer.next_row += 1
             if digest.view is not None:
-                return Progress(closures=self._match(digest, digest.view))
+                return self._match(digest, digest.view)
             decider = self._deciders.get(digest.keyframe.chain)
             if decider:
                 decider.forget_position()
@@ -95,7 +96,7 @@ class Fleet:
         )
         return any(cosine >= _PROMISING for cosine in best.values())
 
-    def _match(self, digest: Digest, view: View) -> list[Closure]:
+    def _match(self, digest: Digest, view: View) -> Progress:
         keyframe = digest.keyframe
         self._matched_up_to[keyframe.session.uid] = keyframe.id
         everything = len(self._places.keyframes)
@@ -104,7 +105,10 @@ class Fleet:
         )
         query = Query(keyframe, view, digest.descriptor, before=everything)
         decision = self._decider_of(keyframe.chain).decide(query, by_words)
-        return [_with_earlier_match(closure) for closure in decision.closures]
+        return Progress(
+            closures=[_with_earlier_match(closure) for closure in decision.closures],
+            retractions=[_with_earlier_match(closure) for closure in decision.retractions],
+        )
 
     def _decider_of(self, chain: Chain) -> Decider:
         decider = self._deciders.pop(chain, None)

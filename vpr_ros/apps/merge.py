@@ -83,12 +83,14 @@ def _append(config: Config, places: PlaceMap, source: MapFile) -> int:
             view.features, WORD_CANDIDATES, first_id, keyframe.fix, keyframe.zone
         )
         query = Query(keyframe, view, descriptor, before=first_id)
-        closures = deciders[keyframe.chain].decide(query, by_words).closures
+        decision = deciders[keyframe.chain].decide(query, by_words)
 
         places.add(keyframe, view, descriptor, source.jpeg(original))
-        for closure in closures:
+        for closure in decision.retractions:
+            places.file.retract(closure)
+        for closure in decision.closures:
             places.file.add_closure(closure)
-        found += len(closures)
+        found += len(decision.closures) - len(decision.retractions)
 
     for closure in source.closures():
         copy = replace(closure, query=copies[closure.query], match=copies[closure.match])

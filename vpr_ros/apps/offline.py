@@ -20,7 +20,7 @@ from vpr_ros.features.appearance import unit
 from vpr_ros.features.selection import Selector, Skipped
 from vpr_ros.io.options import Recording
 from vpr_ros.io.output_folder import OutputFolder
-from vpr_ros.io.results import ClosureRow, End, FrameRow, LocalizationRow, RunFiles
+from vpr_ros.io.results import ClosureRow, End, FrameRow, LocalizationRow, Ranked, RunFiles
 from vpr_ros.io.trajectories import write_tum
 from vpr_ros.loop_detector import LoopDetector
 from vpr_ros.maps import poses
@@ -49,7 +49,8 @@ class OfflineRun:
         self.files = RunFiles()
         # Each with the id from which others were too recent for it.
         self.keyframes: dict[Keyframe, int] = {}
-        self.closures: list[Closure] = []
+        self.closures: list[Closure] = []  # with those that were retracted
+        self.retractions: list[Closure] = []
         self._config = detector.config
         self._descriptors: dict[int, np.ndarray] = {}  # by stamp
         self._faults: Counter[str] = Counter()
@@ -63,7 +64,13 @@ class OfflineRun:
 
     def look_both_ways(self) -> None:
         places = self.detector.places
-        self.closures += look_both_ways(self._config, places, self.keyframes, self.closures)
+        retracted = self._retracted_ids()
+        standing = [closure for closure in self.closures if id(closure) not in retracted]
+        self.closures += look_both_ways(self._config, places, self.keyframes, standing)
+
+    def _retracted_ids(self) -> set[int]:
+        """A retraction is the very Closure that an earlier result held."""
+        return {id(closure) for closure in self.retractions}
 
     def _results(self, frames: Iterator[Frame], batch: bool) -> Iterator[Result]:
         if not batch or not self.detector.device.startswith("cuda"):
@@ -83,9 +90,13 @@ class OfflineRun:
         row = FrameRow(stamp_ns, result.camera, outcome, result.ms, result.stage_ms, end)
         self.files.frames.append(row)
 
-        ranked = [(each.keyframe.stamp_ns, each.score) for each in result.candidates]
+        ranked = [
+            Ranked(each.keyframe.stamp_ns, each.score, each.probability)
+            for each in result.candidates
+        ]
         self.files.add_candidates(stamp_ns, ranked)
         self.closures += result.closures
+        self.retractions += result.retractions
 
         if result.detail:
             self._faults[result.detail] += 1
@@ -105,7 +116,8 @@ class OfflineRun:
             "exclude_recent_s": self._config.exclude_recent_s,
             "device": self.detector.device,
         }
-        self.files.closures = [_closure_row(closure) for closure in self.closures]
+        retracted = self._retracted_ids()
+        self.files.closures = [_closure_row(each, id(each) in retracted) for each in self.closures]
         with out.replacing() as folder:
             self.files.write(folder, parameters.to_yaml(self._config, "loop_closure_node"), info)
             if self._descriptors:
@@ -170,7 +182,7 @@ def _end(keyframe: Keyframe) -> End:
     return End(keyframe.stamp_ns, keyframe.id, keyframe.session.number, keyframe.camera)
 
 
-def _closure_row(closure: Closure) -> ClosureRow:
+def _closure_row(closure: Closure, is_retracted: bool) -> ClosureRow:
     return ClosureRow(
         query=_end(closure.query),
         match=_end(closure.match),
@@ -179,6 +191,8 @@ def _closure_row(closure: Closure) -> ClosureRow:
         pose_kind=closure.pose.kind.value,
         match_T_query=closure.pose.match_T_query,
         covariance=closure.pose.covariance,
+        probability=closure.probability,
+        is_retracted=is_retracted,
     )
 
 

@@ -42,6 +42,8 @@ class PoseGraph:
         self._session_of: dict[Hashable, Hashable] = {}
         self._latest: dict[Hashable, _Latest] = {}  # of each session
         self._fixed: dict[Hashable, np.ndarray] = {}
+        self._pinned_by_closures: set[Hashable] = set()
+        self._retracted: set[frozenset[Hashable]] = set()  # the ends of each
 
     def __contains__(self, key: Hashable) -> bool:
         return key in self._chained
@@ -67,8 +69,40 @@ class PoseGraph:
         self._chained.setdefault(key, map_T_camera)
         self._session_of.setdefault(key, ("fixed", key))
 
-    def add_closure(self, edge: Edge) -> None:
+    def add_closure(self, edge: Edge, map_T_a: np.ndarray | None = None) -> bool:
+        """Returns False if it has been retracted already.
+
+        `map_T_a` pins an end that is not in the graph: a keyframe of a stored map.
+        """
+        if _ends(edge) in self._retracted:
+            return False
+        if map_T_a is not None and edge.a not in self:
+            self.fix(edge.a, map_T_a)
+            self._pinned_by_closures.add(edge.a)
         self.closures.append(edge)
+        return True
+
+    def retract(self, a: Hashable, b: Hashable) -> bool:
+        """Drop the closures between two keyframes, also any that come later.
+
+        Returns whether the graph had one.
+        """
+        ends = frozenset((a, b))
+        self._retracted.add(ends)
+        count = len(self.closures)
+        self.closures = [edge for edge in self.closures if _ends(edge) != ends]
+
+        # A pin that no closure leads to would still set the frame, and leave every session outside.
+        for key in ends & self._pinned_by_closures:
+            if not any(key in _ends(edge) for edge in self.closures):
+                self._unpin(key)
+        return len(self.closures) < count
+
+    def _unpin(self, key: Hashable) -> None:
+        self._pinned_by_closures.remove(key)
+        del self._fixed[key]
+        del self._chained[key]
+        del self._session_of[key]
 
     def initial_poses(self) -> dict[Hashable, np.ndarray]:
         """Odometry alone, with each session placed by a closure.
@@ -142,3 +176,7 @@ class PoseGraph:
             link = link_to_another_session()
 
         return {key: pose_of(key) for key in self._chained if is_placed(key)}
+
+
+def _ends(edge: Edge) -> frozenset[Hashable]:
+    return frozenset((edge.a, edge.b))

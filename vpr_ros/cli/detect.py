@@ -173,5 +173,7 @@ def _summary(run: "OfflineRun") -> str:
         f"{len(run.keyframes)} keyframes",
         f"{len(run.closures)} closures",
     ]
+    if run.retractions:
+        counts.append(f"{len(run.retractions)} of them retracted")
     counts += [f"{outcomes[name]} {name}" for name in skipped]
     return ", ".join(counts)

@@ -38,6 +38,7 @@ class Closures(Matches):
     poses: np.ndarray  # (N, 4, 4) match_T_query
     covariances: np.ndarray  # (N, 6, 6), NaN where there is none
     cameras: np.ndarray  # (N, 2): of the query and of the match
+    retracted: np.ndarray  # bool
 
 
 def read_matches(table: Table, frames: Frames) -> Matches:
@@ -78,6 +79,7 @@ def read_closures(table: Table, frames: Frames) -> Closures:
         poses=poses_of(pose_values, table.path),
         covariances=_read_covariances(table),
         cameras=np.nan_to_num(cameras).astype(int),
+        retracted=_read_retracted(table),
     )
 
 
@@ -113,6 +115,18 @@ def _read_poses(table: Table) -> tuple[np.ndarray, np.ndarray]:
         kinds.append(kind)
         rows.append(values)
     return np.array(kinds, str), np.array(rows).reshape(-1, 7)
+
+
+def _read_retracted(table: Table) -> np.ndarray:
+    column = table.column("retracted")
+
+    def is_retracted(cells: list[str]) -> bool:
+        text = cell_at(cells, column)
+        if text not in ("", "0", "1"):
+            raise ValueError(f"retracted must be 0 or 1, not {text!r}")
+        return text == "1"
+
+    return np.array(list(table.rows(is_retracted)), bool)
 
 
 def _read_covariances(table: Table) -> np.ndarray:

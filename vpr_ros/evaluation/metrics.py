@@ -105,7 +105,7 @@ def _closures(scoring: Scoring, undefined: dict[str, str]) -> dict[str, Any]:
     is_revisit = scoring.is_revisit
     revisits = int(is_revisit.sum())
     if verdicts is None or closures is None:
-        names = ("recall", "precision", "false_closures", "closures")
+        names = ("recall", "precision", "false_closures", "closures", "retracted_closures")
         undefined |= dict.fromkeys(names, "there is no list of accepted closures")
         return dict.fromkeys(names) | {"revisits": revisits, "unscored_closures": 0}
 
@@ -124,6 +124,8 @@ def _closures(scoring: Scoring, undefined: dict[str, str]) -> dict[str, Any]:
         ),
         "false_closures": int(verdicts.false.sum()),
         "closures": len(verdicts.scored),
+        "retracted_closures": int(closures.retracted.sum()),
+        "retracted_false_closures": int((closures.retracted & verdicts.false).sum()),
         "revisits": revisits,
         "revisits_found": int(found.sum()),
         "wrong_poses": int((verdicts.right_place & ~verdicts.right).sum()),

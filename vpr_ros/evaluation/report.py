@@ -60,6 +60,8 @@ _CLOSURE_FIGURES = (
     "revisits",
     "revisits_found",
     "closures",
+    "retracted_closures",
+    "retracted_false_closures",
     "wrong_poses",
     "unscored_closures",
     "keyframe_recall",

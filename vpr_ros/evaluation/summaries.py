@@ -59,6 +59,12 @@ def summary(metrics: dict[str, Any]) -> str:
     add("Recall {} ({} of {} revisits)", "recall", "revisits_found", "revisits")
     add("Recall is undefined: {}", "undefined.recall")
     add("{} closures, {} false; precision {}", "closures", "false_closures", "precision")
+    if metrics.get("retracted_closures"):
+        add(
+            "{} of them retracted, {} of those false",
+            "retracted_closures",
+            "retracted_false_closures",
+        )
     add(
         "Retrieval: recall@1 {}, recall@10 {}, area under the curve {}",
         "retrieval.recall_at_k.1",

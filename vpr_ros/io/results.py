@@ -5,6 +5,7 @@ The command line and the evaluator node give it the same plain records.
 
 import csv
 import json
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -42,6 +43,8 @@ _CLOSURE_COLUMNS = (
     "query_camera",
     "match_camera",
     "covariance",
+    "probability",
+    "retracted",
 )
 _FRAME_COLUMNS = (
     "stamp_ns",
@@ -53,7 +56,7 @@ _FRAME_COLUMNS = (
     *(f"{stage}_ms" for stage in STAGES),
     "latency_ms",
 )
-_CANDIDATE_COLUMNS = ("query_stamp_ns", "match_stamp_ns", "rank", "score")
+_CANDIDATE_COLUMNS = ("query_stamp_ns", "match_stamp_ns", "rank", "score", "probability")
 _LOCALIZATION_COLUMNS = ("stamp_ns", "state", "match_stamp_ns", "probability", *_POSE_COLUMNS)
 
 
@@ -76,6 +79,8 @@ class ClosureRow:
     pose_kind: str
     match_T_query: np.ndarray
     covariance: np.ndarray
+    probability: float
+    is_retracted: bool
 
 
 @dataclass(frozen=True)
@@ -90,11 +95,19 @@ class FrameRow:
 
 
 @dataclass(frozen=True)
+class Ranked:
+    """One of a keyframe's candidates."""
+
+    stamp_ns: int
+    score: float
+    probability: float
+
+
+@dataclass(frozen=True)
 class CandidateRow:
     query_stamp_ns: int
-    match_stamp_ns: int
     rank: int  # 1 is the best
-    score: float
+    match: Ranked
 
 
 @dataclass(frozen=True)
@@ -113,10 +126,10 @@ class RunFiles:
     candidates: list[CandidateRow] = field(default_factory=list)
     fixes: list[LocalizationRow] = field(default_factory=list)
 
-    def add_candidates(self, stamp_ns: int, ranked: Sequence[tuple[int, float]]) -> None:
-        """`ranked` holds each candidate's stamp and score, best first."""
-        for rank, (match_stamp_ns, score) in enumerate(ranked[:_WRITTEN_CANDIDATES], 1):
-            self.candidates.append(CandidateRow(stamp_ns, match_stamp_ns, rank, round(score, 5)))
+    def add_candidates(self, stamp_ns: int, ranked: Sequence[Ranked]) -> None:
+        """`ranked` has the best first."""
+        for rank, match in enumerate(ranked[:_WRITTEN_CANDIDATES], 1):
+            self.candidates.append(CandidateRow(stamp_ns, rank, match))
 
     def write(self, folder: Path, parameters: str, info: dict[str, Any]) -> None:
         """`folder` is an empty one, from OutputFolder.replacing."""
@@ -159,6 +172,8 @@ def _closure_cells(closure: ClosureRow) -> list[Any]:
         closure.query.camera,
         closure.match.camera,
         covariance,
+        _probability_cell(closure.probability),
+        int(closure.is_retracted),
     ]
 
 
@@ -176,7 +191,13 @@ def _frame_cells(frame: FrameRow, closed: bool) -> list[Any]:
 
 
 def _candidate_cells(candidate: CandidateRow) -> list[Any]:
-    return [candidate.query_stamp_ns, candidate.match_stamp_ns, candidate.rank, candidate.score]
+    return [
+        candidate.query_stamp_ns,
+        candidate.match.stamp_ns,
+        candidate.rank,
+        round(candidate.match.score, 5),
+        _probability_cell(candidate.match.probability),
+    ]
 
 
 def _localization_cells(row: LocalizationRow) -> list[Any]:
@@ -187,6 +208,10 @@ def _localization_cells(row: LocalizationRow) -> list[Any]:
         round(row.probability, 4),
         *_pose_cells(row.map_T_camera),
     ]
+
+
+def _probability_cell(probability: float) -> str:
+    return "" if math.isnan(probability) else f"{probability:.6f}"
 
 
 def _time_cell(ms: float | None) -> str:

@@ -92,6 +92,11 @@ def key_of(identity: Any) -> tuple[int, int]:
     return identity.session_uid, identity.keyframe
 
 
+def ends_of(closure: Any) -> frozenset[tuple[int, int]]:
+    """What a LoopClosure and its retraction have in common."""
+    return frozenset((key_of(closure.query.id), key_of(closure.match.id)))
+
+
 def keyframe_message(keyframe: Keyframe, topology: Topology, odom_frame: str = "") -> Any:
     message = msg.Keyframe(id=keyframe_id(keyframe), frame_id=keyframe.frame_id, zone=keyframe.zone)
     if keyframe.base_T_camera is not None:
@@ -129,6 +134,7 @@ def closure_message(closure: Closure, topology: Topology, odom_frame: str = "") 
         query=keyframe_message(closure.query, topology, odom_frame),
         match=keyframe_message(closure.match, topology, odom_frame),
         score=closure.score,
+        probability=float(closure.probability),
         inliers=closure.inliers,
         pose_kind=POSE_KINDS.index(closure.pose.kind),
         match_t_query=with_covariance(closure.pose.match_T_query, closure.pose.covariance),
@@ -142,6 +148,7 @@ def candidates_message(keyframe: Keyframe, result: Result) -> Any:
             score=candidate.score,
             descriptor_score=candidate.descriptor_score,
             word_score=candidate.word_score,
+            probability=float(candidate.probability),
         )
         for candidate in result.candidates
     ]
@@ -185,6 +192,7 @@ def outcome_message(result: Result, frame_id: str) -> Any:
         is_keyframe=keyframe is not None,
         id=identity,
         closures=len(result.closures),
+        retractions=len(result.retractions),
         processing_ms=float(result.ms),
         stages=list(result.stage_ms),
         stage_ms=list(result.stage_ms.values()),

@@ -38,6 +38,7 @@ class Diagnostics:
 
         self._received = 0
         self._closures = 0
+        self._retractions = 0
         self._outcomes: Counter[str] = Counter()
         self._pose_kind = "none"
         self._arrivals_s: deque[float] = deque(maxlen=_MAX_FRAMES)
@@ -59,6 +60,7 @@ class Diagnostics:
     def handled(self, result: Result, arrived_s: float) -> None:
         self._outcomes[result.outcome.value] += 1
         self._closures += len(result.closures)
+        self._retractions += len(result.retractions)
         if result.closures:
             self._pose_kind = result.closures[-1].pose.kind.value
         if result.outcome is not Outcome.DROPPED:
@@ -121,6 +123,7 @@ class Diagnostics:
             "received": self._received,
             **outcomes,
             "closures_published": self._closures,
+            "closures_retracted": self._retractions,
             "last_pose_kind": self._pose_kind,
             "device": detector.device,
             "map": database.path or "scratch (lost at exit unless saved with ~/save_map)",

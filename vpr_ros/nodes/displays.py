@@ -56,8 +56,11 @@ class Displays:
         self._closures: deque[Closure] = deque(maxlen=_SHOWN)
         self._jpegs: OrderedDict[int, bytes] = OrderedDict()  # by keyframe id
         self._drawn_s = 0.0
+        self._drawn: set[str] = set()  # the names of the markers that RViz shows
 
     def update(self, result: Result, odom_frame: str) -> None:
+        if result.retractions:
+            self._forget(result.retractions)
         self._closures.extend(result.closures)
         if result.keyframe and result.image is not None and self._images.get_subscription_count():
             self._remember(result.keyframe, result.image)
@@ -67,6 +70,12 @@ class Displays:
         if is_due and self._markers.get_subscription_count():
             self._publish_markers(odom_frame)
             self._drawn_s = time.monotonic()
+
+    def _forget(self, retractions: list[Closure]) -> None:
+        ends = {(closure.query, closure.match) for closure in retractions}
+        standing = [each for each in self._closures if (each.query, each.match) not in ends]
+        self._closures = deque(standing, maxlen=_SHOWN)
+        self._drawn_s = 0.0  # The next frame may be long in coming.
 
     def _publish_markers(self, odom_frame: str) -> None:
         """This session's keyframes are placed by odometry, and earlier ones by the map's poses."""
@@ -95,7 +104,9 @@ class Displays:
             _marker(_MAP, self._map_frame, stored),
             _marker(_CLOSURES, odom_frame, line_ends),
         ]
-        self._markers.publish(MarkerArray(markers=[marker for marker in markers if marker.points]))
+        changed = [marker for marker in markers if marker.points or marker.ns in self._drawn]
+        self._drawn = {marker.ns for marker in markers if marker.points}
+        self._markers.publish(MarkerArray(markers=changed))
 
     def _remember(self, keyframe: Keyframe, image: np.ndarray) -> None:
         _, jpeg = cv2.imencode(".jpg", image, [cv2.IMWRITE_JPEG_QUALITY, _JPEG_QUALITY])
@@ -171,6 +182,7 @@ def _marker(style: _Style, frame: str, points: list[Point]) -> Marker:
         header=header(0, frame),
         ns=style.name,
         type=style.shape,
+        action=Marker.ADD if points else Marker.DELETE,
         points=points,
         color=style.colour,
         scale=Vector3(x=style.size_m, y=style.size_m, z=style.size_m),

@@ -21,6 +21,8 @@ from vpr_ros.core.errors import BadMessage
 from vpr_ros.features.local import CODE_BYTES
 from vpr_ros.loop_detector import LoopDetector
 from vpr_ros.nodes import conversions, fleet_messages, qos
+from vpr_ros.nodes.fleet_ledger import Ledger
+from vpr_ros.nodes.outputs import Outputs
 from vpr_ros.nodes.runtime import steady_timer
 from vpr_ros.nodes.worker import Worker
 
@@ -30,7 +32,6 @@ _ASK_AGAIN_S = 2.0  # A request without an answer for this long is taken to be l
 # These bound the memory that other robots can take up.
 _MAX_PEERS = 64
 _MAX_WAITING_MESSAGES = 500
-_REMEMBERED_CLOSURES = 100_000
 
 
 @dataclass(frozen=True)
@@ -40,21 +41,15 @@ class _Request:
     row: int
 
 
-@dataclass(frozen=True, slots=True)
-class _ClosureKey:
-    query_session_uid: int
-    query_keyframe: int
-    match_session_uid: int
-
-
 class FleetLink:
     """Callbacks only queue messages; everything else runs on the worker's thread."""
 
-    def __init__(self, node: Node, detector: LoopDetector, worker: Worker, closures: Any) -> None:
-        """`closures` is the publisher of this robot's own loop_closures."""
+    def __init__(
+        self, node: Node, detector: LoopDetector, worker: Worker, outputs: Outputs
+    ) -> None:
         self._node = node
         self._worker = worker
-        self._closures = closures
+        self._outputs = outputs
         self._places = detector.places
         self._fleet = Fleet(detector.config, detector.places)
 
@@ -65,7 +60,7 @@ class FleetLink:
 
         self._peers: OrderedDict[int, Peer] = OrderedDict()  # by uid; the last heard comes last
         self._asked_s: dict[_Request, float] = {}
-        self._published: OrderedDict[_ClosureKey, None] = OrderedDict()
+        self._ledger = Ledger()
         self._inbox: deque[Callable[[], None]] = deque(maxlen=_MAX_WAITING_MESSAGES)
         self._counts = Counter({"fleet_malformed": 0, "fleet_bytes_sent": 0, "fleet_views_sent": 0})
 
@@ -76,6 +71,7 @@ class FleetLink:
         self._join("requests", msg.FleetRequest, self._on_request)
         self._join("views", msg.FleetView, self._on_view)
         self._join("closures", msg.LoopClosure, self._on_closure)
+        self._join("retractions", msg.LoopClosure, self._on_retraction)
         self._timer = steady_timer(node, _HEARTBEAT_S, partial(self._enqueue, self._send_heartbeat))
 
     def _join(self, name: str, kind: Any, handle: Callable[[Any], None]) -> None:
@@ -125,6 +121,10 @@ class FleetLink:
         """Match a peer's next keyframe, and ask for what it takes to go on."""
         row_before = peer.next_row
         progress = self._fleet.advance(peer)
+        for closure in progress.retractions:
+            message = conversions.closure_message(closure, self._places.topology)
+            self._retract_once(message)
+            self._send("retractions", message)
         for closure in progress.closures:
             message = conversions.closure_message(closure, self._places.topology)
             if self._publish_once(message):
@@ -214,22 +214,29 @@ class FleetLink:
 
     def _on_closure(self, closure: Any) -> None:
         """One that another robot found: pass it on if it concerns this robot."""
-        own_uids = {session.uid for session in self._places.file.sessions}
-        if closure.query.id.session_uid in own_uids or closure.match.id.session_uid in own_uids:
+        if self._is_about_own_map(closure):
             fleet_messages.check_closure(closure)
             self._publish_once(closure)
 
+    def _on_retraction(self, closure: Any) -> None:
+        if self._is_about_own_map(closure):
+            fleet_messages.check_closure(closure)
+            self._retract_once(closure)
+
+    def _is_about_own_map(self, closure: Any) -> bool:
+        own_uids = {session.uid for session in self._places.file.sessions}
+        return closure.query.id.session_uid in own_uids or closure.match.id.session_uid in own_uids
+
     def _publish_once(self, closure: Any) -> bool:
-        """Both robots may find the same closure. Returns whether this one was new."""
-        query = closure.query.id
-        key = _ClosureKey(query.session_uid, query.keyframe, closure.match.id.session_uid)
-        if key in self._published:
-            return False
-        self._published[key] = None
-        if len(self._published) > _REMEMBERED_CLOSURES:
-            self._published.popitem(last=False)
-        self._closures.publish(closure)
-        return True
+        """Returns whether it was new."""
+        is_new = self._ledger.admit(closure)
+        if is_new:
+            self._outputs.closures.publish(closure)
+        return is_new
+
+    def _retract_once(self, closure: Any) -> None:
+        if self._ledger.retract(closure):
+            self._outputs.retractions.publish(closure)
 
     def destroy(self) -> None:
         self._node.destroy_timer(self._timer)

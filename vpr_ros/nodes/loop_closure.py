@@ -129,7 +129,7 @@ class LoopClosureNode(LifecycleNode):
         self._worker = Worker(self._process, self.config.queue_size, self._on_error)
         self._inputs = Inputs(self, self.config, self._on_image)
         if self.config.fleet_topic:
-            self._fleet = FleetLink(self, self._detector, self._worker, self._outputs.closures)
+            self._fleet = FleetLink(self, self._detector, self._worker, self._outputs)
         self._diagnostics.listening()
         self.get_logger().info(f"Listening on {self._inputs.streams[MAIN_IMAGE].topic}")
 

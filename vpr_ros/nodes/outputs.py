@@ -27,6 +27,9 @@ class Outputs:
         self._topology = topology
 
         self.closures = node.create_publisher(msg.LoopClosure, "loop_closures", qos.RESULT_QUEUE)
+        self.retractions = node.create_publisher(
+            msg.LoopClosure, "loop_retractions", qos.RESULT_QUEUE
+        )
         self._keyframes = node.create_publisher(
             msg.Keyframe, "keyframes", qos.latched(qos.KEYFRAME_HISTORY)
         )
@@ -57,6 +60,9 @@ class Outputs:
             self._keyframes.publish(message)
             if self._candidates.get_subscription_count():
                 self._candidates.publish(conversions.candidates_message(keyframe, result))
+            for closure in result.retractions:
+                message = conversions.closure_message(closure, self._topology, odom_frame)
+                self.retractions.publish(message)
             for closure in result.closures:
                 message = conversions.closure_message(closure, self._topology, odom_frame)
                 self.closures.publish(message)
@@ -102,6 +108,7 @@ class Outputs:
     def destroy(self) -> None:
         for publisher in (
             self.closures,
+            self.retractions,
             self._keyframes,
             self._candidates,
             self._hypotheses,

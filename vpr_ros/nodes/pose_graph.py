@@ -43,10 +43,16 @@ def add_closure(graph: PoseGraph, closure: Any) -> bool:
 
     match = closure.match
     query = closure.query
-    if match.has_map_pose and key_of(match.id) not in graph and match.id.robot == query.id.robot:
-        graph.fix(key_of(match.id), to_matrix(match.map_t_camera))  # a keyframe of a stored map
-    graph.add_closure(Edge(key_of(match.id), key_of(query.id), match_T_query, covariance))
-    return True
+    map_T_match = None
+    if match.has_map_pose and match.id.robot == query.id.robot:
+        map_T_match = to_matrix(match.map_t_camera)
+    edge = Edge(key_of(match.id), key_of(query.id), match_T_query, covariance)
+    return graph.add_closure(edge, map_T_match)
+
+
+def retract(graph: PoseGraph, closure: Any) -> bool:
+    """Returns whether the graph had the closure. If not, it will be refused when it comes."""
+    return graph.retract(key_of(closure.match.id), key_of(closure.query.id))
 
 
 class PoseGraphNode(Node):
@@ -66,6 +72,9 @@ class PoseGraphNode(Node):
         )
         self.create_subscription(
             msg.LoopClosure, "loop_closures", self._on_closure, qos.RESULT_QUEUE
+        )
+        self.create_subscription(
+            msg.LoopClosure, "loop_retractions", self._on_retraction, qos.RESULT_QUEUE
         )
         runtime.steady_timer(self, self._config.period_s, self._update)
         if self._config.publish_tf:
@@ -92,6 +101,10 @@ class PoseGraphNode(Node):
                 self._needs_optimizing = True
         except ValueError as error:
             self.get_logger().warning(f"Ignoring a closure: {error}")
+
+    def _on_retraction(self, closure: Any) -> None:
+        if retract(self._graph, closure):
+            self._needs_optimizing = True
 
     def _update(self) -> None:
         """Extend the path by the new keyframes, or make it anew after an optimization."""

@@ -11,12 +11,12 @@ from rclpy.node import Node
 
 import vpr_ros.msg as msg
 from vpr_ros.backend.pose_graph import PoseGraph
-from vpr_ros.io.results import ClosureRow, End, FrameRow, RunFiles
+from vpr_ros.io.results import ClosureRow, End, FrameRow, Ranked, RunFiles
 from vpr_ros.io.trajectories import write_tum
 from vpr_ros.maps.poses import can_optimize
 from vpr_ros.nodes import conversions, qos
-from vpr_ros.nodes.conversions import key_of, to_ns
-from vpr_ros.nodes.pose_graph import add_closure, add_keyframe
+from vpr_ros.nodes.conversions import ends_of, key_of, to_ns
+from vpr_ros.nodes.pose_graph import add_closure, add_keyframe, retract
 
 
 class Recorder:
@@ -27,6 +27,8 @@ class Recorder:
         # When each image that has no outcome yet was sent, by stamp and camera.
         self._sent_s: dict[tuple[int, int], deque[float]] = defaultdict(deque)
         self._keyframes: list[Any] = []  # the main camera's
+        self._closures: list[Any] = []
+        self._retracted: set[frozenset] = set()  # the ends of each; it may overtake its closure
         self._graph = PoseGraph()
         self._owed = 0  # messages that outcomes have announced, but that have not come
 
@@ -34,6 +36,7 @@ class Recorder:
         self.subscriptions = [
             subscribe(msg.FrameOutcome, "frame_outcomes", self._on_outcome),
             subscribe(msg.LoopClosure, "loop_closures", self._on_closure),
+            subscribe(msg.LoopClosure, "loop_retractions", self._on_retraction),
             subscribe(msg.LoopCandidates, "loop_candidates", self._on_candidates),
             subscribe(msg.Keyframe, "keyframes", self._on_keyframe),
         ]
@@ -70,14 +73,23 @@ class Recorder:
         )
         self.files.frames.append(row)
 
-        self._owed += outcome.closures
+        self._owed += outcome.closures + outcome.retractions
         if outcome.is_keyframe:
             self._owed += 2  # the keyframe and its candidates
 
     def _on_closure(self, closure: Any) -> None:
         self._owed -= 1
+        self._closures.append(closure)
+        add_closure(self._graph, closure)
+
+    def _on_retraction(self, closure: Any) -> None:
+        self._owed -= 1
+        self._retracted.add(ends_of(closure))
+        retract(self._graph, closure)
+
+    def _closure_row(self, closure: Any) -> ClosureRow:
         match_T_query, covariance = conversions.to_matrices(closure.match_t_query)
-        row = ClosureRow(
+        return ClosureRow(
             query=_end(closure.query.id),
             match=_end(closure.match.id),
             score=closure.score,
@@ -85,13 +97,16 @@ class Recorder:
             pose_kind=conversions.POSE_KINDS[closure.pose_kind].value,
             match_T_query=match_T_query,
             covariance=covariance,
+            probability=closure.probability,
+            is_retracted=ends_of(closure) in self._retracted,
         )
-        self.files.closures.append(row)
-        add_closure(self._graph, closure)
 
     def _on_candidates(self, message: Any) -> None:
         self._owed -= 1
-        ranked = [(to_ns(each.match.stamp), each.score) for each in message.candidates]
+        ranked = [
+            Ranked(to_ns(each.match.stamp), each.score, each.probability)
+            for each in message.candidates
+        ]
         self.files.add_candidates(to_ns(message.header.stamp), ranked)
 
     def _on_keyframe(self, keyframe: Any) -> None:
@@ -109,6 +124,7 @@ class Recorder:
         for (stamp_ns, camera), unanswered in self._sent_s.items():
             lost = FrameRow(stamp_ns, camera, "lost_in_transport", ms=None, stage_ms={})
             self.files.frames += [lost] * len(unanswered)
+        self.files.closures = [self._closure_row(closure) for closure in self._closures]
         self.files.write(out, settings, info | {"device": self.device})
         if self._keyframes:
             self._write_trajectories(out)

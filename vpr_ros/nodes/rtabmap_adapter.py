@@ -50,11 +50,17 @@ class RtabmapAdapter(Node):
         self._infos: deque[Any] = deque(maxlen=qos.STREAM_QUEUE)  # waiting for odometry
         self._closures: deque[Any] = deque(maxlen=qos.RESULT_QUEUE)  # waiting for nodes
         self._linked: set[tuple[int, int]] = set()
+        # Both go by the ends of a closure.
+        self._sent: dict[frozenset, tuple[int, int]] = {}
+        self._retracted: set[frozenset] = set()
 
         self.create_subscription(info, "info", self._on_info, qos.STREAM_QUEUE)
         self.create_subscription(Odometry, "odom", self._on_odometry, qos_profile_sensor_data)
         self.create_subscription(
             msg.LoopClosure, "loop_closures", self._on_closure, qos.RESULT_QUEUE
+        )
+        self.create_subscription(
+            msg.LoopClosure, "loop_retractions", self._on_retraction, qos.RESULT_QUEUE
         )
         runtime.steady_timer(self, _FORWARD_EVERY_S, self._forward)
 
@@ -63,6 +69,16 @@ class RtabmapAdapter(Node):
 
     def _on_closure(self, closure: Any) -> None:
         self._closures.append(closure)
+
+    def _on_retraction(self, closure: Any) -> None:
+        """RTAB-Map has no service that removes a link, so this stops only one that still waits."""
+        ends = conversions.ends_of(closure)
+        self._retracted.add(ends)
+        if ends in self._sent:
+            start_id, end_id = self._sent.pop(ends)
+            self.get_logger().warning(
+                f"Link {start_id} -> {end_id} is retracted, but RTAB-Map cannot be told so"
+            )
 
     def _on_odometry(self, odometry: Odometry) -> None:
         pose = odometry.pose.pose
@@ -93,7 +109,7 @@ class RtabmapAdapter(Node):
                 self._nodes.add(stamp, _RtabmapNode(node_id, odom_T_base))
 
     def _link(self, closure: Any) -> None:
-        if not _is_usable(closure):
+        if not _is_usable(closure) or conversions.ends_of(closure) in self._retracted:
             return
         start = self._nearest_node(closure.match)
         end = self._nearest_node(closure.query)
@@ -102,6 +118,7 @@ class RtabmapAdapter(Node):
         if start.id == end.id or (start.id, end.id) in self._linked:
             return
         self._linked.add((start.id, end.id))
+        self._sent[conversions.ends_of(closure)] = (start.id, end.id)
 
         edge = _edge_between(start, end, closure)
         request = self._request()
