@@ -4,10 +4,12 @@ import itertools
 from dataclasses import replace
 
 import pytest
-from sequences import SECOND, closures_of, run, simulated
+from sequences import SECOND, closures_of, run, simulated, still
 
+from vpr_ros.config import Config
 from vpr_ros.core.outcome import Outcome
 from vpr_ros.features.clocks import Clock, Verdict
+from vpr_ros.features.selection import Selected, Selector
 
 START_S = 10_000
 PATTERNS = ["AB", "BA", "AAB", "ABB", "BBA", "AAABBB", "AAAAABBBBB", "ABBBBBBB", "AABABBBAB"]
@@ -96,3 +98,19 @@ def test_two_publishers_of_one_camera_close_no_loop_and_are_named():
     assert {result.keyframe.session.number for result in results if result.keyframe} == {0}
     assert results[-1].outcome is Outcome.OUT_OF_ORDER
     assert "two publishers" in results[-1].detail
+
+
+@pytest.mark.parametrize(("pattern", "is_a_pause"), [("AAABBB", False), ("AAA" + "B" * 21, True)])
+def test_an_hour_has_passed_only_if_the_earlier_clock_stays_silent(pattern, is_a_pause):
+    _, stamps_s = interleaved(pattern, offset_s=3600, interval_s=0.5, count=24)
+    selector = Selector(Config(), mask=None)
+    selections = [
+        selector.select(still(stamp_s, frame.image()))
+        for frame, stamp_s in zip(simulated(), stamps_s, strict=False)
+    ]
+    times_s = [
+        each.moving_ns / SECOND - START_S for each in selections if isinstance(each, Selected)
+    ]
+    assert times_s == sorted(times_s)
+    assert max(times_s[:10]) < 12
+    assert (times_s[-1] > 3600) == is_a_pause

@@ -23,9 +23,9 @@ _FORGET_AFTER_NS = 60 * NS_PER_S  # A rival that is silent for longer has gone t
 # it may be a burst. The second frame then takes over, so that one stale frame does not.
 _SHORTEST_REPLAY_NS = 5 * NS_PER_S
 _REPLAY_FRAMES = 2
-_NEAR_RIVAL_RETURNS = (
-    5  # A frame is late now and then, but not this often, without a second source.
-)
+# Images seldom pause for longer, while two clocks often differ by hours or years.
+_DOUBTFUL_LEAP_NS = 600 * NS_PER_S
+_NEAR_RIVAL_RETURNS = 5  # A frame is late now and then, but not this often without a cause.
 _JITTER = 1.5  # An interval of up to this many times the usual one is no leap.
 _REMEMBERED_INTERVALS = 5  # enough for a median that one gap does not move
 
@@ -164,3 +164,37 @@ class Clock:
         if run.first_ns == self._first_ns and has_run_a_while and run.elapsed_ns:
             return run.frames >= _REPLAY_FRAMES
         return run.frames >= _SILENT_FRAMES and run.elapsed_ns >= _SILENT_NS
+
+
+class Leaps:
+    """Doubts a long leap forward, which may be the first frame of a publisher with a later clock.
+
+    Counted as time, it would make the keyframes just passed old enough to close a loop with.
+    """
+
+    def __init__(self) -> None:
+        self._refuted_ns = 0
+        self._doubted_ns = 0
+        self._landed_ns = 0
+        self._frames_since = 0
+
+    @property
+    def uncounted_ns(self) -> int:
+        return self._refuted_ns + self._doubted_ns
+
+    def follow(self, stamp_ns: int, moved_ns: int) -> None:
+        """Takes each usable frame, and the time since the last in which the camera has moved."""
+        self._frames_since += 1
+        has_lasted = stamp_ns - self._landed_ns >= _SILENT_NS
+        if has_lasted and self._frames_since >= _SILENT_FRAMES:
+            self._doubted_ns = 0
+        if moved_ns > _DOUBTFUL_LEAP_NS:
+            self._doubted_ns = moved_ns
+            self._landed_ns = stamp_ns
+            self._frames_since = 0
+
+    def hear_stray(self, stamp_ns: int) -> None:
+        """A frame from before the leap shows that the earlier clock still runs."""
+        if stamp_ns < self._landed_ns - self._doubted_ns // 2:
+            self._refuted_ns += self._doubted_ns
+            self._doubted_ns = 0

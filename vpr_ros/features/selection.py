@@ -15,7 +15,7 @@ from vpr_ros.core.outcome import Outcome
 from vpr_ros.core.timing import timed
 from vpr_ros.core.transforms import between
 from vpr_ros.features import motion
-from vpr_ros.features.clocks import Clock, Verdict
+from vpr_ros.features.clocks import Clock, Leaps, Verdict
 from vpr_ros.features.local import to_grey, working_image
 
 # Frames that follow a keyframe more closely are not even decoded: at most 25 keyframes a second.
@@ -97,6 +97,7 @@ class _Camera:
     """What the selector remembers of one camera."""
 
     clock: Clock = field(default_factory=Clock)
+    leaps: Leaps = field(default_factory=Leaps)
     zone: str = ""  # of the latest frame
     keyframe_ns: int = 0
     thumbnail: np.ndarray | None = None  # of the last keyframe
@@ -232,6 +233,9 @@ class Selector:
         else:
             still_since_ns = max(arrival.previous_ns, camera.keyframe_ns + _STOP_AFTER_NS)
             camera.still_ns += max(frame.stamp_ns - still_since_ns, 0)
+        if frame.key is None:
+            moved_ns = frame.stamp_ns - arrival.previous_ns if is_new else 0
+            camera.leaps.follow(frame.stamp_ns, moved_ns)
 
         return Selected(
             pictures=pictures,
@@ -244,7 +248,8 @@ class Selector:
         )
 
     def _moving_ns(self, stamp_ns: int) -> int:
-        return stamp_ns - min(camera.still_ns for camera in self._cameras.values())
+        cameras = self._cameras.values()
+        return stamp_ns - min(camera.still_ns + camera.leaps.uncounted_ns for camera in cameras)
 
     def _is_too_soon(self, camera: _Camera, stamp_ns: int) -> bool:
         if camera.thumbnail is None or not self._min_change:
@@ -274,6 +279,7 @@ class Selector:
         if verdict is Verdict.REPEATED:
             return Skipped(Outcome.REPEATED_STAMP)
         if verdict is Verdict.STRAY:
+            camera.leaps.hear_stray(frame.stamp_ns)
             return Skipped(Outcome.OUT_OF_ORDER, _TWO_CLOCKS if clock.is_contested else "")
         if verdict is Verdict.RESET:
             self._session_number += 1
