@@ -44,7 +44,7 @@ def small(tmp_path_factory):
 def test_a_new_session_extends_the_map_and_closes_loops_at_once(small, tmp_path, capsys):
     path = shutil.copy(small, tmp_path / "map")
     closures = closures_of(run(simulated()[40:46], map_path=str(path)))
-    assert [closure.query.id for closure in closures] == list(range(14, 20))
+    assert sorted(closure.query.id for closure in closures) == list(range(14, 20))
     facts = info(path, capsys)
     assert (facts["sessions"], facts["keyframes"] + facts["waypoints"], facts["closures"]) == (
         2,

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from vpr_ros.features.appearance import GRID, PATCH_SIZE, quantize, unit
-from vpr_ros.matching.patches import agreements
+from vpr_ros.matching.patches import compare_patches
 
 CELLS = list(itertools.product(*map(range, GRID)))
 
@@ -41,7 +41,21 @@ def test_agreements_count_the_neighbours_that_moved_alike():
     ]
     query, *matches, mirrored = (quantize(view.reshape(len(CELLS), -1)) for view in [scene, *seen])
     query[:20] = 0  # masked
-    *found, of_mirrored = agreements(query, [*matches, mirrored])
+    *compared, of_mirrored = compare_patches(query, [*matches, mirrored])
+    found = [each.agreement for each in compared]
     assert found == pytest.approx([one_pair_at_a_time(query, match) for match in matches], abs=1e-5)
     assert min(found) > 0.1
-    assert of_mirrored == 0
+    assert of_mirrored.mirrored == pytest.approx(found[0], abs=1e-5)
+    assert of_mirrored.mirrored > 3 * of_mirrored.agreement
+
+
+def test_likeness_follows_a_shift_and_sees_what_does_not_match():
+    rng = np.random.default_rng(1)
+    scene, shifted, elsewhere = rng.standard_normal((3, *GRID, PATCH_SIZE))
+    shifted[:, :-5] = scene[:, 5:]
+    elsewhere[2:8, 1:8] = scene[2:8, 4:11]  # a poster on a third of the view
+    query, *matches = (quantize(v.reshape(len(CELLS), -1)) for v in (scene, shifted, elsewhere))
+    whole, poster = compare_patches(query, matches)
+    assert whole.likeness == pytest.approx(1)
+    assert poster.top_likeness == pytest.approx(1)
+    assert poster.likeness < 0.3

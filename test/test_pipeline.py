@@ -44,8 +44,8 @@ def test_the_first_keyframe_of_a_loop_waits_and_is_published_later(results):
     assert sudden[28].outcome is Outcome.UNCONFIRMED
     assert [[closure.query.id for closure in result.closures] for result in sudden[28:]] == [
         [],
-        [28, 29],
-        [30],
+        [],
+        [28, 29, 30],
     ]
     assert {result.outcome for result in results[41:]} == {Outcome.CLOSURE}
 

@@ -58,7 +58,7 @@ def test_a_parked_robot_looks_again_once_its_calibration_has_come(lap):
 def test_a_route_that_is_not_in_the_map_stays_lost(lap):
     results = run(simulated(1.0, world=1)[:20], map_path=str(lap), localize_only=True)
     assert {result.localization.state for result in results} == {State.LOST}
-    assert min(result.localization.not_in_map for result in results) > 0.5
+    assert min(result.localization.not_in_map for result in results[-4:]) > 0.8
 
 
 @pytest.mark.data

@@ -86,7 +86,7 @@ def mapped(path, frames, zone):
 
 def test_a_twin_in_another_zone_is_neither_closed_nor_located_nor_merged(tmp_path):
     mapped(tmp_path / "first", simulated()[:5], "floor 1")
-    mapped(tmp_path / "second", simulated()[40:45], "floor 2")
+    mapped(tmp_path / "second", simulated()[40:49], "floor 2")
     assert merge([tmp_path / "first", tmp_path / "second"], tmp_path / "both") == 0
 
     with LoopDetector(map_path=tmp_path / "both", localize_only=True, **TREE_ALONE) as detector:
@@ -98,10 +98,10 @@ def test_a_twin_in_another_zone_is_neither_closed_nor_located_nor_merged(tmp_pat
         with pytest.raises(InputError, match="zone must be text"):
             detector.locate(image, zone=2)
 
-    closures = closures_of(mapped(tmp_path / "both", simulated()[:5], "floor 2"))
+    closures = closures_of(mapped(tmp_path / "both", simulated()[:9], "floor 2"))
     assert {closure.match.zone for closure in closures} == {"floor 2"}
     with closing(MapFile(tmp_path / "both", writable=False)) as file:
-        assert [each.zone for each in file.keyframes] == ["floor 1"] * 5 + ["floor 2"] * 10
+        assert [each.zone for each in file.keyframes] == ["floor 1"] * 5 + ["floor 2"] * 18
 
 
 def test_a_lift_ride_makes_a_keyframe():

@@ -47,14 +47,15 @@ class Config:
         (0, 1),
     )
     min_evidence: float = parameter(
-        6.0,
-        "Evidence that a sequence of matches needs before it closes loops. Higher is safer and "
-        "later.",
+        4.6,
+        "Log-odds that a closure needs: 4.6 is a probability of 0.99, and 6.9 of 0.999. Higher is "
+        "safer and finds fewer.",
         (4, 50),
     )
     min_inliers: int = parameter(
         20,
-        "Local feature matches under one geometry that count as evidence. Higher is safer.",
+        "The unit in which inliers count as evidence: at 40, twice as many are needed. Higher is "
+        "safer.",
         (10, 500),
     )
     candidates: int = parameter(
@@ -68,7 +69,8 @@ class Config:
     )
     max_odometry_drift: float = parameter(
         0.15,
-        "Largest odometry error, as a share of the distance driven. 0 turns the check off.",
+        "Scales the drift that odometry is expected to have. The default suits up to about 15% of "
+        "the distance driven. 0 leaves odometry out of the decision.",
         (0, 10),
     )
     mask: str = parameter("", "Image file, black where the main camera's view is to be ignored.")

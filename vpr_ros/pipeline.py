@@ -101,7 +101,7 @@ class Pipeline:
         decision = decider.decide(query, by_words)
 
         # Store the keyframe and its closures. No other step adds any to the map.
-        is_new_view = not _is_redundant(query, decision)
+        is_new_view = not (decision.is_certain and _is_redundant(query, decision))
         self._store(selected, keyframe, description if is_new_view else None, decision)
 
         return Result(
@@ -117,6 +117,7 @@ class Pipeline:
             candidates=decision.candidates,
             closures=decision.closures,
             retractions=decision.retractions,
+            measurements=decision.measurements,
             localization=decision.localization,
         )
 

@@ -8,6 +8,7 @@ from vpr_ros.core.closure import Closure
 from vpr_ros.core.keyframe import Keyframe
 from vpr_ros.core.outcome import Outcome
 from vpr_ros.decision.candidates import Candidate
+from vpr_ros.decision.measurements import Measurements
 from vpr_ros.decision.relocalization import Localization
 from vpr_ros.features.view import View
 
@@ -28,6 +29,7 @@ class Result:
     closures: list[Closure] = field(default_factory=list)
     # Closures of earlier results that the images since have contradicted.
     retractions: list[Closure] = field(default_factory=list)
+    measurements: Measurements | None = None  # what the decision was made from
     localization: Localization | None = None
     stage_ms: dict[str, float] = field(default_factory=dict)
     ms: float = 0.0  # without decoding

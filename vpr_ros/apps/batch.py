@@ -1,93 +1,83 @@
-"""After the online pass, grows each confirmed loop backwards in time and across its gaps."""
+"""After the online pass, judges each keyframe again in the light of all that followed it."""
 
-import itertools
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from vpr_ros.config import Config
 from vpr_ros.core.closure import Closure
 from vpr_ros.core.keyframe import Keyframe
-from vpr_ros.decision.bridging import HEADING_FROM
-from vpr_ros.decision.candidates import Comparisons, Query
-from vpr_ros.decision.closing import Closer
-from vpr_ros.decision.rules import Rules
-from vpr_ros.decision.search import Search
+from vpr_ros.decision.candidates import Candidate, Query
+from vpr_ros.decision.closing import close
+from vpr_ros.decision.drift import Drift
+from vpr_ros.decision.measurements import Measurements
+from vpr_ros.decision.policy import Policy, Verdict
+from vpr_ros.decision.weights import shipped
+from vpr_ros.features.local import LocalFeatures
 from vpr_ros.features.view import View
 from vpr_ros.maps.place_map import PlaceMap
+from vpr_ros.result import Result
 
-_MAX_GAP = 15  # keyframes: half as many again as online. Chosen on the test sequences.
-_SPARE_REACH = 2  # keyframes beyond a gap's own length, since two passes differ in speed
-
-
-def look_both_ways(
-    config: Config, places: PlaceMap, limits: dict[Keyframe, int], closures: list[Closure]
-) -> list[Closure]:
-    """Further closures, given those that the online pass found. None of those is withdrawn.
-
-    `limits` holds the keyframes to look at, each with the id from which others were too recent for
-    it. The new closures are added to the map.
-    """
-    second_pass = _SecondPass(config, places, limits, closures)
-    ordered = sorted(limits, key=lambda keyframe: (keyframe.chain, keyframe.id))
-    added = []
-    for _, chain in itertools.groupby(ordered, key=lambda keyframe: keyframe.chain):
-        for closure in second_pass.along(list(chain)):
-            places.file.add_closure(closure)
-            added.append(closure)
-    return added
+_NO_VIEW = View(LocalFeatures(np.zeros(0)), None)
+_NEIGHBOURS = range(-3, 4)  # keyframes around a query, to triangulate with
 
 
-class _SecondPass:
-    def __init__(
-        self, config: Config, places: PlaceMap, limits: dict[Keyframe, int], closures: list[Closure]
-    ) -> None:
+@dataclass(frozen=True)
+class _Seen:
+    keyframe: Keyframe
+    candidates: list[Candidate]  # without their views, which would fill the memory
+
+
+class SecondPass:
+    """The online model, with no limit on how far back a later keyframe counts."""
+
+    def __init__(self, config: Config, places: PlaceMap) -> None:
         self._config = config
         self._places = places
-        self._limits = limits
-        self._search = Search(config, places)
-        self._rules = Rules(config, places.topology, is_localizing=False)
-        self._online: dict[Keyframe, Closure] = {}  # each keyframe's best
-        for closure in closures:
-            self._online.setdefault(closure.query, closure)
+        self._runs: list[Policy] = []
+        self._by_camera: dict[int, Policy] = {}
+        self._seen: dict[Measurements, _Seen] = {}
+        self._closed: set[Keyframe] = set()
 
-    def along(self, chain: list[Keyframe]) -> Iterator[Closure]:
-        """The new closures of one camera's keyframes, gap by gap."""
-        closed = [position for position, keyframe in enumerate(chain) if keyframe in self._online]
-        for first, last in itertools.pairwise([-1, *closed]):
-            reachable = chain[max(first + 1, last - _MAX_GAP) : last]
-            queries = [self._query(each) for each in reachable if self._places.file.has_view(each)]
-            if not queries:
-                continue
-            closer = Closer(self._config, self._places, self._search, self._rules, queries)
-            after = self._online[chain[last]]
-            yield from closer.look_back(queries, after.match, after.probability)
+    def record(self, result: Result) -> None:
+        measurements = result.measurements
+        if measurements is None or result.keyframe is None:
+            return
+        if measurements.is_first:
+            self._runs.append(Policy(self._config, shipped(measurements.has_patches), lag=None))
+            self._by_camera[result.camera] = self._runs[-1]
+        self._by_camera[result.camera].observe(measurements)
 
-            gap_length = last - first - 1
-            if first >= 0 and gap_length <= _MAX_GAP:
-                leading_up = chain[max(first - HEADING_FROM, 0) : first + 1]
-                before = [self._online[each] for each in leading_up if each in self._online]
-                yield from self._bridge(closer, before, queries, after)
+        candidates = [replace(each, view=_NO_VIEW) for each in result.candidates]
+        self._seen[measurements] = _Seen(result.keyframe, candidates)
+        self._closed.update(closure.query for closure in result.closures)
 
-    def _bridge(
-        self, closer: Closer, before: list[Closure], queries: list[Comparisons], after: Closure
-    ) -> list[Closure]:
-        """The keyframes in a gap must match near the matches at its two ends."""
-        reach = len(queries) + _SPARE_REACH
-        nearby = []
-        for end in (before[-1], after):
-            nearby += self._places.along(end.match, range(-reach, reach + 1))
-        for comparisons in queries:
-            self._search.remeasure(comparisons, nearby, verified_count=1)
+    def closures(self) -> list[Closure]:
+        """Those that the online pass has missed. They are added to the map."""
+        added: list[Closure] = []
+        for policy in self._runs:
+            for verdict in policy.decide().accepted:
+                added += self._close(verdict)
+        for closure in added:
+            self._places.file.add_closure(closure)
+        return added
 
-        def closed(closure: Closure) -> Comparisons:
-            # Only its keyframe and its match count, and a waypoint has no view of its own.
-            comparisons = self._query(closure.query, self._places.view(closure.match))
-            closer.take_as_closed(comparisons, closure.match)
-            return comparisons
-
-        sequence = [*map(closed, before), *queries, closed(after)]
-        probability = min(before[-1].probability, after.probability)
-        return closer.bridge(sequence, _MAX_GAP, probability)
-
-    def _query(self, keyframe: Keyframe, view: View | None = None) -> Comparisons:
-        view = view or self._places.view(keyframe)
-        return Comparisons(Query(keyframe, view, descriptor=None, before=self._limits[keyframe]))
+    def _close(self, verdict: Verdict) -> Iterator[Closure]:
+        places = self._places
+        seen = self._seen[verdict.measurements]
+        if seen.keyframe in self._closed or not places.file.has_view(seen.keyframe):
+            return
+        candidate = seen.candidates[verdict.candidate]
+        closure = close(
+            Query(seen.keyframe, places.view(seen.keyframe), None, before=seen.keyframe.id),
+            replace(candidate, view=places.view(candidate.keyframe)),
+            verdict.probability,
+            places=places,
+            drift=Drift(self._config.max_odometry_drift, places),
+            neighbours={
+                each: places.view(each) for each in places.along(seen.keyframe, _NEIGHBOURS)
+            },
+        )
+        if isinstance(closure, Closure):
+            yield closure

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from vpr_ros.apps.batch import look_both_ways
+from vpr_ros.apps.batch import SecondPass
 from vpr_ros.backend.g2o import write_g2o
 from vpr_ros.config import Config
 from vpr_ros.core import parameters
@@ -15,6 +15,8 @@ from vpr_ros.core.closure import Closure
 from vpr_ros.core.errors import InputError
 from vpr_ros.core.frame import Frame
 from vpr_ros.core.keyframe import Keyframe
+from vpr_ros.decision import replay
+from vpr_ros.decision.measurements import Measurements
 from vpr_ros.decision.relocalization import Localization
 from vpr_ros.features.appearance import unit
 from vpr_ros.features.selection import Selector, Skipped
@@ -44,36 +46,36 @@ def check_usable(recording: Recording) -> None:
 
 
 class OfflineRun:
-    def __init__(self, detector: LoopDetector) -> None:
+    def __init__(
+        self, detector: LoopDetector, batch: bool = False, keeps_measurements: bool = False
+    ) -> None:
+        """With `batch`, later frames may add closures to earlier ones."""
         self.detector = detector
         self.files = RunFiles()
-        # Each with the id from which others were too recent for it.
-        self.keyframes: dict[Keyframe, int] = {}
+        self.keyframes: list[Keyframe] = []
         self.closures: list[Closure] = []  # with those that were retracted
         self.retractions: list[Closure] = []
         self._config = detector.config
         self._descriptors: dict[int, np.ndarray] = {}  # by stamp
         self._faults: Counter[str] = Counter()
+        self._second_pass = SecondPass(detector.config, detector.places) if batch else None
+        self._measurements: list[Measurements] | None = [] if keeps_measurements else None
 
-    def feed(self, frames: Iterable[Frame], batch: bool = False) -> None:
-        """With `batch`, later frames may add closures to earlier ones."""
-        for result in self._results(iter(frames), batch):
+    def feed(self, frames: Iterable[Frame]) -> None:
+        for result in self._results(iter(frames)):
             self.record(result)
-        if batch:
-            self.look_both_ways()
+        self.finish()
 
-    def look_both_ways(self) -> None:
-        places = self.detector.places
-        retracted = self._retracted_ids()
-        standing = [closure for closure in self.closures if id(closure) not in retracted]
-        self.closures += look_both_ways(self._config, places, self.keyframes, standing)
+    def finish(self) -> None:
+        if self._second_pass:
+            self.closures += self._second_pass.closures()
 
     def _retracted_ids(self) -> set[int]:
         """A retraction is the very Closure that an earlier result held."""
         return {id(closure) for closure in self.retractions}
 
-    def _results(self, frames: Iterator[Frame], batch: bool) -> Iterator[Result]:
-        if not batch or not self.detector.device.startswith("cuda"):
+    def _results(self, frames: Iterator[Frame]) -> Iterator[Result]:
+        if not self._second_pass or not self.detector.device.startswith("cuda"):
             yield from map(self.detector.process, frames)
             return
         while True:
@@ -101,7 +103,11 @@ class OfflineRun:
         if result.detail:
             self._faults[result.detail] += 1
         if keyframe:
-            self.keyframes[keyframe] = result.before
+            self.keyframes.append(keyframe)
+        if self._second_pass:
+            self._second_pass.record(result)
+        if self._measurements is not None and result.measurements:
+            self._measurements.append(result.measurements)
         if result.descriptor is not None:
             self._descriptors[stamp_ns] = result.descriptor
         if self._config.localize_only and result.localization:
@@ -120,6 +126,8 @@ class OfflineRun:
         self.files.closures = [_closure_row(each, id(each) in retracted) for each in self.closures]
         with out.replacing() as folder:
             self.files.write(folder, parameters.to_yaml(self._config, "loop_closure_node"), info)
+            if self._measurements is not None:
+                replay.save(self._measurements, folder / "measurements.npz")
             if self._descriptors:
                 self._write_descriptors(folder)
             if self._config.localize_only:
@@ -162,7 +170,7 @@ class OfflineRun:
         initial = graph.initial_poses()
         if odometry and list(odometry)[-1].id not in initial:
             # Nothing ties this run to the map, so it gets a frame of its own.
-            graph = poses.pose_graph(file, list(self.keyframes))
+            graph = poses.pose_graph(file, self.keyframes)
             initial = graph.initial_poses()
         edges = graph.odometry + graph.closures
         placed_edges = [edge for edge in edges if edge.a in initial and edge.b in initial]

@@ -64,7 +64,7 @@ def _row(setup: Setup, folder: Path, recording: Recording) -> list[object]:
 
     right_counts: Counter[str] = Counter()
     with LoopDetector(**asdict(setup.config)) as detector:
-        offline = OfflineRun(detector)
+        offline = OfflineRun(detector, batch=True)
         for frame in recording.frames():
             result = detector.process(frame)
             offline.record(result)
@@ -72,7 +72,7 @@ def _row(setup: Setup, folder: Path, recording: Recording) -> list[object]:
                 right_counts.update(_right_stages(result, pairs))
         online = _metrics(setup, offline, folder)
 
-        offline.look_both_ways()
+        offline.finish()
         batch = _metrics(setup, offline, folder)
 
     shares = [right_counts[stage] / len(revisits) if revisits else "-" for stage in _STAGES]

@@ -34,6 +34,7 @@ class Setup:
     scratch: Path  # a temporary folder
     keyframes: int | None = None  # None leaves the size to the benchmark
     minutes: float = 20.0
+    out: Path | None = None  # for what is worth keeping
 
     @property
     def first_input(self) -> Path:

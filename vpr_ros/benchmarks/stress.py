@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 
-from vpr_ros.apps.batch import look_both_ways
+from vpr_ros.apps.offline import OfflineRun
 from vpr_ros.benchmarks.accuracy import Pairs, read_pairs
 from vpr_ros.benchmarks.common import Setup, print_table
 from vpr_ros.benchmarks.variations import VARIATIONS, Shot, halves, joined, shots_of
@@ -55,38 +55,31 @@ def score(
     for closure in _closures(config, shots, batch):
         query = shot_at[closure.query.stamp_ns]
         match = shot_at[closure.match.stamp_ns]
-        if _may_match(query, match, pairs):
+        if may_match(query, match, pairs):
             closed.add(closure.query.stamp_ns)
         else:
             false_count += 1
 
-    revisits = _revisits(shots, pairs, config.exclude_recent_s)
+    revisits = revisits_of(shots, pairs, config.exclude_recent_s)
     recall = len(revisits & closed) / max(len(revisits), 1)
     return recall, false_count
 
 
 def _closures(config: Config, shots: list[Shot], batch: bool) -> list[Closure]:
-    closures = []
-    limits = {}
     with LoopDetector(**asdict(config)) as detector:
-        for shot in shots:
-            result = detector.process(shot.frame)
-            closures += result.closures
-            if result.keyframe:
-                limits[result.keyframe] = result.before
-        if batch:
-            closures += look_both_ways(config, detector.places, limits, closures)
-    return closures
+        offline = OfflineRun(detector, batch)
+        offline.feed(shot.frame for shot in shots)
+    return offline.closures
 
 
-def _may_match(a: Shot, b: Shot, pairs: PairsBySequence) -> bool:
+def may_match(a: Shot, b: Shot, pairs: PairsBySequence) -> bool:
     if a.sequence != b.sequence:
         return False
     earlier_ns, later_ns = sorted([a.source_ns, b.source_ns])
     return (later_ns, earlier_ns) in pairs[a.sequence]
 
 
-def _revisits(shots: list[Shot], pairs: PairsBySequence, exclude_recent_s: float) -> set[int]:
+def revisits_of(shots: list[Shot], pairs: PairsBySequence, exclude_recent_s: float) -> set[int]:
     """The stamps, as played, of the shots that must be matched with one that was played before."""
     played_ns = {(shot.sequence, shot.source_ns): shot.frame.stamp_ns for shot in shots}
     revisits = set()

@@ -12,7 +12,7 @@ from vpr_ros.decision.search import WORD_CANDIDATES, WORDS_POOLED
 from vpr_ros.features.view import View
 from vpr_ros.index.vocabulary_tree import COUNT_BITS, MAX_FEATURES, VocabularyTree
 from vpr_ros.maps.place_map import TREE_FEATURES, new_tree
-from vpr_ros.maps.topology import Topology
+from vpr_ros.maps.topology import SAME_PLACE, Topology
 from vpr_ros.result import Result
 
 _SIZES = (1000, 10_000, 50_000, 100_000, 300_000, 1_000_000)  # keyframes; each gives a row
@@ -40,7 +40,8 @@ class _RealPlaces:
             return False
         found = self.stored[row].keyframe
         assert found and query.keyframe
-        return self._topology.same_stretch(found, self._matches[query.keyframe])
+        offset = self._topology.offsets([found], [self._matches[query.keyframe]]).item()
+        return abs(offset) <= SAME_PLACE
 
 
 def run(setup: Setup) -> None:

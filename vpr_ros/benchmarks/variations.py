@@ -18,6 +18,9 @@ _DARK_GAMMA = 1.5
 _DARK_NOISE = 2  # standard deviation, in grey levels
 _WIDTH_PER_BLUR = 160  # the image's width over the blur's standard deviation
 
+_MAX_ROLL_DEG = 75  # to either side
+_ROLL_PERIOD_S = 37  # no multiple of any lap
+
 _HEIGHT_PER_BODY = 5  # the image's height over that of the robot's body
 _BODY_CELLS = (8, 48)  # rows and columns of random colours
 _CAPTION_MARGIN_PX = 5
@@ -58,7 +61,7 @@ def halves(shots: list[Shot]) -> tuple[list[Shot], list[Shot]]:
     return shots[:middle], shots[middle:]
 
 
-def _edited(shots: list[Shot], edit: Edit) -> list[Shot]:
+def edited(shots: list[Shot], edit: Edit) -> list[Shot]:
     """Only the images are kept.
 
     Calibration and odometry would no longer fit, and would make the task easier.
@@ -71,15 +74,15 @@ def _edited(shots: list[Shot], edit: Edit) -> list[Shot]:
 
 
 def _images_only(shots: list[Shot]) -> list[Shot]:
-    return _edited(shots, lambda image, _: image)
+    return edited(shots, lambda image, _: image)
 
 
 def _second_half_edited(shots: list[Shot], edit: Edit) -> list[Shot]:
     first, second = halves(shots)
-    return _images_only(first) + _edited(second, edit)
+    return _images_only(first) + edited(second, edit)
 
 
-def _played_at(shot: Shot, stamp_ns: int) -> Shot:
+def played_at(shot: Shot, stamp_ns: int) -> Shot:
     """Only the image is kept."""
     return replace(shot, frame=Frame(stamp_ns, shot.frame.image))
 
@@ -87,7 +90,7 @@ def _played_at(shot: Shot, stamp_ns: int) -> Shot:
 def _reversed(shots: list[Shot]) -> list[Shot]:
     first_ns = shots[0].frame.stamp_ns
     last_ns = shots[-1].frame.stamp_ns
-    return [_played_at(shot, first_ns + last_ns - shot.frame.stamp_ns) for shot in reversed(shots)]
+    return [played_at(shot, first_ns + last_ns - shot.frame.stamp_ns) for shot in reversed(shots)]
 
 
 def _thinned(shots: list[Shot]) -> list[Shot]:
@@ -107,6 +110,13 @@ def _darken(image: np.ndarray, seed: int) -> np.ndarray:
 def _blur(image: np.ndarray, _seed: int) -> np.ndarray:
     sigma_px = image.shape[1] / _WIDTH_PER_BLUR
     return cv2.GaussianBlur(image, (0, 0), sigma_px)
+
+
+def _roll(image: np.ndarray, stamp_ns: int) -> np.ndarray:
+    height, width = image.shape[:2]
+    phase = 2 * np.pi * stamp_ns / NS_PER_S / _ROLL_PERIOD_S
+    turn = cv2.getRotationMatrix2D((width / 2, height / 2), _MAX_ROLL_DEG * np.sin(phase), 1)
+    return cv2.warpAffine(image, turn, (width, height))
 
 
 def _overlay(image: np.ndarray, _seed: int) -> np.ndarray:
@@ -177,16 +187,17 @@ def joined(sequences: list[list[Shot]]) -> list[Shot]:
         if shots:
             start_ns = shots[-1].frame.stamp_ns + NS_PER_S
             shift_ns = start_ns - part[0].frame.stamp_ns
-        shots += [_played_at(shot, shot.frame.stamp_ns + shift_ns) for shot in part]
+        shots += [played_at(shot, shot.frame.stamp_ns + shift_ns) for shot in part]
     return shots
 
 
 VARIATIONS: dict[str, Variation] = {
-    "mirrored": partial(_edited, edit=_mirror),
+    "mirrored": partial(edited, edit=_mirror),
     "reversed": _reversed,
     "darkened": partial(_second_half_edited, edit=_darken),
     "blurred": partial(_second_half_edited, edit=_blur),
+    "rolled": partial(_second_half_edited, edit=_roll),
     "thinned": _thinned,
-    "overlay": partial(_edited, edit=_overlay),
+    "overlay": partial(edited, edit=_overlay),
     "holes": _with_holes,
 }

@@ -25,6 +25,10 @@ _KINDS = {
         "false closures with random stretches missing from the map, "
         "over --keyframes (default: 5,000) an INPUT"
     ),
+    "decision": (
+        "fits the decision's weights, and judges them with each INPUT left out; INPUT as for "
+        "accuracy. What --out holds already is not made again"
+    ),
     "sift": "our SIFT beside OpenCV's: time, recall and poses; INPUT as for accuracy",
     "ukbench": (
         "the vocabulary tree's experiments; INPUT is a folder whose image n shows object n // 4"
@@ -51,6 +55,7 @@ def register(subparsers: Any) -> None:
     parser.add_argument("--what", choices=_KINDS, default="speed")
     parser.add_argument("--keyframes", type=int, metavar="N")
     parser.add_argument("--minutes", type=float, default=20.0)
+    parser.add_argument("--out", type=Path, metavar="DIR", help="keep what `decision` makes")
     inputs.add_input_arguments(parser)
     inputs.add_parameter_arguments(parser)
     parser.set_defaults(run=_bench)
@@ -71,7 +76,7 @@ def _bench(args: argparse.Namespace) -> int:
             write_demo(simulated)
             paths = [simulated]
         recordings = {path: inputs.open_input(path, args, config) for path in paths}
-        setup = Setup(config, recordings, scratch, keyframes=args.keyframes, minutes=args.minutes)
+        setup = Setup(config, recordings, scratch, args.keyframes, args.minutes, args.out)
 
         print(hardware(), flush=True)
         benchmark = importlib.import_module(f"vpr_ros.benchmarks.{args.what}")

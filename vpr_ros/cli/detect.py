@@ -46,6 +46,9 @@ def _add_command(subparsers: Any, name: str, text: str) -> argparse.ArgumentPars
     parser.add_argument(
         "--out", type=Path, required=True, metavar="DIR", help="folder for the results"
     )
+    parser.add_argument(
+        "--measurements", action="store_true", help="also write what `vpr replay` decides from"
+    )
     if name == "localize":
         parser.add_argument("--map", required=True, metavar="FILE")
     else:
@@ -125,17 +128,17 @@ def _run(args: argparse.Namespace, config: "Config", recording: "Recording") -> 
 
     tune_process()
     with LoopDetector(**asdict(config)) as detector:
-        run = OfflineRun(detector)
+        run = OfflineRun(detector, args.batch, args.measurements)
         progress = tqdm(
             recording.frames(), total=recording.frame_count, unit="frame", disable=None, leave=False
         )
         with progress as frames:
-            run.feed(frames, batch=args.batch)
+            run.feed(frames)
         notes = run.write(out, str(args.input), recording.notes)
 
         if args.poses:
             file = detector.places.file
-            poses.give_trajectory(file, list(run.keyframes), args.poses, of_base=False)
+            poses.give_trajectory(file, run.keyframes, args.poses, of_base=False)
         if args.map:
             detector.optimize()  # Closing the detector would optimize only a small map.
         try:

@@ -7,7 +7,7 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from vpr_ros.cli import bench, detect, doctor, maps, score, vocab
+from vpr_ros.cli import bench, detect, doctor, maps, replay, score, vocab
 from vpr_ros.core.errors import VprError
 
 _EXIT_ERROR = 2  # as argparse exits; 1 stands for a missed threshold or a failed check
@@ -19,7 +19,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         prog="vpr", description="Visual loop closure and relocalization."
     )
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (detect, score, maps, vocab, bench, doctor):
+    for module in (detect, score, replay, maps, vocab, bench, doctor):
         module.register(subparsers)
     args = parser.parse_args(arguments)
 

@@ -35,7 +35,8 @@ class Closure:
     score: float  # how alike the two images are, from 0 to 1
     inliers: int
     pose: RelativePose
-    # That the sequence of matches is a revisit. NaN for a closure that was stored in format 1.
+    # That the camera was at the match's place, when this was made.
+    # NaN for a closure that was stored in format 1.
     probability: float = math.nan
 
     @property

@@ -9,6 +9,7 @@ from vpr_ros.core.odometry import Odometry
 
 # Names the keyframes of one camera in one session: the session's uid, and the camera's number.
 Chain = tuple[int, int]
+_ALIGNED_COSINE = 0.99
 
 
 @dataclass(frozen=True)
@@ -44,3 +45,12 @@ class Keyframe:
     @property
     def chain(self) -> Chain:
         return self.session.uid, self.camera
+
+    @property
+    def has_up_axis(self) -> bool:
+        """Whether z is up in its odometry frame, as ROS has it.
+
+        Odometry of the optical frame itself often starts at the first image, with z ahead.
+        """
+        mounting = self.base_T_camera
+        return mounting is not None and mounting[2, 2] < _ALIGNED_COSINE

@@ -1,4 +1,4 @@
-"""Where odometry can be trusted, and which closures its drift cannot explain.
+"""Where odometry can be trusted: how far the robot has driven, and where its odometry broke.
 
 The limits in this file are chosen, not measured. They are to catch faults, not ordinary drift.
 """
@@ -11,9 +11,6 @@ import numpy as np
 from vpr_ros.core.durations import NS_PER_S
 from vpr_ros.core.transforms import angle_rad, between, distance_m
 from vpr_ros.core.variance import VarianceMeter
-
-SIGHT_M = 4.0  # Cameras this far apart often see the same things.
-_SIGHT_SPACINGS = 3  # Where the view changes slowly, they do so this many spacings apart.
 
 _MIN_ELAPSED_S = 1e-3  # Two cameras may give the same stamp.
 _RECENT_SPEEDS = 10  # frames whose highest speed bounds the next motion
@@ -32,12 +29,6 @@ _JUMP_SPEED_FACTOR = 3
 _MAX_ACCELERATION_M_S2 = 4
 _TOP_SPEED_M_S = 60.0  # assumed until the robot's own speeds have replaced it
 _GAP_S = 5  # After this long without a frame, the robot is taken to have kept its speed.
-
-# How far a metric pose may differ from odometry even without drift, and what a metre of drift adds
-# to the angle.
-_POSE_MARGIN_M = 1
-_POSE_MARGIN_RAD = 0.5
-_DRIFT_M_PER_RAD = 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -162,37 +153,3 @@ def _is_reset(motion: np.ndarray, odom_T_base: np.ndarray) -> bool:
 
 def is_still(motion: np.ndarray) -> bool:
     return distance_m(motion) < _STILL_M and angle_rad(motion) < _STILL_RAD
-
-
-def explains(
-    query: Odometry, match: Odometry, max_drift: float, match_T_query: np.ndarray | None
-) -> bool:
-    """Whether drift can account for a closure within one session, which may have a metric pose.
-
-    The allowance grows with the distance driven, so even an unnoticed fault does not block
-    closures for good.
-    """
-    if query.segment != match.segment or not max_drift:
-        return True
-
-    predicted = between(match.odom_T_camera, query.odom_T_camera)
-    drift_m = max_drift * abs(query.path_m - match.path_m)
-    if match_T_query is None:
-        return distance_m(predicted) <= drift_m + _sight_m(query, match)
-
-    error = between(predicted, match_T_query)
-    allowed_m = drift_m + _POSE_MARGIN_M
-    allowed_rad = _POSE_MARGIN_RAD + drift_m / _DRIFT_M_PER_RAD
-    return distance_m(error) <= allowed_m and angle_rad(error) <= allowed_rad
-
-
-def are_near(a: Odometry, b: Odometry) -> bool:
-    """Whether two keyframes of one session are so close that they may see the same things."""
-    if a.segment != b.segment:
-        return False
-    a_T_b = between(a.odom_T_camera, b.odom_T_camera)
-    return distance_m(a_T_b) <= _sight_m(a, b)
-
-
-def _sight_m(a: Odometry, b: Odometry) -> float:
-    return max(SIGHT_M, _SIGHT_SPACINGS * a.spacing_m, _SIGHT_SPACINGS * b.spacing_m)

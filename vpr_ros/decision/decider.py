@@ -1,26 +1,33 @@
 """Decides, for the keyframes of one camera, which of them close a loop. It only reads the map."""
 
 from collections import deque
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+
+import numpy as np
 
 from vpr_ros.config import Config
 from vpr_ros.core.closure import Closure
 from vpr_ros.core.keyframe import Keyframe
 from vpr_ros.core.outcome import Outcome
 from vpr_ros.core.timing import timed
-from vpr_ros.decision.candidates import Candidate, Comparisons, Query
-from vpr_ros.decision.closing import Closer
+from vpr_ros.decision import weights
+from vpr_ros.decision.candidates import Candidate, Query
+from vpr_ros.decision.closing import close, passes
+from vpr_ros.decision.drift import Drift
+from vpr_ros.decision.measurements import Measurements
+from vpr_ros.decision.measuring import Measurer
+from vpr_ros.decision.outcomes import why_no_closure
+from vpr_ros.decision.policy import LAG, Policy, Verdict, threshold
 from vpr_ros.decision.relocalization import Localization, Relocalizer
-from vpr_ros.decision.rules import Choice, Rules
-from vpr_ros.decision.search import Search
-from vpr_ros.decision.sequence_filter import MAX_WAITING, SequenceFilter, Track
+from vpr_ros.decision.search import Lead, Search, leads_of
 from vpr_ros.features.local import LocalFeatures
 from vpr_ros.maps.place_map import PlaceMap, Ranking
 from vpr_ros.matching.verification import Verification
 
-# Those of the longest track, and some before them to look back at and to triangulate with.
-_REMEMBERED_QUERIES = MAX_WAITING + 8
-_LOST_BELOW = 0.5  # of min_evidence: a track that is halfway confirmed must not be overturned
+# A place is certain if it has this probability, and so many keyframes before it have closures too.
+# A closure that is retracted has seldom had either.
+_CERTAIN = 0.999
+_CERTAIN_AFTER = 3
 
 
 @dataclass(frozen=True)
@@ -28,89 +35,133 @@ class Decision:
     outcome: Outcome
     candidates: list[Candidate]  # best first
     closures: list[Closure]  # also those of earlier keyframes that were waiting
+    retractions: list[Closure]  # closures of earlier decisions
     localization: Localization
-    retractions: list[Closure] = field(default_factory=list)  # closures of earlier decisions
+    measurements: Measurements
+    is_certain: bool  # of the query's place
+
+
+@dataclass
+class _Remembered:
+    query: Query
+    candidates: list[Candidate]  # in the order of its measurements
+    measurements: Measurements
+    closures: list[Closure] = field(default_factory=list)  # those that stand, the best first
+    refusal: Outcome | None = None  # if its match was accepted, but failed the checks of its pose
 
 
 class Decider:
     def __init__(self, config: Config, places: PlaceMap, is_localizing: bool = False) -> None:
         """While it is localizing, one very good image may give a lost camera its place."""
-        self._min_evidence = config.min_evidence
-        self._topology = places.topology
-        self._recent: deque[Comparisons] = deque(maxlen=_REMEMBERED_QUERIES)
+        self._config = config
+        self._places = places
         self._search = Search(config, places)
-        self._rules = Rules(config, places.topology, is_localizing)
-        self._closer = Closer(config, places, self._search, self._rules, self._recent)
+        self._drift = Drift(config.max_odometry_drift, places)
+        self._measurer = Measurer(places, self._drift, is_localizing)
+        self._policy = Policy(config, weights.shipped(places.has_patches))
+        self._relocalizer = Relocalizer(places.topology)
+        self._recent: deque[_Remembered] = deque(maxlen=LAG)
+        self._leads: list[Lead] = []
         self._foreseen: dict[Keyframe, Verification] = {}
-        self.forget_position()
 
     def forget_position(self) -> None:
-        self._filter = SequenceFilter(self._min_evidence, self._topology)
-        self._relocalizer = Relocalizer(self._min_evidence, self._topology)
+        self._leads = []
+        self._drift.forget_closure()
+        self._measurer.forget_position()
+        self._relocalizer = Relocalizer(self._places.topology)
 
     def is_following_a_track(self) -> bool:
-        return bool(self._filter.leaders())
+        return any(lead.is_likely for lead in self._leads)
 
     def prepare(self, features: LocalFeatures, by_words: Ranking) -> None:
         """Do some of the next `decide`'s work ahead. This is optional, and changes no result."""
-        self._foreseen = self._search.foresee(features, by_words, self._filter.leaders())
+        self._foreseen = self._search.foresee(features, by_words, self._leads)
+        if self._recent and by_words:
+            self._measurer.prepare(features, self._recent[-1].query)
 
     def decide(self, query: Query, by_words: Ranking) -> Decision:
         """`by_words` is what the vocabulary tree has found for the query."""
-        leaders = self._filter.leaders()
-        comparisons = self._search.gather(query, self._step_to(query), by_words, leaders)
+        candidates = self._search.gather(query, by_words, self._leads)
+        latest = self._measure(query, candidates, by_words)
 
-        earlier = [each.query for each in self._recent]
-        self._search.measure(comparisons, by_words, leaders, earlier, self._foreseen)
-        self._foreseen = {}
-        self._recent.append(comparisons)
+        with timed("filter"):
+            position = self._policy.observe(latest.measurements)
+            verdicts = self._policy.decide()
+            keyframes = [candidate.keyframe for candidate in latest.candidates]
+            self._leads = leads_of(position, keyframes)
 
-        choice = self._follow_tracks(comparisons, leaders)
+        retractions = [each for verdict in verdicts.retracted for each in self._retract(verdict)]
+        closures = [each for verdict in verdicts.accepted for each in self._close(verdict)]
 
-        closures = self._close(choice.track) if choice.track else []
-        own = _own_closure(query, closures)
+        own = latest.closures[0] if latest.closures else None
+        outcome = Outcome.CLOSURE if own else latest.refusal
+        if outcome is None:
+            by_images = self._policy.by_images_alone()
+            was_on_loop = self._has_closed(count=1)
+            outcome = why_no_closure(position, by_images, threshold(self._config), was_on_loop)
 
-        outcome = self._outcome(comparisons, choice, own)
         is_ambiguous = outcome is Outcome.AMBIGUOUS
-        localization = self._relocalizer.update(self._filter.tracks, own, is_ambiguous)
-        candidates = sorted(comparisons, key=lambda candidate: -candidate.quality)
-        return Decision(outcome, candidates, closures, localization)
+        return Decision(
+            outcome=outcome,
+            candidates=_with_probabilities(latest.candidates, position.probabilities),
+            closures=closures,
+            retractions=retractions,
+            localization=self._relocalizer.update(position, keyframes, own, is_ambiguous),
+            measurements=latest.measurements,
+            is_certain=bool(
+                own and own.probability >= _CERTAIN and self._has_closed(_CERTAIN_AFTER)
+            ),
+        )
 
-    def _step_to(self, query: Query) -> float:
-        if not self._recent:
-            return 1.0
-        travel = query.keyframe.travel - self._recent[-1].query.keyframe.travel
-        return min(max(travel, 0), 1)
-
-    @timed("filter")
-    def _follow_tracks(self, comparisons: Comparisons, leaders: list[Track]) -> Choice:
-        is_lost = all(track.evidence < _LOST_BELOW * self._min_evidence for track in leaders)
-        geometry = [
-            self._rules.geometry_evidence(candidate, comparisons.step, is_lost)
-            for candidate in comparisons
-        ]
-        self._filter.update(comparisons, geometry)
-        keyframe = comparisons.query.keyframe
-        return self._rules.choose(keyframe, self._filter.tracks, self._closer.has_closed)
+    @timed("verify")
+    def _measure(self, query: Query, candidates: list[Candidate], by_words: Ranking) -> _Remembered:
+        candidates = self._search.compare(query, candidates, by_words, self._leads, self._foreseen)
+        self._foreseen = {}
+        earlier = [each.query for each in self._recent]
+        is_placed = bool(self._recent and self._recent[-1].closures)
+        measurements = self._measurer.measure(query, candidates, earlier, is_placed)
+        self._recent.append(_Remembered(query, candidates, measurements))
+        return self._recent[-1]
 
     @timed("pose")
-    def _close(self, track: Track) -> list[Closure]:
-        comparisons = track.now.comparisons
-        closures = self._closer.close(track)
-        own = _own_closure(comparisons.query, closures)
-        if own:
-            closures += self._closer.other_passes(comparisons, own)
-        return closures
+    def _close(self, verdict: Verdict) -> list[Closure]:
+        remembered = self._remembered(verdict)
+        neighbours = {each.query.keyframe: each.query.view for each in self._recent}
+        for candidate in passes(verdict, remembered.candidates, self._config.max_matches):
+            closure = close(
+                remembered.query,
+                candidate,
+                verdict.probability,
+                places=self._places,
+                drift=self._drift,
+                neighbours=neighbours,
+            )
+            if isinstance(closure, Closure):
+                remembered.closures.append(closure)
+            elif not remembered.closures:
+                remembered.refusal = closure
+                return []
+        self._drift.take_closure(remembered.closures[0])
+        return list(remembered.closures)
 
-    def _outcome(self, comparisons: Comparisons, choice: Choice, own: Closure | None) -> Outcome:
-        if not comparisons:
-            return Outcome.NO_CANDIDATES
-        if own or choice.track is None:
-            return choice.outcome
-        return self._closer.refusal(comparisons)
+    def _retract(self, verdict: Verdict) -> list[Closure]:
+        remembered = self._remembered(verdict)
+        retracted = remembered.closures
+        remembered.closures = []
+        self._drift.forget_closure()
+        return retracted
+
+    def _remembered(self, verdict: Verdict) -> _Remembered:
+        return next(each for each in self._recent if each.measurements is verdict.measurements)
+
+    def _has_closed(self, count: int) -> bool:
+        """Whether so many queries just before the latest all have a closure."""
+        before = list(self._recent)[-count - 1 : -1]
+        return len(before) == count and all(each.closures for each in before)
 
 
-def _own_closure(query: Query, closures: list[Closure]) -> Closure | None:
-    """The query's best one, among those of the keyframes that were waiting."""
-    own = [closure for closure in closures if closure.query is query.keyframe]
-    return own[0] if own else None
+def _with_probabilities(candidates: list[Candidate], probabilities: np.ndarray) -> list[Candidate]:
+    return [
+        replace(candidate, probability=probability)
+        for candidate, probability in zip(candidates, probabilities.tolist(), strict=True)
+    ]

@@ -1,7 +1,7 @@
-"""Turns the sequence filter's tracks into an answer to "where am I?"."""
+"""Reads the model's belief as an answer to "where am I?"."""
 
-import math
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from enum import Enum
 
 import numpy as np
@@ -10,14 +10,10 @@ from vpr_ros.core.closure import Closure, PoseKind
 from vpr_ros.core.frame import Key
 from vpr_ros.core.keyframe import Keyframe
 from vpr_ros.core.transforms import compose_covariance, inverse
-from vpr_ros.decision.sequence_filter import Track
+from vpr_ros.decision.position import Position
 from vpr_ros.maps.topology import SAME_PLACE, Topology
 
-# These numbers were chosen on the test sequences, and the probabilities are not calibrated.
 _MAX_HYPOTHESES = 5
-_EVEN_ODDS = 0.6  # of min_evidence: a track with this much is as likely as a new place
-_OVERRULED = 3  # log-odds that other places lose to a closure, which they had their chance to stop
-_CLOSE_SECOND = 1  # log-odds between two places that an image cannot tell apart
 _LOST_AFTER = 5.0  # travel without a closure
 _MAX_PACE = 3  # A match that moves this many times as far as the camera is still on its way.
 # How far the camera may be from a keyframe that it matches without a measured pose.
@@ -70,65 +66,35 @@ class Localization:
     is_recovery: bool  # localized after being lost, or somewhere else than before
 
 
-@dataclass(frozen=True)
-class _Place:
-    keyframe: Keyframe
-    log_odds: float  # against a new place
-
-
-def revisit_probability(evidence: float, min_evidence: float) -> float:
-    """That a track with this evidence is a revisit, and not a new place."""
-    return 1 / (1 + math.exp(_EVEN_ODDS * min_evidence - evidence))
-
-
 class Relocalizer:
-    def __init__(self, min_evidence: float, topology: Topology) -> None:
-        self._even_odds = _EVEN_ODDS * min_evidence
+    def __init__(self, topology: Topology) -> None:
         self._topology = topology
         self._last: Closure | None = None
 
     def update(
-        self, tracks: list[Track], closure: Closure | None, is_ambiguous: bool
+        self,
+        position: Position,
+        keyframes: Sequence[Keyframe],
+        closure: Closure | None,
+        is_ambiguous: bool,
     ) -> Localization:
-        """`closure` is the latest query's own, if it has one."""
-        places = self._distinct_places(tracks)
+        """`keyframes` are the latest query's candidates, and `closure` is its own, if any."""
+        state = State.AMBIGUOUS if is_ambiguous else State.LOST
+        first = None
         if closure:
             state = State.LOCALIZED
-            places = self._led_by(closure.match, places)
-        elif is_ambiguous:
-            state = State.AMBIGUOUS
-            places = _with_close_second(places)
-        else:
-            state = State.LOST
+            first = keyframes.index(closure.match)
 
-        weights = np.exp([0.0] + [place.log_odds for place in places])
-        not_in_map, *probabilities = (weights / weights.sum()).tolist()
         hypotheses = [
-            self._hypothesis(place.keyframe, probability, closure)
-            for place, probability in zip(places, probabilities, strict=True)
+            self._hypothesis(keyframes[place.candidate], place.belief, closure)
+            for place in position.places(position.revisit, _MAX_HYPOTHESES, first)
         ]
+        hypotheses.sort(key=lambda hypothesis: -hypothesis.probability)
+        not_in_map = max(1 - sum(hypothesis.probability for hypothesis in hypotheses), 0.0)
 
         is_recovery = closure is not None and not self._follows_last(closure)
         self._last = closure or self._last
         return Localization(state, hypotheses, not_in_map, is_recovery)
-
-    def _distinct_places(self, tracks: list[Track]) -> list[_Place]:
-        places: list[_Place] = []
-        for track in tracks:
-            match = track.now.match
-            if not any(self._topology.same_place(match, place.keyframe) for place in places):
-                places.append(_Place(match, track.evidence - self._even_odds))
-        return places[:_MAX_HYPOTHESES]
-
-    def _led_by(self, match: Keyframe, places: list[_Place]) -> list[_Place]:
-        here = [place for place in places if self._topology.same_place(place.keyframe, match)]
-        lead = max((place.log_odds for place in here), default=0.0)
-        others = [
-            replace(place, log_odds=min(place.log_odds, lead) - _OVERRULED)
-            for place in places
-            if place not in here
-        ]
-        return [_Place(match, lead), *others]
 
     def _follows_last(self, closure: Closure) -> bool:
         """Whether the camera has come here from its last closure, without being lost."""
@@ -138,10 +104,8 @@ class Relocalizer:
         travel = closure.query.travel - last.query.travel
         if travel > _LOST_AFTER:
             return False
-        if self._topology.same_place(last.match, closure.match):
-            return True
-        offset = self._topology.offset(last.match, closure.match)
-        return offset is not None and abs(offset) <= SAME_PLACE + _MAX_PACE * travel
+        offset = self._topology.offsets([last.match], [closure.match]).item()
+        return abs(offset) <= SAME_PLACE + _MAX_PACE * travel
 
     def _hypothesis(
         self, keyframe: Keyframe, probability: float, closure: Closure | None
@@ -155,14 +119,6 @@ class Relocalizer:
         map_T_camera = map_T_match @ pose.match_T_query
         covariance = compose_covariance(map_T_match, pose.match_T_query, pose.covariance, np.eye(4))
         return Hypothesis(keyframe, probability, map_T_camera, covariance, is_metric=True)
-
-
-def _with_close_second(places: list[_Place]) -> list[_Place]:
-    if len(places) < 2:
-        return places
-    first, second, *rest = places
-    log_odds = max(second.log_odds, first.log_odds - _CLOSE_SECOND)
-    return [first, replace(second, log_odds=log_odds), *rest]
 
 
 def _reach(keyframe: Keyframe) -> np.ndarray:

@@ -24,6 +24,7 @@ RUN_FILES = (
     "localization.csv",
     "map_stamps.txt",
     "descriptors.npz",
+    "measurements.npz",
     "trajectory.txt",
     "odometry.txt",
     "graph.g2o",

@@ -78,6 +78,7 @@ class PlaceMap:
 
         path = Path(expanduser(config.map_path)) if config.map_path else None
         self.file = MapFile(path, not config.localize_only, signature)
+        self.has_patches = self.file.signature.get("global_descriptor") != "none"
         self.keyframes = self.file.keyframes
         self.topology = self.file.topology
         try:

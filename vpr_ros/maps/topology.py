@@ -1,16 +1,20 @@
 """How the keyframes of a map lie to each other: along their chains, by closures, and by pose."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from vpr_ros.core.keyframe import Keyframe
-from vpr_ros.core.odometry import SIGHT_M, are_near
 
 # Keyframes within this much travel show one place, and are no rivals. Chosen on the test sequences.
 SAME_PLACE = 5.0
+# Two passes that no closure has linked show one place if their cameras stood this near each other,
+# and faced this much alike. The next aisle of a warehouse is further off.
+_NEAR_M = 1.8
+_NEAR_COSINE = math.cos(math.radians(60))
+_NO_POSE = np.full((4, 4), np.nan)
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,39 +46,68 @@ class Topology:
         stored = self._poses.get(keyframe)
         return stored.map_T_camera if stored else None
 
-    def on_one_chain(self, a: Keyframe, b: Keyframe) -> tuple[Keyframe, Keyframe] | None:
-        """a or its anchor, and b or its anchor: of the pairs that share a chain, the closest."""
-        pairs = []
-        for start in (a, self._anchors.get(a)):
-            for end in (b, self._anchors.get(b)):
-                if start and end and start.chain == end.chain:
-                    pairs.append((start, end))
-        return min(pairs, key=lambda pair: abs(pair[1].travel - pair[0].travel), default=None)
+    def is_pose_given(self, keyframe: Keyframe) -> bool:
+        stored = self._poses.get(keyframe)
+        return stored is not None and stored.is_given
 
-    def offset(self, a: Keyframe, b: Keyframe) -> float | None:
-        """The signed travel from a to b, or None if no chain joins them."""
-        # This is by far the commonest case, and is asked some hundred times for each query.
-        if a not in self._anchors and b not in self._anchors:
-            return b.travel - a.travel if a.chain == b.chain else None
-        pair = self.on_one_chain(a, b)
-        if pair is None:
-            return None
-        start, end = pair
-        return end.travel - start.travel
+    def anchor(self, keyframe: Keyframe) -> Keyframe:
+        """The keyframe itself, if it has closed no loop."""
+        return self._anchors.get(keyframe, keyframe)
 
-    def same_stretch(self, a: Keyframe, b: Keyframe) -> bool:
-        offset = self.offset(a, b)
-        return offset is not None and abs(offset) <= SAME_PLACE
+    def offsets(self, starts: Sequence[Keyframe], ends: Sequence[Keyframe]) -> np.ndarray:
+        """(starts, ends): the signed travel from each start to each end; inf if nothing joins them.
 
-    def same_place(self, a: Keyframe, b: Keyframe) -> bool:
-        """Also true for two passes that no closure has linked, if their poses are close."""
-        return self._are_near(a, b) or self.same_stretch(a, b)
+        It is the shortest way along one chain, between the keyframes or their anchors. Keyframes
+        that are far apart by that, but beside each other by their poses, have an offset of 0.
+        """
+        shortest = np.full((len(starts), len(ends)), np.inf)
+        for some_starts in (starts, [self.anchor(start) for start in starts]):
+            for some_ends in (ends, [self.anchor(end) for end in ends]):
+                way = _along_chains(some_starts, some_ends)
+                shortest = np.where(np.abs(way) < np.abs(shortest), way, shortest)
 
-    def _are_near(self, a: Keyframe, b: Keyframe) -> bool:
-        map_T_a = self.pose(a)
-        map_T_b = self.pose(b)
-        if map_T_a is not None and map_T_b is not None:
-            return math.dist(map_T_a[:3, 3], map_T_b[:3, 3]) <= SIGHT_M
-        if a.session is b.session and a.odometry and b.odometry:
-            return are_near(a.odometry, b.odometry)
-        return False
+        is_far = np.abs(shortest) > SAME_PLACE
+        return np.where(is_far & self._are_near(starts, ends), 0.0, shortest)
+
+    def _are_near(self, starts: Sequence[Keyframe], ends: Sequence[Keyframe]) -> np.ndarray:
+        """(starts, ends) bool: by the map's poses where both have one, and else by odometry."""
+        a = _stacked([self.pose(start) for start in starts])
+        b = _stacked([self.pose(end) for end in ends])
+        are_posed = np.outer(np.isfinite(a[:, 0, 0]), np.isfinite(b[:, 0, 0]))
+        return np.where(are_posed, _face_one_spot(a, b), _are_near_by_odometry(starts, ends))
+
+
+def _are_near_by_odometry(starts: Sequence[Keyframe], ends: Sequence[Keyframe]) -> np.ndarray:
+    def poses(keyframes: Sequence[Keyframe]) -> np.ndarray:
+        return _stacked([k.odometry.odom_T_camera if k.odometry else None for k in keyframes])
+
+    def segments(keyframes: Sequence[Keyframe]) -> list[tuple[int, int]]:
+        return [
+            (each.session.uid, each.odometry.segment if each.odometry else 0) for each in keyframes
+        ]
+
+    return _are_equal(segments(starts), segments(ends)) & _face_one_spot(poses(starts), poses(ends))
+
+
+def _stacked(poses: Sequence[np.ndarray | None]) -> np.ndarray:
+    """(N, 4, 4), and NaN where there is none."""
+    return np.reshape([_NO_POSE if pose is None else pose for pose in poses], (-1, 4, 4))
+
+
+def _face_one_spot(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    distances_m = np.linalg.norm(a[:, None, :3, 3] - b[:, :3, 3], axis=-1)
+    cosines = a[:, :3, 2] @ b[:, :3, 2].T
+    return (distances_m <= _NEAR_M) & (cosines >= _NEAR_COSINE)
+
+
+def _are_equal(a: Sequence[tuple[int, int]], b: Sequence[tuple[int, int]]) -> np.ndarray:
+    return (np.array(a, np.uint64).reshape(-1, 1, 2) == np.array(b, np.uint64).reshape(-1, 2)).all(
+        -1
+    )
+
+
+def _along_chains(starts: Sequence[Keyframe], ends: Sequence[Keyframe]) -> np.ndarray:
+    start_travel = np.array([start.travel for start in starts])
+    end_travel = np.array([end.travel for end in ends])
+    share_a_chain = _are_equal([each.chain for each in starts], [each.chain for each in ends])
+    return np.where(share_a_chain, end_travel - start_travel[:, None], np.inf)

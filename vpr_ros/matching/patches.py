@@ -5,21 +5,40 @@ numbered row by row.
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from vpr_ros.features.appearance import GRID, unit
 
-# All three were chosen on the test sequences.
+# These were chosen on the test sequences.
 _NEIGHBOUR_CELLS = 2  # Patches up to this many rows and columns apart are neighbours.
 _SHIFT_TOLERANCE_CELLS = 1  # Shifts that differ by no more than this are alike.
-# The network hardly tells left from right, and the two wings of a building are often mirror
-# images. So a match counts only if its mirror image agrees less than this share as well.
-_MAX_MIRRORED_SHARE = 0.8
+
+# The alignment of two views is drawn towards a plain shift with this weight, which is about that
+# of one well-matched patch at the edge of the view.
+_STIFFNESS = np.diag([2.0, 2.0, 1e-6])
+_TOP_SHARE = 0.1
 
 _PATCHES = GRID[0] * GRID[1]
 _ROW, _COLUMN = np.divmod(np.arange(_PATCHES, dtype=np.int16), GRID[1])
 _NO_PARTNER = -1
+# (P, 3): each patch's row and column from the centre of the grid, and a 1.
+_CENTRED = np.column_stack([_ROW - _ROW.mean(), _COLUMN - _COLUMN.mean(), np.ones(_PATCHES)])
+
+
+@dataclass(frozen=True)
+class PatchMatch:
+    # The share of pairs of neighbouring patches in which both have a mutual match and both moved
+    # alike. Unrelated views score under 0.02, the same place 0.05 to 0.6.
+    agreement: float = 0.0
+    # The median cosine between patches that lie on each other once the views are aligned. It stays
+    # low if only a part of the view is the same, such as a poster.
+    likeness: float = 0.0
+    top_likeness: float = 0.0  # the cosine that the best tenth of them reach
+    # The agreement with the match's mirror image. The network hardly tells left from right, and the
+    # two wings of a building are often mirror images.
+    mirrored: float = 0.0
 
 
 def _neighbour_pairs() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -37,16 +56,26 @@ def _neighbour_pairs() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return first, second, weights.astype(np.float32)
 
 
+def _surroundings() -> np.ndarray:
+    """(P, 9): each patch and those that touch it. At the edge of the grid, some are repeated."""
+    row_steps, column_steps = np.mgrid[-1:2, -1:2].reshape(2, -1)
+    rows = np.clip(_ROW[:, None] + row_steps, 0, GRID[0] - 1)
+    columns = np.clip(_COLUMN[:, None] + column_steps, 0, GRID[1] - 1)
+    return rows * GRID[1] + columns
+
+
 _FIRST, _SECOND, _PAIR_WEIGHTS = _neighbour_pairs()
+_SURROUNDINGS = _surroundings()
+# (P, pairs of neighbours): shares a pair's weight between its two patches.
+_IS_IN_PAIR = (np.arange(_PATCHES)[:, None] == _FIRST) | (np.arange(_PATCHES)[:, None] == _SECOND)
+_PATCH_WEIGHTS = _IS_IN_PAIR * _PAIR_WEIGHTS / 2
 
 
-def agreements(query: np.ndarray, matches: Sequence[np.ndarray]) -> np.ndarray:
-    """How well each match agrees with the query, from 0 to 1. Each view is a (P, D) array.
-
-    The score is the share of pairs of neighbouring patches in which both have a mutual match and
-    both moved alike. Unrelated views score under 0.02, the same place 0.05 to 0.6.
-    """
-    partners = _partners(query, matches)
+def compare_patches(query: np.ndarray, matches: Sequence[np.ndarray]) -> list[PatchMatch]:
+    """Each view is a (P, D) array, which is zero where it is masked."""
+    similarity = unit(np.concatenate(matches)) @ unit(query).T
+    similarity = similarity.reshape(len(matches), _PATCHES, _PATCHES)
+    partners = _partners(similarity)
     found = partners != _NO_PARTNER
     both_found = found.take(_FIRST, 0) & found.take(_SECOND, 0)
 
@@ -54,25 +83,54 @@ def agreements(query: np.ndarray, matches: Sequence[np.ndarray]) -> np.ndarray:
     column_shifts = _COLUMN[partners] - _COLUMN[:, None]
     mirrored_shifts = _COLUMN[partners] + _COLUMN[:, None]
     rows_agree = both_found & _moved_alike(row_shifts)
-    direct = _PAIR_WEIGHTS @ (rows_agree & _moved_alike(column_shifts))
+    support = _PATCH_WEIGHTS @ (rows_agree & _moved_alike(column_shifts))
+    direct = support.sum(0)
     mirrored = _PAIR_WEIGHTS @ (rows_agree & _moved_alike(mirrored_shifts))
 
     unmasked_patches = max(int(query.any(1).sum()), 1)
-    is_not_mirrored = mirrored < _MAX_MIRRORED_SHARE * direct
-    return np.where(is_not_mirrored, direct / unmasked_patches, 0.0)
+
+    shifts = _smoothed(np.stack([row_shifts.T, column_shifts.T], axis=-1), support.T)
+    likeness = _likeness(similarity, shifts)
+    rows = np.column_stack([direct / unmasked_patches, likeness, mirrored / unmasked_patches])
+    return [PatchMatch(*row) for row in rows.tolist()]
 
 
-def _partners(query: np.ndarray, matches: Sequence[np.ndarray]) -> np.ndarray:
+def _smoothed(shifts: np.ndarray, support: np.ndarray) -> np.ndarray:
+    """The affine fit of (matches, P, 2) shifts, in which each counts by its (matches, P) support.
+
+    A second fit discounts the shifts that the first one missed.
+    """
+    weights = support**2
+    for _ in range(2):
+        weighted = _CENTRED.T * weights[:, None]
+        fitted = _CENTRED @ np.linalg.solve(weighted @ _CENTRED + _STIFFNESS, weighted @ shifts)
+        weights = support**2 / (1 + ((fitted - shifts) ** 2).sum(-1))
+    return fitted
+
+
+def _likeness(similarity: np.ndarray, shifts: np.ndarray) -> np.ndarray:
+    """(matches, 2): the median and the top, over the patches that stay inside the match."""
+    rows = np.rint(_ROW + shifts[..., 0]).astype(int)
+    columns = np.rint(_COLUMN + shifts[..., 1]).astype(int)
+    is_inside = (rows >= 0) & (rows < GRID[0]) & (columns >= 0) & (columns < GRID[1])
+    around = _SURROUNDINGS[np.where(is_inside, rows * GRID[1] + columns, 0)]
+
+    match = np.arange(len(similarity))
+    cosines = similarity[match[:, None, None], around, np.arange(_PATCHES)[:, None]].max(-1)
+    counts = is_inside & (cosines != 0)  # A masked patch has a cosine of exactly 0.
+    best_first = -np.sort(-np.where(counts, cosines.clip(min=0), 0), axis=1)
+    ranks = np.outer(counts.sum(1), (1 / 2, _TOP_SHARE)).astype(int)
+    return np.take_along_axis(best_first, ranks, axis=1)
+
+
+def _partners(similarity: np.ndarray) -> np.ndarray:
     """(P, matches): the mutual nearest neighbour of each of the query's patches, in each match."""
-    similarity = unit(np.concatenate(matches)) @ unit(query).T
-    similarity = similarity.reshape(len(matches), _PATCHES, _PATCHES)
-
     nearest_in_query = similarity.argmax(2)
     top = np.take_along_axis(similarity, nearest_in_query[..., None], 2)[..., 0]
     top_the_other_way = np.take_along_axis(similarity.max(1), nearest_in_query, 1)
     view, patch = np.nonzero((top >= top_the_other_way) & (top > 0))
 
-    partners = np.full((_PATCHES, len(matches)), _NO_PARTNER)
+    partners = np.full((_PATCHES, len(similarity)), _NO_PARTNER)
     partners[nearest_in_query[view, patch], view] = patch
     return partners
 

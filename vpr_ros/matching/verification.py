@@ -35,7 +35,10 @@ _ROW_STRIDE = 4096  # wider than a working image, so that x + stride * y numbers
 class Verification:
     pairs: np.ndarray  # (N, 2) plausible matches: index in the query, index in the match
     inliers: int = 0
-    zoom: float = 0.0  # |log| of how much larger the scene appears in one view than in the other
+    roll_rad: float = 0.0  # |angle| by which one image is turned against the other
+    # The area over which the inliers lie, as a share of that which both views show.
+    extent: float = 0.0
+    is_copy: bool = False  # The two are one picture: nothing in it has moved.
 
 
 def match_features(query: LocalFeatures, match: LocalFeatures, ratio: float = _RATIO) -> np.ndarray:
@@ -138,25 +141,38 @@ def verify(query: LocalFeatures, match: LocalFeatures) -> Verification:
     if query.focal_px and match.focal_px:
         xy_a = a["ray"].astype(float) * query.focal_px
         xy_b = b["ray"].astype(float) * match.focal_px
-        focal_ratio = match.focal_px / query.focal_px
     else:
         xy_a = a["xy"].astype(float)
         xy_b = b["xy"].astype(float)
-        focal_ratio = 1.0
 
     # Standing still is a motion too, but no fundamental matrix describes it.
     inliers = _is_still(xy_a, xy_b)
-    if inliers.mean() < _STILL_CAMERA_SHARE:
+    is_copy = bool(inliers.mean() >= _STILL_CAMERA_SHARE)
+    if not is_copy:
         inliers = solvers.epipolar_inliers(xy_a, xy_b, _EPIPOLAR_PX)
     if inliers.sum() < _MIN_INLIERS:
         return Verification(pairs)
 
-    magnification = _spread_px(xy_a[inliers]) / _spread_px(xy_b[inliers]) * focal_ratio
-    zoom = abs(float(np.log(magnification)))
-    return Verification(pairs, int(inliers.sum()), zoom)
+    turns = np.radians(a["angle_deg"][inliers].astype(float) - b["angle_deg"][inliers])
+    roll_rad = abs(float(np.angle(np.exp(1j * turns).sum())))
+    extent = _extent(query, match, pairs[inliers])
+    return Verification(pairs, int(inliers.sum()), roll_rad, extent, is_copy)
 
 
-def _spread_px(xy: np.ndarray) -> np.floating:
-    """The points' median distance from their centre, plus a pixel so that it is never zero."""
-    distances = np.linalg.norm(xy - xy.mean(0), axis=1)
-    return np.median(distances) + 1
+def _extent(query: LocalFeatures, match: LocalFeatures, inliers: np.ndarray) -> float:
+    """An affine fit of the inliers says which of the query's points the match should show too."""
+    xy = query.points["xy"].astype(float)
+    match_xy = match.points["xy"].astype(float)
+    in_query, in_match = inliers.T
+    padded = np.column_stack([xy, np.ones(len(xy))])
+    affine, *_ = np.linalg.lstsq(padded[in_query], match_xy[in_match], rcond=None)
+
+    expected = padded @ affine
+    is_shared = ((expected >= match_xy.min(0)) & (expected <= match_xy.max(0))).all(1)
+    is_shared[in_query] = True
+    return min(_area(xy[in_query]) / _area(xy[is_shared]), 1.0)
+
+
+def _area(xy: np.ndarray) -> float:
+    """Proportional to the area that points cover, and never zero."""
+    return float(np.sqrt(np.linalg.det(np.cov(xy.T) + np.eye(2))))

@@ -1,0 +1,103 @@
+"""Judges weights on recorded trials: their closures, and whether their probabilities hold."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from vpr_ros.benchmarks.trials import Recorded
+from vpr_ros.config import Config
+from vpr_ros.decision.replay import replay
+from vpr_ros.decision.weights import Weights
+
+_BINS = 10
+
+
+@dataclass(frozen=True)
+class Judged:
+    revisits: int
+    found: int
+    false_closures: int
+    # Of each query's best candidate, when that query was the latest.
+    probabilities: list[float]
+    is_right: list[bool]
+
+    @property
+    def recall(self) -> float | None:
+        return self.found / self.revisits if self.revisits else None
+
+
+@dataclass(frozen=True)
+class Bin:
+    """Best candidates with about the same probability."""
+
+    count: int
+    probability: float
+    share_right: float
+
+
+def judge(record: Recorded, config: Config, weights: Weights) -> Judged:
+    replayed = replay(record.queries, config, weights)
+    right_of = dict(zip(record.queries, record.is_right, strict=True))
+    closed = {
+        verdict.measurements
+        for verdict in replayed.accepted
+        if right_of[verdict.measurements][verdict.candidate]
+    }
+    revisits = set(itertools.compress(record.queries, record.is_revisit))
+    return Judged(
+        revisits=len(revisits),
+        found=len(revisits & closed),
+        false_closures=len(replayed.accepted) - len(closed),
+        probabilities=[float(each[0]) for each in replayed.probabilities if len(each)],
+        is_right=[bool(each[0]) for each in record.is_right if len(each)],
+    )
+
+
+def pooled(several: Iterable[Judged]) -> Judged:
+    parts = list(several)
+    return Judged(
+        revisits=sum(part.revisits for part in parts),
+        found=sum(part.found for part in parts),
+        false_closures=sum(part.false_closures for part in parts),
+        probabilities=[value for part in parts for value in part.probabilities],
+        is_right=[value for part in parts for value in part.is_right],
+    )
+
+
+def reliability(judged: Judged) -> list[Bin]:
+    """Bins of equal width, without the empty ones."""
+    probabilities = np.array(judged.probabilities)
+    is_right = np.array(judged.is_right)
+    numbers = np.minimum(probabilities * _BINS, _BINS - 1).astype(int)
+    members = [numbers == number for number in np.unique(numbers)]
+    return [
+        Bin(int(m.sum()), float(probabilities[m].mean()), float(is_right[m].mean()))
+        for m in members
+    ]
+
+
+def calibration_error(judged: Judged) -> float:
+    """The expected calibration error: the mean gap between a probability and how often it held."""
+    gaps = [each.count * abs(each.probability - each.share_right) for each in reliability(judged)]
+    return sum(gaps) / max(len(judged.probabilities), 1)
+
+
+def plot_reliability(curves: dict[str, Judged], path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(8, 3.4), layout="constrained")
+    shares, counts = figure.subplots(1, 2)
+    shares.plot((0, 1), (0, 1), color="grey", linestyle=":")
+    for name, judged in curves.items():
+        bins: Sequence[Bin] = reliability(judged)
+        probabilities = [each.probability for each in bins]
+        label = f"{name}: error {calibration_error(judged):.3f}"
+        shares.plot(probabilities, [each.share_right for each in bins], marker="o", label=label)
+        counts.semilogy(probabilities, [each.count for each in bins], marker="o")
+    shares.set(xlabel="probability of the best candidate", ylabel="share that is right")
+    counts.set(xlabel="probability of the best candidate", ylabel="keyframes")
+    shares.legend(loc="lower right")
+    figure.savefig(path, dpi=90)

@@ -1,0 +1,120 @@
+"""Accepts a match above one probability, and retracts it below another. It needs no images."""
+
+import math
+from collections import deque
+from dataclasses import dataclass
+
+import numpy as np
+
+from vpr_ros.config import Config
+from vpr_ros.decision import smoother
+from vpr_ros.decision.cues import Surroundings, cues
+from vpr_ros.decision.likelihood import Odds, inputs, odds
+from vpr_ros.decision.measurements import Measurements
+from vpr_ros.decision.position import Position, shared_among, ties_of
+from vpr_ros.decision.smoother import Belief
+from vpr_ros.decision.weights import Weights
+
+LAG = 48  # queries whose verdict later ones may still change
+_RETRACT_BELOW = 0.5  # The closure is then more likely wrong than right.
+# If a new query changes the belief about an earlier one by less, it changes none before that.
+_UNCHANGED = 1e-4
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """Says that a query is at the place of one of its candidates."""
+
+    measurements: Measurements
+    candidate: int  # its position among the measurements
+    probability: float
+
+    @property
+    def match_stamp_ns(self) -> int:
+        return int(self.measurements.pairs["stamp_ns"][self.candidate])
+
+
+@dataclass(frozen=True)
+class Verdicts:
+    accepted: list[Verdict]  # oldest query first
+    retracted: list[Verdict]  # each as it was accepted
+
+
+@dataclass
+class _Step:
+    """One query, and what has become of it. It gets at most one verdict."""
+
+    measurements: Measurements
+    ties: np.ndarray
+    odds: Odds
+    belief: Belief  # given the queries up to this one
+    smoothed: Belief | None = None  # given the later ones too
+    verdict: Verdict | None = None
+    is_retracted: bool = False
+
+
+def threshold(config: Config) -> float:
+    """The probability that a closure needs."""
+    return 1 / (1 + math.exp(-config.min_evidence))
+
+
+class Policy:
+    """Follows the queries of one camera."""
+
+    def __init__(self, config: Config, weights: Weights, lag: int | None = LAG) -> None:
+        self._threshold = threshold(config)
+        self._min_inliers = config.min_inliers
+        self._weights = weights
+        self._steps: deque[_Step] = deque(maxlen=lag)
+        self._surroundings = Surroundings()
+        self._belief = smoother.off_the_map(len(weights.kinds))
+        self._by_images = self._belief  # as if there were no odometry
+
+    def observe(self, measurements: Measurements) -> Position:
+        """Where the camera is, by this query and the earlier ones."""
+        values, self._surroundings = cues(measurements, self._surroundings, self._min_inliers)
+        given = inputs(measurements, values)
+        latest = odds(self._weights, given)
+        by_images = latest
+        if given.by_odometry.any():
+            by_images = odds(self._weights, given.without_odometry())
+        self._belief = smoother.forward(self._belief, latest)
+        self._by_images = smoother.forward(self._by_images, by_images)
+        ties = ties_of(measurements, self._min_inliers)
+        self._steps.append(_Step(measurements, ties, latest, self._belief))
+        return self._position(self._steps[-1], self._belief)
+
+    def by_images_alone(self) -> Position:
+        """What the last `observe` would have said without odometry."""
+        return self._position(self._steps[-1], self._by_images)
+
+    def decide(self) -> Verdicts:
+        """Look at the latest queries again, in the light of those that followed them."""
+        beliefs = [step.belief for step in self._steps]
+        smoothed = smoother.backward(beliefs, [step.odds for step in self._steps])
+        accepted = []
+        retracted = []
+        for step, belief in zip(reversed(self._steps), smoothed, strict=True):
+            if step.smoothed and np.abs(belief.on_map - step.smoothed.on_map).sum() < _UNCHANGED:
+                break
+            step.smoothed = belief
+            position = self._position(step, belief)
+
+            if step.verdict is None:
+                step.verdict = self._verdict(position)
+                accepted += [step.verdict] if step.verdict else []
+            elif not step.is_retracted:
+                step.is_retracted = position.probabilities[step.verdict.candidate] < _RETRACT_BELOW
+                retracted += [step.verdict] if step.is_retracted else []
+        return Verdicts(accepted[::-1], retracted[::-1])
+
+    def _position(self, step: _Step, belief: Belief) -> Position:
+        on_map = shared_among(belief.on_map, step.ties)
+        revisit = (on_map * self._weights.is_revisit).sum((0, 1))
+        return Position(step.measurements, revisit, any_match=on_map.sum(1))
+
+    def _verdict(self, position: Position) -> Verdict | None:
+        best = position.best_above(self._threshold)
+        if best is None:
+            return None
+        return Verdict(position.measurements, best, float(position.probabilities[best]))

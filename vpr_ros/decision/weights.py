@@ -1,0 +1,78 @@
+"""The fitted numbers of the model, and their file.
+
+A match is of one of a few kinds. Some are revisits, and the others only look like one. Each kind
+has its own weights. docs/deciding.md explains them, and how they are fitted.
+"""
+
+import functools
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from vpr_ros.decision.cues import NAMES
+
+# A NumPy array. While the weights are fitted it is a torch tensor, with leading axes for the batch.
+Array = Any
+
+_DECIMALS = 3
+_NUMBERS = ("is_revisit", "bias", "cap", "entry", "lost_entry", "lost_gain", "leave", "leap")
+_BY_CUE = ("evidence", "entry_cues")
+
+
+@dataclass(frozen=True)
+class Weights:
+    """Each array has a row for each kind, and one column unless it says otherwise.
+
+    Odds and rates are natural logarithms, for one step of travel.
+    """
+
+    kinds: tuple[str, ...]
+    is_revisit: Array  # 1 or 0
+    evidence: Array  # a column for each cue: the odds that it adds, against being off the map
+    bias: Array  # the odds where all cues are 0
+    cap: Array  # the most that they can reach
+    entry: Array  # the rate at which a track starts
+    entry_cues: Array  # a column for each cue: what it adds to that
+    lost_entry: Array  # added to that for a lost robot's first image,
+    lost_gain: Array  # and so is this multiple of the image's evidence
+    leave: Array  # the rate at which a track ends
+    leap: Array  # the share of its moves that do not keep pace with the camera
+    change: Array  # a column for each kind: the rate at which a track of that kind becomes this
+
+
+@functools.cache
+def shipped(has_patches: bool) -> Weights:
+    name = "with_patches.json" if has_patches else "without_patches.json"
+    return read(Path(__file__).with_name(name))
+
+
+def read(path: Path) -> Weights:
+    by_kind = json.loads(path.read_text())
+    kinds = tuple(by_kind)
+
+    def table(field: str, columns: Sequence[str]) -> np.ndarray:
+        rows = [by_kind[kind][field] for kind in kinds]
+        return np.array([[row.get(column, 0) for column in columns] for row in rows], float)
+
+    arrays = {name: np.array([[by_kind[kind][name]] for kind in kinds], float) for name in _NUMBERS}
+    arrays |= {name: table(name, NAMES) for name in _BY_CUE}
+    return Weights(kinds, change=table("change", kinds), **arrays)
+
+
+def write(weights: Weights, path: Path) -> None:
+    """Weights of 0 are left out."""
+
+    def named(row: np.ndarray, columns: Sequence[str]) -> dict[str, float]:
+        rounded = zip(columns, row.round(_DECIMALS).tolist(), strict=True)
+        return {column: value for column, value in rounded if value}
+
+    by_kind: dict[str, Any] = {}
+    for row, kind in enumerate(weights.kinds):
+        numbers = {name: round(getattr(weights, name)[row].item(), _DECIMALS) for name in _NUMBERS}
+        by_cue = {name: named(getattr(weights, name)[row], NAMES) for name in _BY_CUE}
+        by_kind[kind] = numbers | by_cue | {"change": named(weights.change[row], weights.kinds)}
+    path.write_text(json.dumps(by_kind, indent=2) + "\n")
