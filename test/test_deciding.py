@@ -129,7 +129,7 @@ def test_a_young_loop_is_retracted_if_its_track_turns_out_to_be_a_twin(sigmas, i
     )
     replayed = replay.replay(queries_of(frames), Config())
     assert replayed.accepted
-    assert replayed.retracted == (replayed.accepted if is_retracted else [])
+    assert set(replayed.retracted) == set(replayed.accepted if is_retracted else [])
 
 
 def test_both_parameters_make_closures_rarer():

@@ -20,6 +20,7 @@ from vpr_ros.core.keyframe import Keyframe
 from vpr_ros.core.odometry import Odometry
 from vpr_ros.maps import poses
 from vpr_ros.maps.map_file import MapFile
+from vpr_ros.maps.topology import SAME_PLACE
 
 FORMAT_1 = ROOT / "test/maps/format_1.vpr"
 FORMAT_2 = ROOT / "test/maps/format_2.vpr"
@@ -89,6 +90,7 @@ def test_keys_of_format_1_are_kept(old):
 
 KILLED_AT_A_STATEMENT = """
 import os, shutil, sqlite3, sys
+from vpr_ros.maps.topology import SAME_PLACE
 from vpr_ros.maps.map_file import MapFile, Path
 connect = sqlite3.connect
 for number, word in enumerate(sys.argv[2:]):
@@ -187,20 +189,24 @@ def test_zones_variances_and_probabilities_are_stored(tmp_path):
         assert file.closures()[0].probability == 0.75
 
 
+def are_joined(file, a, b):
+    return abs(file.topology.offsets([a], [b]).item()) <= SAME_PLACE
+
+
 def test_a_retraction_unties_the_places_that_only_it_tied(tmp_path):
     def check(file):
         first, second, third, fourth = file.keyframes
         assert [(each.query.id, each.match.id) for each in file.closures()] == [(2, 1), (3, 2)]
         assert (file.closure_count, file.retracted_count) == (2, 1)
         for later in (third, fourth):
-            assert not file.topology.same_stretch(later, first)
-            assert file.topology.same_stretch(later, second)
+            assert not are_joined(file, later, first)
+            assert are_joined(file, later, second)
 
     with with_waypoints(tmp_path / "map", 4) as file:
         wrong = link(file, 2, 0)
         link(file, 2, 1)
         link(file, 3, 2)
-        assert file.topology.same_stretch(file.keyframes[3], file.keyframes[0])
+        assert are_joined(file, file.keyframes[3], file.keyframes[0])
         revision = file.graph_revision
         file.retract(wrong)
         assert file.graph_revision > revision

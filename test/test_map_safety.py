@@ -214,7 +214,12 @@ def test_after_an_error_in_a_frame_the_map_goes_on_and_opens(path, stage, monkey
     def locked(*_, **__):
         raise MapError("database is locked")
 
-    frames = simulated()[40:48]
+    path = path.with_name("longer")
+    with LoopDetector(map_path=str(path), **TREE_ALONE) as detector:
+        for frame in simulated()[:14]:
+            detector.process(frame)
+
+    frames = simulated()[40:52]
     with LoopDetector(map_path=str(path), **TREE_ALONE) as detector:
         results = [detector.process(frames[0])]
         with monkeypatch.context() as patch, pytest.raises(MapError):
@@ -223,7 +228,7 @@ def test_after_an_error_in_a_frame_the_map_goes_on_and_opens(path, stage, monkey
         results += [detector.process(frame) for frame in frames[2:]]
     with closing(MapFile(path, writable=False)) as file:
         stored = [(c.query.stamp_ns, c.match.stamp_ns) for c in file.closures()]
-        assert [k.stamp_ns for k in file.keyframes[8:]] == [
+        assert [k.stamp_ns for k in file.keyframes[14:]] == [
             frame.stamp_ns for frame in [frames[0], *frames[2:]]
         ]
     assert stored == [(c.query.stamp_ns, c.match.stamp_ns) for c in closures_of(results)]

@@ -7,7 +7,7 @@ from vpr_ros.benchmarks.accuracy import read_pairs
 from vpr_ros.benchmarks.common import Setup, print_table
 from vpr_ros.benchmarks.fitting import fit
 from vpr_ros.benchmarks.judging import Judged, calibration_error, judge, plot_reliability, pooled
-from vpr_ros.benchmarks.trials import AS_RECORDED, WAREHOUSE, Recorded, Trial, recorded, trials_of
+from vpr_ros.benchmarks.trials import AS_RECORDED, Recorded, Trial, recorded, trials_of
 from vpr_ros.benchmarks.variations import shots_of
 from vpr_ros.decision import weights
 
@@ -36,7 +36,7 @@ def run(setup: Setup) -> None:
 
     on_all = fitted("weights", records)
     outcomes = []
-    for environment in [*sequences, WAREHOUSE]:
+    for environment in sequences:
         rest = [record for record in records if not _shows(record.trial, environment)]
         on_rest = fitted(f"weights_without_{environment}", rest)
         for record in records:

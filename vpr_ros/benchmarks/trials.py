@@ -16,7 +16,7 @@ from vpr_ros.decision.measurements import Measurements
 from vpr_ros.loop_detector import LoopDetector
 
 AS_RECORDED = "as recorded"
-WAREHOUSE = "warehouse"
+_WAREHOUSE = "warehouse"
 
 # A long sequence would take most of the time, so it is varied less.
 _VARIED_UP_TO = 450  # frames
@@ -63,7 +63,7 @@ def trials_of(sequences: dict[str, list[Shot]], pairs: stress.PairsBySequence) -
     trials += _trapped(sequences)
     for kind, plan in _DRIVES.items():
         shots, pairs[kind] = aisles.drive(kind, plan)
-        trials.append(Trial(WAREHOUSE, kind, shots.copy))
+        trials.append(Trial(_WAREHOUSE, kind, shots.copy))
     return trials
 
 

@@ -90,7 +90,7 @@ class Relocalizer:
             for place in position.places(position.revisit, _MAX_HYPOTHESES, first)
         ]
         hypotheses.sort(key=lambda hypothesis: -hypothesis.probability)
-        not_in_map = max(1 - sum(hypothesis.probability for hypothesis in hypotheses), 0.0)
+        not_in_map = max(1.0 - sum(hypothesis.probability for hypothesis in hypotheses), 0.0)
 
         is_recovery = closure is not None and not self._follows_last(closure)
         self._last = closure or self._last
