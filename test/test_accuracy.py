@@ -100,7 +100,7 @@ def test_batch_keeps_every_online_closure_and_adds_no_false_one(tmp_path):
     assert batch["recall"] >= 0.85
 
 
-@pytest.mark.parametrize("features", ["sift", "orb", "mser"])
+@pytest.mark.parametrize("features", ["sift", "orb"])
 def test_the_tree_alone_closes_loops(features, tmp_path):
     result = detect(
         "rtabmap_samples",
@@ -112,6 +112,12 @@ def test_the_tree_alone_closes_loops(features, tmp_path):
     )
     assert result["false"] == 0
     assert result["recall"] >= (0.7 if features == "sift" else 0.2)
+
+
+def test_mser_regions_close_loops_beside_the_network(tmp_path):
+    result = detect("rtabmap_samples", tmp_path, "-p", "local_features:=mser")
+    assert result["false"] == 0
+    assert result["recall"] >= 0.2
 
 
 def test_multi_match_adds_the_other_pass(tmp_path):

@@ -36,6 +36,7 @@ _MEASURED_RAD = 0.03  # the error of a measured heading that is carried on along
 # reaches. The next aisle or room is further away than that.
 _NEAR_SIGMAS = 3.6
 _NEAR_REACHES = 3.5
+_EXACT_M = 1.0
 # Odometry that is frozen, or in too large a unit, puts everything at one spot. It is taken to work
 # if it moves this far while the view changes by a step.
 _WORKING_SPACING_M = 0.08
@@ -127,6 +128,13 @@ class Drift:
         vagueness = prediction.spread.level_m / _reach(query, None).level_m
         sigmas = _sigmas(query, prediction, None)
         return math.exp(-((vagueness / _NEAR_REACHES) ** 2) - (sigmas / _NEAR_SIGMAS) ** 4)
+
+    def is_exact_by_last_closure(self, query: Keyframe, match: Keyframe) -> bool:
+        """Whether only that closure relates the two, and closely enough to rule out a twin."""
+        if not self._scale or self._directly(match, query):
+            return False
+        prediction = self._by_last_closure(match, query)
+        return prediction is not None and prediction.spread.level_m <= _EXACT_M
 
     def _directly(self, start: Keyframe, end: Keyframe) -> _Prediction | None:
         a = start.odometry

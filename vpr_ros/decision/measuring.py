@@ -5,14 +5,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from vpr_ros.core.closure import PoseKind
 from vpr_ros.core.keyframe import Keyframe
 from vpr_ros.decision.candidates import Candidate, Query
 from vpr_ros.decision.drift import Drift
 from vpr_ros.decision.hindsight import look_back
 from vpr_ros.decision.measurements import PAIR, Measurements
+from vpr_ros.decision.triangulation import has_depth
 from vpr_ros.features.local import LocalFeatures
 from vpr_ros.maps.place_map import PlaceMap
 from vpr_ros.maps.topology import SAME_PLACE
+from vpr_ros.matching.pose import relative_pose
 from vpr_ros.matching.verification import Verification, verify
 
 _SPACING_AROUND = range(-1, 2)  # keyframes
@@ -20,6 +23,7 @@ _ANYWHERE = 1 + SAME_PLACE  # the step after which the camera may be anywhere, a
 # Odometry is audited when it matters: a match has these inliers, and odometry has its doubts.
 _AUDIT_INLIERS = 20
 _AUDIT_SIGMAS = 1.0
+_CONFIRMING_SIGMAS = 1.5  # A look-alike seldom stands just where odometry expects the match.
 
 
 class Measurer:
@@ -72,6 +76,7 @@ class Measurer:
         pairs["spacing"] = [self._spacing(each) for each in keyframes]
         for pair, candidate in zip(pairs, candidates, strict=True):
             _fill_in(pair, query, candidate)
+            self._confirm_by_pose(pair, query, candidate)
 
         return Measurements(
             stamp_ns=keyframe.stamp_ns,
@@ -97,6 +102,24 @@ class Measurer:
             return
         if self._drift.sigmas(query.keyframe, best.keyframe) > _AUDIT_SIGMAS:
             self._drift.audit.examine([*earlier, query])
+
+    def _confirm_by_pose(self, pair: np.void, query: Query, candidate: Candidate) -> None:
+        """A localized robot may stand well beside the mapped route, where the images differ.
+
+        If their measured pose is the one that odometry expects, the match is as good as a near one.
+        """
+        verification = candidate.verification
+        if verification is None or verification.inliers < _AUDIT_INLIERS:
+            return
+        if not self._drift.is_exact_by_last_closure(query.keyframe, candidate.keyframe):
+            return
+        if pair["odometry_sigmas"] <= _AUDIT_SIGMAS or not has_depth(query.view.features):
+            return
+        pose = relative_pose(query.view.features, candidate.view.features, verification.pairs)
+        sigmas = self._drift.sigmas(query.keyframe, candidate.keyframe, pose)
+        if pose.kind is PoseKind.METRIC and sigmas <= _CONFIRMING_SIGMAS:
+            pair["odometry_sigmas"] = sigmas
+            pair["nearness"] = 1
 
     def _spacing(self, keyframe: Keyframe) -> float:
         """A step is at most 1, so more than that is a hole or a row of waypoints."""
