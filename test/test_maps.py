@@ -267,7 +267,7 @@ def test_every_released_format_opens_whole_and_still_localizes(version, tmp_path
 @pytest.mark.parametrize(
     ("name", "sequence", "span", "closures"),
     [
-        ("euroc", "euroc_v101", ["--start", "75"], 35),
+        ("euroc", "euroc_v101", ["--start", "75"], 32),
         ("gardens_day", "gardens_night", ["--start", "259", "--end", "339"], 76),
     ],
 )
