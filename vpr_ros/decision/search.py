@@ -32,7 +32,8 @@ _AHEAD_VERIFIED = 2
 _PROMISING_AGREEMENT = 0.035  # twice what unrelated views reach
 _WORKING_INLIERS = 60  # With so many, no other view of the place need be tried.
 _DISPUTED_INLIERS = 20  # A rival of a match with so many gets its chance too...
-_CLOSE_RIVAL = 0.5  # ...if it has this share of that match's agreement.
+_CLOSE_RIVAL = 0.5  # ...if it has this share of that match's agreement,
+_GOOD_AGREEMENT = 0.1  # or this much, however good that match is.
 
 
 @dataclass(frozen=True)
@@ -180,7 +181,8 @@ class Search:
         (offsets,) = self._topology.offsets([winner.keyframe], [each.keyframe for each in ranked])
         for position in np.flatnonzero(np.abs(offsets) > SAME_PLACE):
             rival = ranked[position]
-            return [rival.keyframe] if rival.agreement >= _CLOSE_RIVAL * winner.agreement else []
+            needed = min(_CLOSE_RIVAL * winner.agreement, _GOOD_AGREEMENT)
+            return [rival.keyframe] if rival.agreement >= needed else []
         return []
 
 
