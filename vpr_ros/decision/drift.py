@@ -114,7 +114,10 @@ class Drift:
         """NaN if odometry cannot say."""
         if not self._scale or query.odometry is None:
             return math.nan
-        options = [self._directly(match, query), self._by_last_closure(match, query)]
+        options = [self._directly(match, query)]
+        # A closure without a metric pose may have been made from afar, so it is only a last resort.
+        if not options[0] or (self._last and self._last.pose.kind is PoseKind.METRIC):
+            options.append(self._by_last_closure(match, query))
         predictions = [option for option in options if option]
         if not predictions:
             return math.nan
