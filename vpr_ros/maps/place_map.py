@@ -194,12 +194,6 @@ class PlaceMap:
             position -= 1
         return chain[position] if 0 <= position < len(chain) else None
 
-    def between(self, a: Keyframe, b: Keyframe) -> list[Keyframe]:
-        """The keyframes from the earlier to the later of two on one chain."""
-        chain = self._chains[a.chain]
-        first, last = sorted([_position(chain, a.id), _position(chain, b.id)])
-        return chain[first : last + 1]
-
     def _cache_tree(self) -> None:
         """Store the vocabulary tree, if that will spare the next start a noticeable wait."""
         database = self.file.database
