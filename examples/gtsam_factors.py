@@ -54,7 +54,7 @@ class Backend(Node):
         ends = ends_of(closure)
         if ends in self.retracted or ends in self.slots:
             return
-        if closure.pose_kind != LoopClosure.POSE_METRIC:
+        if closure.pose_kind not in (LoopClosure.POSE_METRIC, LoopClosure.POSE_COARSE):
             return
         if not (match.has_mounting and query.has_mounting):
             return

@@ -4,6 +4,7 @@
 uint8 POSE_NONE=0
 uint8 POSE_UP_TO_SCALE=1        # the translation has length 1
 uint8 POSE_METRIC=2
+uint8 POSE_COARSE=3             # in metres, but only as exact as its wide covariance says
 
 std_msgs/Header header          # the query image's stamp and optical frame
 builtin_interfaces/Time match_stamp  # the earlier image's stamp

@@ -113,6 +113,11 @@ class Config:
         False, "Only relocalize against the map, which stays unchanged."
     )
     store_images: bool = parameter(False, "Keep a JPEG of each keyframe in the map.")
+    store_grey_images: bool = parameter(
+        True,
+        "Keep a small grey image of each keyframe, for poses across light and seasons. It shows "
+        "people, also to the fleet.",
+    )
     robot: str = parameter(
         "", "This robot's name in closures and maps. Empty takes the node's namespace."
     )

@@ -14,6 +14,12 @@ class PoseKind(str, Enum):
     NONE = "none"
     UP_TO_SCALE = "up_to_scale"  # The translation has length 1.
     METRIC = "metric"
+    COARSE = "coarse"  # In metres, but only as exact as its wide covariance says.
+
+    @property
+    def is_in_metres(self) -> bool:
+        """Whether a pose graph can use such a pose."""
+        return self in (PoseKind.METRIC, PoseKind.COARSE)
 
 
 @dataclass(frozen=True)

@@ -2,28 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 
-import numpy as np
-
-from vpr_ros.core.closure import Closure, PoseKind, RelativePose
+from vpr_ros.core.closure import Closure
 from vpr_ros.core.keyframe import Keyframe
 from vpr_ros.core.outcome import Outcome
-from vpr_ros.core.transforms import distance_m
 from vpr_ros.decision.candidates import Candidate, Query
 from vpr_ros.decision.drift import Drift
 from vpr_ros.decision.policy import Verdict
-from vpr_ros.decision.triangulation import has_depth, with_triangulated_depth
-from vpr_ros.features.local import LocalFeatures
+from vpr_ros.decision.posing import measure_pose
 from vpr_ros.features.view import View
 from vpr_ros.maps.place_map import PlaceMap
 from vpr_ros.maps.topology import SAME_PLACE
-from vpr_ros.matching.pose import relative_pose
-from vpr_ros.matching.verification import verify
 
-_TRIANGULATE_AROUND = range(-3, 4)  # keyframes around a match
-# Seeing one wall from two ends of a hall is no revisit, and gives the least reliable poses. That
-# is so if the cameras are further apart than both of these.
-_FAR_M = 4.0
-_FAR_SHARE = 0.6  # of the distance to the scene
 _MAX_SIGMAS = 4  # Odometry misses a right pose by more about once in a thousand times.
 _OTHER_PASS_WITHIN = 2  # travel from the best match
 _OTHER_PASS_QUALITY = 0.4  # of the best match's: less would add little to the graph
@@ -42,23 +31,13 @@ def close(
 
     `neighbours` holds the keyframes around the query, whose views the map may not have.
     """
-    own = query.view.features
-    other = candidate.view.features
-    verification = candidate.verification or verify(own, other)
-
-    pose = RelativePose()
-    if own.focal_px and other.focal_px:
-        if not has_depth(own) and not has_depth(other):
-            own = with_triangulated_depth(query.keyframe, own, neighbours, neighbours.__getitem__)
-            around = places.along(candidate.keyframe, _TRIANGULATE_AROUND)
-            other = with_triangulated_depth(candidate.keyframe, other, around, places.view)
-        pose = relative_pose(own, other, verification.pairs)
-
-    if _is_from_afar(pose, own):
+    measured = measure_pose(query, candidate, places, neighbours)
+    pose = measured.pose
+    if measured.is_from_afar:
         return Outcome.UNVERIFIED
     if drift.sigmas(query.keyframe, candidate.keyframe, pose) > _MAX_SIGMAS:
         return Outcome.ODOMETRY_CONFLICT
-    inliers = verification.inliers
+    inliers = measured.inliers
     return Closure(query.keyframe, candidate.keyframe, candidate.score, inliers, pose, probability)
 
 
@@ -76,12 +55,3 @@ def passes(verdict: Verdict, candidates: Sequence[Candidate], count: int) -> lis
 
 def _same_pass(a: Keyframe, b: Keyframe) -> bool:
     return a.chain == b.chain and abs(a.travel - b.travel) <= SAME_PLACE
-
-
-def _is_from_afar(pose: RelativePose, features: LocalFeatures) -> bool:
-    inverse_depths = features.points["inverse_depth"]
-    inverse_depths = inverse_depths[inverse_depths > 0]
-    if pose.kind is not PoseKind.METRIC or not len(inverse_depths):
-        return False
-    limit_m = max(_FAR_M, _FAR_SHARE / float(np.median(inverse_depths)))
-    return distance_m(pose.match_T_query) > limit_m

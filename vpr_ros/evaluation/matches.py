@@ -18,7 +18,7 @@ from vpr_ros.evaluation.pair_tables import (
 from vpr_ros.io.tables import Table, cell_at, number
 from vpr_ros.io.trajectories import pose_columns, poses_of
 
-POSE_KINDS = ("none", "up_to_scale", "metric")
+POSE_KINDS = ("none", "up_to_scale", "metric", "coarse")
 _IDENTITY = (0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 1.0)  # x, y, z, qx, qy, qz, qw
 _COVARIANCE_SIZE = 6 * 6
 

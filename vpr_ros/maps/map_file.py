@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from vpr_ros.core.closure import Closure, PoseKind
+from vpr_ros.core.closure import Closure
 from vpr_ros.core.errors import MapError
 from vpr_ros.core.keyframe import Keyframe, Session
 from vpr_ros.features.appearance import DESCRIPTOR_SIZE
@@ -230,7 +230,7 @@ class MapFile:
     def _may_have_shaped_poses(self, closure: Closure) -> bool:
         query = self.poses.get(closure.query)
         match = self.poses.get(closure.match)
-        if closure.pose.kind is not PoseKind.METRIC or query is None or match is None:
+        if not closure.pose.kind.is_in_metres or query is None or match is None:
             return False
         return not (query.is_given and match.is_given)
 

@@ -20,7 +20,7 @@ from vpr_ros.maps.topology import Topology
 from vpr_ros.result import Result
 
 # Both are in the order of the messages' constants.
-POSE_KINDS = (PoseKind.NONE, PoseKind.UP_TO_SCALE, PoseKind.METRIC)
+POSE_KINDS = (PoseKind.NONE, PoseKind.UP_TO_SCALE, PoseKind.METRIC, PoseKind.COARSE)
 STATES = (State.LOST, State.AMBIGUOUS, State.LOCALIZED)
 
 

@@ -77,5 +77,5 @@ def with_view(digest: Digest, message: Any, code_bytes: int) -> Digest:
 def check_closure(closure: Any) -> None:
     pose, covariance = conversions.to_matrices(closure.match_t_query)
     is_finite = np.isfinite(pose).all() and np.isfinite(covariance).all()
-    if closure.pose_kind > closure.POSE_METRIC or not is_finite:
+    if closure.pose_kind >= len(conversions.POSE_KINDS) or not is_finite:
         raise BadMessage("malformed closure")

@@ -1,4 +1,4 @@
-"""pose_graph_node: a reference back end that corrects odometry with metric closures."""
+"""pose_graph_node: a reference back end that corrects odometry with closures."""
 
 from typing import Any
 
@@ -34,7 +34,7 @@ def add_keyframe(graph: PoseGraph, keyframe: Any) -> bool:
 
 def add_closure(graph: PoseGraph, closure: Any) -> bool:
     """Returns whether it was added. Raises ValueError if its pose or covariance is not valid."""
-    if closure.pose_kind != closure.POSE_METRIC:
+    if closure.pose_kind not in (closure.POSE_METRIC, closure.POSE_COARSE):
         return False
     match_T_query, covariance = conversions.to_matrices(closure.match_t_query)
     is_finite = np.isfinite(match_T_query).all() and np.isfinite(covariance).all()
