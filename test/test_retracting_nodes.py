@@ -137,6 +137,9 @@ def test_both_robots_publish_what_either_retracts_and_keep_to_their_zones(
         closures[robot] = robot.listen(LoopClosure, "loop_closures")
         retractions[robot] = robot.listen(LoopClosure, "loop_retractions")
 
+    # If both found closures, it would be a race whose match each keyframe gets.
+    settings[second]["min_evidence"] = 50.0
+
     with running("loop_closure", settings[second], second.remap):
         second.until(lambda: second.status().get("keyframes"))
         with retracting_node(first, monkeypatch, **settings[first]):

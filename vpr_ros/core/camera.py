@@ -9,6 +9,7 @@ import numpy as np
 from vpr_ros.core.errors import BadMessage
 
 _COEFFICIENT_COUNTS = {"plumb_bob": 5, "rational_polynomial": 8, "equidistant": 4}
+MODELS = tuple(_COEFFICIENT_COUNTS)  # Stored maps depend on their order.
 
 # cv2.undistortPoints stops pixels short in the corners of a wide lens, so Newton's method is used.
 _NEWTON_ITERATIONS = 12

@@ -6,6 +6,7 @@ import numpy as np
 
 from vpr_ros.core.keyframe import Keyframe
 from vpr_ros.features.view import View
+from vpr_ros.matching.guided import GuidedMatches
 from vpr_ros.matching.patches import PatchMatch
 from vpr_ros.matching.verification import Verification
 
@@ -31,6 +32,7 @@ class Candidate:
     word_score: float = 0.0  # if the vocabulary tree did
     patches: PatchMatch = field(default_factory=PatchMatch)
     verification: Verification | None = None  # if its local features were compared
+    guided: GuidedMatches | None = None  # if those failed, and the patches guided a second try
     probability: float = 0.0  # that the camera is at its place, by the images so far
 
     @property

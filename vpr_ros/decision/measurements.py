@@ -22,6 +22,9 @@ PAIR = np.dtype(
         ("inliers", "<f4"),
         ("roll_rad", "<f4"),
         ("extent", "<f4"),
+        # Points that the patches guided: those looked for, or 0, and those that fit one motion.
+        ("guided_points", "<f4"),
+        ("guided_inliers", "<f4"),
         ("is_copy", "?"),  # The camera has delivered this very picture before.
         ("stayed_in_sight", "?"),  # ever since it was stored
         # By how many standard deviations odometry misses it. NaN if odometry cannot say.

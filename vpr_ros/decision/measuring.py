@@ -134,6 +134,9 @@ def _fill_in(pair: np.void, query: Query, candidate: Candidate) -> None:
     pair["likeness"] = candidate.patches.likeness
     pair["top_likeness"] = candidate.patches.top_likeness
     pair["mirrored"] = candidate.patches.mirrored
+    if candidate.guided:
+        pair["guided_points"] = candidate.guided.searched
+        pair["guided_inliers"] = candidate.guided.inliers
     verification = candidate.verification
     if verification is None:
         return

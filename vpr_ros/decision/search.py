@@ -14,6 +14,7 @@ from vpr_ros.decision.position import Position
 from vpr_ros.features.local import LocalFeatures
 from vpr_ros.maps.place_map import PlaceMap, Ranking, may_match
 from vpr_ros.maps.topology import SAME_PLACE
+from vpr_ros.matching.guided import FAILED_BELOW_INLIERS, guided_matches
 from vpr_ros.matching.patches import compare_patches
 from vpr_ros.matching.verification import Verification, verify
 
@@ -112,6 +113,11 @@ class Search:
                 known = foreseen.get(keyframe)
                 verification = known or verify(query.view.features, candidate.view.features)
                 pool[keyframe] = replace(candidate, verification=verification)
+
+        hopeful = _worth_guiding(list(pool.values()), leads)
+        if hopeful:
+            guided = guided_matches(query.view, hopeful.view)
+            pool[hopeful.keyframe] = replace(hopeful, guided=guided)
         return sorted(pool.values(), key=lambda candidate: -candidate.quality)
 
     def foresee(
@@ -184,6 +190,15 @@ class Search:
             needed = min(_CLOSE_RIVAL * winner.agreement, _GOOD_AGREEMENT)
             return [rival.keyframe] if rival.agreement >= needed else []
         return []
+
+
+def _worth_guiding(candidates: list[Candidate], leads: list[Lead]) -> Candidate | None:
+    """Guided points cost half as much as the network, so only a likely closure gets them."""
+    if any(candidate.inliers >= FAILED_BELOW_INLIERS for candidate in candidates):
+        return None
+    best = max(candidates, key=lambda candidate: candidate.agreement)
+    needed = _PROMISING_AGREEMENT if _is_following(leads) else _GOOD_AGREEMENT
+    return best if best.agreement >= needed else None
 
 
 def _allowed(query: Query, keyframes: list[Keyframe]) -> list[Keyframe]:

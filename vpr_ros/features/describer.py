@@ -3,7 +3,7 @@
 import copy
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
@@ -14,6 +14,7 @@ from vpr_ros.core.errors import BadMessage
 from vpr_ros.core.timing import timed
 from vpr_ros.features import depth
 from vpr_ros.features.appearance import GRID, MIN_STEP, Appearance, Standardizer
+from vpr_ros.features.grey_image import GreyImage
 from vpr_ros.features.local import Extractor, LocalFeatures, to_grey
 from vpr_ros.features.masks import FixedParts, read_mask, resize_mask
 from vpr_ros.features.plugins import GlobalDescriptor, load_descriptor
@@ -30,6 +31,7 @@ _HALF_VISIBLE = 128  # of a mask's 255: a patch that is less visible is left out
 class Points:
     features: LocalFeatures
     fault: str = ""  # why the calibration, the depth or the right image could not be used
+    grey: GreyImage | None = None
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,7 @@ class Describer:
         # Names the descriptors. Only maps with the same signature can be used.
         self.signature = {"local_features": config.local_features, "global_descriptor": "none"}
         self.device = "cpu, no network"
+        self._keeps_grey = config.store_grey_images and config.global_descriptor != "none"
         self._backbone = None
         self._custom: GlobalDescriptor | None = None
         if config.global_descriptor != "none":
@@ -83,7 +86,8 @@ class Describer:
         """The network's output for each image. It has no memory, so it may run ahead in batches."""
         if self._backbone is None or not batch:
             return [None] * len(batch)
-        return list(self._backbone([self._masked(pictures) for pictures in batch], core_is_taken))
+        images = [self._masked(pictures, pictures.image) for pictures in batch]
+        return list(self._backbone(images, core_is_taken))
 
     def appearance(
         self, pictures: Pictures, tokens: np.ndarray | None, core_is_taken: Callable[[], bool]
@@ -116,16 +120,22 @@ class Describer:
 
         points = self.extractor(pictures.working, mask)
         calibration = pictures.frame.calibration
-        if calibration is None or not len(points):
-            return Points(LocalFeatures(points))
-        return _with_geometry(points, pictures, calibration)
+        found = Points(LocalFeatures(points))
+        if calibration and len(points):
+            found = _with_geometry(points, pictures, calibration)
+        if not self._keeps_grey:
+            return found
+
+        visible = self._masked(pictures, pictures.working)
+        grey = GreyImage.of(visible, calibration if found.features.focal_px else None)
+        return replace(found, grey=grey)
 
     def combine(
         self, pictures: Pictures, change: float, appearance: Appearance | None, points: Points
     ) -> Description:
         """`change` is the share of the image that differs from the last keyframe's."""
         if appearance:
-            view = View(points.features, appearance.patches)
+            view = View(points.features, appearance.patches, points.grey)
             description = Description(view, appearance.descriptor, appearance.step, points.fault)
         else:
             step = max(change**2, MIN_STEP)  # Pixels change much sooner than the place does.
@@ -137,8 +147,8 @@ class Describer:
         """The user's mask is the main camera's."""
         return self.mask if pictures.frame.camera == 0 else None
 
-    def _masked(self, pictures: Pictures) -> np.ndarray:
-        image = pictures.image
+    def _masked(self, pictures: Pictures, image: np.ndarray) -> np.ndarray:
+        """One of the pictures' forms, black under the user's mask."""
         mask = self._mask_of(pictures)
         if mask is None:
             return image
@@ -148,7 +158,7 @@ class Describer:
         if self._custom is None or self._backbone is None:
             return None
         conversion = cv2.COLOR_GRAY2RGB if pictures.image.ndim == 2 else cv2.COLOR_BGR2RGB
-        rgb = cv2.cvtColor(self._masked(pictures), conversion)
+        rgb = cv2.cvtColor(self._masked(pictures, pictures.image), conversion)
         with self._backbone.torch_threads():
             return self._custom(rgb)
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from vpr_ros.core.errors import BadMessage
 from vpr_ros.features.appearance import GRID, PATCH_SIZE
+from vpr_ros.features.grey_image import GreyImage
 from vpr_ros.features.local import CODE_BYTES, LocalFeatures, point_type
 
 _MAX_POINTS = 1023  # the limit of the parameter max_features
@@ -20,6 +21,7 @@ _HEADER = struct.Struct("<fHHH")
 class View:
     features: LocalFeatures
     patches: np.ndarray | None  # None with the vocabulary tree alone
+    grey: GreyImage | None = None  # None in format 1, and if the user has turned it off
 
     def is_sane(self) -> bool:
         """Whether a view from elsewhere holds only numbers that the geometry can work with."""
@@ -37,12 +39,13 @@ class View:
         return bool((points["size"] > 0).all() and (sigmas > 0).all())
 
     def to_bytes(self) -> bytes:
-        """The header, then the patches, then the points."""
+        """The header, the patches, the points, and the grey image if there is one."""
         points = self.features.points
         point_count, code_bytes = points["code"].shape
         patches = np.zeros(0, np.int8) if self.patches is None else self.patches
         header = _HEADER.pack(self.features.focal_px, len(patches), point_count, code_bytes)
-        return header + patches.tobytes() + points.tobytes()
+        grey = self.grey.to_bytes() if self.grey else b""
+        return header + patches.tobytes() + points.tobytes() + grey
 
     @staticmethod
     def from_bytes(data: bytes) -> "View":
@@ -50,12 +53,13 @@ class View:
         focal_px, patch_count, point_count, code_bytes = _HEADER.unpack_from(padded)
         patch_bytes = patch_count * PATCH_SIZE
         points_start = _HEADER.size + patch_bytes
+        points_end = points_start + point_count * point_type(code_bytes).itemsize
         if (
             code_bytes not in CODE_BYTES.values()
             or patch_count not in (0, _PATCH_COUNT)
             or point_count > _MAX_POINTS
             or not 0 <= focal_px < np.inf
-            or len(data) != points_start + point_count * point_type(code_bytes).itemsize
+            or len(data) < points_end
         ):
             raise BadMessage("a keyframe's view is malformed")
 
@@ -64,4 +68,5 @@ class View:
         if not patch_count:
             return View(features, None)
         patches = np.frombuffer(data, np.int8, count=patch_bytes, offset=_HEADER.size)
-        return View(features, patches.reshape(-1, PATCH_SIZE))
+        grey = GreyImage.from_bytes(data[points_end:]) if len(data) > points_end else None
+        return View(features, patches.reshape(-1, PATCH_SIZE), grey)

@@ -71,8 +71,38 @@ _IS_IN_PAIR = (np.arange(_PATCHES)[:, None] == _FIRST) | (np.arange(_PATCHES)[:,
 _PATCH_WEIGHTS = _IS_IN_PAIR * _PAIR_WEIGHTS / 2
 
 
+@dataclass(frozen=True)
+class _Motion:
+    """How the query's patches have moved in each of several matches."""
+
+    similarity: np.ndarray  # (matches, P of the match, P of the query)
+    affine: np.ndarray  # (matches, 3, 2): from _CENTRED to the shift in rows and columns
+    direct: np.ndarray  # (matches,): the weight of the pairs of neighbours that moved alike
+    mirrored: np.ndarray  # the same, for the match's mirror image
+
+
 def compare_patches(query: np.ndarray, matches: Sequence[np.ndarray]) -> list[PatchMatch]:
     """Each view is a (P, D) array, which is zero where it is masked."""
+    motion = _motion(query, matches)
+    unmasked = max(int(query.any(1).sum()), 1)
+    likeness = _likeness(motion.similarity, _CENTRED @ motion.affine)
+    rows = np.column_stack([motion.direct / unmasked, likeness, motion.mirrored / unmasked])
+    return [PatchMatch(*row) for row in rows.tolist()]
+
+
+def alignment(source: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """The (3, 3) affine map that takes (x, y, 1) in one view to the same spot in another.
+
+    x and y run from -0.5 to 0.5 across a view.
+    """
+    (shifts,) = _motion(source, [target]).affine
+    in_cells = np.eye(3)
+    in_cells[:2] += shifts.T
+    to_cells = np.array([[0, GRID[0], 0], [GRID[1], 0, 0], [0, 0, 1]])
+    return np.linalg.solve(to_cells, in_cells @ to_cells)
+
+
+def _motion(query: np.ndarray, matches: Sequence[np.ndarray]) -> _Motion:
     similarity = unit(np.concatenate(matches)) @ unit(query).T
     similarity = similarity.reshape(len(matches), _PATCHES, _PATCHES)
     partners = _partners(similarity)
@@ -84,28 +114,23 @@ def compare_patches(query: np.ndarray, matches: Sequence[np.ndarray]) -> list[Pa
     mirrored_shifts = _COLUMN[partners] + _COLUMN[:, None]
     rows_agree = both_found & _moved_alike(row_shifts)
     support = _PATCH_WEIGHTS @ (rows_agree & _moved_alike(column_shifts))
-    direct = support.sum(0)
     mirrored = _PAIR_WEIGHTS @ (rows_agree & _moved_alike(mirrored_shifts))
 
-    unmasked_patches = max(int(query.any(1).sum()), 1)
-
-    shifts = _smoothed(np.stack([row_shifts.T, column_shifts.T], axis=-1), support.T)
-    likeness = _likeness(similarity, shifts)
-    rows = np.column_stack([direct / unmasked_patches, likeness, mirrored / unmasked_patches])
-    return [PatchMatch(*row) for row in rows.tolist()]
+    affine = _affine_fit(np.stack([row_shifts.T, column_shifts.T], axis=-1), support.T)
+    return _Motion(similarity, affine, support.sum(0), mirrored)
 
 
-def _smoothed(shifts: np.ndarray, support: np.ndarray) -> np.ndarray:
-    """The affine fit of (matches, P, 2) shifts, in which each counts by its (matches, P) support.
+def _affine_fit(shifts: np.ndarray, support: np.ndarray) -> np.ndarray:
+    """Of (matches, P, 2) shifts, in which each counts by its (matches, P) support.
 
     A second fit discounts the shifts that the first one missed.
     """
     weights = support**2
     for _ in range(2):
         weighted = _CENTRED.T * weights[:, None]
-        fitted = _CENTRED @ np.linalg.solve(weighted @ _CENTRED + _STIFFNESS, weighted @ shifts)
-        weights = support**2 / (1 + ((fitted - shifts) ** 2).sum(-1))
-    return fitted
+        affine = np.linalg.solve(weighted @ _CENTRED + _STIFFNESS, weighted @ shifts)
+        weights = support**2 / (1 + ((_CENTRED @ affine - shifts) ** 2).sum(-1))
+    return affine
 
 
 def _likeness(similarity: np.ndarray, shifts: np.ndarray) -> np.ndarray:

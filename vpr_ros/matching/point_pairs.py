@@ -1,10 +1,10 @@
 """The matched points of two calibrated views, and the motions that they suggest."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from vpr_ros.core.transforms import angle_rad, between, inverse
+from vpr_ros.core.transforms import angle_rad, apply, between, inverse
 from vpr_ros.features.appearance import unit
 from vpr_ros.features.local import is_orb
 from vpr_ros.matching import solvers
@@ -21,6 +21,11 @@ _MIN_POINTS_TO_LOCATE = 10
 _MIN_INLIERS_TO_LOCATE = 8
 _REPROJECTION_TOLERANCE_PX = 3
 _SAME_START_RAD = np.radians(1)  # Of two starting poses this alike, only one is refined.
+
+# For measuring the noise of the depths.
+_NOISE_ROUNDS = 2
+_NOISE_MARGIN = 2  # standard deviations for each median error; 1.5 would hold for a Gaussian
+_LEAST_DEPTH_NOISE = 0.1  # as a share of what is assumed for any sensor
 
 _PLANE_TOLERANCE_PX = 2
 # ORB places its corners so coarsely that its noise would pass for depth.
@@ -47,6 +52,9 @@ class PointPairs:
         """(N,) bool: the matches that have a depth in either view."""
         return _has_depth(self.a) | _has_depth(self.b)
 
+    def with_both_depths(self) -> np.ndarray:
+        return _has_depth(self.a) & _has_depth(self.b)
+
     def motions_from_depth(self) -> list[Adjustment]:
         """Up to two metric motions: one starts from a's depths, and the other from b's."""
         starts = []
@@ -60,6 +68,26 @@ class PointPairs:
         if len(starts) == 2 and angle_rad(between(*starts)) < _SAME_START_RAD:
             del starts[1]
         return [self._refined(start, metric=True) for start in starts]
+
+    def refined_by_depth_noise(self, solution: Adjustment) -> Adjustment:
+        """Refine a metric motion again, trusting the depths as far as the two views' agree.
+
+        Before a flat scene, only the depths tell a turn from a step sideways.
+        """
+        for _ in range(_NOISE_ROUNDS):
+            both = self.only(solution.inliers & self.with_both_depths())
+            if len(both) < _MIN_POINTS_TO_LOCATE:
+                break
+            in_a = apply(solution.a_T_b, _positions(both.b))
+            sigmas = np.hypot(both.a["inverse_depth_sigma"], both.b["inverse_depth_sigma"])
+            errors = np.abs(1 / in_a[:, 2] - both.a["inverse_depth"]) / sigmas
+            share = np.clip(_NOISE_MARGIN * np.median(errors), _LEAST_DEPTH_NOISE, 1)
+
+            trusting = replace(self, a=self.a.copy(), b=self.b.copy())
+            trusting.a["inverse_depth_sigma"] *= share
+            trusting.b["inverse_depth_sigma"] *= share
+            solution = trusting._refined(solution.a_T_b, metric=True)
+        return solution
 
     def motion_from_rays(self, subset: slice = ALL) -> Adjustment | None:
         """The motion that the images alone give, with a translation of about unit length.
@@ -108,16 +136,19 @@ def _has_depth(points: np.ndarray) -> np.ndarray:
     return points["inverse_depth"] > _DEPTH_SIGMAS * points["inverse_depth_sigma"]
 
 
+def _positions(points: np.ndarray) -> np.ndarray:
+    """(N, 3), of points that have a depth."""
+    return on_unit_plane(points["ray"]) / points["inverse_depth"][:, None]
+
+
 def _locate(structure: np.ndarray, seen: np.ndarray, focal_px: float) -> np.ndarray | None:
     """seen_T_structure, from the points of `structure` that have a depth."""
     usable = _has_depth(structure)
     if usable.sum() < _MIN_POINTS_TO_LOCATE:
         return None
 
-    rays = on_unit_plane(structure["ray"][usable])
-    points = rays / structure["inverse_depth"][usable, None]
     return solvers.camera_pose(
-        points,
+        _positions(structure[usable]),
         _rays(seen)[usable],
         tolerance=_REPROJECTION_TOLERANCE_PX / focal_px,
         min_inliers=_MIN_INLIERS_TO_LOCATE,

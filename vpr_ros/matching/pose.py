@@ -3,12 +3,16 @@
 The limits in this file were chosen on the test sequences. A pose that misses one is refused.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from vpr_ros.core.closure import PoseKind, RelativePose
 from vpr_ros.core.transforms import angle_rad, between, diagonal_covariance, distance_m, rigid
 from vpr_ros.features.local import LocalFeatures
+from vpr_ros.features.view import View
 from vpr_ros.matching.bundle import Adjustment
+from vpr_ros.matching.guided import GuidedMatches
 from vpr_ros.matching.point_pairs import ALL, PointPairs
 from vpr_ros.matching.verification import match_features
 
@@ -34,6 +38,11 @@ _MIN_INLIERS_WITH_DEPTH = 12
 _MIN_METRIC_INLIER_SHARE = 0.35
 _MAX_TRANSLATION_SIGMA = 0.025  # as a share of the distance to the scene
 _MIN_INVERSE_DEPTH = 1e-3  # A scene counts as at most 1 km away.
+
+# For a metric pose from guided points, whose covariance is multiplied by two more factors.
+_MIN_GUIDED_POINTS = 30
+_OVERLAP_FACTOR = 2.0  # Their templates overlap.
+_ONE_DEPTH_FACTOR = 3.0  # A slight warp passes for a turn, unless both views have depths.
 
 # For a pose from the images alone.
 _MIN_RAYS = 30
@@ -69,10 +78,32 @@ def relative_pose(query: LocalFeatures, match: LocalFeatures, pairs: np.ndarray)
     scale_sigma = max(match.scale_sigma, query.scale_sigma)
 
     # The pose is match_T_query, so the match is view a, and the columns of the pairs are swapped.
-    pose = _metric(_paired(match, query, generous_pairs[:, ::-1]), scale_sigma)
+    points = _paired(match, query, generous_pairs[:, ::-1])
+    pose = _metric(points, points.motions_from_depth(), scale_sigma)
     if pose is None:
         pose = _up_to_scale(_paired(match, query, pairs[:, ::-1]))
     return pose or RelativePose()
+
+
+def guided_pose(query: View, match: View, matches: GuidedMatches) -> RelativePose:
+    """A metric pose or none, from points that the patches have guided.
+
+    Even a wrong one lies near where it should, so only those that have a depth are a test.
+    """
+    if not (query.features.focal_px and match.features.focal_px and matches.inliers):
+        return RelativePose()
+    points = matches.paired(query, match)
+    points = points.only(points.with_depth())
+    if len(points) < _MIN_GUIDED_POINTS:
+        return RelativePose()
+
+    factor = _OVERLAP_FACTOR
+    if points.with_both_depths().sum() < _MIN_INLIERS_WITH_DEPTH:
+        factor *= _ONE_DEPTH_FACTOR
+    solutions = [points.refined_by_depth_noise(each) for each in points.motions_from_depth()]
+    widened = [replace(each, covariance=factor * each.covariance) for each in solutions]
+    scale_sigma = max(match.features.scale_sigma, query.features.scale_sigma)
+    return _metric(points, widened, scale_sigma) or RelativePose()
 
 
 def _paired(a: LocalFeatures, b: LocalFeatures, pairs: np.ndarray) -> PointPairs:
@@ -80,8 +111,10 @@ def _paired(a: LocalFeatures, b: LocalFeatures, pairs: np.ndarray) -> PointPairs
     return PointPairs(a.points[in_a], b.points[in_b], a.focal_px, b.focal_px)
 
 
-def _metric(points: PointPairs, scale_sigma: float) -> RelativePose | None:
-    best = _undisputed(points.motions_from_depth())
+def _metric(
+    points: PointPairs, solutions: list[Adjustment], scale_sigma: float
+) -> RelativePose | None:
+    best = _undisputed(solutions)
     if best is None:
         return None
 
