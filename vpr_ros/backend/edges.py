@@ -31,6 +31,7 @@ class Edge:
     b: Hashable
     a_T_b: np.ndarray
     covariance: np.ndarray  # ROS convention: translation then rotation, along a's axes
+    is_coarse: bool = False
 
     def local_covariance(self) -> np.ndarray:
         """Translation then rotation, along b's axes."""

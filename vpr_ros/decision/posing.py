@@ -1,7 +1,7 @@
 """The pose of a closure, of the best kind that its two keyframes and their neighbours allow."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,14 +9,18 @@ from vpr_ros.core.closure import PoseKind, RelativePose
 from vpr_ros.core.keyframe import Keyframe
 from vpr_ros.core.transforms import distance_m
 from vpr_ros.decision.candidates import Candidate, Query
-from vpr_ros.decision.triangulation import has_depth, with_triangulated_depth
+from vpr_ros.decision.coarse import Station, coarse_pose
+from vpr_ros.decision.triangulation import has_depth, known_motion, with_triangulated_depth
 from vpr_ros.features.local import LocalFeatures
 from vpr_ros.features.view import View
 from vpr_ros.maps.place_map import PlaceMap
-from vpr_ros.matching.pose import relative_pose
+from vpr_ros.matching.guided import FAILED_BELOW_INLIERS, guided_matches, searched_again
+from vpr_ros.matching.pose import guided_pose, relative_pose
 from vpr_ros.matching.verification import verify
 
 _TRIANGULATE_AROUND = range(-3, 4)  # keyframes around a match
+_ROUTE_AROUND = range(-1, 2, 2)  # the keyframes before and after it
+_ROUTE_TRAVEL = 2.0  # Further off, a neighbour lies beyond a gap or a row of waypoints.
 # Seeing one wall from two ends of a hall is no revisit, and gives the least reliable poses. That
 # is so if the cameras are further apart than both of these.
 _FAR_M = 4.0
@@ -34,24 +38,71 @@ def measure_pose(
     query: Query, candidate: Candidate, places: PlaceMap, neighbours: Mapping[Keyframe, View]
 ) -> MeasuredPose:
     """`neighbours` holds the keyframes around the query, whose views the map may not have."""
-    own = query.view.features
-    other = candidate.view.features
-    verification = candidate.verification or verify(own, other)
+    own = query.view
+    other = candidate.view
+    verification = candidate.verification or verify(own.features, other.features)
+    inliers = verification.inliers
 
-    pose = RelativePose()
-    if own.focal_px and other.focal_px:
-        if not has_depth(own) and not has_depth(other):
-            own = with_triangulated_depth(query.keyframe, own, neighbours, neighbours.__getitem__)
-            around = places.along(candidate.keyframe, _TRIANGULATE_AROUND)
-            other = with_triangulated_depth(candidate.keyframe, other, around, places.view)
-        pose = relative_pose(own, other, verification.pairs)
-    return MeasuredPose(pose, verification.inliers, _is_from_afar(pose, own))
+    is_calibrated = own.features.focal_px and other.features.focal_px
+    if is_calibrated and not has_depth(own.features) and not has_depth(other.features):
+        own, other = _triangulated(query, candidate, places, neighbours)
+    pose = relative_pose(own.features, other.features, verification.pairs)
+
+    if pose.kind is PoseKind.NONE and inliers < FAILED_BELOW_INLIERS:
+        guided = candidate.guided or guided_matches(own, other)
+        if guided and (has_depth(own.features) or has_depth(other.features)):
+            guided = searched_again(own, other, guided)
+            pose = guided_pose(own, other, guided)
+        inliers = max(inliers, guided.inliers if guided else 0)
+
+    scene_m = _scene_m(own.features)
+    if pose.kind is not PoseKind.METRIC:
+        pose = _in_metres(pose, query, candidate, places)
+    elif scene_m and distance_m(pose.match_T_query) > max(_FAR_M, _FAR_SHARE * scene_m):
+        return MeasuredPose(pose, inliers, is_from_afar=True)
+    return MeasuredPose(pose, inliers, is_from_afar=False)
 
 
-def _is_from_afar(pose: RelativePose, features: LocalFeatures) -> bool:
+def _triangulated(
+    query: Query, candidate: Candidate, places: PlaceMap, neighbours: Mapping[Keyframe, View]
+) -> tuple[View, View]:
+    """The query's view and the match's."""
+    topology = places.topology
+    around = places.along(candidate.keyframe, _TRIANGULATE_AROUND)
+    own = with_triangulated_depth(
+        query.keyframe, query.view.features, neighbours, neighbours.__getitem__, topology
+    )
+    other = with_triangulated_depth(
+        candidate.keyframe, candidate.view.features, around, places.view, topology
+    )
+    return replace(query.view, features=own), replace(candidate.view, features=other)
+
+
+def _in_metres(
+    measured: RelativePose, query: Query, candidate: Candidate, places: PlaceMap
+) -> RelativePose:
+    """A coarse pose, or `measured` if nothing tells how large a metre is."""
+    match = candidate.keyframe
+    route = [Station(candidate.view, np.eye(4))]
+    spacings_m = [end.odometry.spacing_m for end in (query.keyframe, match) if end.odometry]
+    for neighbour in places.along(match, _ROUTE_AROUND):
+        motion = known_motion(match, neighbour, places.topology)
+        travel = abs(neighbour.travel - match.travel)
+        if motion is not None and 0 < travel <= _ROUTE_TRAVEL:
+            route.append(Station(places.view(neighbour), motion))
+            if match.odometry is None:
+                spacings_m.append(distance_m(motion) / travel)
+
+    scene_m = _scene_m(candidate.view.features) or _scene_m(query.view.features)
+    if not spacings_m and not scene_m:
+        return measured
+    spacing_m = max(spacings_m, default=0.0)
+    return coarse_pose(query.view, route, measured, scene_m=scene_m, spacing_m=spacing_m)
+
+
+def _scene_m(features: LocalFeatures) -> float | None:
+    """The median distance of what a view shows."""
+    if not has_depth(features):
+        return None
     inverse_depths = features.points["inverse_depth"]
-    inverse_depths = inverse_depths[inverse_depths > 0]
-    if pose.kind is not PoseKind.METRIC or not len(inverse_depths):
-        return False
-    limit_m = max(_FAR_M, _FAR_SHARE / float(np.median(inverse_depths)))
-    return distance_m(pose.match_T_query) > limit_m
+    return 1 / float(np.median(inverse_depths[inverse_depths > 0]))

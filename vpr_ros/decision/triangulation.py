@@ -1,11 +1,14 @@
-"""Depths for the pose of a closure, where there is only one camera and odometry."""
+"""Depths for the pose of a closure, where there is only one camera and its known motion."""
 
 from collections.abc import Callable, Iterable
+
+import numpy as np
 
 from vpr_ros.core.keyframe import Keyframe
 from vpr_ros.core.transforms import between
 from vpr_ros.features.local import LocalFeatures
 from vpr_ros.features.view import View
+from vpr_ros.maps.topology import Topology
 from vpr_ros.matching.pose import triangulated
 
 _MIN_MEASURED_DEPTHS = 20  # With fewer, a depth sensor has seen too little to give a pose.
@@ -20,21 +23,30 @@ def has_depth(features: LocalFeatures) -> bool:
     return int(measured.sum()) >= _MIN_MEASURED_DEPTHS
 
 
+def known_motion(start: Keyframe, end: Keyframe, topology: Topology) -> np.ndarray | None:
+    """start_T_end of two neighbours: by the poses that the user has given, or by odometry."""
+    map_T_start = topology.pose(start)
+    map_T_end = topology.pose(end)
+    if topology.is_pose_given(start) and topology.is_pose_given(end):
+        assert map_T_start is not None and map_T_end is not None
+        return between(map_T_start, map_T_end)
+    if start.odometry and end.odometry and start.odometry.segment == end.odometry.segment:
+        return between(start.odometry.odom_T_camera, end.odometry.odom_T_camera)
+    return None
+
+
 def with_triangulated_depth(
     keyframe: Keyframe,
     features: LocalFeatures,
     neighbours: Iterable[Keyframe],
     view_of: Callable[[Keyframe], View],
+    topology: Topology,
 ) -> LocalFeatures:
     """`features` with depths from the first neighbour that gives any, or else as they are."""
-    own = keyframe.odometry
-    if own is None:
-        return features
     for neighbour in _by_baseline(keyframe, neighbours):
-        other = neighbour.odometry
-        if other is None or other.segment != own.segment:
+        motion = known_motion(keyframe, neighbour, topology)
+        if motion is None:
             continue
-        motion = between(own.odom_T_camera, other.odom_T_camera)
         result = triangulated(features, view_of(neighbour).features, motion)
         if result:
             return result

@@ -6,6 +6,7 @@ import numpy as np
 
 from vpr_ros.backend.edges import Edge
 from vpr_ros.backend.pose_graph import PoseGraph
+from vpr_ros.core.closure import PoseKind
 from vpr_ros.core.errors import InputError
 from vpr_ros.core.keyframe import Keyframe
 from vpr_ros.core.transforms import interpolate
@@ -36,8 +37,9 @@ def pose_graph(file: MapFile, keyframes: list[Keyframe] | None = None) -> PoseGr
     for closure in file.closures():
         pose = closure.pose
         if pose.kind.is_in_metres:
-            edge = Edge(closure.match.id, closure.query.id, pose.match_T_query, pose.covariance)
-            graph.add_closure(edge)
+            ends = (closure.match.id, closure.query.id)
+            is_coarse = pose.kind is PoseKind.COARSE
+            graph.add_closure(Edge(*ends, pose.match_T_query, pose.covariance, is_coarse))
     return graph
 
 

@@ -46,7 +46,8 @@ def add_closure(graph: PoseGraph, closure: Any) -> bool:
     map_T_match = None
     if match.has_map_pose and match.id.robot == query.id.robot:
         map_T_match = to_matrix(match.map_t_camera)
-    edge = Edge(key_of(match.id), key_of(query.id), match_T_query, covariance)
+    is_coarse = closure.pose_kind == closure.POSE_COARSE
+    edge = Edge(key_of(match.id), key_of(query.id), match_T_query, covariance, is_coarse)
     return graph.add_closure(edge, map_T_match)
 
 
