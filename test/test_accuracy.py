@@ -27,10 +27,8 @@ def detect(sequence, out, *options):
     [
         ("rtabmap_samples", 0.975),
         ("lip6_outdoor", 0.965),
-        ("gardens_night", 0.97),
         ("corridor", 0.85),
         ("courthouse", 0.7),
-        ("night_gallery", 0.8),
         ("nordland_tiny", 0.9),
     ],
 )
@@ -39,6 +37,13 @@ def test_recall_without_false_closures(sequence, recall, tmp_path):
     assert result["false"] == 0
     assert result["recall"] >= recall
     assert len(rows(tmp_path / "frames.csv")) == len(real_frames(sequence))
+
+
+def test_points_match_from_day_to_night(tmp_path):
+    result = detect("gardens_night", tmp_path)
+    assert result["false"] == 0
+    assert result["recall"] >= 0.97
+    assert np.mean([int(row["inliers"]) >= 22 for row in rows(tmp_path / "closures.csv")]) >= 0.7
 
 
 def test_look_alike_floors_close_hardly_anything(tmp_path):
@@ -55,6 +60,7 @@ def test_unrelated_routes_close_nothing(tmp_path):
         ("euroc_v101", 0.94, 0.025, 0.055),
         ("hololens", 0.8, 0.05, 0.06),
         ("kitti00", 0.96, 1.0, 1.0),
+        ("night_gallery", 0.6, 0.02, 0.1),
     ],
 )
 def test_metric_poses_correct_the_trajectory(sequence, recall, error_m, trajectory_m, tmp_path):
@@ -73,6 +79,19 @@ def test_metric_poses_correct_the_trajectory(sequence, recall, error_m, trajecto
     assert evaluate_run(tmp_path, str(DATA / sequence / "truth.csv"))["recall"] == pytest.approx(
         result["recall"], abs=1e-3
     )
+
+
+@pytest.mark.parametrize(("sequence", "trajectory_m"), [("kitti00", 1.5), ("euroc_v101", 0.137)])
+def test_coarse_poses_correct_it_without_calibration(sequence, trajectory_m, tmp_path):
+    assert detect(sequence, tmp_path, "--camera-info-topic", "none")["false"] == 0
+    metrics = evaluate_run(tmp_path, str(DATA / sequence / "truth.csv"))
+    assert metrics["pose_kinds"] == {"coarse": metrics["closures"]}
+    assert metrics["pose"]["inside_95_bound_by_kind"]["coarse"] >= 0.9
+    assert metrics["trajectory"]["optimized"]["rmse_m"] <= trajectory_m
+
+    edges = (tmp_path / "graph.g2o").read_text().count("EDGE")
+    keyframes = (tmp_path / "graph.g2o").read_text().count("VERTEX")
+    assert edges == keyframes - 1 + metrics["closures"]
 
 
 def test_one_camera_with_odometry_gives_no_wrong_pose_indoors(tmp_path):

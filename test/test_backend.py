@@ -53,6 +53,22 @@ def test_exchanging_a_closures_ends_keeps_its_uncertainty():
     assert squared_distance == pytest.approx(SQUARED_DISTANCE, rel=0.01)
 
 
+def test_a_stretch_of_coarse_closures_counts_as_one():
+    """All of them miss by the same 0.5 m, as when the second pass runs beside the first."""
+    _, bases = simulation.route(1.5, 60)
+    aside = tf.rigid(np.eye(3), [0.5, 0, 0])
+    errors_m = {}
+    for is_coarse in (False, True):
+        graph = PoseGraph()
+        for n, pose in enumerate(bases):
+            graph.add_keyframe(n, "session", Odometry(pose, 0, 0.5 * n, 0.5))
+        for n in range(60, 76):
+            motion = tf.between(bases[n - 60], bases[n]) @ aside
+            graph.add_closure(Edge(n - 60, n, motion, tf.diagonal_covariance(0.6, 0.04), is_coarse))
+        errors_m[is_coarse] = tf.distance_m(tf.between(bases[68], graph.optimize()[68]))
+    assert errors_m[True] < 0.3 * errors_m[False]
+
+
 def loop(reset_at=None):
     _, bases = simulation.route(1.5, 60)
     mounting = simulation.camera_mounting()

@@ -94,6 +94,21 @@ def test_honest_covariances_cover_95_percent(tmp_path, truth):
         assert low < scored(run, truth)["pose"]["inside_95_bound"] < high
 
 
+@pytest.mark.parametrize("kind", ["coarse", "up_to_scale"])
+def test_each_kind_of_pose_is_held_to_its_own_covariance(kind, tmp_path, truth):
+    sigmas = np.array([0.02, 0.02, 0.02, 0.01, 0.04, 0.02])
+    errors = np.random.default_rng(0).normal(0, sigmas, (400, 6))
+    if kind == "up_to_scale":
+        true = transforms.between(POSES[2], POSES[12])[:3, 3]
+        errors[:, :3] += true - true / np.linalg.norm(true)
+    for scale, low, high in ((1, 0.92, 0.98), (0.5, 0, 0.35)):
+        covariance = np.diag(scale * sigmas) ** 2
+        closures = [pair(12, 2, error, covariance=covariance, kind=kind) for error in errors]
+        metrics = scored(write_run(tmp_path / "run", STAMPS, closures), truth, max_error_deg=1)
+        assert low < metrics["pose"]["inside_95_bound_by_kind"][kind] < high
+        assert bool(metrics["false_closures"]) == (kind == "up_to_scale")
+
+
 def test_trajectory_error_ignores_the_frame_but_not_the_scale(tmp_path, truth):
     run = write_run(tmp_path / "run", STAMPS)
     moved = at(5, -3, 1, yaw=2) @ np.array(POSES)

@@ -172,7 +172,7 @@ class OfflineRun:
             # Nothing ties this run to the map, so it gets a frame of its own.
             graph = poses.pose_graph(file, self.keyframes)
             initial = graph.initial_poses()
-        edges = graph.odometry + graph.closures
+        edges = graph.odometry + graph.weighed_closures()
         placed_edges = [edge for edge in edges if edge.a in initial and edge.b in initial]
         write_g2o(folder / "graph.g2o", initial, placed_edges)
 

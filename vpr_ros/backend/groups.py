@@ -1,7 +1,9 @@
 """Groups closures that lie next to each other and agree with the odometry between them."""
 
+import bisect
 from collections import defaultdict
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -16,6 +18,7 @@ _MARGIN_M = 0.05
 _MARGIN_RAD = 0.03
 _DRIFT_SHARE = 0.03
 _SIGMAS = 3
+_SHARED_OVER = 15  # keyframes to either side, over which coarse closures have one error
 
 
 def consistent_groups(
@@ -58,6 +61,24 @@ def consistent_groups(
         group.append(edge)
         ending_at[order[edge.b]].append(group)
     return sorted(groups, key=len, reverse=True)
+
+
+def with_shared_errors(closures: list[Edge], keyframes: Iterable[Hashable]) -> list[Edge]:
+    """Each coarse closure, weakened by the number of those near it. `keyframes` are in order.
+
+    Along a stretch they all miss by the same step sideways, so together they say no more than one.
+    """
+    order = {key: number for number, key in enumerate(keyframes)}
+    coarse = sorted(order[edge.b] for edge in closures if edge.is_coarse and edge.b in order)
+
+    def weakened(edge: Edge) -> Edge:
+        if not edge.is_coarse or edge.b not in order:
+            return edge
+        first = bisect.bisect_left(coarse, order[edge.b] - _SHARED_OVER)
+        last = bisect.bisect_right(coarse, order[edge.b] + _SHARED_OVER)
+        return replace(edge, covariance=(last - first) * edge.covariance)
+
+    return [weakened(edge) for edge in closures]
 
 
 def _agree(first: Edge, second: Edge, chained: Mapping[Hashable, np.ndarray]) -> bool:

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from vpr_ros.backend.edges import Edge, odometry_edge
-from vpr_ros.backend.groups import consistent_groups
+from vpr_ros.backend.groups import consistent_groups, with_shared_errors
 from vpr_ros.backend.optimizer import Optimizer
 from vpr_ros.core.odometry import Odometry
 from vpr_ros.core.transforms import inverse
@@ -104,6 +104,10 @@ class PoseGraph:
         del self._chained[key]
         del self._session_of[key]
 
+    def weighed_closures(self) -> list[Edge]:
+        """With the covariances that an optimizer should use."""
+        return with_shared_errors(self.closures, self._chained)
+
     def initial_poses(self) -> dict[Hashable, np.ndarray]:
         """Odometry alone, with each session placed by a closure.
 
@@ -127,7 +131,7 @@ class PoseGraph:
     def _groups(self) -> list[list[Edge]]:
         """Pinned keyframes without odometry all lie in the map's frame, as if in one session."""
         driven = {key: each for key, each in self._session_of.items() if each in self._latest}
-        return consistent_groups(self.closures, self._chained, driven)
+        return consistent_groups(self.weighed_closures(), self._chained, driven)
 
     def _anchors(self) -> dict[Hashable, np.ndarray]:
         """map_T_camera of the keyframes that set the map's frame."""

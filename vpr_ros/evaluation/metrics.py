@@ -11,10 +11,11 @@ import numpy as np
 
 from vpr_ros.core import transforms
 from vpr_ros.evaluation.frames import NS_PER_S
-from vpr_ros.evaluation.scoring import Scoring
+from vpr_ros.evaluation.scoring import Scoring, Verdicts
 from vpr_ros.evaluation.truth import SOFT, WRONG, Track
 
-CHI2_95_6DOF = 12.5916  # the 95% quantile of chi-squared with six degrees of freedom
+# The 95% quantile of chi-squared, for the six or five degrees of freedom of each kind of pose.
+_BOUNDS_95 = {"metric": 12.5916, "coarse": 12.5916, "up_to_scale": 11.0705}
 _MIN_ALIGNED_POSITIONS = 3  # fewer do not fix a rotation
 _SUSPECT_MEDIAN_ERROR_DEG = 10  # above it, the truth may well be that of another frame
 _NO_REVISITS = "the truth has no revisit among these images"
@@ -79,8 +80,8 @@ def _notes(scoring: Scoring, metrics: dict[str, Any]) -> list[str]:
     if unscored:
         notes.append(f"{unscored} closures are not scored: their match is recent, or has no truth")
 
-    pose = metrics["pose"]
-    if pose and pose["rotation_error_deg"]["median"] > _SUSPECT_MEDIAN_ERROR_DEG:
+    rotation_error_deg = (metrics["pose"] or {}).get("rotation_error_deg")
+    if rotation_error_deg and rotation_error_deg["median"] > _SUSPECT_MEDIAN_ERROR_DEG:
         notes.append(
             "most poses are far off: is the truth that of the optical frame? (--truth-to-camera)"
         )
@@ -153,25 +154,36 @@ def _retrieval(scoring: Scoring, undefined: dict[str, str]) -> dict[str, Any] | 
 
 def _pose(scoring: Scoring, undefined: dict[str, str]) -> dict[str, Any] | None:
     verdicts = scoring.verdicts
-    if verdicts is None or np.isnan(verdicts.error_deg).all():
-        if scoring.truth.camera_track:
-            undefined["pose"] = "no right closure has a pose"
-        else:
-            undefined["pose"] = "the truth has no poses of the camera"
-        return None
+    closures = scoring.run.closures
+    pose = _pose_figures(verdicts, closures.kinds) if verdicts and closures else {}
+    if not pose and scoring.truth.camera_track:
+        undefined["pose"] = "no right closure has a pose"
+    elif not pose:
+        undefined["pose"] = "the truth has no poses of the camera"
+    return pose or None
 
-    pose: dict[str, Any] = {"rotation_error_deg": _spread(verdicts.error_deg)}
+
+def _pose_figures(verdicts: Verdicts, kinds: np.ndarray) -> dict[str, Any]:
+    pose: dict[str, Any] = {}
+    if np.isfinite(verdicts.error_deg).any():
+        pose["rotation_error_deg"] = _spread(verdicts.error_deg)
     is_metric = np.isfinite(verdicts.error_m)
     if is_metric.any():
         pose["translation_error_m"] = _spread(verdicts.error_m)
         pose["median_error_m"] = pose["translation_error_m"]["median"]
         pose["median_error_deg"] = float(np.median(verdicts.error_deg[is_metric]))
 
-    squared_sigmas = verdicts.squared_sigmas[np.isfinite(verdicts.squared_sigmas)]
-    if len(squared_sigmas):
-        # If the covariances are right, these two are 0.95 and 5.35.
-        pose["inside_95_bound"] = float(np.mean(squared_sigmas <= CHI2_95_6DOF))
-        pose["median_squared_mahalanobis"] = float(np.median(squared_sigmas))
+    for kind, bound in _BOUNDS_95.items():
+        has_covariance = (kinds == kind) & np.isfinite(verdicts.squared_sigmas)
+        squared_sigmas = verdicts.squared_sigmas[has_covariance]
+        if not len(squared_sigmas):
+            continue
+        inside = float(np.mean(squared_sigmas <= bound))
+        pose.setdefault("inside_95_bound_by_kind", {})[kind] = inside
+        if kind == "metric":
+            # If the covariances are right, these two are 0.95 and 5.35.
+            pose["inside_95_bound"] = inside
+            pose["median_squared_mahalanobis"] = float(np.median(squared_sigmas))
     return pose
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from vpr_ros.core import transforms
 from vpr_ros.evaluation.curves import Curve, expected_hits
@@ -10,6 +11,7 @@ from vpr_ros.evaluation.frames import NS_PER_S, first_occurrences
 from vpr_ros.evaluation.matches import Closures, Matches
 from vpr_ros.evaluation.run import Run
 from vpr_ros.evaluation.truth import HARD, SOFT, UNKNOWN, WRONG, Truth, is_known
+from vpr_ros.features.appearance import unit
 
 RECALL_KS = (1, 5, 10)  # the ranks that papers on place recognition usually report
 _CHUNK = 100_000  # pairs that are labelled at once, which bounds the memory
@@ -114,11 +116,17 @@ class Scoring:
         right_place = scored & (labels >= SOFT)
 
         error_m, error_deg, squared_sigmas = np.full((3, len(labels)), np.nan)
-        for i, error in self._pose_errors(closures, right_place).items():
-            error_deg[i] = np.degrees(np.linalg.norm(error[3:]))
-            if closures.kinds[i] == "metric":
+        for i, match_T_query in self._true_poses(closures, right_place).items():
+            kind = closures.kinds[i]
+            error = transforms.difference(closures.poses[i], match_T_query)
+            covariance = closures.covariances[i]
+            if kind != "coarse":  # It promises no more than its covariance.
+                error_deg[i] = np.degrees(np.linalg.norm(error[3:]))
+            if kind == "metric":
                 error_m[i] = np.linalg.norm(error[:3])
-                squared_sigmas[i] = _squared_sigmas(error, closures.covariances[i])
+            if kind == "up_to_scale":
+                error, covariance = _without_length(closures.poses[i], error, covariance)
+            squared_sigmas[i] = _squared_sigmas(error, covariance)
 
         right = right_place.copy()
         if self.truth.max_error_m is not None:
@@ -134,11 +142,8 @@ class Scoring:
             squared_sigmas=squared_sigmas,
         )
 
-    def _pose_errors(self, closures: Closures, wanted: np.ndarray) -> dict[int, np.ndarray]:
-        """The errors of those wanted closures that can be compared with the truth, by index.
-
-        An error is a translation in metres, then a rotation vector in radians.
-        """
+    def _true_poses(self, closures: Closures, wanted: np.ndarray) -> dict[int, np.ndarray]:
+        """match_T_query of those wanted closures that can be compared with the truth, by index."""
         track = self.truth.camera_track
         if track is None:
             return {}
@@ -150,11 +155,8 @@ class Scoring:
         has_pose = closures.kinds != "none"
         of_first_camera = ~closures.cameras.any(axis=1)  # the truth tracks no other
 
-        errors = {}
-        for i in np.flatnonzero(wanted & has_truth & has_pose & of_first_camera).tolist():
-            match_T_query = transforms.between(world_T_matches[i], world_T_queries[i])
-            errors[i] = transforms.difference(closures.poses[i], match_T_query)
-        return errors
+        comparable = np.flatnonzero(wanted & has_truth & has_pose & of_first_camera).tolist()
+        return {i: transforms.between(world_T_matches[i], world_T_queries[i]) for i in comparable}
 
     def _retrieval(self, candidates: Matches) -> Retrieval:
         """As in the tutorial that `curves` follows, a match that is only soft is passed over."""
@@ -198,6 +200,17 @@ class Scoring:
             hits = expected_hits(ranking.queries, ranking.scores, right, k)
             recalls[str(k)] = float(hits.sum()) / revisits
         return recalls
+
+
+def _without_length(
+    pose: np.ndarray, error: np.ndarray, covariance: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """An error and its covariance in five dimensions: two across the direction, and the turn."""
+    direction = pose[:3, 3]
+    true_direction = unit(direction + error[:3])
+    _, _, axes = np.linalg.svd(direction[None])
+    kept = block_diag(axes[1:], np.eye(3))
+    return kept @ np.concatenate([true_direction, error[3:]]), kept @ covariance @ kept.T
 
 
 def _squared_sigmas(error: np.ndarray, covariance: np.ndarray) -> float:

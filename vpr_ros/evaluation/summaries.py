@@ -73,6 +73,7 @@ def summary(metrics: dict[str, Any]) -> str:
     )
     add("Median pose error {} m, {} deg", "pose.median_error_m", "pose.median_error_deg")
     add("Share of errors inside the 95% bound: {}", "pose.inside_95_bound")
+    add("The same for coarse poses: {}", "pose.inside_95_bound_by_kind.coarse")
     add(
         "Trajectory error {} m (odometry alone {})",
         "trajectory.optimized.rmse_m",

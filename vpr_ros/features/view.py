@@ -25,6 +25,8 @@ class View:
 
     def is_sane(self) -> bool:
         """Whether a view from elsewhere holds only numbers that the geometry can work with."""
+        if self.grey and bool(self.grey.calibration) != bool(self.features.focal_px):
+            return False
         points = self.features.points
         bounded_fields = ["xy", "angle_deg", "size"]
         if self.features.focal_px:

@@ -155,7 +155,7 @@ class RunFiles:
 def _closure_cells(closure: ClosureRow) -> list[Any]:
     pose = None if closure.pose_kind == "none" else closure.match_T_query
     covariance = ""
-    if closure.pose_kind in ("metric", "coarse"):
+    if pose is not None:
         covariance = " ".join(f"{value:.6e}" for value in closure.covariance.flat)
 
     return [

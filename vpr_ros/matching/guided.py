@@ -119,7 +119,7 @@ def _mapped(affine: np.ndarray, xy: np.ndarray) -> np.ndarray:
 
 def _is_inside(xy: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     """False for NaN."""
-    return ((xy >= _BORDER_PX) & (xy < np.subtract(size, _BORDER_PX))).all(1)
+    return np.all((xy >= _BORDER_PX) & (xy < np.subtract(size, _BORDER_PX)), axis=1)
 
 
 def _in_turns(a: np.ndarray, b: np.ndarray) -> np.ndarray:

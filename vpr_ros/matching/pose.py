@@ -24,6 +24,7 @@ _MAX_RIVAL_ANGLE = np.radians(2)
 # Errors that all points share, such as those of the calibration, neither average out nor show in
 # the residuals.
 _SHARED_ROTATION_SIGMA = np.radians(0.22)
+_SHARED_DIRECTION_SIGMA = 0.025  # of a translation of unit length
 # Neighbouring points share their errors, so the covariance is multiplied by this.
 _CORRELATION_FACTOR = 3.0
 
@@ -155,7 +156,7 @@ def _up_to_scale(points: PointPairs) -> RelativePose | None:
 
     direction = best.a_T_b[:3, 3] / distance_m(best.a_T_b)
     a_T_b = rigid(best.a_T_b[:3, :3], direction)
-    covariance = _with_shared_errors(best.covariance, translation_sigma=0.0)
+    covariance = _with_shared_errors(best.covariance, _SHARED_DIRECTION_SIGMA)
     return RelativePose(PoseKind.UP_TO_SCALE, a_T_b, covariance)
 
 
