@@ -49,6 +49,7 @@ _LOST_SHIFTS = {"points": 1.5, "appearance": -2.5}
 _EPOCHS = 30
 _BATCHES = 10
 _LOST_EPOCHS = 25
+_GUIDED_EPOCHS = 6
 _LEARNING_RATE = 0.06
 _MAX_GRADIENT = 0.3
 _TINY = 1e-20
@@ -62,16 +63,29 @@ class _Range:
 
 
 def fit(records: Sequence[Recorded]) -> Weights:
-    """First the weights of tracks, and then those of a lost robot's first image."""
+    """First the weights of tracks, and then those of a lost robot's first image.
+
+    Guided points come last, so that the other weights also suit a map without grey images.
+    """
     torch.set_flush_denormal(True)  # Beliefs fade towards 0, where arithmetic would crawl.
     guess = weights.read(_FIRST_GUESS)
-    fitted = _descend(guess, _TRACK_FIELDS, examples.stretches(records), _EPOCHS)
+    stretches = examples.stretches(records)
+    fitted = _descend(guess, _TRACK_FIELDS, stretches, _EPOCHS, held_cues=["guided"])
     fitted = _descend(fitted, _LOST_FIELDS, examples.first_images(records), _LOST_EPOCHS)
+    fitted = with_guided_points(fitted, stretches)
     shifts = np.array([[_LOST_SHIFTS.get(kind, 0)] for kind in fitted.kinds])
     return replace(fitted, lost_entry=fitted.lost_entry + shifts)
 
 
-def _descend(start: Weights, names: Sequence[str], data: Examples, epochs: int) -> Weights:
+def with_guided_points(fitted: Weights, stretches: Examples) -> Weights:
+    others = [name for name in NAMES if name != "guided"]
+    return _descend(fitted, ["evidence"], stretches, _GUIDED_EPOCHS, held_cues=others)
+
+
+def _descend(
+    start: Weights, names: Sequence[str], data: Examples, epochs: int, held_cues: Sequence[str] = ()
+) -> Weights:
+    """`names` are the fields that may change. The evidence of `held_cues` does not."""
     arrays = [field.name for field in fields(start) if field.name != "kinds"]
     first = {name: torch.tensor(getattr(start, name), dtype=torch.float32) for name in arrays}
     free = {name: first[name].clone().requires_grad_() for name in names}
@@ -90,6 +104,8 @@ def _descend(start: Weights, names: Sequence[str], data: Examples, epochs: int) 
         for tensor in free.values():
             assert tensor.grad is not None
             tensor.grad.nan_to_num_(0, 0, 0)
+        if current.evidence.grad is not None:
+            current.evidence.grad[:, np.isin(NAMES, held_cues)] = 0
         torch.nn.utils.clip_grad_norm_(free.values(), _MAX_GRADIENT)
         optimizer.step()
         schedule.step()

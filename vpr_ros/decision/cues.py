@@ -13,6 +13,7 @@ from vpr_ros.decision.strengths import (
     BEST_QUALITY,
     DISTANT,
     Strengths,
+    promised,
     ramp,
     strengths,
     twins_among,
@@ -34,6 +35,7 @@ _USUAL_UNEVENNESS = 0.2
 _USUAL_BACKGROUND = 0.03
 _LIKENESS_CEILING = 0.65
 _LIKENESS_UNIT = 0.1
+_WEAK_GUIDED_SHARE = 0.08  # of the points that were looked for
 _UNMIRRORED = 0.6  # Up to this share of a view agrees with its mirror image by symmetry alone.
 _NARROW_EXTENT = 0.5
 _ROLLS_RAD = (0.15, 0.65)  # The patches begin to suffer at the first, and fail at the second.
@@ -62,6 +64,7 @@ class Cues:
     agreement: np.ndarray
     likeness: np.ndarray
     inliers: np.ndarray
+    guided: np.ndarray  # guided inliers over what a weak true match has; 0 if none were sought
     contrast: np.ndarray  # its agreement over that of the best rival place
     standing: np.ndarray  # and over that of the average rival
     inlier_lead: np.ndarray  # its inliers over those of the best rival place
@@ -126,6 +129,7 @@ def cues(
         agreement=agreement - _log_agreement(_WEAK_AGREEMENT),
         likeness=(np.minimum(own.likeness, _LIKENESS_CEILING) - _WEAK_LIKENESS) / _LIKENESS_UNIT,
         inliers=_log_inliers(np.minimum(own.inliers, _INLIERS_CEILING)) - _log_inliers(0),
+        guided=_guided(pairs),
         contrast=_ratio(agreement - _log_agreement(rival)),
         standing=_ratio(agreement - average_rival),
         inlier_lead=lead,
@@ -148,6 +152,15 @@ def cues(
     stacked = np.array([twins.levelled(getattr(values, name)) for name in NAMES])
     stacked[NAMES.index("near")] = values.near  # Odometry owes nothing to the viewpoint.
     return stacked, _moved_on(surroundings, measurements, own, rival)
+
+
+def _guided(pairs: np.ndarray) -> np.ndarray:
+    """One candidate gets guided points. The others are taken to have what their patches promise."""
+    tried = pairs[pairs["guided_points"].argmax()]
+    inliers = promised(tried["guided_inliers"], tried["agreement"], pairs["agreement"])
+    inliers = np.where(pairs["guided_points"], pairs["guided_inliers"], inliers)
+    weak = _WEAK_GUIDED_SHARE * float(tried["guided_points"])
+    return _ratio(_log_inliers(inliers.astype(float)) - _log_inliers(weak))
 
 
 def _moved_on(

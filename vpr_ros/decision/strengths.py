@@ -59,10 +59,15 @@ def strengths(pairs: np.ndarray, min_inliers: int) -> Strengths:
     agreement = pairs["agreement"].astype(float)
     counted = pairs["inliers"].astype(float) * _DEFAULT_MIN_INLIERS / min_inliers
     winner = counted.argmax()
-    share = agreement / max(agreement[winner], 2 * AGREEMENT_FLOOR)
-    promised = counted[winner] * np.minimum(share, _UNVERIFIED_SHARE) ** 2
-    inliers = np.where(pairs["is_verified"], counted, promised)
+    guessed = promised(counted[winner], agreement[winner], agreement)
+    inliers = np.where(pairs["is_verified"], counted, guessed)
     return Strengths(agreement, pairs["likeness"].astype(float), inliers)
+
+
+def promised(inliers: float, agreement: float, other_agreements: np.ndarray) -> np.ndarray:
+    """The inliers to expect of other candidates, if one with this agreement has so many."""
+    shares = other_agreements / max(agreement, 2 * AGREEMENT_FLOOR)
+    return inliers * np.minimum(shares, _UNVERIFIED_SHARE) ** 2
 
 
 def twins_among(own: Strengths, is_here: np.ndarray) -> Twins:
