@@ -5,3 +5,4 @@ string signature                # names the descriptors; robots with different o
 uint64 total                    # keyframes that the sender offers
 uint64 first_row                # position of the first of these among them
 FleetKeyframe[] keyframes
+string history_service          # the sender's, of type GraphHistory

@@ -15,3 +15,7 @@ float64 odom_path_m             # distance driven in this session
 
 bool has_map_pose
 geometry_msgs/Pose map_t_camera
+
+# These two are set only on the topic keyframes, and in its history.
+bool map_has_frame              # The session began on a map with poses, so its odometry says nothing of where it is.
+string history_service          # of type GraphHistory, for a back end that starts late

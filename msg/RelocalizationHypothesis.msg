@@ -6,3 +6,5 @@ KeyframeId place
 float32 probability
 uint8 pose_kind
 geometry_msgs/PoseWithCovariance map_t_base
+uint8 camera_pose_kind          # as pose_kind, which also needs the camera's mounting
+geometry_msgs/PoseWithCovariance map_t_camera

@@ -43,6 +43,7 @@ class Peer:
     total: int = 0  # rows that it offers
     next_row: int = 0
     digests: dict[int, Digest] = field(default_factory=dict)  # by row
+    history_service: str = ""  # from which a back end gets its keyframes and closures
 
 
 @dataclass(frozen=True)

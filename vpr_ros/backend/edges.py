@@ -25,7 +25,7 @@ _LOST_SIGMA_RAD = 2.0
 _MAX_LOST_MOTION_M = 1
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, slots=True)
 class Edge:
     a: Hashable
     b: Hashable
@@ -35,7 +35,9 @@ class Edge:
 
     def local_covariance(self) -> np.ndarray:
         """Translation then rotation, along b's axes."""
-        turn = np.kron(np.eye(2), self.a_T_b[:3, :3].T)
+        turn = np.zeros((6, 6))
+        turn[:3, :3] = self.a_T_b[:3, :3].T
+        turn[3:, 3:] = turn[:3, :3]
         return turn @ self.covariance @ turn.T
 
     def gtsam_covariance(self) -> np.ndarray:

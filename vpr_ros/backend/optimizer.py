@@ -1,6 +1,7 @@
 """Optimizes poses with GTSAM, which is imported only when it is needed."""
 
-from collections.abc import Container, Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,79 +10,87 @@ from vpr_ros.backend.edges import Edge
 from vpr_ros.core.errors import ConfigError
 
 _ANCHOR_SIGMA = 1e-5  # in metres and radians: far below any edge's, so that an anchor stays put
+# GTSAM's default damping holds back the bending of a long chain, and so takes more iterations.
+_FIRST_DAMPING = 1e-9
+
+
+def import_gtsam() -> Any:
+    try:
+        import gtsam
+    except ImportError as error:
+        raise ConfigError("optimizing poses needs GTSAM: pip install gtsam") from error
+    return gtsam
+
+
+@dataclass(frozen=True)
+class Solution:
+    values: Any  # gtsam.Values
+    cost: float  # half a squared Mahalanobis distance, as GTSAM counts
+    graph: Any = None  # the factors that it solves; None for a guess
 
 
 class Optimizer:
-    """A factor graph that grows, and its current solution."""
+    """Solves for one set of keyframes, with any choice of the edges between them."""
 
-    def __init__(
-        self,
-        poses: Mapping[Hashable, np.ndarray],
-        anchors: Mapping[Hashable, np.ndarray],
-        fixed: Container[Hashable],
-    ) -> None:
-        """Start from `poses`, and hold those in `anchors`. Both map keyframes to map_T_camera.
-
-        Edges between two `fixed` keyframes will be ignored, as will those that start elsewhere
-        than in `poses`.
-        """
-        try:
-            import gtsam
-        except ImportError as error:
-            raise ConfigError("optimizing poses needs GTSAM: pip install gtsam") from error
+    def __init__(self, keys: Iterable[Hashable], anchors: Mapping[Hashable, np.ndarray]) -> None:
+        """`anchors` has map_T_camera of the keyframes that are held."""
+        gtsam = import_gtsam()
         self._gtsam = gtsam
-        self._fixed = fixed
-        self._numbers = {key: number for number, key in enumerate(poses)}
-        self.cost = 0.0
+        self._numbers = {key: number for number, key in enumerate(keys)}
+        self._factors: dict[Edge, Any] = {}
+        self._marginals: Any = None
+        self._marginals_of: Any = None  # the graph
+        noise = gtsam.noiseModel.Isotropic.Sigma(6, _ANCHOR_SIGMA)
+        self._priors = [
+            gtsam.PriorFactorPose3(self._numbers[key], gtsam.Pose3(pose), noise)
+            for key, pose in anchors.items()
+        ]
 
-        self._values = gtsam.Values()
-        for key, pose in poses.items():
-            self._values.insert(self._numbers[key], gtsam.Pose3(pose))
+    def guess(self, poses: Mapping[Hashable, np.ndarray]) -> Solution:
+        """A start for `solve`, from map_T_camera of every keyframe."""
+        values = self._gtsam.Values()
+        for key, number in self._numbers.items():
+            values.insert(number, self._gtsam.Pose3(poses[key]))
+        return Solution(values, cost=0.0)
 
-        self._graph = gtsam.NonlinearFactorGraph()
-        anchor_noise = gtsam.noiseModel.Isotropic.Sigma(6, _ANCHOR_SIGMA)
-        for key, pose in anchors.items():
-            self._graph.addPriorPose3(self._numbers[key], gtsam.Pose3(pose), anchor_noise)
+    def solve(self, edges: Iterable[Edge], start: Solution) -> Solution:
+        graph = self._gtsam.NonlinearFactorGraph()
+        for factor in [*self._priors, *map(self._factor, edges)]:
+            graph.add(factor)
+        settings = self._gtsam.LevenbergMarquardtParams()
+        settings.setlambdaInitial(_FIRST_DAMPING)
+        values = self._gtsam.LevenbergMarquardtOptimizer(graph, start.values, settings).optimize()
+        return Solution(values, graph.error(values), graph)
 
-    def add(self, edges: list[Edge]) -> None:
-        """Add the edges, whatever they cost."""
-        self._graph = self._graph_with(edges)
-        self._values = self._solve(self._graph)
-        self.cost = self._graph.error(self._values)
+    def cost(self, edges: Iterable[Edge], solution: Solution) -> float:
+        return sum(self._factor(edge).error(solution.values) for edge in edges)
 
-    def try_to_add(self, edges: list[Edge], allowed_cost: float) -> bool:
-        """Add the edges if the whole graph then costs no more than is allowed."""
-        graph = self._graph_with(edges)
-        # Most later edges already fit, and need no optimization of their own.
-        already_fit = graph.error(self._values) <= allowed_cost
-        values = self._values if already_fit else self._solve(graph)
+    def least_cost(self, edge: Edge, solution: Solution) -> float:
+        """What one more edge would add to the cost, to first order. This takes no solve."""
+        if self._marginals_of is not solution.graph:
+            try:
+                self._marginals = self._gtsam.Marginals(solution.graph, solution.values)
+            except RuntimeError:  # A session that nothing holds yet can move at no cost.
+                self._marginals = None
+            self._marginals_of = solution.graph
+        if self._marginals is None:
+            return 0.0
+        ends = [self._numbers[edge.a], self._numbers[edge.b]]
+        joint = self._marginals.jointMarginalCovariance(self._gtsam.KeyVector(ends))
+        covariance = np.block([[joint.at(row, column) for column in ends] for row in ends])
 
-        cost = graph.error(values)
-        is_accepted = cost <= allowed_cost
-        if is_accepted:
-            self._graph = graph
-            self._values = values
-            self.cost = cost
-        return is_accepted
+        jacobian, residual = self._factor(edge).linearize(solution.values).jacobian()
+        innovation = jacobian @ covariance @ jacobian.T + np.eye(len(residual))
+        return float(residual @ np.linalg.solve(innovation, residual)) / 2
 
-    def optimized_poses(self) -> dict[Hashable, np.ndarray]:
-        values = self._solve(self._graph)
-        return {key: values.atPose3(number).matrix() for key, number in self._numbers.items()}
-
-    def _graph_with(self, edges: list[Edge]) -> Any:
-        graph = self._gtsam.NonlinearFactorGraph(self._graph)
-        for edge in edges:
-            both_are_fixed = edge.a in self._fixed and edge.b in self._fixed
-            if edge.a in self._numbers and not both_are_fixed:
-                graph.add(self._factor(edge))
-        return graph
+    def pose(self, key: Hashable, solution: Solution) -> np.ndarray:
+        return solution.values.atPose3(self._numbers[key]).matrix()
 
     def _factor(self, edge: Edge) -> Any:
-        a_T_b = self._gtsam.Pose3(edge.a_T_b)
-        noise = self._gtsam.noiseModel.Gaussian.Covariance(edge.gtsam_covariance())
-        a = self._numbers[edge.a]
-        b = self._numbers[edge.b]
-        return self._gtsam.BetweenFactorPose3(a, b, a_T_b, noise)
-
-    def _solve(self, graph: Any) -> Any:
-        return self._gtsam.LevenbergMarquardtOptimizer(graph, self._values).optimize()
+        if edge not in self._factors:
+            a_T_b = self._gtsam.Pose3(edge.a_T_b)
+            noise = self._gtsam.noiseModel.Gaussian.Covariance(edge.gtsam_covariance())
+            a = self._numbers[edge.a]
+            b = self._numbers[edge.b]
+            self._factors[edge] = self._gtsam.BetweenFactorPose3(a, b, a_T_b, noise)
+        return self._factors[edge]

@@ -1,9 +1,4 @@
-"""A pose graph that is robust to wrong closures.
-
-A robust kernel alone is not enough: a precise wrong closure bends the odometry until its own
-residual is small. So closures are grouped with their consistent neighbours. Each group, largest
-first, is kept only if the whole graph's cost rises no more than the group's size explains.
-"""
+"""A pose graph of sessions, closures and pinned keyframes, which is solved as a whole."""
 
 from collections import Counter
 from collections.abc import Hashable
@@ -11,18 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from vpr_ros.backend.admission import Admission
 from vpr_ros.backend.edges import Edge, odometry_edge
 from vpr_ros.backend.groups import consistent_groups, with_shared_errors
-from vpr_ros.backend.optimizer import Optimizer
 from vpr_ros.core.odometry import Odometry
 from vpr_ros.core.transforms import inverse
 
 # A shorter session does not set the frame, because a false start must not be all that gets poses.
-_ANCHOR_KEYFRAMES = 10
-# How much a group may raise the cost, which is half a squared Mahalanobis distance, as GTSAM
-# counts. Both limits are chosen, not derived.
-_COST_PER_GROUP = 15.0
-_COST_PER_CLOSURE = 20.0
+ANCHOR_KEYFRAMES = 10
 
 
 @dataclass(frozen=True)
@@ -42,8 +33,6 @@ class PoseGraph:
         self._session_of: dict[Hashable, Hashable] = {}
         self._latest: dict[Hashable, _Latest] = {}  # of each session
         self._fixed: dict[Hashable, np.ndarray] = {}
-        self._pinned_by_closures: set[Hashable] = set()
-        self._retracted: set[frozenset[Hashable]] = set()  # the ends of each
 
     def __contains__(self, key: Hashable) -> bool:
         return key in self._chained
@@ -69,40 +58,8 @@ class PoseGraph:
         self._chained.setdefault(key, map_T_camera)
         self._session_of.setdefault(key, ("fixed", key))
 
-    def add_closure(self, edge: Edge, map_T_a: np.ndarray | None = None) -> bool:
-        """Returns False if it has been retracted already.
-
-        `map_T_a` pins an end that is not in the graph: a keyframe of a stored map.
-        """
-        if _ends(edge) in self._retracted:
-            return False
-        if map_T_a is not None and edge.a not in self:
-            self.fix(edge.a, map_T_a)
-            self._pinned_by_closures.add(edge.a)
+    def add_closure(self, edge: Edge) -> None:
         self.closures.append(edge)
-        return True
-
-    def retract(self, a: Hashable, b: Hashable) -> bool:
-        """Drop the closures between two keyframes, also any that come later.
-
-        Returns whether the graph had one.
-        """
-        ends = frozenset((a, b))
-        self._retracted.add(ends)
-        count = len(self.closures)
-        self.closures = [edge for edge in self.closures if _ends(edge) != ends]
-
-        # A pin that no closure leads to would still set the frame, and leave every session outside.
-        for key in ends & self._pinned_by_closures:
-            if not any(key in _ends(edge) for edge in self.closures):
-                self._unpin(key)
-        return len(self.closures) < count
-
-    def _unpin(self, key: Hashable) -> None:
-        self._pinned_by_closures.remove(key)
-        del self._fixed[key]
-        del self._chained[key]
-        del self._session_of[key]
 
     def weighed_closures(self) -> list[Edge]:
         """With the covariances that an optimizer should use."""
@@ -113,25 +70,28 @@ class PoseGraph:
 
         Sessions that nothing ties to the map are left out.
         """
-        return self._placed(self._groups())
+        return self._placed(self._groups(self.weighed_closures()))
 
     def optimize(self) -> dict[Hashable, np.ndarray]:
         """map_T_camera of every keyframe that is tied to the map."""
-        groups = self._groups()
-        optimizer = Optimizer(self._placed(groups), self._anchors(), self._fixed)
-        optimizer.add(self.odometry)
+        weighed = self.weighed_closures()
+        groups = self._groups(weighed)
+        placed = self._placed(groups)
 
-        self.rejected = []
-        for group in groups:
-            allowed_cost = optimizer.cost + _COST_PER_GROUP + _COST_PER_CLOSURE * len(group)
-            if not optimizer.try_to_add(group, allowed_cost):
-                self.rejected += group
-        return optimizer.optimized_poses()
+        def movable(edges: list[Edge]) -> list[Edge]:
+            free = [edge for edge in edges if not (edge.a in self._fixed and edge.b in self._fixed)]
+            return [edge for edge in free if edge.a in placed]
 
-    def _groups(self) -> list[list[Edge]]:
+        admission = Admission(placed, self._anchors(), movable(self.odometry))
+        optimized = admission.admit([group for group in map(movable, groups) if group])
+        as_given = dict(zip(weighed, self.closures, strict=True))
+        self.rejected = [as_given[edge] for edge in optimized.rejected]
+        return optimized.poses
+
+    def _groups(self, closures: list[Edge]) -> list[list[Edge]]:
         """Pinned keyframes without odometry all lie in the map's frame, as if in one session."""
         driven = {key: each for key, each in self._session_of.items() if each in self._latest}
-        return consistent_groups(self.weighed_closures(), self._chained, driven)
+        return consistent_groups(closures, self._chained, driven)
 
     def _anchors(self) -> dict[Hashable, np.ndarray]:
         """map_T_camera of the keyframes that set the map's frame."""
@@ -140,7 +100,7 @@ class PoseGraph:
 
         sizes = Counter(self._session_of.values())
         for key, session in self._session_of.items():
-            if sizes[session] >= _ANCHOR_KEYFRAMES:
+            if sizes[session] >= ANCHOR_KEYFRAMES:
                 return {key: self._chained[key]}
 
         first = next(iter(self._chained))
@@ -180,7 +140,3 @@ class PoseGraph:
             link = link_to_another_session()
 
         return {key: pose_of(key) for key in self._chained if is_placed(key)}
-
-
-def _ends(edge: Edge) -> frozenset[Hashable]:
-    return frozenset((edge.a, edge.b))

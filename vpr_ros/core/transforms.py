@@ -61,6 +61,12 @@ def interpolate(start: np.ndarray, end: np.ndarray, fraction: float) -> np.ndarr
     return rigid(rotation, from_start + from_end)
 
 
+def flattened(pose: np.ndarray) -> np.ndarray:
+    """Without its height, roll and pitch."""
+    yaw = np.arctan2(pose[1, 0], pose[0, 0])
+    return rigid(Rotation.from_rotvec([0, 0, yaw]).as_matrix(), [*pose[:2, 3], 0])
+
+
 def skew(vector: np.ndarray) -> np.ndarray:
     """The matrix of the cross product with `vector`."""
     x, y, z = vector

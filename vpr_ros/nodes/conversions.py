@@ -84,6 +84,7 @@ def keyframe_id(keyframe: Keyframe) -> Any:
         camera=keyframe.camera,
         keyframe=keyframe.id,
         stamp=to_time(keyframe.stamp_ns),
+        key="" if keyframe.key is None else str(keyframe.key),
     )
 
 
@@ -170,10 +171,14 @@ def hypotheses_message(keyframe: Keyframe, localization: Localization, map_frame
         entry = msg.RelocalizationHypothesis(
             place=keyframe_id(hypothesis.keyframe), probability=hypothesis.probability
         )
+        kind = entry.POSE_METRIC if hypothesis.is_metric else entry.POSE_OF_KEYFRAME
+        if hypothesis.map_T_camera is not None:
+            entry.camera_pose_kind = kind
+            entry.map_t_camera = with_covariance(hypothesis.map_T_camera, hypothesis.covariance)
         base_pose = hypothesis.base_pose(keyframe.base_T_camera)
         if base_pose:
             map_T_base, covariance = base_pose
-            entry.pose_kind = entry.POSE_METRIC if hypothesis.is_metric else entry.POSE_OF_KEYFRAME
+            entry.pose_kind = kind
             entry.map_t_base = with_covariance(map_T_base, covariance)
         message.hypotheses.append(entry)
     return message

@@ -72,6 +72,7 @@ class FleetLink:
         self._join("views", msg.FleetView, self._on_view)
         self._join("closures", msg.LoopClosure, self._on_closure)
         self._join("retractions", msg.LoopClosure, self._on_retraction)
+        outputs.history.peers = self._peers_histories
         self._timer = steady_timer(node, _HEARTBEAT_S, partial(self._enqueue, self._send_heartbeat))
 
     def _join(self, name: str, kind: Any, handle: Callable[[Any], None]) -> None:
@@ -92,6 +93,9 @@ class FleetLink:
             "fleet_peers": len(self._peers),
             "fleet_bytes_per_keyframe": per_keyframe,
         }
+
+    def _peers_histories(self) -> list[str]:
+        return [peer.history_service for peer in list(self._peers.values())]
 
     def announce_new(self) -> None:
         if self._announced < len(self._places.viewed):
@@ -158,6 +162,7 @@ class FleetLink:
             signature=self._signature,
             total=len(self._places.viewed),
             first_row=first,
+            history_service=self._outputs.history.service_name,
         )
         for keyframe in self._places.viewed[first : first + count]:
             digest.keyframes.append(fleet_messages.digest_entry(keyframe, self._places.file))
@@ -200,6 +205,7 @@ class FleetLink:
             self._peers.popitem(last=False)
 
         peer.total = digest.total
+        peer.history_service = digest.history_service
         window = range(peer.next_row, peer.next_row + WINDOW)
         for row, entry in enumerate(digest.keyframes, digest.first_row):
             if row in window and row not in peer.digests:
@@ -231,14 +237,15 @@ class FleetLink:
         """Returns whether it was new."""
         is_new = self._ledger.admit(closure)
         if is_new:
-            self._outputs.closures.publish(closure)
+            self._outputs.close(closure)
         return is_new
 
     def _retract_once(self, closure: Any) -> None:
         if self._ledger.retract(closure):
-            self._outputs.retractions.publish(closure)
+            self._outputs.retract(closure)
 
     def destroy(self) -> None:
+        self._outputs.history.peers = list
         self._node.destroy_timer(self._timer)
         for subscription in self._subscriptions:
             self._node.destroy_subscription(subscription)

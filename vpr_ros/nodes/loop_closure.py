@@ -101,7 +101,7 @@ class LoopClosureNode(LifecycleNode):
         robot = self.config.robot or self.get_namespace().strip("/")
         config = dataclasses.replace(self.config, robot=robot)
         detector = LoopDetector(**dataclasses.asdict(config))
-        self._outputs = Outputs(self, config, detector.places.topology)
+        self._outputs = Outputs(self, config, detector.places.file)
         self._displays = Displays(self, detector.places, config.map_frame)
         self._detector = detector
         self._log_map(detector)

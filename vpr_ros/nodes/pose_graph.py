@@ -1,71 +1,38 @@
-"""pose_graph_node: a reference back end that corrects odometry with closures."""
+"""pose_graph_node: a back end that corrects odometry with closures."""
 
+from functools import partial
 from typing import Any
 
-import numpy as np
-from geometry_msgs.msg import PoseStamped, TransformStamped
 from nav_msgs.msg import Path
 from rclpy.node import Node
 
 import vpr_ros.msg as msg
-from vpr_ros.backend.edges import Edge
-from vpr_ros.backend.pose_graph import PoseGraph
-from vpr_ros.config import PoseGraphConfig
-from vpr_ros.core import durations
-from vpr_ros.core.errors import ConfigError
-from vpr_ros.core.transforms import inverse
-from vpr_ros.nodes import conversions, qos, runtime
-from vpr_ros.nodes.conversions import key_of, to_matrix
-from vpr_ros.nodes.topics import TFMessage
+from vpr_ros.backend.optimizer import import_gtsam
+from vpr_ros.config import TOPIC_NAME, PoseGraphConfig
+from vpr_ros.nodes import qos, runtime
+from vpr_ros.nodes.conversions import ends_of
+from vpr_ros.nodes.graph_messages import link_of, vertex_of
+from vpr_ros.nodes.graph_solver import Answer, News, SolverProcess
+from vpr_ros.nodes.history_reader import HistoryReader
+from vpr_ros.nodes.map_to_odom import TF_PERIOD_S, MapToOdom
 
-_TF_PERIOD_S = 0.05  # 20 Hz, a usual rate for map -> odom
-# A closure can arrive before its keyframe, but only just. So only the latest ones are searched.
-_RECENT_CLOSURES = 50
-
-
-def add_keyframe(graph: PoseGraph, keyframe: Any) -> bool:
-    """Returns whether it was added, for which it must be new and have odometry."""
-    key = key_of(keyframe.id)
-    if not keyframe.has_odometry or key in graph:
-        return False
-    graph.add_keyframe(key, keyframe.id.session_uid, conversions.odometry_of(keyframe))
-    return True
-
-
-def add_closure(graph: PoseGraph, closure: Any) -> bool:
-    """Returns whether it was added. Raises ValueError if its pose or covariance is not valid."""
-    if closure.pose_kind not in (closure.POSE_METRIC, closure.POSE_COARSE):
-        return False
-    match_T_query, covariance = conversions.to_matrices(closure.match_t_query)
-    is_finite = np.isfinite(match_T_query).all() and np.isfinite(covariance).all()
-    if not (is_finite and np.linalg.eigvalsh(covariance).min() > 0):
-        raise ValueError("the pose is not finite, or the covariance not positive definite")
-
-    match = closure.match
-    query = closure.query
-    map_T_match = None
-    if match.has_map_pose and match.id.robot == query.id.robot:
-        map_T_match = to_matrix(match.map_t_camera)
-    is_coarse = closure.pose_kind == closure.POSE_COARSE
-    edge = Edge(key_of(match.id), key_of(query.id), match_T_query, covariance, is_coarse)
-    return graph.add_closure(edge, map_T_match)
-
-
-def retract(graph: PoseGraph, closure: Any) -> bool:
-    """Returns whether the graph had the closure. If not, it will be refused when it comes."""
-    return graph.retract(key_of(closure.match.id), key_of(closure.query.id))
+_MAX_HISTORIES = 64  # bounds what other robots can make this node follow
+_LOG_EVERY_S = 5.0
 
 
 class PoseGraphNode(Node):
     def __init__(self) -> None:
         super().__init__("pose_graph_node")
-        self._config = runtime.declare(self, PoseGraphConfig)
-        self._graph = PoseGraph()
-        self._graph.optimize()  # fails now if GTSAM is missing
-        self._keyframes: list[Any] = []
-        self._path: list[PoseStamped] = []
-        self._map_T_odom: dict[int, np.ndarray] = {}  # by session
-        self._needs_optimizing = False
+        config = runtime.declare(self, PoseGraphConfig)
+        import_gtsam()  # fails now if it is missing
+        self._tf = None
+        if config.publish_tf:
+            self._tf = MapToOdom(self, config.map_frame, config.tf_tolerance_s)
+        self._solver = SolverProcess(config.map_frame)
+        self._news = News()
+        self._latest: Any = None  # keyframe with odometry
+        self._answer: Answer | None = None
+        self._histories: dict[str, HistoryReader] = {}  # by service
 
         self._paths = self.create_publisher(Path, "corrected_path", qos.latched(1))
         self.create_subscription(
@@ -77,78 +44,86 @@ class PoseGraphNode(Node):
         self.create_subscription(
             msg.LoopClosure, "loop_retractions", self._on_retraction, qos.RESULT_QUEUE
         )
-        runtime.steady_timer(self, self._config.period_s, self._update)
-        if self._config.publish_tf:
-            if TFMessage is None:
-                raise ConfigError(
-                    "parameter publish_tf needs tf2_msgs, which this environment lacks"
-                )
-            self._tf = self.create_publisher(TFMessage, "/tf", qos.STREAM_QUEUE)
-            runtime.steady_timer(self, _TF_PERIOD_S, self._publish_tf)
+        runtime.steady_timer(self, config.period_s, self._update)
+        runtime.steady_timer(self, TF_PERIOD_S, self._publish)
 
     def _on_keyframe(self, keyframe: Any) -> None:
-        if not add_keyframe(self._graph, keyframe):
-            return
-        key = key_of(keyframe.id)
-        is_awaited = any(edge.b == key for edge in self._graph.closures[-_RECENT_CLOSURES:])
-        previous = self._keyframes[-1] if self._keyframes else keyframe
-        if is_awaited or previous.odom_segment != keyframe.odom_segment:
-            self._needs_optimizing = True
-        self._keyframes.append(keyframe)
+        self._follow(keyframe.history_service, is_own=True)
+        if self._add_keyframe(keyframe, is_own=True):
+            self._latest = keyframe
+
+    def _add_keyframe(self, keyframe: Any, is_own: bool) -> bool:
+        try:
+            vertex = vertex_of(keyframe, is_own)
+        except ValueError as error:
+            self._ignore(error)
+            return False
+        if vertex:
+            self._news.vertices.append(vertex)
+        return vertex is not None
 
     def _on_closure(self, closure: Any) -> None:
         try:
-            if add_closure(self._graph, closure):
-                self._needs_optimizing = True
+            link = link_of(closure)
         except ValueError as error:
-            self.get_logger().warning(f"Ignoring a closure: {error}")
+            self._ignore(error)
+            return
+        if link:
+            self._news.links.append(link)
 
     def _on_retraction(self, closure: Any) -> None:
-        if retract(self._graph, closure):
-            self._needs_optimizing = True
+        self._news.retractions.append(ends_of(closure))
+
+    def _ignore(self, error: ValueError) -> None:
+        self.get_logger().warning(f"Ignored: {error}", throttle_duration_sec=_LOG_EVERY_S)
+
+    def _follow(self, service: str, is_own: bool) -> None:
+        has_room = len(self._histories) < _MAX_HISTORIES
+        if service not in self._histories and has_room and TOPIC_NAME.fullmatch(service):
+            self._histories[service] = HistoryReader(self, service, partial(self._on_page, is_own))
+
+    def _on_page(self, is_own: bool, page: Any) -> None:
+        for keyframe in page.keyframes:
+            self._add_keyframe(keyframe, is_own)
+        for closure in page.closures:
+            self._on_closure(closure)
+        for closure in page.retractions:
+            self._on_retraction(closure)
+        for service in page.peers:
+            self._follow(service, is_own=False)
 
     def _update(self) -> None:
-        """Extend the path by the new keyframes, or make it anew after an optimization."""
-        optimized = {}
-        if self._needs_optimizing:
-            optimized = self._graph.optimize()
-            self._needs_optimizing = False
-            self._path = []
-            self._map_T_odom = {}
-
-        fresh = self._keyframes[len(self._path) :]
-        if not fresh:
+        for history in self._histories.values():
+            history.poll()
+        if self._latest is None or self._solver.is_busy or not self._knows_enough():
             return
-        for keyframe in fresh:
-            self._extend_path(keyframe, optimized.get(key_of(keyframe.id)))
-        self._paths.publish(Path(header=self._path[-1].header, poses=self._path))
+        self._news.session = self._latest.id.session_uid
+        self._solver.start(self._news)
+        self._news = News()
 
-    def _extend_path(self, keyframe: Any, map_T_camera: np.ndarray | None) -> None:
-        """Without an optimized pose, the keyframe gets its session's latest correction."""
-        session = keyframe.id.session_uid
-        odom_T_camera = to_matrix(keyframe.odom_t_camera)
-        if map_T_camera is not None:
-            self._map_T_odom[session] = map_T_camera @ inverse(odom_T_camera)
+    def _knows_enough(self) -> bool:
+        """A first answer without the closures so far would be plain odometry."""
+        if self._answer:
+            return True
+        if any(history.is_worth_waiting_for() for history in self._histories.values()):
+            return False
+        for service, history in self._histories.items():
+            if not history.has_caught_up:
+                self.get_logger().warning(f"{service} is silent, so earlier closures are missing")
+        return True
 
-        map_T_odom = self._map_T_odom.get(session, np.eye(4))
-        camera_T_base = inverse(to_matrix(keyframe.base_t_camera))
-        map_T_base = map_T_odom @ odom_T_camera @ camera_T_base
-        header = conversions.header(conversions.to_ns(keyframe.id.stamp), self._config.map_frame)
-        self._path.append(PoseStamped(header=header, pose=conversions.to_pose(map_T_base)))
+    def _publish(self) -> None:
+        answer = self._solver.answer()
+        if answer:
+            self._answer = answer
+        if answer and answer.path:
+            self._paths.publish(answer.path)
 
-    def _publish_tf(self) -> None:
-        if not self._keyframes:
-            return
-        latest = self._keyframes[-1]
-        map_T_odom = self._map_T_odom.get(latest.id.session_uid, np.eye(4))
-        now_ns = self.get_clock().now().nanoseconds
-        valid_until_ns = now_ns + durations.to_ns(self._config.tf_tolerance_s)
-        transform = TransformStamped(
-            header=conversions.header(valid_until_ns, self._config.map_frame),
-            child_frame_id=latest.odom_frame_id,
-            transform=conversions.to_transform(map_T_odom),
-        )
-        self._tf.publish(TFMessage(transforms=[transform]))
+        answer = self._answer
+        is_current = answer and answer.session == self._latest.id.session_uid
+        if self._tf and answer and is_current and answer.map_T_odom is not None:
+            now_ns = self.get_clock().now().nanoseconds
+            self._tf.publish(answer.map_T_odom, self._latest.odom_frame_id, now_ns)
 
 
 def main() -> int:

@@ -10,13 +10,13 @@ from diagnostic_msgs.msg import DiagnosticArray
 from rclpy.node import Node
 
 import vpr_ros.msg as msg
-from vpr_ros.backend.pose_graph import PoseGraph
+from vpr_ros.backend.live_graph import LiveGraph
 from vpr_ros.io.results import ClosureRow, End, FrameRow, Ranked, RunFiles
 from vpr_ros.io.trajectories import write_tum
 from vpr_ros.maps.poses import can_optimize
 from vpr_ros.nodes import conversions, qos
 from vpr_ros.nodes.conversions import ends_of, key_of, to_ns
-from vpr_ros.nodes.pose_graph import add_closure, add_keyframe, retract
+from vpr_ros.nodes.graph_messages import link_of, vertex_of
 
 
 class Recorder:
@@ -29,7 +29,7 @@ class Recorder:
         self._keyframes: list[Any] = []  # the main camera's
         self._closures: list[Any] = []
         self._retracted: set[frozenset] = set()  # the ends of each; it may overtake its closure
-        self._graph = PoseGraph()
+        self._graph = LiveGraph()
         self._owed = 0  # messages that outcomes have announced, but that have not come
 
         subscribe = partial(node.create_subscription, qos_profile=qos.RESULT_QUEUE)
@@ -80,12 +80,14 @@ class Recorder:
     def _on_closure(self, closure: Any) -> None:
         self._owed -= 1
         self._closures.append(closure)
-        add_closure(self._graph, closure)
+        link = link_of(closure)
+        if link:
+            self._graph.add_closure(link)
 
     def _on_retraction(self, closure: Any) -> None:
         self._owed -= 1
         self._retracted.add(ends_of(closure))
-        retract(self._graph, closure)
+        self._graph.retract(ends_of(closure))
 
     def _closure_row(self, closure: Any) -> ClosureRow:
         match_T_query, covariance = conversions.to_matrices(closure.match_t_query)
@@ -111,7 +113,8 @@ class Recorder:
 
     def _on_keyframe(self, keyframe: Any) -> None:
         self._owed -= 1
-        if add_keyframe(self._graph, keyframe) and keyframe.id.camera == 0:
+        vertex = vertex_of(keyframe)
+        if vertex and self._graph.add_keyframe(vertex) and keyframe.id.camera == 0:
             self._keyframes.append(keyframe)
 
     def _on_diagnostics(self, message: DiagnosticArray) -> None:
@@ -135,7 +138,8 @@ class Recorder:
         write_tum(out / "odometry.txt", stamps.values(), driven)
 
         if can_optimize():
-            poses = self._graph.optimize()
+            self._graph.solve()
+            poses = self._graph.poses
             placed = [key for key in stamps if key in poses]
             write_tum(
                 out / "trajectory.txt",

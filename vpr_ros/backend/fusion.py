@@ -1,0 +1,190 @@
+"""Fuses fixes in a map with odometry, in a Kalman filter on the pose of the robot's base.
+
+The numbers in this file are chosen, not measured on a robot.
+"""
+
+import bisect
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from vpr_ros.core.durations import NS_PER_S, to_seconds
+from vpr_ros.core.odometry import Odometer
+from vpr_ros.core.transforms import (
+    angle_rad,
+    between,
+    compose_covariance,
+    diagonal_covariance,
+    difference,
+    distance_m,
+    flattened,
+    interpolate,
+    inverse,
+    perturb,
+)
+
+# The variances that odometry adds. They are generous, since real drift is steady and no noise.
+_M2_PER_M = 0.04**2
+_RAD2_PER_M = 0.015**2
+_RAD2_PER_RAD = 0.02**2
+_PER_S = diagonal_covariance(0.003**2, 0.001**2)  # Even a parked robot may be nudged.
+_AT_A_RESET = diagonal_covariance(1.0, 0.5**2)
+
+_MAP_ERROR = diagonal_covariance(0.02**2, 0.005**2)  # of the map's poses, added to each fix
+_GATE = 22.5  # 99.9% of squared Mahalanobis distances in six dimensions are smaller.
+_HISTORY_NS = 10 * NS_PER_S  # A fix may come this long after its image.
+_PLANAR = np.array([1, 1, 0, 0, 0, 1], bool)  # x, y and yaw
+_FLAT_VARIANCE = 1e-9
+
+
+@dataclass(frozen=True)
+class Estimate:
+    map_T_base: np.ndarray
+    covariance: np.ndarray  # as in ROS
+
+
+@dataclass(frozen=True)
+class _Moment:
+    stamp_ns: int
+    odom_T_base: np.ndarray
+    segment: int
+    estimate: Estimate | None = None
+    challenger: Estimate | None = None  # follows the last fix, if that contradicted `estimate`
+    is_hint: bool = False  # No fix has confirmed `estimate` yet.
+
+
+class Fusion:
+    def __init__(self, planar: bool) -> None:
+        """With `planar`, the base has no height, roll or pitch in the map."""
+        self._planar = planar
+        self._odometer = Odometer()
+        self._moments: list[_Moment] = []
+
+    @property
+    def estimate(self) -> Estimate | None:
+        """At the latest odometry. None before the first fix or hint."""
+        estimate = self._moments[-1].estimate if self._moments else None
+        return estimate and self._constrained(estimate)
+
+    @property
+    def map_T_odom(self) -> np.ndarray | None:
+        estimate = self.estimate
+        return estimate and estimate.map_T_base @ inverse(self._moments[-1].odom_T_base)
+
+    def move(self, stamp_ns: int, odom_T_base: np.ndarray) -> bool:
+        """Takes each pose by odometry. Returns False for one that has been overtaken."""
+        if self._moments and stamp_ns < self._moments[0].stamp_ns - _HISTORY_NS:
+            self._moments = []  # The clock was reset, and the robot may be anywhere.
+            self._odometer = Odometer()
+        if self._moments and stamp_ns <= self._moments[-1].stamp_ns:
+            return False
+
+        moment = _Moment(
+            stamp_ns, odom_T_base, self._odometer.follow(stamp_ns, odom_T_base).segment
+        )
+        self._moments.append(_moved(self._moments[-1], moment) if self._moments else moment)
+        del self._moments[: max(self._position(stamp_ns - _HISTORY_NS) - 1, 0)]
+        return True
+
+    def is_ready_for(self, stamp_ns: int) -> bool:
+        """Whether odometry has come far enough for a fix with this stamp."""
+        return bool(self._moments) and stamp_ns <= self._moments[-1].stamp_ns
+
+    def fix(self, stamp_ns: int, fix: Estimate, is_measured: bool) -> bool:
+        """Returns whether it was believed. One that is not measured is only a keyframe's pose."""
+        position = self._insert(stamp_ns)
+        if position is None:
+            return False
+        moment = self._moments[position]
+        fix = self._constrained(Estimate(fix.map_T_base, fix.covariance + _MAP_ERROR))
+
+        believed = _fused(moment.estimate, fix, is_measured) if moment.estimate else None
+        if believed is None and moment.challenger:
+            believed = _fused(moment.challenger, fix, is_measured)
+        if believed is None and (moment.estimate is None or moment.is_hint):
+            believed = fix
+
+        if believed:
+            self._revise(
+                position, replace(moment, estimate=believed, challenger=None, is_hint=False)
+            )
+        else:
+            self._revise(position, replace(moment, challenger=fix))
+        return believed is not None
+
+    def hint(self, hint: Estimate) -> None:
+        """Where the user says that the robot is now. The next fix may overrule it."""
+        known = Estimate(hint.map_T_base, hint.covariance + _MAP_ERROR)
+        latest = self._moments[-1]
+        self._moments = [replace(latest, estimate=known, challenger=None, is_hint=True)]
+
+    def _position(self, stamp_ns: int) -> int:
+        return bisect.bisect_left(self._moments, stamp_ns, key=lambda moment: moment.stamp_ns)
+
+    def _insert(self, stamp_ns: int) -> int | None:
+        """The position of the moment with this stamp, or None if odometry does not cover it."""
+        position = self._position(stamp_ns)
+        if position == len(self._moments):
+            return None
+        after = self._moments[position]
+        if after.stamp_ns == stamp_ns:
+            return position
+        before = self._moments[position - 1]
+        if position == 0 or before.segment != after.segment:
+            return None
+
+        fraction = (stamp_ns - before.stamp_ns) / (after.stamp_ns - before.stamp_ns)
+        pose = interpolate(before.odom_T_base, after.odom_T_base, fraction)
+        self._moments.insert(position, _moved(before, _Moment(stamp_ns, pose, before.segment)))
+        return position
+
+    def _revise(self, position: int, moment: _Moment) -> None:
+        self._moments[position] = moment
+        for later in range(position + 1, len(self._moments)):
+            self._moments[later] = _moved(self._moments[later - 1], self._moments[later])
+
+    def _constrained(self, estimate: Estimate) -> Estimate:
+        if not self._planar:
+            return estimate
+        kept = estimate.covariance * np.outer(_PLANAR, _PLANAR)
+        return Estimate(flattened(estimate.map_T_base), kept + np.diag(_FLAT_VARIANCE * ~_PLANAR))
+
+
+def _moved(before: _Moment, after: _Moment) -> _Moment:
+    """`after`, with what was believed at `before` carried on by odometry."""
+    motion = between(before.odom_T_base, after.odom_T_base)
+    metres = distance_m(motion)
+    turn_variance = _RAD2_PER_M * metres + _RAD2_PER_RAD * angle_rad(motion)
+    noise = diagonal_covariance(_M2_PER_M * metres, turn_variance)
+    if before.segment != after.segment:
+        motion = np.eye(4)
+        noise = _AT_A_RESET
+    noise = noise + _PER_S * to_seconds(after.stamp_ns - before.stamp_ns)
+
+    def carried(estimate: Estimate | None) -> Estimate | None:
+        if estimate is None:
+            return None
+        swung = compose_covariance(np.eye(4), estimate.map_T_base, estimate.covariance, motion)
+        return Estimate(estimate.map_T_base @ motion, swung + noise)
+
+    return replace(
+        after,
+        estimate=carried(before.estimate),
+        challenger=carried(before.challenger),
+        is_hint=before.is_hint,
+    )
+
+
+def _fused(prior: Estimate, fix: Estimate, is_measured: bool) -> Estimate | None:
+    """None if the two contradict each other."""
+    innovation = difference(prior.map_T_base, fix.map_T_base)
+    information = np.linalg.inv(prior.covariance + fix.covariance)
+    if innovation @ information @ innovation > _GATE:
+        return None
+    # Keyframes along a route all miss the robot by the same step, so many are no better than one.
+    if not is_measured and prior.covariance[:2, :2].trace() < fix.covariance[:2, :2].trace():
+        return prior
+
+    gain = prior.covariance @ information
+    covariance = gain @ fix.covariance
+    return Estimate(perturb(prior.map_T_base, gain @ innovation), (covariance + covariance.T) / 2)
