@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from vpr_ros.core.camera import Calibration
     from vpr_ros.core.closure import Closure, PoseKind, RelativePose
     from vpr_ros.core.errors import ConfigError, InputError, MapError, VprError
+    from vpr_ros.core.fault import Fault, FaultKind
     from vpr_ros.core.frame import Fix
     from vpr_ros.core.outcome import Outcome
     from vpr_ros.decision.relocalization import Hypothesis
@@ -21,6 +22,8 @@ __all__ = [
     "Calibration",
     "Closure",
     "ConfigError",
+    "Fault",
+    "FaultKind",
     "Fix",
     "Hypothesis",
     "InputError",
@@ -39,6 +42,8 @@ _MODULES = {
     "Calibration": "core.camera",
     "Closure": "core.closure",
     "ConfigError": "core.errors",
+    "Fault": "core.fault",
+    "FaultKind": "core.fault",
     "Fix": "core.frame",
     "Hypothesis": "decision.relocalization",
     "InputError": "core.errors",

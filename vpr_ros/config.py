@@ -23,6 +23,7 @@ INPUT_PARAMETERS = (
     "extra_cameras",
     "rectified",
     "camera_mounting",
+    "depth_scale",
     "sync_wait_s",
 )
 TOPIC_NAME = re.compile(r"(~/|/)?[A-Za-z_]\w*(/[A-Za-z_]\w*)*", re.ASCII)
@@ -132,6 +133,12 @@ class Config:
     camera_mounting: str = parameter(
         "",
         "The main camera's optical frame in the base frame, as `x y z qx qy qz qw`. Empty asks tf.",
+    )
+    depth_scale: float = parameter(
+        0.0,
+        "Metres for each unit of depth. 0 takes integers as millimetres and floats as metres, and "
+        "a TUM folder's own unit.",
+        (0, 1000),
     )
 
     autostart: bool = parameter(True, "Node: configure and activate without a lifecycle manager.")

@@ -15,7 +15,8 @@ import numpy as np
 from vpr_ros.config import Config
 from vpr_ros.core.camera import Calibration
 from vpr_ros.core.errors import InputError, MapError, VprError
-from vpr_ros.core.frame import Fix, Frame, Key
+from vpr_ros.core.fault import Fault
+from vpr_ros.core.frame import Fix, Frame, Key, Loader
 from vpr_ros.core.parameters import build
 from vpr_ros.core.timing import Stopwatch
 from vpr_ros.decision.relocalization import Hypothesis
@@ -46,6 +47,7 @@ class LoopDetector:
         with self._working():
             self.pipeline = Pipeline(self.config)
         self.places = self.pipeline.places
+        self._earlier_sessions = {session.uid for session in self.places.file.sessions}
         # Also a detector that is dropped, or left open at exit, writes its map and lets go of it.
         self._close_pipeline = weakref.finalize(self, self.pipeline.close)
 
@@ -58,6 +60,12 @@ class LoopDetector:
     def device(self) -> str:
         """Where the network runs, and in which number format."""
         return self.pipeline.describer.device
+
+    @property
+    def faults(self) -> list[Fault]:
+        """What is or was wrong with the sensors since this detector was made. It never waits."""
+        faults = self.places.file.faults
+        return [fault for fault in faults if fault.session_uid not in self._earlier_sessions]
 
     def add(
         self,
@@ -81,7 +89,8 @@ class LoopDetector:
             stamp_ns: when it was taken.
             key: your own name for it. An image with a key always becomes a keyframe.
             calibration: a Calibration, or the 3x3 camera matrix of an image without distortion.
-            depth: (H, W) float metres or uint16 millimetres, registered to the image.
+            depth: (H, W), registered to the image: float metres or uint16 millimetres, unless the
+                parameter depth_scale gives another unit.
             odom_T_base: 4x4, the robot's pose by its odometry.
             odom_covariance: 6x6, of odom_T_base, as in nav_msgs/Odometry.
             base_T_camera: 4x4, the camera's optical frame on the robot. Odometry needs it, unless
@@ -90,7 +99,7 @@ class LoopDetector:
             fix: a coarse position on Earth.
             zone: the floor or building, if it is known. Different zones never match.
         """
-        frame = _frame(image, calibration, depth, camera, fix, zone)
+        frame = _frame(image, calibration, self._depth(depth), camera, fix, zone)
         if base_T_camera is None and frame.camera == 0:
             base_T_camera = self.config.base_T_camera()
         if odom_T_base is not None and base_T_camera is None:
@@ -120,9 +129,12 @@ class LoopDetector:
         zone: str | None = None,
     ) -> list[Hypothesis]:
         """Where in the map an image was taken, most probable first. It changes nothing."""
-        frame = _frame(image, calibration, depth, camera, fix, zone)
+        frame = _frame(image, calibration, self._depth(depth), camera, fix, zone)
         with self._working():
             return self.pipeline.locate(frame)
+
+    def _depth(self, depth: Any) -> Loader | None:
+        return arrays.depth_loader(depth, self.config.depth_scale)
 
     def process(self, frame: Frame) -> Result:
         """Like `add`, for a frame whose images are decoded only if they are needed."""
@@ -219,7 +231,9 @@ class LoopDetector:
             yield
 
 
-def _frame(image: Any, calibration: Any, depth: Any, camera: Any, fix: Any, zone: Any) -> Frame:
+def _frame(
+    image: Any, calibration: Any, depth: Loader | None, camera: Any, fix: Any, zone: Any
+) -> Frame:
     load_image = arrays.image_loader(image)
     if depth is not None and calibration is None:
         raise InputError("depth needs a calibration")
@@ -228,7 +242,7 @@ def _frame(image: Any, calibration: Any, depth: Any, camera: Any, fix: Any, zone
         image=load_image,
         camera=arrays.checked_camera(camera),
         calibration=arrays.checked_calibration(calibration, image),
-        depth=arrays.depth_loader(depth),
+        depth=depth,
         fix=arrays.checked_fix(fix),
         zone=arrays.checked_zone(zone),
     )

@@ -7,6 +7,7 @@ It knows the stamps of the images, and never the wall clock.
 """
 
 import secrets
+from collections import defaultdict
 from dataclasses import dataclass
 from functools import partial
 
@@ -19,6 +20,7 @@ from vpr_ros.core.frame import Frame
 from vpr_ros.core.keyframe import Keyframe, Session
 from vpr_ros.core.outcome import Outcome
 from vpr_ros.core.timing import timed
+from vpr_ros.decision.audit import Audit
 from vpr_ros.decision.candidates import Query
 from vpr_ros.decision.decider import Decider, Decision
 from vpr_ros.decision.relocalization import Hypothesis
@@ -58,6 +60,7 @@ class Pipeline:
         self.current = OpenSession(_NO_SESSION, config.exclude_recent_s)
         self._session_number: int | None = None  # as the selector counts
         self._deciders: dict[int, Decider] = {}  # by camera
+        self._audits: dict[int, Audit] = defaultdict(Audit)  # They outlive a decider's error.
         self._unstored = 0  # keyframes that were only localized; their ids follow the map's
 
     def process(
@@ -84,6 +87,7 @@ class Pipeline:
         pictures = selected.pictures
         frame = pictures.frame
         decider = self._decider_of(frame.camera)
+        audit = self._audits[frame.camera]
 
         # Leave out the recent keyframes: they look alike, but are no loop.
         before = self.current.first_recent(selected.moving_ns, len(self.places.keyframes))
@@ -98,11 +102,13 @@ class Pipeline:
 
         # Retrieve candidates, measure them, follow them over time, and close loops.
         query = Query(keyframe, description.view, description.descriptor, before)
+        audit.follow_odometry(frame)
         decision = decider.decide(query, by_words)
 
-        # Store the keyframe and its closures. No other step adds any to the map.
+        # Store the keyframe, its closures and its sensors' faults. No other step adds any.
         is_new_view = not (decision.is_certain and _is_redundant(query, decision))
         self._store(selected, keyframe, description if is_new_view else None, decision)
+        self.places.file.set_faults(keyframe.session, frame.camera, audit.faults)
 
         return Result(
             stamp_ns=frame.stamp_ns,
@@ -119,6 +125,7 @@ class Pipeline:
             retractions=decision.retractions,
             measurements=decision.measurements,
             localization=decision.localization,
+            faults=[fault for fault in audit.faults if fault.covers(keyframe)],
         )
 
     def locate(self, frame: Frame) -> list[Hypothesis]:
@@ -212,7 +219,9 @@ class Pipeline:
 
     def _decider_of(self, camera: int) -> Decider:
         if camera not in self._deciders:
-            self._deciders[camera] = Decider(self.config, self.places, self.config.localize_only)
+            self._deciders[camera] = Decider(
+                self.config, self.places, self.config.localize_only, self._audits[camera]
+            )
         return self._deciders[camera]
 
     def _start_session(self, session_number: int) -> None:
@@ -225,6 +234,7 @@ class Pipeline:
         self.current = OpenSession(session, self.config.exclude_recent_s)
         self._session_number = session_number
         self._deciders = {}
+        self._audits.clear()
         self.describer.start_session()
 
     def relocalize(self) -> None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from vpr_ros.core.closure import Closure
+from vpr_ros.core.fault import Fault
 from vpr_ros.core.keyframe import Keyframe
 from vpr_ros.core.outcome import Outcome
 from vpr_ros.decision.candidates import Candidate
@@ -31,5 +32,6 @@ class Result:
     retractions: list[Closure] = field(default_factory=list)
     measurements: Measurements | None = None  # what the decision was made from
     localization: Localization | None = None
+    faults: list[Fault] = field(default_factory=list)  # of the sensors, at this keyframe
     stage_ms: dict[str, float] = field(default_factory=dict)
     ms: float = 0.0  # without decoding

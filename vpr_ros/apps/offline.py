@@ -45,6 +45,11 @@ def check_usable(recording: Recording) -> None:
     raise InputError(f"{recording.path} has no usable image: {cause or 'there are none'}")
 
 
+def frequent_problems(counts: Counter[str]) -> list[str]:
+    """Notes on why frames, or some of their streams, could not be used."""
+    return [f"{count} frames: {problem}" for problem, count in counts.most_common(_NOTED_FAULTS)]
+
+
 class OfflineRun:
     def __init__(
         self, detector: LoopDetector, batch: bool = False, keeps_measurements: bool = False
@@ -137,11 +142,22 @@ class OfflineRun:
         return notes
 
     def _notes(self) -> list[str]:
-        commonest = self._faults.most_common(_NOTED_FAULTS)
-        notes = [f"{count} frames: {fault}" for fault, count in commonest]
+        notes = frequent_problems(self._faults)
+        notes += [fault.note for fault in self.detector.faults]
+        notes += self._notes_on_earlier_sessions()
         if self._has_trajectory() and not poses.can_optimize():
             notes.append("trajectory.txt and the map's poses need GTSAM: pip install gtsam")
         return notes
+
+    def _notes_on_earlier_sessions(self) -> list[str]:
+        own = {keyframe.session for keyframe in self.keyframes}
+        faults = self.detector.places.file.faults
+        matches = {each.match for each in self.closures if each.match.session not in own}
+        faulty = {each.session.number for each in matches if any(f.covers(each) for f in faults)}
+        return [
+            f"closures with session {number} of the map are not metric: `vpr map info` says why"
+            for number in sorted(faulty)
+        ]
 
     def _has_trajectory(self) -> bool:
         has_odometry = any(keyframe.odometry for keyframe in self.keyframes)

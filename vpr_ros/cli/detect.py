@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from vpr_ros.cli import inputs, score
-from vpr_ros.core.errors import ConfigError, MapError
+from vpr_ros.core.errors import ConfigError, InputError, MapError
 from vpr_ros.io.output_folder import RUN_FILES, OutputFolder
 
 if TYPE_CHECKING:
@@ -117,7 +117,6 @@ def _run(args: argparse.Namespace, config: "Config", recording: "Recording") -> 
     from vpr_ros.execution.libraries import tune_process
     from vpr_ros.io.trajectories import read_trajectory
     from vpr_ros.loop_detector import LoopDetector
-    from vpr_ros.maps import poses
 
     # A wrong input, trajectory or output folder should fail now, not after a long run.
     check_usable(recording)
@@ -136,9 +135,7 @@ def _run(args: argparse.Namespace, config: "Config", recording: "Recording") -> 
             run.feed(frames)
         notes = run.write(out, str(args.input), recording.notes)
 
-        if args.poses:
-            file = detector.places.file
-            poses.give_trajectory(file, run.keyframes, args.poses, of_base=False)
+        refusal = _give_poses(args.poses, run) if args.poses else None
         if args.map:
             detector.optimize()  # Closing the detector would optimize only a small map.
         try:
@@ -149,6 +146,21 @@ def _run(args: argparse.Namespace, config: "Config", recording: "Recording") -> 
     for note in notes:
         print(f"Note: {note}", file=sys.stderr)
     print(f"{_summary(run)}; results in {args.out}")
+    if refusal:
+        raise InputError(
+            f"{refusal}; the session is in the map, and `vpr map poses` can give it other poses"
+        )
+
+
+def _give_poses(path: str, run: "OfflineRun") -> InputError | None:
+    """Returns why they are refused, so that the run can still be finished."""
+    from vpr_ros.maps import poses
+
+    try:
+        poses.give_trajectory(run.detector.places.file, run.keyframes, path, of_base=False)
+    except InputError as error:
+        return error
+    return None
 
 
 def _output_folder(args: argparse.Namespace, config: "Config") -> OutputFolder:

@@ -94,6 +94,7 @@ def open_input(path: Path, args: argparse.Namespace, config: "Config") -> "Recor
         rectified=config.rectified,
         base_frame=config.base_frame,
         base_T_camera=config.base_T_camera(),
+        depth_scale=config.depth_scale,
         **topics,
     )
     return open_recording(path, options)

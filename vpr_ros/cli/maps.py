@@ -44,6 +44,8 @@ def _info(args: argparse.Namespace) -> int:
         viewed_count = len([keyframe for keyframe in file.keyframes if file.has_view(keyframe)])
         robots = {session.robot for session in file.sessions if session.robot}
         zones = {keyframe.zone for keyframe in file.keyframes if keyframe.zone}
+        numbers = {session.uid: session.number for session in file.sessions}
+        faults = [f"session {numbers[each.session_uid]}: {each.note}" for each in file.faults]
         facts = {
             "format": file.database.format,
             "keyframes": viewed_count,
@@ -54,6 +56,7 @@ def _info(args: argparse.Namespace) -> int:
             "closures": file.closure_count,
             "retracted": file.retracted_count,
             "poses": len(file.poses),
+            "faults": faults,
             "bytes": file.database.size_bytes,
             **file.signature,
         }
@@ -61,8 +64,10 @@ def _info(args: argparse.Namespace) -> int:
     if args.json:
         print(json.dumps(facts, indent=2))
     else:
-        for name, value in facts.items():
+        for name, value in (facts | {"faults": len(faults)}).items():
             print(f"{name}: {value}")
+        for fault in faults:
+            print(f"Note: {fault}")
     return 0
 
 

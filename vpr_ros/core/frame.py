@@ -23,6 +23,12 @@ class Fix:
     sigma_m: float
 
 
+@dataclass(frozen=True, slots=True)
+class StampedPose:
+    stamp_ns: int
+    pose: np.ndarray
+
+
 @dataclass(frozen=True)
 class Frame:
     """Transforms are 4x4 float64 matrices; `a_T_b` maps points in frame b into frame a."""
@@ -42,6 +48,8 @@ class Frame:
     fix: Fix | None = None
     zone: str = ""  # the floor or building; empty where the robot does not know it
     key: Key | None = None  # A frame that has one always becomes a keyframe.
+    # odom_T_base at some times since the camera's last image, oldest first, if that is long ago
+    odom_before: tuple[StampedPose, ...] = ()
 
     def __post_init__(self) -> None:
         # NumPy's integers overflow in sums of stamps, and ROS messages refuse them.

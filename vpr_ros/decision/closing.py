@@ -5,15 +5,18 @@ from collections.abc import Mapping, Sequence
 from vpr_ros.core.closure import Closure
 from vpr_ros.core.keyframe import Keyframe
 from vpr_ros.core.outcome import Outcome
+from vpr_ros.core.transforms import distance_m
 from vpr_ros.decision.candidates import Candidate, Query
 from vpr_ros.decision.drift import Drift
 from vpr_ros.decision.policy import Verdict
 from vpr_ros.decision.posing import measure_pose
+from vpr_ros.decision.sensors.weakening import weakened
 from vpr_ros.features.view import View
 from vpr_ros.maps.place_map import PlaceMap
 from vpr_ros.maps.topology import SAME_PLACE
 
 _MAX_SIGMAS = 4  # Odometry misses a right pose by more about once in a thousand times.
+_NEVER_AFAR_M = 4.0  # Depth in a wrong unit makes cameras that stood nearer seem far apart.
 _OTHER_PASS_WITHIN = 2  # travel from the best match
 _OTHER_PASS_QUALITY = 0.4  # of the best match's: less would add little to the graph
 
@@ -33,7 +36,15 @@ def close(
     """
     measured = measure_pose(query, candidate, places, neighbours)
     pose = measured.pose
-    if measured.is_from_afar:
+    is_from_afar = measured.is_from_afar
+
+    query_faults = drift.faults_at(query.keyframe)
+    match_faults = drift.faults_at(candidate.keyframe)
+    if query_faults or match_faults:
+        pose = weakened(pose, query, candidate, query_faults, match_faults)
+        is_from_afar = is_from_afar and distance_m(pose.match_T_query) > _NEVER_AFAR_M
+
+    if is_from_afar:
         return Outcome.UNVERIFIED
     if drift.sigmas(query.keyframe, candidate.keyframe, pose) > _MAX_SIGMAS:
         return Outcome.ODOMETRY_CONFLICT

@@ -11,6 +11,7 @@ from vpr_ros.core.keyframe import Keyframe
 from vpr_ros.core.outcome import Outcome
 from vpr_ros.core.timing import timed
 from vpr_ros.decision import weights
+from vpr_ros.decision.audit import Audit
 from vpr_ros.decision.candidates import Candidate, Query
 from vpr_ros.decision.closing import close, passes
 from vpr_ros.decision.drift import Drift
@@ -51,12 +52,21 @@ class _Remembered:
 
 
 class Decider:
-    def __init__(self, config: Config, places: PlaceMap, is_localizing: bool = False) -> None:
-        """While it is localizing, one very good image may give a lost camera its place."""
+    def __init__(
+        self,
+        config: Config,
+        places: PlaceMap,
+        is_localizing: bool = False,
+        audit: Audit | None = None,
+    ) -> None:
+        """While it is localizing, one very good image may give a lost camera its place.
+
+        It shows each query to `audit`, or else to one of its own.
+        """
         self._config = config
         self._places = places
         self._search = Search(config, places)
-        self._drift = Drift(config.max_odometry_drift, places)
+        self._drift = Drift(config.max_odometry_drift, places, audit)
         self._measurer = Measurer(places, self._drift, is_localizing)
         self._policy = Policy(config, weights.shipped(places.has_patches))
         self._relocalizer = Relocalizer(places.topology)
@@ -117,6 +127,7 @@ class Decider:
     def _measure(self, query: Query, candidates: list[Candidate], by_words: Ranking) -> _Remembered:
         candidates = self._search.compare(query, candidates, by_words, self._leads, self._foreseen)
         self._foreseen = {}
+        self._drift.audit.observe(query)
         earlier = [each.query for each in self._recent]
         is_placed = bool(self._recent and self._recent[-1].closures)
         measurements = self._measurer.measure(query, candidates, earlier, is_placed)
@@ -125,6 +136,7 @@ class Decider:
 
     @timed("pose")
     def _close(self, verdict: Verdict) -> list[Closure]:
+        self._drift.audit.before_closure()
         remembered = self._remembered(verdict)
         neighbours = {each.query.keyframe: each.query.view for each in self._recent}
         for candidate in passes(verdict, remembered.candidates, self._config.max_matches):

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from vpr_ros.core.closure import Closure, PoseKind, RelativePose
+from vpr_ros.core.fault import Effect, Fault, FaultKind
 from vpr_ros.core.keyframe import Keyframe
 from vpr_ros.core.odometry import Odometry, is_still
 from vpr_ros.core.transforms import angle_rad, between, distance_m
 from vpr_ros.decision.audit import Audit
+from vpr_ros.decision.sensors.weakening import joint_effect
 from vpr_ros.decision.trail import Trail
 from vpr_ros.maps.place_map import PlaceMap
 
@@ -78,14 +80,20 @@ class _Prediction:
 class Drift:
     """Follows one camera. It relates two keyframes directly, or by way of the last closure."""
 
-    def __init__(self, max_drift: float, places: PlaceMap) -> None:
-        self.audit = Audit()
+    def __init__(self, max_drift: float, places: PlaceMap, audit: Audit | None = None) -> None:
+        self.audit = audit or Audit()
         self._trail = Trail()
         self._scale = max_drift / _DEFAULT_MAX_DRIFT
         self._places = places
         self._topology = places.topology
         self._last: Closure | None = None
         self._lapsed = 0.0  # from 0 at the last closure to 1 when it no longer counts
+
+    def faults_at(self, keyframe: Keyframe) -> list[Fault]:
+        return self.audit.faults_at(keyframe, self._places.file.faults)
+
+    def _effect_at(self, keyframe: Keyframe) -> Effect:
+        return joint_effect(self.faults_at(keyframe))
 
     def take_closure(self, closure: Closure) -> None:
         if self._last is None or closure.query.id > self._last.query.id:
@@ -121,7 +129,30 @@ class Drift:
         predictions = [option for option in options if option]
         if not predictions:
             return math.nan
-        return _sigmas(query, min(predictions, key=lambda each: each.spread.level_m), pose)
+        prediction = min(predictions, key=lambda each: each.spread.level_m)
+        return self._miss(query, match, prediction, pose)
+
+    def _miss(
+        self, query: Keyframe, match: Keyframe, prediction: _Prediction, pose: RelativePose | None
+    ) -> float:
+        """In standard deviations."""
+        of_query = self._effect_at(query)
+        of_match = self._effect_at(match)
+        seen = prediction.world_T_match
+        if pose and pose.kind is PoseKind.METRIC:
+            seen = seen @ pose.match_T_query
+            angle = angle_rad(between(seen, prediction.world_T_query))
+        else:
+            # A camera that looks down may come back at any roll, so only its axis counts.
+            match_axis = seen[:3, :3] @ of_match.stated_R_true[:, 2]
+            query_axis = prediction.world_T_query[:3, :3] @ of_query.stated_R_true[:, 2]
+            angle = math.acos(min(max(match_axis @ query_axis, -1), 1))
+
+        reach = _reach(query, pose, of_query.odometry_unit_m)
+        spread = prediction.spread + reach + _spread_of(of_query) + _spread_of(of_match)
+        x, y, z = prediction.world_T_query[:3, 3] - seen[:3, 3]
+        height_m = spread.height_m if query.has_up_axis else spread.level_m
+        return math.hypot(math.hypot(x, y) / spread.level_m, z / height_m, angle / spread.angle_rad)
 
     def nearness(self, query: Keyframe, match: Keyframe) -> float:
         """From 0 to 1. No closure has a part in it, or a wrong one would confirm itself."""
@@ -129,7 +160,7 @@ class Drift:
         if not prediction or not query.odometry or query.odometry.spacing_m < _WORKING_SPACING_M:
             return 0.0
         vagueness = prediction.spread.level_m / _reach(query, None).level_m
-        sigmas = _sigmas(query, prediction, None)
+        sigmas = self._miss(query, match, prediction, None)
         return math.exp(-((vagueness / _NEAR_REACHES) ** 2) - (sigmas / _NEAR_SIGMAS) ** 4)
 
     def is_exact_by_last_closure(self, query: Keyframe, match: Keyframe) -> bool:
@@ -144,9 +175,11 @@ class Drift:
         b = end.odometry
         if a is None or b is None or start.session is not end.session or a.segment != b.segment:
             return None
-        return _Prediction(
-            a.odom_T_camera, b.odom_T_camera, self._drift(start, end, self._heading_rad_per_m())
-        )
+        if any(fault.kind is FaultKind.ODOMETRY for fault in self.faults_at(end)):
+            return None
+        heading_rad_per_m = self._heading_rad_per_m(self._effect_at(end).odometry_unit_m)
+        spread = self._drift(start, end, heading_rad_per_m)
+        return _Prediction(a.odom_T_camera, b.odom_T_camera, spread)
 
     def _by_last_closure(self, match: Keyframe, query: Keyframe) -> _Prediction | None:
         last = self._last
@@ -192,35 +225,26 @@ class Drift:
         level_m = min(level_m, worse_than_usual * _MAX_SHARE * path_m)
         height_m = self._scale * _HEIGHT_SHARE * path_m
 
+        steady = self.audit.steady_errors
         x, y, z = np.sqrt(_TRUST_IN_COVARIANCE * np.abs(_variance_m2(b) - _variance_m2(a)))
         if x or y:
-            seen_swing_m = self.audit.heading_rad_per_m.least * path_m * lever_m
+            seen_swing_m = steady.heading_rad_per_m.least * path_m * lever_m
             level_m = max(x, y, seen_swing_m)
         height_m = z or height_m
 
-        stretch_m = self.audit.scale.least * distance_m(between(a.odom_T_camera, b.odom_T_camera))
+        stretch_m = steady.scale.least * distance_m(between(a.odom_T_camera, b.odom_T_camera))
         return Spread(level_m, height_m, turn_rad) + Spread(stretch_m, stretch_m)
 
-    def _heading_rad_per_m(self) -> float:
+    def _heading_rad_per_m(self, unit_m: float) -> float:
         """The usual figure, unless the images have shown odometry to be better or worse."""
-        bounds = self.audit.heading_rad_per_m
+        bounds = self.audit.steady_errors.heading_rad_per_m
         most = max(bounds.most, self._scale * _BEST_HEADING_RAD_PER_M)
-        return max(min(self._scale * _HEADING_RAD_PER_M, most), bounds.least)
+        usual = self._scale * _HEADING_RAD_PER_M * max(unit_m, 1)
+        return max(min(usual, most), bounds.least)
 
 
-def _sigmas(query: Keyframe, prediction: _Prediction, pose: RelativePose | None) -> float:
-    seen = prediction.world_T_match
-    if pose and pose.kind is PoseKind.METRIC:
-        seen = seen @ pose.match_T_query
-        angle = angle_rad(between(seen, prediction.world_T_query))
-    else:
-        # A camera that looks down may come back at any roll, so only its axis counts.
-        cosine = seen[:3, 2] @ prediction.world_T_query[:3, 2]
-        angle = math.acos(min(max(cosine, -1), 1))
-    spread = prediction.spread + _reach(query, pose)
-    x, y, z = prediction.world_T_query[:3, 3] - seen[:3, 3]
-    height_m = spread.height_m if query.has_up_axis else spread.level_m
-    return math.hypot(math.hypot(x, y) / spread.level_m, z / height_m, angle / spread.angle_rad)
+def _spread_of(effect: Effect) -> Spread:
+    return Spread(effect.sigma_m, effect.sigma_m, effect.sigma_rad)
 
 
 def _variance_m2(odometry: Odometry) -> np.ndarray:
@@ -228,9 +252,10 @@ def _variance_m2(odometry: Odometry) -> np.ndarray:
     return np.zeros(3) if odometry.variance_m2 is None else odometry.variance_m2
 
 
-def _reach(query: Keyframe, pose: RelativePose | None) -> Spread:
+def _reach(query: Keyframe, pose: RelativePose | None, unit_m: float = 1.0) -> Spread:
+    """`unit_m` is what odometry's unit may really be."""
     spacing_m = query.odometry.spacing_m if query.odometry else 0.0
     if pose and pose.kind is PoseKind.METRIC:
         return Spread(_POSE_M, _POSE_M, _POSE_RAD)
-    reach_m = max(_MIN_REACH_M, _REACH_SPACINGS * spacing_m)
+    reach_m = max(_MIN_REACH_M / min(unit_m, 1), _REACH_SPACINGS * spacing_m)
     return Spread(reach_m, reach_m, _REACH_RAD)

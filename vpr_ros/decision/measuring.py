@@ -101,7 +101,7 @@ class Measurer:
         if best is None or best.inliers < _AUDIT_INLIERS:
             return
         if self._drift.sigmas(query.keyframe, best.keyframe) > _AUDIT_SIGMAS:
-            self._drift.audit.examine([*earlier, query])
+            self._drift.audit.measure_drift()
 
     def _confirm_by_pose(self, pair: np.void, query: Query, candidate: Candidate) -> None:
         """A localized robot may stand well beside the mapped route, where the images differ.

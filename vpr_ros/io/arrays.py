@@ -72,8 +72,11 @@ def image_loader(image: Any, name: str = "image") -> Loader:
     return load
 
 
-def depth_loader(depth: Any) -> Loader | None:
-    """Takes (H, W) metres as floats or millimetres as uint16, with 0 or NaN where unknown."""
+def depth_loader(depth: Any, depth_scale: float = 0.0) -> Loader | None:
+    """Takes (H, W) metres as floats or millimetres as uint16, with 0 or NaN where unknown.
+
+    A `depth_scale` other than 0 gives the metres for each unit of either.
+    """
     if depth is None:
         return None
     is_array = isinstance(depth, np.ndarray) and depth.ndim == 2 and depth.size > 0
@@ -82,7 +85,9 @@ def depth_loader(depth: Any) -> Loader | None:
 
     def load() -> np.ndarray:
         metres = depth.astype(np.float32)
-        if depth.dtype == np.uint16:
+        if depth_scale:
+            metres *= depth_scale
+        elif depth.dtype == np.uint16:
             metres /= _MM_PER_M
         metres[~(np.isfinite(metres) & (metres > 0))] = np.nan
         return metres

@@ -77,6 +77,7 @@ class BagRecording(Recording):
             rectified=self.rectified,
             base_frame=self._options.base_frame,
             base_T_camera=self._options.base_T_camera,
+            depth_scale=self._options.depth_scale,
         )
         # The synchronizer forgets a problem once its stream works again, but the notes need it.
         causes: dict[str, str] = {}

@@ -36,12 +36,13 @@ class FolderRecording(Recording):
 
     def frames(self) -> Iterator[Frame]:
         calibrated = self._options.camera_info_topic != "none"
+        load_depth = partial(load_tum_depth, depth_scale=self._options.depth_scale)
         for image, depth, right in zip(self._images, self._depths, self._rights, strict=True):
             yield Frame(
                 stamp_ns=image.stamp_ns,
                 image=partial(load_image, image.path),
                 calibration=self._layout.calibration if calibrated else None,
-                depth=partial(load_tum_depth, depth) if depth else None,
+                depth=partial(load_depth, depth) if depth else None,
                 right_image=partial(load_image, right) if right else None,
                 right_calibration=self._layout.right_calibration if right else None,
                 base_T_camera=self._options.base_T_camera,

@@ -105,41 +105,52 @@ def decode_file(data: bytes) -> np.ndarray:
     return _to_8_bits(decompress(data))
 
 
-def decode_depth(msg: Any) -> np.ndarray:
+def decode_depth(msg: Any, depth_scale: float = 0.0) -> np.ndarray:
     """Return float32 metres, NaN where unknown."""
     encoding = encoding_of(msg)
     if _is_raw(msg):
         if encoding not in DEPTH_ENCODINGS:
             raise BadMessage(f"depth must be 16UC1, mono16 or 32FC1, not {msg.encoding!r}")
-        return depth_in_metres(_raw_pixels(msg))
+        return depth_in_metres(_raw_pixels(msg), depth_scale)
 
     data = _payload(msg)
     if "compresseddepth" not in msg.format.lower():
-        return depth_in_metres(decompress(data))
+        return depth_in_metres(decompress(data), depth_scale)
     if "rvl" in msg.format.lower():
         raise BadMessage(
             "RVL depth is not supported: set the compressedDepth publisher's format to png"
         )
     pixels = decompress(data[_DEPTH_HEADER.size :])
     if encoding != "32fc1":
-        return depth_in_metres(pixels)
+        return depth_in_metres(pixels, depth_scale)
 
     # Float depth is stored as quantized inverse depth, with 0 for unknown.
     _, scale, offset = _DEPTH_HEADER.unpack_from(data)
     with np.errstate(all="ignore"):
         metres = scale / (pixels.astype(np.float32) - offset)
         metres = np.where(pixels > 0, metres, 0)
-        return depth_in_metres(metres.astype(np.float32))
+        return depth_in_metres(metres.astype(np.float32), depth_scale)
 
 
-def depth_in_metres(pixels: np.ndarray, units_per_m: float = _MM_PER_M) -> np.ndarray:
-    """Convert uint16 units or float32 metres."""
+def depth_in_metres(
+    pixels: np.ndarray, depth_scale: float = 0.0, units_per_m: float = _MM_PER_M
+) -> np.ndarray:
+    """`depth_scale` is metres for each unit. At 0, floats are metres and uint16 `units_per_m`."""
     if pixels.ndim != 2 or pixels.dtype not in (np.uint16, np.float32):
         raise BadMessage("depth must have one channel of 16-bit integers or 32-bit floats")
     metres = pixels.astype(np.float32)
-    if pixels.dtype == np.uint16:
+    if depth_scale:
+        metres *= depth_scale
+    elif pixels.dtype == np.uint16:
         metres /= units_per_m
-        metres[pixels == _SATURATED_DEPTH] = np.nan
+    if pixels.dtype == np.uint16:
+        is_saturated = pixels == _SATURATED_DEPTH
+        if is_saturated.any() and is_saturated.sum() == np.count_nonzero(pixels):
+            raise BadMessage(
+                f"every depth is {_SATURATED_DEPTH}: its unit is too small for 16 bits, or "
+                "nothing is in range"
+            )
+        metres[is_saturated] = np.nan
     is_known = np.isfinite(metres) & (metres > 0)
     metres[~is_known] = np.nan
     return metres

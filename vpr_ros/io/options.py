@@ -31,6 +31,7 @@ class InputOptions:
     rectified: str = "auto"  # or "yes" or "no"
     base_frame: str = ""
     base_T_camera: np.ndarray | None = None
+    depth_scale: float = 0.0  # metres for each unit; 0 for the usual unit of the format
 
     def __post_init__(self) -> None:
         end_s = math.inf if self.end_s is None else self.end_s

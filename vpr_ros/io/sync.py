@@ -16,7 +16,7 @@ from vpr_ros.core import transforms
 from vpr_ros.core.camera import Calibration
 from vpr_ros.core.durations import NS_PER_S, to_ns, to_seconds
 from vpr_ros.core.errors import BadMessage
-from vpr_ros.core.frame import Fix, Frame
+from vpr_ros.core.frame import Fix, Frame, StampedPose
 from vpr_ros.io.images import decode_depth, decode_image
 from vpr_ros.io.tf_tree import TfTree, frame_name
 from vpr_ros.io.timeline import MAX_GAP_NS, PoseTimeline, Timeline, pose_values, stamp_ns
@@ -41,6 +41,10 @@ _IMAGE_CAPACITY = 30  # one second at 30 Hz
 _ODOMETRY_CAPACITY = 4000  # 20 seconds at 200 Hz
 _FIX_CAPACITY = 200  # 20 seconds at 10 Hz
 
+# Between sparse images, odometry is handed on at this interval, so that a delay can be measured.
+_ODOMETRY_STEP_NS = NS_PER_S // 10
+_MAX_ODOMETRY_STEPS = 30
+
 # Depth in a frame of its own counts as registered if tf puts that frame this near to the image's.
 # A separate depth sensor sits further away than this.
 _REGISTERED_WITHIN_M = 0.003
@@ -60,6 +64,7 @@ class Synchronizer:
         rectified: dict[int, bool],
         base_frame: str = "",
         base_T_camera: np.ndarray | None = None,
+        depth_scale: float = 0.0,
     ) -> None:
         self.odom_frame = ""
         self.base_frame = frame_name(base_frame)
@@ -70,6 +75,7 @@ class Synchronizer:
         self._tolerance_ns = to_ns(tolerance_s)
         self._rectified = rectified
         self._base_T_camera = base_T_camera
+        self._depth_scale = depth_scale
 
         self._calibrations: dict[tuple[str, int], Calibration | None] = {}
         self._images: dict[str, Timeline[Any]] = {
@@ -80,6 +86,7 @@ class Synchronizer:
         self._covariances: Timeline[np.ndarray] = Timeline(_ODOMETRY_CAPACITY)
         self._fixes: Timeline[Fix] = Timeline(_FIX_CAPACITY)
         self._tf = TfTree()
+        self._image_stamps: dict[int, int] = {}  # each camera's latest
 
     def add(self, role: str, msg: Any, camera: int = 0) -> None:
         if role not in ROLES:
@@ -147,7 +154,7 @@ class Synchronizer:
             camera=camera,
             frame_id=frame_id,
             calibration=self._calibrations.get(("camera_info", camera)),
-            depth=None if depth is None else partial(decode_depth, depth),
+            depth=None if depth is None else partial(decode_depth, depth, self._depth_scale),
             right_image=None if right is None else partial(decode_image, right),
             right_calibration=self._calibrations.get(("right_camera_info", camera)),
             odom_T_base=odom_T_base,
@@ -155,7 +162,20 @@ class Synchronizer:
             base_T_camera=base_T_camera,
             fix=fix,
             zone=self.zone or "",
+            odom_before=self._odometry_before(stamp, camera),
         )
+
+    def _odometry_before(self, stamp: int, camera: int) -> tuple[StampedPose, ...]:
+        elapsed_ns = stamp - self._image_stamps.get(camera, stamp)
+        self._image_stamps[camera] = stamp
+        steps = min(elapsed_ns // _ODOMETRY_STEP_NS - 1, _MAX_ODOMETRY_STEPS)
+        poses = []
+        for step in range(steps, 0, -1):
+            earlier = stamp - step * _ODOMETRY_STEP_NS
+            pose = self._odometry.pose_at(earlier, tolerance_ns=0)
+            if pose is not None:
+                poses.append(StampedPose(earlier, pose))
+        return tuple(poses)
 
     def _is_settled(self, role: str, image_msg: Any, stamp: int, camera: int) -> bool:
         """Whether this image gains nothing by waiting for more messages of this role."""

@@ -13,12 +13,14 @@ import numpy as np
 
 from vpr_ros.core.closure import Closure
 from vpr_ros.core.errors import MapError
+from vpr_ros.core.fault import Fault
 from vpr_ros.core.keyframe import Keyframe, Session
 from vpr_ros.features.appearance import DESCRIPTOR_SIZE
 from vpr_ros.features.view import View
 from vpr_ros.maps import schema, tables
 from vpr_ros.maps.closures import StoredClosures
 from vpr_ros.maps.database import FORMAT_VERSION, Database, Statement
+from vpr_ros.maps.faults import read_faults, replacing
 from vpr_ros.maps.tables import KeyframeRow, insert
 from vpr_ros.maps.topology import StoredPose, Topology
 
@@ -50,6 +52,7 @@ class MapFile:
         self.sessions: list[Session] = []
         self.keyframes: list[Keyframe] = []  # A keyframe's id is its position here.
         self.poses: dict[Keyframe, StoredPose] = {}
+        self.faults: list[Fault] = []  # It is replaced whole, so any thread may read it.
         self.topology = Topology(self.poses)
         self.graph_revision = 0  # grows with each change that a pose graph must take in
         self._with_view: set[int] = set()
@@ -97,6 +100,7 @@ class MapFile:
         try:
             self.sessions += [Session(*row) for row in read("SELECT * FROM sessions ORDER BY 1")]
             self._read_keyframes()
+            self.faults = read_faults(self.database, self.sessions)
             self._with_view = {number for (number,) in read("SELECT keyframe FROM descriptors")}
             self._closures = StoredClosures(self.database, self.keyframes, self.topology)
             for number, is_given, blob in read("SELECT * FROM poses"):
@@ -256,6 +260,15 @@ class MapFile:
             self.graph_revision += 1
         if statements and self.database.writable:
             self.database.write(statements)
+
+    def set_faults(self, session: Session, camera: int, faults: list[Fault]) -> None:
+        """All that one camera has in one session. A map that is only read keeps them in memory."""
+        chain = (session.uid, camera)
+        if faults == [fault for fault in self.faults if fault.chain == chain]:
+            return
+        if self.database.writable:
+            self.database.write(replacing(session, camera, faults))
+        self.faults = [fault for fault in self.faults if fault.chain != chain] + faults
 
     def read_tree(self, settings: list[str]) -> dict[str, np.ndarray] | None:
         """The cached state of a vocabulary tree with these settings, unless it is damaged."""

@@ -10,6 +10,7 @@ from vpr_ros.core.errors import InputError
 from vpr_ros.core.keyframe import Keyframe
 from vpr_ros.core.transforms import interpolate
 from vpr_ros.io.trajectories import read_trajectory
+from vpr_ros.maps.given import check_one_frame
 from vpr_ros.maps.map_file import MapFile
 from vpr_ros.maps.topology import StoredPose
 
@@ -73,7 +74,8 @@ def give_poses(
 ) -> int:
     """Take (N, 4, 4) poses in the map frame, of the base or else of the main camera.
 
-    Returns how many of the keyframes the trajectory covers.
+    Returns how many of the keyframes the trajectory covers. Raises ContradictedPoses, and then
+    changes nothing.
     """
     order = np.argsort(stamps_ns, kind="stable")
     stamps_ns = stamps_ns[order]
@@ -89,6 +91,11 @@ def give_poses(
         covered += 1
         if not _is_already_given(file.poses.get(keyframe), map_T_camera):
             changes[keyframe] = StoredPose(map_T_camera, is_given=True)
+
+    after = {**file.poses, **changes}
+    given = {keyframe: each.map_T_camera for keyframe, each in after.items() if each.is_given}
+    if changes and len({keyframe.session for keyframe in given}) > 1:
+        check_one_frame(given, {keyframe.session for keyframe in changes}, file.closures())
     file.set_poses(changes)
     return covered
 

@@ -12,6 +12,13 @@ CREATE TABLE closures (
     probability REAL, retracted INTEGER NOT NULL)"""
 # The key has no type, so "7" and 7 stay apart. Format 1 has this table only if it has keys.
 _KEYS = "CREATE TABLE IF NOT EXISTS keys (keyframe INTEGER PRIMARY KEY, key)"
+_FAULTS = """
+CREATE TABLE faults (
+    session INTEGER NOT NULL, camera INTEGER NOT NULL, kind TEXT NOT NULL, text TEXT NOT NULL,
+    since_ns INTEGER, until_ns INTEGER, stated_R_true BLOB NOT NULL,
+    focal_ratio REAL NOT NULL, distortion REAL NOT NULL,
+    depth_ratio REAL, is_depth_absurd INTEGER NOT NULL, sigma_m REAL NOT NULL,
+    sigma_rad REAL NOT NULL, shift_share REAL NOT NULL, turn_share REAL NOT NULL)"""
 
 _TABLES = f"""
 CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL);
@@ -28,6 +35,7 @@ CREATE TABLE descriptors (keyframe INTEGER PRIMARY KEY, crc INTEGER NOT NULL, da
 CREATE TABLE views (keyframe INTEGER PRIMARY KEY, crc INTEGER NOT NULL, data BLOB NOT NULL);
 CREATE TABLE images (keyframe INTEGER PRIMARY KEY, jpeg BLOB NOT NULL);
 {_CLOSURES};
+{_FAULTS};
 CREATE TABLE poses (
     keyframe INTEGER PRIMARY KEY, is_given INTEGER NOT NULL, map_T_camera BLOB NOT NULL);
 CREATE TABLE tree_cache (part INTEGER PRIMARY KEY, settings TEXT NOT NULL, data BLOB NOT NULL)"""
@@ -46,6 +54,7 @@ ALTER TABLE closures RENAME TO old_closures;
 {_CLOSURES};
 INSERT INTO closures {_CLOSURES_OF_FORMAT_1} FROM old_closures;
 DROP TABLE old_closures;
+{_FAULTS};
 PRAGMA user_version = {FORMAT_VERSION}"""
 
 

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
 from rclpy.node import Node
 
+from vpr_ros.core.fault import Fault, FaultKind
+from vpr_ros.core.keyframe import Chain
 from vpr_ros.core.outcome import Outcome
 from vpr_ros.loop_detector import LoopDetector
 from vpr_ros.nodes import qos
@@ -46,6 +48,7 @@ class Diagnostics:
 
         self._heard_s = time.monotonic()
         self._logged_s = -math.inf
+        self._logged_faults: set[tuple[Chain, FaultKind]] = set()
         self._error = ""
         self._error_s = -math.inf
 
@@ -63,6 +66,10 @@ class Diagnostics:
         self._retractions += len(result.retractions)
         if result.closures:
             self._pose_kind = result.closures[-1].pose.kind.value
+        for fault in result.faults:
+            if (fault.chain, fault.kind) not in self._logged_faults:
+                self._logged_faults.add((fault.chain, fault.kind))
+                self._node.get_logger().warning(fault.note)
         if result.outcome is not Outcome.DROPPED:
             now = time.monotonic()
             latency_ms = 1e3 * (now - arrived_s)
@@ -73,7 +80,11 @@ class Diagnostics:
         self._error_s = time.monotonic()
 
     def publish(
-        self, detector: LoopDetector | None, inputs: Inputs | None, extra: Mapping[str, object]
+        self,
+        detector: LoopDetector | None,
+        inputs: Inputs | None,
+        extra: Mapping[str, object],
+        extra_warning: str = "",
     ) -> None:
         status = DiagnosticStatus(name=self._node.get_fully_qualified_name(), hardware_id="camera")
         if detector and inputs:
@@ -93,6 +104,8 @@ class Diagnostics:
             errors = self._errors(detector, inputs, now)
             faults = [frame.fault for frame in recent if frame.fault and frame.fault not in errors]
             warnings = [*faults[-1:], *inputs.problems().values()]
+            warnings += [fault.note for fault in _lasting_faults(detector)]
+            warnings += [extra_warning] if extra_warning else []
             status.level = _level(errors, warnings)
             status.message = "; ".join(errors + warnings) or "running"
             if (errors or warnings) and now - self._logged_s > _LOG_EVERY_S:
@@ -125,6 +138,7 @@ class Diagnostics:
             "closures_published": self._closures,
             "closures_retracted": self._retractions,
             "last_pose_kind": self._pose_kind,
+            "sensor_faults": " ".join(fault.kind.value for fault in _lasting_faults(detector)),
             "device": detector.device,
             "map": database.path or "scratch (lost at exit unless saved with ~/save_map)",
             "keyframes": len(detector.places.viewed),
@@ -141,6 +155,11 @@ class Diagnostics:
         if now - self._heard_s > _SILENCE_S:
             errors.append(f"no images: {inputs.why_no_images()}")
         return errors
+
+
+def _lasting_faults(detector: LoopDetector) -> list[Fault]:
+    uid = detector.pipeline.current.session.uid
+    return [each for each in detector.faults if each.session_uid == uid and each.until_ns is None]
 
 
 def _level(errors: list[str], warnings: list[str]) -> bytes:

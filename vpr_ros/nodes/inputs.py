@@ -98,7 +98,11 @@ class Inputs:
             if role == "image":
                 rectified[camera] = _is_rectified(stream.topic, config.rectified)
         self.sync = Synchronizer(
-            config.sync_tolerance_s, rectified, config.base_frame, config.base_T_camera()
+            config.sync_tolerance_s,
+            rectified,
+            config.base_frame,
+            config.base_T_camera(),
+            config.depth_scale,
         )
         self.sync.zone = zone
         self._changed = threading.Condition()  # guards `sync`, and tells of each new message

@@ -205,7 +205,8 @@ class LoopClosureNode(LifecycleNode):
         if self._worker and self._map_poses.is_due():
             self._worker.submit(self._store_map_poses)
         fleet_statistics = self._fleet.statistics() if self._fleet else {}
-        self._diagnostics.publish(self._detector, self._inputs, fleet_statistics)
+        refusal = self._map_poses.refusal
+        self._diagnostics.publish(self._detector, self._inputs, fleet_statistics, refusal)
 
     def _store_map_poses(self) -> None:
         if self._detector:

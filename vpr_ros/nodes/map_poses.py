@@ -9,9 +9,11 @@ from rclpy.node import Node
 from vpr_ros.io.timeline import stamp_ns
 from vpr_ros.loop_detector import LoopDetector
 from vpr_ros.maps import poses
+from vpr_ros.maps.given import ContradictedPoses
 from vpr_ros.nodes.conversions import to_matrix
 
 _STORE_EVERY_S = 5.0  # Each time rewrites all the session's poses, while frames have to wait.
+_LOG_EVERY_S = 30.0  # A SLAM system sends its path again and again.
 
 
 class MapPoses:
@@ -19,6 +21,7 @@ class MapPoses:
 
     def __init__(self, node: Node) -> None:
         self._logger = node.get_logger()
+        self.refusal = ""  # why the closures contradict the latest path, if they do
         self._path: Path | None = None
         self._stored_s = 0.0
         node.create_subscription(Path, "map_poses", self._on_path, 1)
@@ -45,7 +48,14 @@ class MapPoses:
         file = detector.places.file
         session = detector.pipeline.current.session
         own = [keyframe for keyframe in file.keyframes if keyframe.session is session]
-        if own and not poses.give_poses(file, own, stamps, map_T_bases, of_base=True):
+        try:
+            covered = poses.give_poses(file, own, stamps, map_T_bases, of_base=True)
+        except ContradictedPoses as error:
+            self.refusal = f"map_poses is refused: {error}"
+            self._logger.warning(self.refusal, throttle_duration_sec=_LOG_EVERY_S)
+            return
+        self.refusal = ""
+        if own and not covered:
             self._logger.warning(
                 "map_poses fits no keyframe: each pose needs a stamp, and the camera a mounting"
             )
