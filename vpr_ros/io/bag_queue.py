@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from vpr_ros.core.durations import NS_PER_S
 from vpr_ros.io.bag import BagMessage
-from vpr_ros.io.sync import FIX_TOLERANCE_NS
+from vpr_ros.io.sync import FIX_TOLERANCE_NS, ODOMETRY_STEP_NS
 from vpr_ros.io.timeline import MAX_GAP_NS
 
 # One tf topic carries many links, so it has no single nearest message. An image gets all that
@@ -61,12 +61,20 @@ class TopicQueue:
         wanted_ids -= {id(message) for message in self._sent}
 
         taken: list[BagMessage] = []
-        while len(taken) < len(wanted_ids):
+        while wanted_ids:
             message = self.pop()
-            if id(message) in wanted_ids:
+            if id(message) in wanted_ids or self._is_on_the_way(message, image):
+                wanted_ids.discard(id(message))
                 taken.append(message)
-        self._sent.extend(taken)
+                self._sent.append(message)
         return taken
+
+    def _is_on_the_way(self, message: BagMessage, image: BagMessage) -> bool:
+        """Between sparse images, some odometry is handed out too."""
+        if self.role != "odom" or not self._sent:
+            return False
+        since_last_ns = message.stamp_ns - self._sent[-1].stamp_ns
+        return min(since_last_ns, image.stamp_ns - message.stamp_ns) >= ODOMETRY_STEP_NS
 
     def _wanted(self, image: BagMessage, tolerance_ns: int) -> list[BagMessage]:
         if self.role == "tf_static":

@@ -5,6 +5,7 @@ base_T_camera. Camera 0 is the main one, and only it has depth and a right image
 """
 
 import math
+from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Collection
 from functools import partial
@@ -42,8 +43,7 @@ _ODOMETRY_CAPACITY = 4000  # 20 seconds at 200 Hz
 _FIX_CAPACITY = 200  # 20 seconds at 10 Hz
 
 # Between sparse images, odometry is handed on at this interval, so that a delay can be measured.
-_ODOMETRY_STEP_NS = NS_PER_S // 10
-_MAX_ODOMETRY_STEPS = 30
+ODOMETRY_STEP_NS = NS_PER_S // 10
 
 # Depth in a frame of its own counts as registered if tf puts that frame this near to the image's.
 # A separate depth sensor sits further away than this.
@@ -166,15 +166,15 @@ class Synchronizer:
         )
 
     def _odometry_before(self, stamp: int, camera: int) -> tuple[StampedPose, ...]:
-        elapsed_ns = stamp - self._image_stamps.get(camera, stamp)
+        previous = self._image_stamps.get(camera, stamp)
         self._image_stamps[camera] = stamp
-        steps = min(elapsed_ns // _ODOMETRY_STEP_NS - 1, _MAX_ODOMETRY_STEPS)
+        stamps = self._odometry.stamps
         poses = []
-        for step in range(steps, 0, -1):
-            earlier = stamp - step * _ODOMETRY_STEP_NS
-            pose = self._odometry.pose_at(earlier, tolerance_ns=0)
-            if pose is not None:
-                poses.append(StampedPose(earlier, pose))
+        for index in range(bisect_right(stamps, previous), bisect_left(stamps, stamp)):
+            if min(stamps[index] - previous, stamp - stamps[index]) >= ODOMETRY_STEP_NS:
+                previous = stamps[index]
+                pose = transforms.from_xyz_quat(self._odometry.values[index])
+                poses.append(StampedPose(previous, pose))
         return tuple(poses)
 
     def _is_settled(self, role: str, image_msg: Any, stamp: int, camera: int) -> bool:

@@ -72,6 +72,10 @@ def _check_lens(samples: Sequence[Sample], uses_depth: bool) -> camera.LensCheck
 
 
 def _odometrys_fault(undone: Comparison, explanation: Explanation | None) -> Finding | None:
+    if explanation and explanation.is_of_scale:
+        unit_fault = scale.check_odometrys_unit(undone)
+        if unit_fault or scale.is_wrong(scale.log_depth_ratio(undone)):
+            return unit_fault
     if explanation and explanation.finding.text:
         return explanation.finding
     if odometry.is_contradicted(undone):

@@ -15,7 +15,7 @@ from vpr_ros.core.durations import to_seconds
 from vpr_ros.core.fault import Effect, FaultKind, Lens
 from vpr_ros.core.frame import StampedPose
 from vpr_ros.core.keyframe import Keyframe
-from vpr_ros.core.transforms import angle_rad, rigid
+from vpr_ros.core.transforms import angle_rad, inverse, rigid
 from vpr_ros.decision.sensors.camera import MAX_FOCAL_ERROR, LensCheck, lens_effect
 from vpr_ros.decision.sensors.comparison import Comparison, Moves
 from vpr_ros.decision.sensors.findings import Finding, factor, median_of
@@ -27,6 +27,12 @@ _AXES_SIGMA_SHARE = 0.1  # of a pose: what the fitted axes, and the camera's pos
 _BODY_R_OPTICAL = np.array([[0, 0, 1], [-1, 0, 0], [0, -1, 0]])
 _UPSIDE_DOWN = np.diag([-1, -1, 1])
 _ALIKE_COSINE = math.cos(math.radians(20))  # for naming one of those two
+
+_OFFSET_RATIOS = np.geomspace(1e-3, 1e3, 61)
+_OFFSET_STAY_COST = 0.2  # Of ratios that fit alike, this picks the one nearest to 1.
+_MAX_LOG_OFFSET_RATIO = 0.5
+_MAX_OFFSET_SHARE = 3.0  # of a pose's translation: by then it has no say in a pose graph
+_OFFSET_SIGMA_M = 0.1
 
 # From 20 ms to 3 s, each about 10% more than the last.
 _DELAYS_S = np.outer([-1, 1], np.geomspace(0.02, 3, 50)).ravel()
@@ -45,6 +51,7 @@ _GAIN_SIGMAS = 3
 class Explanation:
     finding: Finding  # without a text if it is too small to matter
     undone: Comparison
+    is_of_scale: bool = False  # Odometry in a wrong unit has this effect too.
 
 
 def by_axes(comparison: Comparison, is_mirrored: bool) -> Explanation:
@@ -91,6 +98,37 @@ def _axes_text(stated_R_true: np.ndarray) -> str:
 
 def _are_alike(a: np.ndarray, b: np.ndarray) -> bool:
     return bool((np.trace(a.T @ b) - 1) / 2 > _ALIKE_COSINE)
+
+
+def by_offset(comparison: Comparison) -> Explanation:
+    """The camera swings about the base as it turns, by another length than odometry's scale gives.
+
+    So either the mounting's offset or odometry's unit is wrong.
+    """
+    swings = np.zeros_like(comparison.driven.shifts)
+    turns = Rotation.from_rotvec(comparison.driven.turns)
+    for number, sample in enumerate(comparison.samples):
+        if sample.start.base_T_camera is not None:
+            base_in_camera = inverse(sample.start.base_T_camera)[:3, 3]
+            swings[number] = base_in_camera - turns[number].apply(base_in_camera)
+
+    def undone(ratio: float) -> Comparison:
+        shifts = comparison.driven.shifts + swings * (1 / ratio - 1)
+        return comparison.with_driven(Moves(comparison.driven.turns, shifts))
+
+    def cost(ratio: float) -> float:
+        return float(undone(ratio).costs.sum()) + _OFFSET_STAY_COST * abs(math.log(ratio))
+
+    ratio = float(min(_OFFSET_RATIOS, key=cost))
+    text = ""
+    if abs(math.log(ratio)) > _MAX_LOG_OFFSET_RATIO:
+        text = (
+            f"the mounting puts the camera about {factor(ratio)} times as far from the base as "
+            "its motion shows, by odometry's scale: check both"
+        )
+    share = min(abs(ratio - 1), _MAX_OFFSET_SHARE)  # in case odometry's unit is the wrong one
+    effect = Effect(shift_share=share, sigma_m=_OFFSET_SIGMA_M)
+    return Explanation(Finding(FaultKind.MOUNTING, text, effect), undone(ratio), is_of_scale=True)
 
 
 def by_delay(comparison: Comparison, route: Sequence[StampedPose]) -> Explanation | None:

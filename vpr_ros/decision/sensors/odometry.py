@@ -12,7 +12,7 @@ from vpr_ros.core.fault import Effect, FaultKind
 from vpr_ros.core.frame import StampedPose
 from vpr_ros.decision.sensors.camera import LensCheck
 from vpr_ros.decision.sensors.comparison import FROZEN_M, Comparison
-from vpr_ros.decision.sensors.explanations import Explanation, by_axes, by_delay, by_gain
+from vpr_ros.decision.sensors.explanations import Explanation, by_axes, by_delay, by_gain, by_offset
 from vpr_ros.decision.sensors.findings import Finding
 
 # An explanation must save this cost, and this share of all. One motion counts only up to a limit,
@@ -53,6 +53,7 @@ def explain(
     explanations = [
         by_axes(comparison, is_mirrored=False),
         by_axes(comparison, is_mirrored=True),
+        by_offset(comparison),
         by_delay(comparison, route),
         by_gain(comparison, lens),
     ]

@@ -42,6 +42,10 @@ def _scenes_by_odometry_m(comparison: Comparison) -> np.ndarray:
     return driven_m / np.where(is_clear, comparison.seen.lengths, np.nan)
 
 
+def is_wrong(log_ratio: Estimate) -> bool:
+    return log_ratio.exceeds(_MAX_SCALE_ERROR)
+
+
 def is_absurd_depth(scene_m: float) -> bool:
     return scene_m < _NEAREST_SCENE_M or scene_m > _FURTHEST_DEPTH_M
 
@@ -70,24 +74,21 @@ def check_depth_scale(
 ) -> list[Finding]:
     """`scene_m` is the usual distance to the scene by depth, or NaN."""
     is_absurd = is_absurd_depth(scene_m)
-    is_wrong = log_ratio.exceeds(_MAX_SCALE_ERROR)
+    is_off = is_wrong(log_ratio)
     if log_ratio.most < _MAX_SCALE_ERROR:
         return [Finding(FaultKind.SCALE)]
-    if not is_wrong and not is_absurd:
+    if not is_off and not is_absurd:
         return []
 
-    ratio = math.exp(log_ratio.value) if is_wrong else math.nan
+    ratio = math.exp(log_ratio.value) if is_off else math.nan
     facts = []
-    if is_wrong:
+    if is_off:
         facts.append(f"is {factor(ratio)} times odometry's scale")
     remedy = "check the parameter depth_scale or the stereo baseline, and odometry's wheel radius"
-    if (
-        is_wrong
-        and abs(log_ratio.value) < _MAX_SCALE_BY_LENS
-        and not lens.rules_out(Lens(1 / ratio))
-    ):
+    is_moderate = is_off and abs(log_ratio.value) < _MAX_SCALE_BY_LENS
+    if is_moderate and not lens.rules_out(Lens(1 / ratio)):
         remedy += "; the focal length may also be wrong"
-    share = _SCALE_SIGMA_SHARE + (log_ratio.margin / _SCALE_SIGMAS if is_wrong else 0)
+    share = _SCALE_SIGMA_SHARE + (log_ratio.margin / _SCALE_SIGMAS if is_off else 0)
     effect = Effect(depth_ratio=ratio, shift_share=share)
     if is_absurd:
         facts.append(f"puts the scene {factor(scene_m)} m away")

@@ -20,10 +20,11 @@ from vpr_ros.features.local import LocalFeatures
 from vpr_ros.matching.pose import relative_pose
 from vpr_ros.matching.verification import match_features
 
-_LEFT_BY_FITTED_LENS = 0.3  # of the errors that the stated one causes
+_LEFT_BY_FITTED_LENS = 0.5  # of the errors that the stated one causes
 # How far apart two cameras may stand of which only the rotation is known.
 _MIN_APART_M = 2.0
 _APART_SPACINGS = 2
+_MAX_DEPTH_SIGMA_SHARE = 0.03  # of an inverse depth, as an ordinary sensor has it
 _NO_EFFECT = Effect()
 
 
@@ -83,9 +84,8 @@ def weakened(
         return pose
 
     scene_m = median_depth_m(other.points) / of_match.depth_ratio
-    widening = _widening(pose.match_T_query, of_match, of_query, scene_m)
-    covariance = pose.covariance + error_left**2 * widening
-    return RelativePose(PoseKind.COARSE, pose.match_T_query, covariance)
+    widening = _widening(pose.match_T_query, of_match, of_query, scene_m, error_left)
+    return RelativePose(PoseKind.COARSE, pose.match_T_query, pose.covariance + widening)
 
 
 def _rank(pose: RelativePose) -> int:
@@ -97,13 +97,17 @@ def _mended(features: LocalFeatures, faults: Sequence[Fault]) -> LocalFeatures:
     effect = joint_effect(faults)
     has_misfit = any(fault.kind is FaultKind.DEPTH for fault in faults)
     is_depth_useless = has_misfit or math.isnan(effect.depth_ratio)
-    if effect.lens == Lens() and not is_depth_useless:
+    if effect.lens == Lens() and not is_depth_useless and not effect.is_depth_absurd:
         return features
 
     points = features.points.copy()
     points["ray"] = effect.lens.true_rays(points["ray"])
     if is_depth_useless:
         points["inverse_depth"] = np.nan
+    elif effect.is_depth_absurd:  # The fixed part of a sigma drowns depths in too small a unit.
+        inverse_depths = np.fmax(points["inverse_depth"], 1 / median_depth_m(points))
+        largest = _MAX_DEPTH_SIGMA_SHARE * inverse_depths
+        points["inverse_depth_sigma"] = np.fmin(points["inverse_depth_sigma"], largest)
     return replace(features, points=points, focal_px=features.focal_px / effect.lens.focal_ratio)
 
 
@@ -146,9 +150,11 @@ def _in_stated_axes(pose: RelativePose, of_match: Effect, of_query: Effect) -> R
     return RelativePose(pose.kind, stated, covariance)
 
 
-def _widening(pose: np.ndarray, of_match: Effect, of_query: Effect, scene_m: float) -> np.ndarray:
-    turn_rad = max(of_match.turn_share, of_query.turn_share) * angle_rad(pose)
-    shift_m = max(of_match.shift_share, of_query.shift_share) * distance_m(pose)
+def _widening(
+    pose: np.ndarray, of_match: Effect, of_query: Effect, scene_m: float, error_left: float
+) -> np.ndarray:
+    turn_rad = error_left * max(of_match.turn_share, of_query.turn_share) * angle_rad(pose)
+    shift_m = error_left * max(of_match.shift_share, of_query.shift_share) * distance_m(pose)
     # A camera that errs in its turn makes up for it by a shift, so that the scene stays in place.
     has_wrong_lens = of_query.lens != Lens() or of_match.lens != Lens()
     swing_m = turn_rad * scene_m if has_wrong_lens and math.isfinite(scene_m) else 0.0
