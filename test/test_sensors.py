@@ -47,11 +47,17 @@ def turned(axis, degrees):
 
 
 def lens(focal=1.0, **fields):
-    def change(frame):
-        matrix = frame.calibration.matrix @ np.diag([focal, focal, 1])
-        return replace(frame, calibration=replace(frame.calibration, matrix=matrix, **fields))
+    def changed(calibration):
+        stretch = np.diag([focal, focal, 1])
+        return calibration and replace(calibration, matrix=calibration.matrix @ stretch, **fields)
 
-    return each(change)
+    return each(
+        lambda frame: replace(
+            frame,
+            calibration=changed(frame.calibration),
+            right_calibration=changed(frame.right_calibration),
+        )
+    )
 
 
 def from_frame_before(field):

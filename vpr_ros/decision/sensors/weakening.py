@@ -25,6 +25,7 @@ _LEFT_BY_FITTED_LENS = 0.5  # of the errors that the stated one causes
 _MIN_APART_M = 2.0
 _APART_SPACINGS = 2
 _MAX_DEPTH_SIGMA_SHARE = 0.03  # of an inverse depth, as an ordinary sensor has it
+_WEAKEST_FIRST = (PoseKind.NONE, PoseKind.UP_TO_SCALE, PoseKind.COARSE, PoseKind.METRIC)
 _NO_EFFECT = Effect()
 
 
@@ -61,35 +62,33 @@ def weakened(
     """`pose` was measured as if the sensors were sound. The result is never metric."""
     of_query = joint_effect(query_faults)
     of_match = joint_effect(match_faults)
+    has_wrong_lens = of_query.lens != Lens() or of_match.lens != Lens()
     own = _mended(query.view.features, query_faults)
     other = _mended(candidate.view.features, match_faults)
-    has_wrong_lens = of_query.lens != Lens() or of_match.lens != Lens()
 
     error_left = 1.0
     if own is not query.view.features or other is not candidate.view.features:
         again = relative_pose(own, other, match_features(own, other))
-        has_lost_depth = not has_depth(own) and not has_depth(other)
         had_depth = has_depth(query.view.features) or has_depth(candidate.view.features)
-        is_spoilt = had_depth and has_lost_depth and pose.kind is PoseKind.METRIC
-        if is_spoilt or _rank(again) >= _rank(pose):
+        has_lost_depth = had_depth and not (has_depth(own) or has_depth(other))
+        is_spoilt = has_lost_depth and pose.kind is PoseKind.METRIC
+        if is_spoilt or _WEAKEST_FIRST.index(again.kind) >= _WEAKEST_FIRST.index(pose.kind):
             pose = again
             error_left = _LEFT_BY_FITTED_LENS if has_wrong_lens else 1.0
 
-    if pose.kind is PoseKind.UP_TO_SCALE and has_wrong_lens:
-        pose = _in_stated_axes(_rotation_alone(pose, query), of_match, of_query)
-    elif pose.kind is PoseKind.METRIC:
+    if pose.kind is PoseKind.METRIC:
         with_depth = [of for of, each in ((of_match, other), (of_query, own)) if has_depth(each)]
         pose = _in_stated_axes(_in_odometrys_unit(pose, with_depth), of_match, of_query)
-    elif pose.kind is not PoseKind.COARSE:
+    elif pose.kind is PoseKind.UP_TO_SCALE and (has_wrong_lens or query.keyframe.odometry):
+        pose = _in_stated_axes(_rotation_alone(pose, query), of_match, of_query)
+    elif pose.kind is PoseKind.COARSE:
+        pose = _doubting_odometry(pose, of_match)
+    else:
         return pose
 
-    scene_m = median_depth_m(other.points) / of_match.depth_ratio
+    scene_m = median_depth_m(other.points) / of_match.depth_ratio if has_wrong_lens else math.nan
     widening = _widening(pose.match_T_query, of_match, of_query, scene_m, error_left)
     return RelativePose(PoseKind.COARSE, pose.match_T_query, pose.covariance + widening)
-
-
-def _rank(pose: RelativePose) -> int:
-    return [PoseKind.NONE, PoseKind.UP_TO_SCALE, PoseKind.COARSE, PoseKind.METRIC].index(pose.kind)
 
 
 def _mended(features: LocalFeatures, faults: Sequence[Fault]) -> LocalFeatures:
@@ -150,14 +149,22 @@ def _in_stated_axes(pose: RelativePose, of_match: Effect, of_query: Effect) -> R
     return RelativePose(pose.kind, stated, covariance)
 
 
+def _doubting_odometry(pose: RelativePose, of_match: Effect) -> RelativePose:
+    """A coarse pose has odometry's unit and axes already, and must only cover the camera's too."""
+    axes = rigid(of_match.stated_R_true.T, np.zeros(3))
+    by_camera = axes @ pose.match_T_query @ axes.T
+    by_camera[:3, 3] *= of_match.odometry_unit_m
+    doubt = difference(pose.match_T_query, by_camera)
+    return replace(pose, covariance=pose.covariance + np.outer(doubt, doubt))
+
+
 def _widening(
     pose: np.ndarray, of_match: Effect, of_query: Effect, scene_m: float, error_left: float
 ) -> np.ndarray:
     turn_rad = error_left * max(of_match.turn_share, of_query.turn_share) * angle_rad(pose)
     shift_m = error_left * max(of_match.shift_share, of_query.shift_share) * distance_m(pose)
-    # A camera that errs in its turn makes up for it by a shift, so that the scene stays in place.
-    has_wrong_lens = of_query.lens != Lens() or of_match.lens != Lens()
-    swing_m = turn_rad * scene_m if has_wrong_lens and math.isfinite(scene_m) else 0.0
+    # A lens that errs in the turn makes up for it by a shift, so that the scene stays in place.
+    swing_m = turn_rad * scene_m if math.isfinite(scene_m) else 0.0
     sigma_m = math.hypot(of_match.sigma_m, of_query.sigma_m, shift_m, swing_m)
     sigma_rad = math.hypot(of_match.sigma_rad, of_query.sigma_rad, turn_rad)
     return diagonal_covariance(sigma_m**2, sigma_rad**2)
