@@ -34,6 +34,7 @@ _JUDGE_EVERY = 8
 _CLOSER_LOOK = 10
 _PAUSE_MOTIONS = 24
 _AT_ONCE = 12  # motions that one keyframe measures, when odometry's drift has to be known
+_NEW_FOCAL_SHARE = 0.03  # A smaller change is that of autofocus, and no other calibration.
 _DEPTH_KEYFRAMES = 9  # whose median gives the usual depth
 _ROUTE_POSES = 3000  # of odometry: some five minutes
 # Wheels slip, and a passing lorry misleads the images. So odometry that began well is given up only
@@ -146,7 +147,7 @@ class Audit:
         focal_px = query.view.features.focal_px
         if not focal_px:
             return False
-        if start and start.view.features.focal_px != focal_px:
+        if start and abs(start.view.features.focal_px / focal_px - 1) > _NEW_FOCAL_SHARE:
             self._start_afresh(query.keyframe)
             start = None
         if start and query.keyframe.travel - start.keyframe.travel < _MIN_TRAVEL:
@@ -236,10 +237,13 @@ class Audit:
         has_other = any(finding.text for finding in by_kind.values())
         self._is_drift_stale = True
         self.ruled_out = set() if has_other else self.ruled_out | set(by_kind)
+        # A new fault may take the place of an older one, and must then cover its keyframes too.
+        starts_ns = [self._since_ns, *(fault.since_ns for fault in self._lasting())]
+        earliest_ns = min(starts_ns, key=lambda each: -math.inf if each is None else each)
         for kind, finding in by_kind.items():
             known = self._faults.get(kind)
             if finding.text:
-                since_ns = known.since_ns if known else self._since_ns
+                since_ns = known.since_ns if known else earliest_ns
                 fault = Fault(kind, finding.text, finding.effect, latest.chain, since_ns)
                 self._faults[kind] = fault
             elif known and kind in lasting and has_other:
