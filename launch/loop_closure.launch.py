@@ -3,7 +3,8 @@
 from launch_ros.actions import Node
 
 from launch import LaunchDescription
-from vpr_ros.nodes import launch_arguments, launching
+from vpr_ros.config import PoseGraphConfig
+from vpr_ros.nodes import launching
 from vpr_ros.nodes.launch_arguments import COMMON, PARAMETERS, TOPICS, Argument
 
 OWN = (
@@ -15,8 +16,7 @@ OWN = (
 def nodes(given: launching.Given) -> list[Node]:
     actions = [launching.detector(given)]
     if given.get("pose_graph") or given.get("publish_tf"):
-        parameters = launch_arguments.pose_graph_parameters(given)
-        actions.append(launching.node(given, "pose_graph_node", parameters))
+        actions.append(launching.companion(given, "pose_graph_node", PoseGraphConfig))
     return actions
 
 

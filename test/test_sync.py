@@ -34,7 +34,7 @@ def test_odometry_is_interpolated_but_not_extrapolated():
     np.testing.assert_allclose(sync.frame(grey(1.05)).odom_T_base, at(1.25, yaw=0.1), atol=1e-9)
     np.testing.assert_allclose(sync.frame(grey(1.21)).odom_T_base, at(2, yaw=0.4), atol=1e-9)
     assert sync.frame(grey(1.3)).odom_T_base is None
-    assert (sync.odom_frame, sync.base_frame) == ("odom", "base")
+    assert (sync.odometry.odom_frame, sync.odometry.base_frame) == ("odom", "base")
 
 
 @pytest.mark.parametrize("later", [odom(4, 3.1), odom(1.2, 0), odom(1.2, 90), odom(1.2, 3, yaw=3)])

@@ -23,6 +23,7 @@ INPUT_PARAMETERS = (
     "extra_cameras",
     "rectified",
     "camera_mounting",
+    "odom_frame",
     "depth_scale",
     "sync_wait_s",
 )
@@ -130,6 +131,13 @@ class Config:
         "auto", "Whether images are rectified; `auto` goes by topic name.", choices="auto yes no"
     )
     base_frame: str = parameter("base_link", "The robot's frame when no odometry names it.")
+    odom_frame: str = parameter(
+        "odom", "Without an odometry topic, tf is asked for `base_frame` in this. Empty is off."
+    )
+    calibration: str = parameter(
+        "", "The main camera's ROS calibration file, in place of its `camera_info`."
+    )
+    planar: bool = parameter(False, "The base has no height, roll or pitch in the map.")
     camera_mounting: str = parameter(
         "",
         "The main camera's optical frame in the base frame, as `x y z qx qy qz qw`. Empty asks tf.",
@@ -154,6 +162,9 @@ class Config:
     )
     sync_wait_s: float = parameter(0.25, "Node: longest wait for a frame's other streams.", (0, 10))
     map_frame: str = parameter("map", "Node: the frame of stored poses.")
+    map_poses_from_tf: bool = parameter(
+        False, "Node: store `base_frame` in `map_frame`, as tf has it, as each keyframe's pose."
+    )
     publish_initial_pose: bool = parameter(
         False, "Node: seed Nav2 on `initialpose`, once for each recovery."
     )
@@ -207,6 +218,20 @@ class PoseGraphConfig:
     publish_tf: bool = parameter(False, "Publish map→odom. Only one node may do so.")
     map_frame: str = parameter("map", "Frame of the corrected path.")
     period_s: float = parameter(1.0, "Shortest time between optimizations.", (0.05, 600))
+    tf_tolerance_s: float = parameter(0.2, "How far into the future map→odom is stamped.", (0, 10))
+
+
+@dataclass(frozen=True)
+class LocalizationConfig:
+    """localization_node."""
+
+    publish_tf: bool = parameter(False, "Publish map→odom. Only one node may do so.")
+    planar: bool = parameter(False, "The base has no height, roll or pitch in the map.")
+    map_frame: str = parameter("map", "Frame of the fixes, the hints and the pose.")
+    odom_frame: str = parameter(
+        "odom", "Without an odometry topic, tf is asked for `base_frame` in this. Empty is off."
+    )
+    base_frame: str = parameter("base_link", "The robot's frame when no odometry names it.")
     tf_tolerance_s: float = parameter(0.2, "How far into the future map→odom is stamped.", (0, 10))
 
 

@@ -19,13 +19,15 @@ from vpr_ros.core.fault import Fault
 from vpr_ros.core.frame import Fix, Frame, Key, Loader
 from vpr_ros.core.parameters import build
 from vpr_ros.core.timing import Stopwatch
+from vpr_ros.decision.candidates import Hint
 from vpr_ros.decision.relocalization import Hypothesis
 from vpr_ros.execution.libraries import LibraryThreads
 from vpr_ros.features.selection import Selected, Skipped
 from vpr_ros.io import arrays
+from vpr_ros.io.calibration_file import read_calibration
 from vpr_ros.maps import poses
 from vpr_ros.pipeline import Pipeline
-from vpr_ros.result import Result
+from vpr_ros.result import Located, Result
 
 # Optimizing more keyframes would delay a frame or the exit. They wait for `optimize` or `save`.
 _OPTIMIZE_UNASKED_UP_TO = 2000
@@ -41,6 +43,10 @@ class LoopDetector:
     def __init__(self, **parameters: Any) -> None:
         """Takes the parameters of loop_closure_node. Raises ConfigError or MapError."""
         self.config = build(Config, {name: _plain(value) for name, value in parameters.items()})
+        self._calibration = None
+        if self.config.calibration:
+            is_rectified = self.config.rectified == "yes"
+            self._calibration = read_calibration(self.config.calibration, is_rectified)
         self._turn = threading.RLock()
         self._library_threads = LibraryThreads()
         self._is_closed = False
@@ -130,14 +136,24 @@ class LoopDetector:
     ) -> list[Hypothesis]:
         """Where in the map an image was taken, most probable first. It changes nothing."""
         frame = _frame(image, calibration, self._depth(depth), camera, fix, zone)
+        return self.locate_frame(frame).localization.hypotheses
+
+    def locate_frame(self, frame: Frame) -> Located:
+        """Like `locate`, with the state too."""
         with self._working():
-            return self.pipeline.locate(frame)
+            return self.pipeline.locate(self._calibrated(frame))
+
+    def _calibrated(self, frame: Frame) -> Frame:
+        if self._calibration and frame.camera == 0:
+            return replace(frame, calibration=self._calibration)
+        return frame
 
     def _depth(self, depth: Any) -> Loader | None:
         return arrays.depth_loader(depth, self.config.depth_scale)
 
     def process(self, frame: Frame) -> Result:
         """Like `add`, for a frame whose images are decoded only if they are needed."""
+        frame = self._calibrated(frame)
         stopwatch = Stopwatch()
         with self._working(), stopwatch.running():
             selection = self.pipeline.selector.select(frame)
@@ -146,6 +162,7 @@ class LoopDetector:
 
     def process_batch(self, frames: Sequence[Frame]) -> list[Result]:
         """Like `process` for each frame, but the network sees all their keyframes at once."""
+        frames = [self._calibrated(frame) for frame in frames]
         stopwatches = [Stopwatch() for _ in frames]
         with self._working():
             selections = []
@@ -182,10 +199,13 @@ class LoopDetector:
     def _is_quick_to_optimize(self) -> bool:
         return len(self.places.keyframes) <= _OPTIMIZE_UNASKED_UP_TO
 
-    def relocalize(self) -> None:
-        """Forget where the camera is, and look at the next image even if nothing has moved."""
+    def relocalize(self, near: tuple[float, float] | None = None, sigma_m: float = 0.5) -> None:
+        """Forget where the camera is, and look at the next image even if nothing has moved.
+
+        `near` is the base's x and y in the map, to within `sigma_m`. It tells look-alikes apart.
+        """
         with self._working():
-            self.pipeline.relocalize()
+            self.pipeline.relocalize(None if near is None else Hint(*near, sigma_m))
 
     def optimize(self) -> None:
         """Bring the map's poses up to date with its odometry and closures, if GTSAM is there."""

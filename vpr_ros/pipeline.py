@@ -21,9 +21,10 @@ from vpr_ros.core.keyframe import Keyframe, Session
 from vpr_ros.core.outcome import Outcome
 from vpr_ros.core.timing import timed
 from vpr_ros.decision.audit import Audit
-from vpr_ros.decision.candidates import Query
+from vpr_ros.decision.candidates import Hint, Query
 from vpr_ros.decision.decider import Decider, Decision
-from vpr_ros.decision.relocalization import Hypothesis
+from vpr_ros.decision.hint import HOLDS_FOR_TRAVEL
+from vpr_ros.decision.relocalization import Localization, State
 from vpr_ros.decision.search import WORD_CANDIDATES
 from vpr_ros.decision.session import OpenSession
 from vpr_ros.execution.second_core import SecondCore
@@ -32,7 +33,7 @@ from vpr_ros.features.describer import Describer, Description, Points
 from vpr_ros.features.selection import Pictures, Selected, Selector, Skipped, load_pictures
 from vpr_ros.features.view import View
 from vpr_ros.maps.place_map import PlaceMap, Ranking
-from vpr_ros.result import Result
+from vpr_ros.result import Located, Result
 
 # The map needs no second view of a place if the first agrees this well, by its patches or by its
 # inliers. The same place in other light reaches neither. Chosen on the test sequences.
@@ -61,6 +62,8 @@ class Pipeline:
         self._session_number: int | None = None  # as the selector counts
         self._deciders: dict[int, Decider] = {}  # by camera
         self._audits: dict[int, Audit] = defaultdict(Audit)  # They outlive a decider's error.
+        self._hint: Hint | None = None
+        self._travel_since_hint = 0.0
         self._unstored = 0  # keyframes that were only localized; their ids follow the map's
 
     def process(
@@ -101,9 +104,12 @@ class Pipeline:
         keyframe = self.current.new_keyframe(self._next_id(), selected, description.step)
 
         # Retrieve candidates, measure them, follow them over time, and close loops.
-        query = Query(keyframe, description.view, description.descriptor, before)
+        query = Query(keyframe, description.view, description.descriptor, before, self._hint)
         audit.follow_odometry(frame)
         decision = decider.decide(query, by_words)
+        self._travel_since_hint += description.step
+        if decision.closures or self._travel_since_hint > HOLDS_FOR_TRAVEL:
+            self._hint = None
 
         # Store the keyframe, its closures and its sensors' faults. No other step adds any.
         is_new_view = not (decision.is_certain and _is_redundant(query, decision))
@@ -128,34 +134,34 @@ class Pipeline:
             faults=[fault for fault in audit.faults if fault.covers(keyframe)],
         )
 
-    def locate(self, frame: Frame) -> list[Hypothesis]:
+    def locate(self, frame: Frame) -> Located:
         """Where in the whole map one image was taken. It leaves no trace."""
-        pictures = load_pictures(frame)
-        if self.selector.is_blank(pictures):
-            return []
-        describer = self.describer.without_memory()
-        decider = Decider(self.config, self.places, is_localizing=True)
         everything = len(self.places.keyframes)
-
-        description, by_words = self._describe(
-            describer, decider, pictures, change=1.0, before=everything
-        )
-
-        if description.fault:
-            raise InputError(description.fault)
-
         keyframe = Keyframe(
             everything,
             _NO_SESSION,
             frame.camera,
             frame.frame_id,
-            0,
+            frame.stamp_ns,
             travel=0.0,
+            base_T_camera=frame.base_T_camera,
             fix=frame.fix,
             zone=frame.zone,
         )
+        pictures = load_pictures(frame)
+        if self.selector.is_blank(pictures):
+            return Located(keyframe, Localization(State.LOST, [], 1.0, is_recovery=False))
+
+        describer = self.describer.without_memory()
+        decider = Decider(self.config, self.places, is_localizing=True)
+        description, by_words = self._describe(
+            describer, decider, pictures, change=1.0, before=everything
+        )
+        if description.fault:
+            raise InputError(description.fault)
+
         query = Query(keyframe, description.view, description.descriptor, everything)
-        return decider.decide(query, by_words).localization.hypotheses
+        return Located(keyframe, decider.decide(query, by_words).localization)
 
     @timed("describe")
     def _describe(
@@ -237,8 +243,10 @@ class Pipeline:
         self._audits.clear()
         self.describer.start_session()
 
-    def relocalize(self) -> None:
+    def relocalize(self, hint: Hint | None = None) -> None:
         """Forget where the robot is, and look again at the next frame."""
+        self._hint = hint
+        self._travel_since_hint = 0.0
         self.selector.take_next()
         for decider in self._deciders.values():
             decider.forget_position()

@@ -35,3 +35,11 @@ class Result:
     faults: list[Fault] = field(default_factory=list)  # of the sensors, at this keyframe
     stage_ms: dict[str, float] = field(default_factory=dict)
     ms: float = 0.0  # without decoding
+
+
+@dataclass(frozen=True)
+class Located:
+    """An image that was only looked up in the map."""
+
+    keyframe: Keyframe  # which the map does not have
+    localization: Localization

@@ -1,6 +1,12 @@
 """Prints docs/parameters.md."""
 
-from vpr_ros.config import INPUT_PARAMETERS, Config, EvaluatorConfig, PoseGraphConfig
+from vpr_ros.config import (
+    INPUT_PARAMETERS,
+    Config,
+    EvaluatorConfig,
+    LocalizationConfig,
+    PoseGraphConfig,
+)
 from vpr_ros.core import yaml_text
 from vpr_ros.core.parameters import to_markdown
 
@@ -36,6 +42,10 @@ The others change only while it is unconfigured.
 ## pose_graph_node
 
 {to_markdown(PoseGraphConfig)}
+
+## localization_node
+
+{to_markdown(LocalizationConfig)}
 
 ## evaluator_node
 

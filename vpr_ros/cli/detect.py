@@ -7,7 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from vpr_ros.cli import inputs, score
+from vpr_ros.cli import inputs, photo, score
 from vpr_ros.core.errors import ConfigError, InputError, MapError
 from vpr_ros.io.output_folder import RUN_FILES, OutputFolder
 
@@ -29,9 +29,9 @@ def register(subparsers: Any) -> None:
     detect = _add_command(subparsers, "detect", text)
     detect.set_defaults(run=_detect)
 
-    text = "relocalize against a map, which stays unchanged"
+    text = "relocalize a recording, or one photo, against a map, which stays unchanged"
     localize = _add_command(subparsers, "localize", text)
-    localize.set_defaults(run=_detect, batch=False, poses=None)
+    localize.set_defaults(run=_localize, batch=False, poses=None)
 
     text = "detect, then score against ground truth and write report.html"
     evaluate = _add_command(subparsers, "evaluate", text)
@@ -44,7 +44,11 @@ def _add_command(subparsers: Any, name: str, text: str) -> argparse.ArgumentPars
     parser.set_defaults(command=name)
     parser.add_argument("input", type=Path, metavar="INPUT")
     parser.add_argument(
-        "--out", type=Path, required=True, metavar="DIR", help="folder for the results"
+        "--out",
+        type=Path,
+        required=name != "localize",
+        metavar="DIR",
+        help="folder for the results",
     )
     parser.add_argument(
         "--measurements", action="store_true", help="also write what `vpr replay` decides from"
@@ -75,6 +79,16 @@ def _detect(args: argparse.Namespace) -> int:
     recording = inputs.open_input(args.input, args, config)
     _run(args, config, recording)
     return 0
+
+
+def _localize(args: argparse.Namespace) -> int:
+    from vpr_ros.io.folders import IMAGE_SUFFIXES
+
+    if args.input.suffix.lower() in IMAGE_SUFFIXES and not args.input.is_dir():
+        return photo.locate(args.input, _read_config(args))
+    if not args.out:
+        raise ConfigError("give a folder for the results with --out")
+    return _detect(args)
 
 
 def _evaluate(args: argparse.Namespace) -> int:

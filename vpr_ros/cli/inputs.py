@@ -93,6 +93,7 @@ def open_input(path: Path, args: argparse.Namespace, config: "Config") -> "Recor
         tolerance_s=config.sync_tolerance_s,
         rectified=config.rectified,
         base_frame=config.base_frame,
+        odom_frame=config.odom_frame,
         base_T_camera=config.base_T_camera(),
         depth_scale=config.depth_scale,
         **topics,

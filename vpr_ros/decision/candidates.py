@@ -16,12 +16,22 @@ _FULL_WORD_SCORE = 100
 _HALF_SCORE_QUALITY = 0.1  # that of a modest true match, which so scores 0.5
 
 
+@dataclass(frozen=True)
+class Hint:
+    """Where in the map a user says that the robot's base is."""
+
+    x_m: float
+    y_m: float
+    sigma_m: float
+
+
 @dataclass(frozen=True, eq=False)
 class Query:
     keyframe: Keyframe
     view: View
     descriptor: np.ndarray | None
     before: int  # Keyframes from this id on are too recent to be its match.
+    hint: Hint | None = None
 
 
 @dataclass(frozen=True, eq=False)

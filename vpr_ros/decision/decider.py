@@ -19,7 +19,7 @@ from vpr_ros.decision.measurements import Measurements
 from vpr_ros.decision.measuring import Measurer
 from vpr_ros.decision.outcomes import why_no_closure
 from vpr_ros.decision.policy import LAG, Policy, Verdict, threshold
-from vpr_ros.decision.relocalization import Localization, Relocalizer
+from vpr_ros.decision.relocalization import Localization, Relocalizer, on_the_floor
 from vpr_ros.decision.search import Lead, Search, leads_of
 from vpr_ros.features.local import LocalFeatures
 from vpr_ros.maps.place_map import PlaceMap, Ranking
@@ -111,12 +111,15 @@ class Decider:
             outcome = why_no_closure(position, by_images, threshold(self._config), was_on_loop)
 
         is_ambiguous = outcome is Outcome.AMBIGUOUS
+        localization = self._relocalizer.update(position, keyframes, own, is_ambiguous)
+        if self._config.planar and query.keyframe.base_T_camera is not None:
+            localization = on_the_floor(localization, query.keyframe.base_T_camera)
         return Decision(
             outcome=outcome,
             candidates=_with_probabilities(latest.candidates, position.probabilities),
             closures=closures,
             retractions=retractions,
-            localization=self._relocalizer.update(position, keyframes, own, is_ambiguous),
+            localization=localization,
             measurements=latest.measurements,
             is_certain=bool(
                 own and own.probability >= _CERTAIN and self._has_closed(_CERTAIN_AFTER)

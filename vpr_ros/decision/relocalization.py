@@ -1,7 +1,7 @@
 """Reads the model's belief as an answer to "where am I?"."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from vpr_ros.core.closure import Closure, PoseKind
 from vpr_ros.core.frame import Key
 from vpr_ros.core.keyframe import Keyframe
-from vpr_ros.core.transforms import compose_covariance, inverse
+from vpr_ros.core.transforms import compose_covariance, flattened, inverse
 from vpr_ros.decision.position import Position
 from vpr_ros.maps.topology import SAME_PLACE, Topology
 
@@ -119,6 +119,18 @@ class Relocalizer:
         map_T_camera = map_T_match @ pose.match_T_query
         covariance = compose_covariance(map_T_match, pose.match_T_query, pose.covariance, np.eye(4))
         return Hypothesis(keyframe, probability, map_T_camera, covariance, is_metric=True)
+
+
+def on_the_floor(localization: Localization, base_T_camera: np.ndarray) -> Localization:
+    """With each pose moved so that the base has no height, roll or pitch."""
+
+    def lowered(hypothesis: Hypothesis) -> Hypothesis:
+        if hypothesis.map_T_camera is None:
+            return hypothesis
+        map_T_base = flattened(hypothesis.map_T_camera @ inverse(base_T_camera))
+        return replace(hypothesis, map_T_camera=map_T_base @ base_T_camera)
+
+    return replace(localization, hypotheses=[lowered(each) for each in localization.hypotheses])
 
 
 def _reach(keyframe: Keyframe) -> np.ndarray:

@@ -3,7 +3,7 @@
 A step is one image and its companions: the messages of other topics that it needs.
 """
 
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -78,6 +78,7 @@ class BagRecording(Recording):
             base_frame=self._options.base_frame,
             base_T_camera=self._options.base_T_camera,
             depth_scale=self._options.depth_scale,
+            odom_frame=self._options.odom_frame if self._may_use_tf_odometry() else "",
         )
         # The synchronizer forgets a problem once its stream works again, but the notes need it.
         causes: dict[str, str] = {}
@@ -92,7 +93,11 @@ class BagRecording(Recording):
             unused_roles = [role for role in unused_roles if not _has_role(frame, role)]
             yield frame
 
-        self._stream_notes = self._describe_streams(sync.counts, causes, unused_roles)
+        self._stream_notes = self._describe_streams(sync, causes, unused_roles)
+
+    def _may_use_tf_odometry(self) -> bool:
+        is_chosen = ("odom", 0) in self.topics or self._options.odom_topic
+        return bool(self._options.odom_frame) and not is_chosen
 
     def _is_rectified(self, topic_name: str) -> bool:
         if self._options.rectified == "auto":
@@ -153,11 +158,14 @@ class BagRecording(Recording):
             raise self._options.nothing_in_range(duration_ns)
 
     def _describe_streams(
-        self, counts: Counter[str], causes: dict[str, str], unused_roles: list[str]
+        self, sync: Synchronizer, causes: dict[str, str], unused_roles: list[str]
     ) -> list[str]:
-        has_odometry = ("odom", 0) in self.topics
+        has_odometry = ("odom", 0) in self.topics or sync.odometry.is_from_tf
         notes = []
-        for counter, count in counts.items():
+        if ("tf", 0) in self.topics and self._may_use_tf_odometry() and not has_odometry:
+            frames = f"from {self._options.odom_frame!r} to {self._options.base_frame!r}"
+            notes.append(f"there is no odometry: no such topic, and no transform {frames} on tf")
+        for counter, count in sync.counts.items():
             if counter == "no_mounting" and not has_odometry:
                 continue  # only odometry needs the mounting
             notes.append(_counter_note(counter, count, causes))

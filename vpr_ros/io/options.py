@@ -30,6 +30,7 @@ class InputOptions:
     tolerance_s: float = 0.02  # between the stamps of an image and of what is paired with it
     rectified: str = "auto"  # or "yes" or "no"
     base_frame: str = ""
+    odom_frame: str = ""  # of odometry on tf
     base_T_camera: np.ndarray | None = None
     depth_scale: float = 0.0  # metres for each unit; 0 for the usual unit of the format
 

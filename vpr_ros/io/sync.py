@@ -19,8 +19,9 @@ from vpr_ros.core.durations import NS_PER_S, to_ns, to_seconds
 from vpr_ros.core.errors import BadMessage
 from vpr_ros.core.frame import Fix, Frame, StampedPose
 from vpr_ros.io.images import decode_depth, decode_image
+from vpr_ros.io.odometry_source import OdometrySource
 from vpr_ros.io.tf_tree import TfTree, frame_name
-from vpr_ros.io.timeline import MAX_GAP_NS, PoseTimeline, Timeline, pose_values, stamp_ns
+from vpr_ros.io.timeline import MAX_GAP_NS, Timeline, stamp_ns
 
 ROLES = (
     "camera_info",
@@ -39,7 +40,6 @@ UNKNOWN_FIX_SIGMA_M = 10.0  # assumed for a fix that comes without a covariance
 
 # How many messages are kept for images that come late. Images are large, so few of them are.
 _IMAGE_CAPACITY = 30  # one second at 30 Hz
-_ODOMETRY_CAPACITY = 4000  # 20 seconds at 200 Hz
 _FIX_CAPACITY = 200  # 20 seconds at 10 Hz
 
 # Between sparse images, odometry is handed on at this interval, so that a delay can be measured.
@@ -65,9 +65,11 @@ class Synchronizer:
         base_frame: str = "",
         base_T_camera: np.ndarray | None = None,
         depth_scale: float = 0.0,
+        odom_frame: str = "",
     ) -> None:
-        self.odom_frame = ""
-        self.base_frame = frame_name(base_frame)
+        """`odom_frame` is where to look for odometry on tf, while none comes by itself."""
+        self.odometry = OdometrySource(base_frame, odom_frame)
+        self.tf = TfTree()
         self.zone: str | None = None  # the latest, or None before the first
         self.counts: Counter[str] = Counter()  # how often each fault occurred
         self.problems: dict[str, str] = {}  # by role; an entry goes when its stream works again
@@ -82,10 +84,7 @@ class Synchronizer:
             "depth": Timeline(_IMAGE_CAPACITY),
             "right_image": Timeline(_IMAGE_CAPACITY),
         }
-        self._odometry = PoseTimeline(_ODOMETRY_CAPACITY)
-        self._covariances: Timeline[np.ndarray] = Timeline(_ODOMETRY_CAPACITY)
         self._fixes: Timeline[Fix] = Timeline(_FIX_CAPACITY)
-        self._tf = TfTree()
         self._image_stamps: dict[int, int] = {}  # each camera's latest
 
     def add(self, role: str, msg: Any, camera: int = 0) -> None:
@@ -95,14 +94,16 @@ class Synchronizer:
             if role in self._images:
                 self._images[role].add(stamp_ns(msg.header), msg)
             elif role == "odom":
-                self._add_odometry(msg)
+                self.odometry.add_message(msg)
             elif role == "fix":
                 self._add_fix(msg)
             elif role == "zone":
                 self.zone = str(msg.data)
                 self.problems.pop(role, None)
-            elif role in ("tf", "tf_static"):
-                self._tf.add(msg, static=role == "tf_static")
+            elif role == "tf":
+                self._add_tf(msg)
+            elif role == "tf_static":
+                self.tf.add(msg, static=True)
             else:
                 self._add_calibration(role, msg, camera)
         except (BadMessage, AttributeError, TypeError, ValueError, IndexError) as error:
@@ -132,11 +133,13 @@ class Synchronizer:
             depth = self._registered_depth(frame_id, stamp)
             right = self._paired("right_image", stamp)
 
-        odom_T_base = self._odometry.pose_at(stamp, self._tolerance_ns)
-        self._check_pairing("odom", self._odometry, odom_T_base, stamp)
+        odom_T_base = self.odometry.poses.pose_at(stamp, self._tolerance_ns)
+        self._check_pairing("odom", self.odometry.poses, odom_T_base, stamp)
         odom_covariance = None
         if odom_T_base is not None:
-            odom_covariance = self._covariances.nearest(stamp, max(MAX_GAP_NS, self._tolerance_ns))
+            odom_covariance = self.odometry.covariances.nearest(
+                stamp, max(MAX_GAP_NS, self._tolerance_ns)
+            )
 
         fix = self._fixes.nearest(stamp, FIX_TOLERANCE_NS)
         self._check_pairing("fix", self._fixes, fix, stamp)
@@ -144,8 +147,8 @@ class Synchronizer:
         base_T_camera = self._mounting(frame_id, stamp, camera)
         if base_T_camera is not None:
             self.problems.pop("tf_static", None)
-        elif self.base_frame:
-            cause = f"tf has no transform from {self.base_frame!r} to {frame_id!r}"
+        elif self.odometry.base_frame:
+            cause = f"tf has no transform from {self.odometry.base_frame!r} to {frame_id!r}"
             self._fail("tf_static", "no_mounting", cause)
 
         return Frame(
@@ -168,12 +171,12 @@ class Synchronizer:
     def _odometry_before(self, stamp: int, camera: int) -> tuple[StampedPose, ...]:
         previous = self._image_stamps.get(camera, stamp)
         self._image_stamps[camera] = stamp
-        stamps = self._odometry.stamps
+        stamps = self.odometry.poses.stamps
         poses = []
         for index in range(bisect_right(stamps, previous), bisect_left(stamps, stamp)):
             if min(stamps[index] - previous, stamp - stamps[index]) >= ODOMETRY_STEP_NS:
                 previous = stamps[index]
-                pose = transforms.from_xyz_quat(self._odometry.values[index])
+                pose = transforms.from_xyz_quat(self.odometry.poses.values[index])
                 poses.append(StampedPose(previous, pose))
         return tuple(poses)
 
@@ -185,8 +188,10 @@ class Synchronizer:
             return (role, camera) in self._calibrations
         if role == "zone":
             return self.zone is not None
+        if role == "tf" and self.odometry.is_from_tf and not self.odometry.poses.reached(stamp):
+            return False
         if role in ("tf", "tf_static"):
-            if not self.base_frame:
+            if not self.odometry.base_frame:
                 return True
             return self._mounting(image_msg.header.frame_id, stamp, camera) is not None
 
@@ -197,7 +202,7 @@ class Synchronizer:
             has_fix = self._fixes.nearest(stamp, FIX_TOLERANCE_NS) is not None
             return has_fix or self._fixes.reached(stamp)
         if role == "odom":
-            return self._odometry.reached(stamp)
+            return self.odometry.poses.reached(stamp)
         return self._images[role].reached(stamp, self._tolerance_ns)
 
     def _add_calibration(self, role: str, msg: Any, camera: int) -> None:
@@ -209,18 +214,11 @@ class Synchronizer:
         else:
             self.problems.pop(role, None)
 
-    def _add_odometry(self, msg: Any) -> None:
-        values = pose_values(msg.pose.pose.position, msg.pose.pose.orientation)
-        covariance = np.array(msg.pose.covariance, float).reshape(6, 6)
-        odom_frame = frame_name(msg.header.frame_id)
-        base_frame = frame_name(msg.child_frame_id) or self.base_frame
-        if odom_frame != self.odom_frame or base_frame != self.base_frame:
-            self._odometry.clear()
-            self._covariances.clear()
-            self.odom_frame = odom_frame
-            self.base_frame = base_frame
-        self._odometry.add(stamp_ns(msg.header), values)
-        self._covariances.add(stamp_ns(msg.header), covariance)
+    def _add_tf(self, msg: Any) -> None:
+        try:
+            self.tf.add(msg, static=False)
+        finally:
+            self.odometry.add_tf(self.tf, msg, self._tolerance_ns)
 
     def _add_fix(self, msg: Any) -> None:
         if msg.status.status < 0:
@@ -243,7 +241,7 @@ class Synchronizer:
     def _mounting(self, frame_id: str, stamp: int, camera: int) -> np.ndarray | None:
         if camera == 0 and self._base_T_camera is not None:
             return self._base_T_camera
-        return self._tf.lookup(self.base_frame, frame_id, stamp, self._tolerance_ns)
+        return self.tf.lookup(self.odometry.base_frame, frame_id, stamp, self._tolerance_ns)
 
     def _paired(self, role: str, stamp: int) -> Any:
         msg = self._images[role].nearest(stamp, self._tolerance_ns)
@@ -258,7 +256,7 @@ class Synchronizer:
         if depth_frame in ("", frame_id):
             return msg
 
-        image_T_depth = self._tf.lookup(frame_id, depth_frame, stamp, self._tolerance_ns)
+        image_T_depth = self.tf.lookup(frame_id, depth_frame, stamp, self._tolerance_ns)
         if (
             image_T_depth is not None
             and transforms.distance_m(image_T_depth) < _REGISTERED_WITHIN_M

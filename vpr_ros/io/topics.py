@@ -49,7 +49,7 @@ def find_topics(bag: Bag, options: InputOptions) -> dict[tuple[str, int], Topic]
     main_depths = _depths_of(main, free_depths)
     names["depth", 0] = _choose(options.depth_topic, main_depths, pictures, "--depth-topic")
 
-    names["odom", 0] = _choose_sensor(options.odom_topic, bag.names("Odometry"), "--odom-topic")
+    names["odom", 0] = _choose_odometry(options.odom_topic, bag)
     names["fix", 0] = _choose_sensor(options.fix_topic, bag.names("NavSatFix"), "--fix-topic")
     names["zone", 0] = _choose_zone(options.zone_topic, bag)
     for role in ("tf", "tf_static"):
@@ -75,6 +75,15 @@ def _choose_sensor(wish: str, possible: list[str], option: str) -> str:
     """Ground truth is used only if it is asked for by name."""
     sensors = [name for name in possible if not _has_word(name, _GROUND_TRUTH_WORDS)]
     return _choose(wish, sensors, possible, option)
+
+
+def _choose_odometry(wish: str, bag: Bag) -> str:
+    """A PoseStamped may as well be a goal, so its name must say what it is."""
+    odometry = bag.names("Odometry")
+    poses = bag.names("PoseStamped")
+    if not wish:
+        poses = [] if odometry else [name for name in poses if _has_word(name, "odom(etry)?")]
+    return _choose_sensor(wish, odometry + poses, "--odom-topic")
 
 
 def _choose_zone(wish: str, bag: Bag) -> str:

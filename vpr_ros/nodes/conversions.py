@@ -12,16 +12,19 @@ from std_msgs.msg import Header
 import vpr_ros.msg as msg
 from vpr_ros.core.closure import Closure, PoseKind
 from vpr_ros.core.durations import NS_PER_S
+from vpr_ros.core.errors import BadMessage
 from vpr_ros.core.keyframe import Keyframe
 from vpr_ros.core.odometry import Odometry
 from vpr_ros.core.transforms import from_xyz_quat, to_xyz_quat
 from vpr_ros.decision.relocalization import Localization, State
+from vpr_ros.io.timeline import pose_values
 from vpr_ros.maps.topology import Topology
 from vpr_ros.result import Result
 
 # Both are in the order of the messages' constants.
 POSE_KINDS = (PoseKind.NONE, PoseKind.UP_TO_SCALE, PoseKind.METRIC, PoseKind.COARSE)
 STATES = (State.LOST, State.AMBIGUOUS, State.LOCALIZED)
+_ROUNDING = 1e-9  # by which a variance of 0 may come out negative
 
 
 def to_time(stamp_ns: int) -> Time:
@@ -74,6 +77,15 @@ def with_covariance(matrix: np.ndarray, covariance: np.ndarray) -> PoseWithCovar
 def to_matrices(pose: PoseWithCovariance) -> tuple[np.ndarray, np.ndarray]:
     """The 4x4 pose and its 6x6 covariance."""
     return to_matrix(pose.pose), np.reshape(pose.covariance, (6, 6))
+
+
+def to_checked_matrices(pose: PoseWithCovariance) -> tuple[np.ndarray, np.ndarray]:
+    """Like `to_matrices`, for what another program has sent. Raises BadMessage."""
+    matrix = from_xyz_quat(pose_values(pose.pose.position, pose.pose.orientation))
+    covariance = np.reshape(pose.covariance, (6, 6))
+    if not np.isfinite(covariance).all() or np.linalg.eigvalsh(covariance).min() < -_ROUNDING:
+        raise BadMessage("its covariance is not finite, or has a negative variance")
+    return matrix, covariance
 
 
 def keyframe_id(keyframe: Keyframe) -> Any:
@@ -184,12 +196,13 @@ def hypotheses_message(keyframe: Keyframe, localization: Localization, map_frame
     return message
 
 
-def outcome_message(result: Result, frame_id: str) -> Any:
+def outcome_message(result: Result, frame_id: str, key: str = "") -> Any:
+    """`key` is that of a host's keyframe that could not be used."""
     keyframe = result.keyframe
     if keyframe:
         identity = keyframe_id(keyframe)
     else:
-        identity = msg.KeyframeId(camera=result.camera, stamp=to_time(result.stamp_ns))
+        identity = msg.KeyframeId(camera=result.camera, stamp=to_time(result.stamp_ns), key=key)
     return msg.FrameOutcome(
         header=header(result.stamp_ns, frame_id),
         outcome=result.outcome.value,

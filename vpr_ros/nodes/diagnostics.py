@@ -152,7 +152,7 @@ class Diagnostics:
             errors.append(map_problem)
         if now - self._error_s < _WINDOW_S:
             errors.append(self._error)
-        if now - self._heard_s > _SILENCE_S:
+        if now - self._heard_s > _SILENCE_S and not inputs.has_host:
             errors.append(f"no images: {inputs.why_no_images()}")
         return errors
 

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from geometry_msgs.msg import PoseStamped
 from rcl_interfaces.srv import GetParameters, SetParametersAtomically
 from rclpy.node import Node
 from rclpy.parameter import Parameter, parameter_value_to_python
@@ -160,6 +161,8 @@ class EvaluatorNode(Node):
             "rectified": "yes" if recording.rectified[0] else "no",
             "extra_cameras": " ".join(extra_cameras),
         }
+        if self._args.odom_topic:
+            changes["odom_frame"] = ""  # Odometry that is turned off must not come in by tf.
         if not self._config.rate:
             # In lock-step a busy machine must not separate an image from its other streams.
             changes["sync_wait_s"] = max(detector.sync_wait_s, _RESEND_S)
@@ -174,7 +177,9 @@ class EvaluatorNode(Node):
         for (role, camera), stream in input_streams(self, detector).items():
             if (role, camera) in recording.topics:
                 profile = qos.latched(qos.STREAM_QUEUE) if role == "tf_static" else qos.STREAM_QUEUE
-                publisher = self.create_publisher(stream.kind, stream.topic, profile)
+                is_pose = recording.topics[role, camera].msgtype.endswith("PoseStamped")
+                kind = PoseStamped if is_pose else stream.kind
+                publisher = self.create_publisher(kind, stream.topic, profile)
                 self._outlets[role, camera] = publisher
 
         image_topic = self._outlets[MAIN_IMAGE].topic_name

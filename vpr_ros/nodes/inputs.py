@@ -8,24 +8,25 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 from rclpy.node import Node
-from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
-from rclpy.subscription import SubscriptionEventCallbacks
 
 from vpr_ros.config import Config
+from vpr_ros.core.durations import to_ns
 from vpr_ros.core.frame import Frame
 from vpr_ros.io.sync import Synchronizer, is_rectified
-from vpr_ros.nodes import qos
+from vpr_ros.nodes import host, qos
+from vpr_ros.nodes.following import FOLLOW_EVERY_S, Followed
 from vpr_ros.nodes.runtime import steady_timer
-from vpr_ros.nodes.topics import MAIN_IMAGE, StreamKey, input_streams
+from vpr_ros.nodes.topics import HOST, MAIN_IMAGE, ODOMETRY_KINDS, StreamKey, input_streams
 
 _TRANSPORTS = {"sensor_msgs/msg/Image": "raw", "sensor_msgs/msg/CompressedImage": "compressed"}
+_FRAME_ROLES = ("image", "host_keyframes")  # Each of their messages becomes a frame.
 _IMAGE_ROLES = ("image", "depth", "right_image")
 _LATCHABLE_ROLES = ("camera_info", "right_camera_info", "tf_static", "zone")
 _ZONE: StreamKey = ("zone", 0)
 
 _MIN_IMAGE_QUEUE = 10  # enough for a short burst; images are too large to hold many
-_FOLLOW_EVERY_S = 0.2  # Humble has no event for a new publisher, so they are polled.
 # Waiting for a stream that is always late would delay every frame. So once it has been late, it
 # gets only a short grace, and the full wait again after a while.
 _GRACE_S = 0.02
@@ -42,35 +43,7 @@ class Arrival:
     monotonic_s: float
     # The zone in force when it came, however long it then waits. None while a latched one is due.
     zone: str | None
-
-
-@dataclass(frozen=True)
-class _Policy:
-    reliability: ReliabilityPolicy
-    durability: DurabilityPolicy
-
-
-def _policies(offers: list[QoSProfile], can_latch: bool) -> set[_Policy]:
-    """The subscriptions that it takes to get the most from these publishers.
-
-    A reliable one loses no large images, but hears nothing from a best-effort publisher. A latched
-    one gets what was published before it existed, but hears nothing from a volatile publisher.
-    """
-    latched = []
-    if can_latch:
-        latched = [each for each in offers if each.durability == DurabilityPolicy.TRANSIENT_LOCAL]
-
-    policies = set()
-    if latched:
-        policies.add(_Policy(_reliability(latched), DurabilityPolicy.TRANSIENT_LOCAL))
-    if not latched or len(latched) < len(offers):
-        policies.add(_Policy(_reliability(offers), DurabilityPolicy.VOLATILE))
-    return policies
-
-
-def _reliability(offers: list[QoSProfile]) -> ReliabilityPolicy:
-    is_lossy = any(offer.reliability == ReliabilityPolicy.BEST_EFFORT for offer in offers)
-    return ReliabilityPolicy.BEST_EFFORT if is_lossy else ReliabilityPolicy.RELIABLE
+    host: Any = None  # the HostKeyframe that brought the image
 
 
 def _is_rectified(topic: str, setting: str) -> bool:
@@ -103,37 +76,19 @@ class Inputs:
             config.base_frame,
             config.base_T_camera(),
             config.depth_scale,
+            config.odom_frame,
         )
         self.sync.zone = zone
         self._changed = threading.Condition()  # guards `sync`, and tells of each new message
 
-        self._subscriptions: dict[StreamKey, dict[_Policy, Any]] = {key: {} for key in self.streams}
+        self._hosts_pose_is_of_base = False
+        self._followed = {key: self._follower(key) for key in self.streams}
         self._offered: set[StreamKey] = set()  # the streams that have a publisher
         self._late_s: dict[StreamKey, float] = {}  # when each last missed the full wait
         self._follow_publishers()
-        self._timer = steady_timer(node, _FOLLOW_EVERY_S, self._follow_publishers)
+        self._timer = steady_timer(node, FOLLOW_EVERY_S, self._follow_publishers)
 
-    def _follow_publishers(self) -> None:
-        offered = set()
-        for key, stream in self.streams.items():
-            role, _ = key
-            publishers = self._node.get_publishers_info_by_topic(stream.topic)
-            offers = [publisher.qos_profile for publisher in publishers]
-            if offers:
-                offered.add(key)
-            if offers or not self._subscriptions[key]:
-                self._subscribe(key, _policies(offers, can_latch=role in _LATCHABLE_ROLES))
-        self._offered = offered
-
-    def _subscribe(self, key: StreamKey, policies: set[_Policy]) -> None:
-        """Leave a stream with one subscription for each of these policies."""
-        subscriptions = self._subscriptions[key]
-        for policy in subscriptions.keys() - policies:
-            self._node.destroy_subscription(subscriptions.pop(policy))
-        for policy in policies - subscriptions.keys():
-            subscriptions[policy] = self._create_subscription(key, policy)
-
-    def _create_subscription(self, key: StreamKey, policy: _Policy) -> Any:
+    def _follower(self, key: StreamKey) -> Followed:
         role, camera = key
         stream = self.streams[key]
         depth = qos.STREAM_QUEUE
@@ -141,22 +96,48 @@ class Inputs:
             depth = max(self._config.queue_size, _MIN_IMAGE_QUEUE)
         elif role == "zone":
             depth = 1  # A latched publisher's earlier zones must not be replayed.
-        return self._node.create_subscription(
-            stream.kind,
+        elif key == HOST:
+            depth = host.QUEUE_SIZE
+        return Followed(
+            self._node,
             stream.topic,
+            ODOMETRY_KINDS if role == "odom" else [stream.kind],
             partial(self._receive, role, camera),
-            QoSProfile(depth=depth, reliability=policy.reliability, durability=policy.durability),
-            # rclpy would warn of each publisher that one subscription cannot hear, although
-            # another does.
-            event_callbacks=SubscriptionEventCallbacks(use_default_callbacks=False),
+            depth=depth,
+            can_latch=role in _LATCHABLE_ROLES,
         )
 
+    @property
+    def has_host(self) -> bool:
+        return HOST in self._offered
+
+    def _follow_publishers(self) -> None:
+        """While a host chooses the keyframes, the main camera's own images would be in the way."""
+        has_host = self._followed[HOST].follow()
+        offered = {HOST} if has_host else set()
+        for key, followed in self._followed.items():
+            if key == MAIN_IMAGE and has_host:
+                followed.stop()
+            elif key != HOST and followed.follow():
+                offered.add(key)
+        self._offered = offered
+        if ("odom", 0) in offered:
+            self.sync.odometry.tf_frame = ""
+
+    def map_T_base(self, stamp_ns: int) -> np.ndarray | None:
+        """As tf has it."""
+        with self._changed:
+            base_frame = self.sync.odometry.base_frame
+            tolerance_ns = to_ns(self._config.sync_tolerance_s)
+            return self.sync.tf.lookup(self._config.map_frame, base_frame, stamp_ns, tolerance_ns)
+
     def _receive(self, role: str, camera: int, message: Any) -> None:
-        if role == "image":
+        if role in _FRAME_ROLES:
+            hosts = None if role == "image" else message
+            image = host.image_of(message) if hosts else message
             ros_time_ns = self._node.get_clock().now().nanoseconds
-            self._on_image(
-                Arrival(message, camera, ros_time_ns, time.monotonic(), self._zone_now())
-            )
+            zone = self._zone_now()
+            self._on_image(Arrival(image, camera, ros_time_ns, time.monotonic(), zone, hosts))
             return
         with self._changed:
             self.sync.add(role, message, camera)
@@ -167,8 +148,7 @@ class Inputs:
     def _zone_now(self) -> str | None:
         if self.sync.zone is not None:
             return self.sync.zone
-        durabilities = [policy.durability for policy in self._subscriptions[_ZONE]]
-        return None if DurabilityPolicy.TRANSIENT_LOCAL in durabilities else ""
+        return None if self._followed[_ZONE].is_latched else ""
 
     def frame(self, arrival: Arrival) -> Frame:
         """Wait briefly for the image's other streams, and pair it with them."""
@@ -182,14 +162,24 @@ class Inputs:
             for role in expected - missing:
                 self._late_s.pop((role, camera), None)
             frame = self.sync.frame(arrival.message, camera, arrival.ros_time_ns)
+        if arrival.host:
+            self._hosts_pose_is_of_base = (
+                arrival.host.has_pose and not arrival.host.pose_is_of_camera
+            )
+            frame = host.with_hosts_part(frame, arrival.host)
         return frame if arrival.zone is None else replace(frame, zone=arrival.zone)
+
+    def odom_frame(self, arrival: Arrival) -> str:
+        if arrival.host and arrival.host.has_pose:
+            return str(arrival.host.odom_frame_id or self._config.odom_frame)
+        return self.sync.odometry.odom_frame
 
     def _expected_roles(self, camera: int) -> set[str]:
         """The roles that are published, apart from images and other cameras' calibrations."""
         roles = set()
         for role, owner in self._offered:
             is_other_calibration = owner != camera and role.endswith("camera_info")
-            if role != "image" and not is_other_calibration:
+            if role not in _FRAME_ROLES and not is_other_calibration:
                 roles.add(role)
         return roles
 
@@ -222,7 +212,8 @@ class Inputs:
                 problems[role] = f"{role} is published, but is missing or late"
             problems.update(self.sync.problems)
 
-        needs_mounting = ("odom", 0) in self._offered or self._config.localize_only
+        has_odometry = ("odom", 0) in self._offered or self.sync.odometry.is_from_tf
+        needs_mounting = has_odometry or self._hosts_pose_is_of_base or self._config.localize_only
         if not needs_mounting:
             problems.pop("tf", None)
             problems.pop("tf_static", None)
@@ -262,5 +253,5 @@ class Inputs:
 
     def destroy(self) -> None:
         self._node.destroy_timer(self._timer)
-        for key in self.streams:
-            self._subscribe(key, set())
+        for followed in self._followed.values():
+            followed.stop()

@@ -41,13 +41,19 @@ TOPICS = (
     ),
     Argument("depth", "depth", "Depth image registered to the image", topic="depth"),
     Argument("right_image", "right/image", "Right image of a stereo pair", topic="right/image"),
-    Argument("odom", "odom", "Odometry", topic="odom"),
+    Argument("odom", "odom", "Odometry or PoseStamped", topic="odom"),
+    Argument(
+        "host_keyframes",
+        "host_keyframes",
+        "Keyframes that your SLAM system chooses",
+        topic="host_keyframes",
+    ),
     Argument("fix", "fix", "Coarse position (NavSatFix)", topic="fix"),
     Argument("zone", "zone", "The floor or building (String)", topic="zone"),
     Argument(
         "map_poses",
         "map_poses",
-        "Your SLAM system's Path, to store as the map's poses",
+        "Your SLAM system's Path or PoseStamped, to store as the map's poses",
         topic="map_poses",
     ),
     Argument(
@@ -119,9 +125,9 @@ def detector_parameters(given: Mapping[str, Any]) -> dict[str, Any]:
     return values_of(PARAMETERS, given)
 
 
-def pose_graph_parameters(given: Mapping[str, Any]) -> dict[str, Any]:
-    """What pose_graph_node needs besides its part of the parameter file."""
-    own = [setting for setting in _in_file(given, "pose_graph_node") if not setting.is_shared]
+def companion_parameters(given: Mapping[str, Any], node: str, kind: type) -> dict[str, Any]:
+    """What a node beside the detector needs besides its part of the parameter file."""
+    own = [setting for setting in _in_file(given, node) if not setting.is_shared]
 
     # Filters and drivers have a publish_tf too. Only one that names our node may make it publish
     # map -> odom.
@@ -130,12 +136,13 @@ def pose_graph_parameters(given: Mapping[str, Any]) -> dict[str, Any]:
         if setting.name == "publish_tf":
             values["publish_tf"] = setting.value
 
-    # Unless it has a map_frame of its own, it works in the detector's.
+    # Unless it has frames of its own, it works in the detector's.
+    in_common = [field.name for field in fields(kind) if hasattr(Config, field.name)]
     for setting in _in_file(given, "loop_closure_node") + own:
-        if setting.name == "map_frame":
-            values["map_frame"] = setting.value
+        if setting.name in in_common:
+            values[setting.name] = setting.value
 
-    for name in ("publish_tf", "map_frame"):
+    for name in ("publish_tf", *in_common):
         if name in given:
             values[name] = given[name]
     return values

@@ -28,6 +28,7 @@ from vpr_ros.nodes import launch_arguments
 from vpr_ros.nodes.launch_arguments import Argument
 
 Given = Mapping[str, Any]  # the arguments that were given, by name
+_RESPAWN_DELAY_S = 2.0  # A node that cannot start must not flood the log.
 
 
 def description(
@@ -120,6 +121,12 @@ def detector(given: Given, **fixed: Any) -> Node:
     """loop_closure_node, with the parameters that were given as arguments, and then `fixed`."""
     parameters = launch_arguments.detector_parameters(given) | fixed
     return node(given, "loop_closure_node", parameters, on_exit=shut_down)
+
+
+def companion(given: Given, executable: str, kind: type) -> Node:
+    """A node beside the detector. It loses nothing if it dies, so it is simply started again."""
+    parameters = launch_arguments.companion_parameters(given, executable, kind)
+    return node(given, executable, parameters, respawn=True, respawn_delay=_RESPAWN_DELAY_S)
 
 
 def shut_down(event: Any, context: Any) -> list[EmitEvent]:

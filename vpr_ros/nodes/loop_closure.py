@@ -3,35 +3,41 @@
 import dataclasses
 import traceback
 from collections.abc import Callable
+from functools import partial
 from os.path import expanduser
 from pathlib import Path
 from typing import Any
 
+from geometry_msgs.msg import PoseWithCovarianceStamped
 from rcl_interfaces.msg import SetParametersResult
 from rclpy.lifecycle import LifecycleNode, TransitionCallbackReturn
 from std_srvs.srv import Trigger
 
 from vpr_ros.config import INPUT_PARAMETERS, Config
 from vpr_ros.core import parameters
-from vpr_ros.core.errors import ConfigError, VprError, one_line
+from vpr_ros.core.errors import BadMessage, ConfigError, VprError, one_line
+from vpr_ros.core.frame import Frame
 from vpr_ros.core.outcome import Outcome
 from vpr_ros.execution.libraries import tune_process
 from vpr_ros.io.timeline import stamp_ns
 from vpr_ros.loop_detector import LoopDetector
 from vpr_ros.maps import poses
-from vpr_ros.nodes import runtime
+from vpr_ros.nodes import host, locating, runtime
 from vpr_ros.nodes.diagnostics import Diagnostics
-from vpr_ros.nodes.displays import Displays
 from vpr_ros.nodes.fleet import FleetLink
+from vpr_ros.nodes.hints import checked_hint
 from vpr_ros.nodes.inputs import Arrival, Inputs
 from vpr_ros.nodes.map_poses import MapPoses
+from vpr_ros.nodes.markers import Markers
+from vpr_ros.nodes.match_image import MatchImage
 from vpr_ros.nodes.outputs import Outputs
 from vpr_ros.nodes.topics import MAIN_IMAGE
 from vpr_ros.nodes.worker import Worker
 from vpr_ros.result import Result
-from vpr_ros.srv import SaveMap
+from vpr_ros.srv import Locate, SaveMap
 
 _TICK_S = 1.0  # the usual period of /diagnostics
+_HOSTS_LANE = -1  # in the worker, beside those of the cameras
 _LOG_EVERY_S = 5.0  # An error that hits every frame must not flood the log.
 
 
@@ -54,12 +60,15 @@ class LoopClosureNode(LifecycleNode):
         self._inputs: Inputs | None = None  # while it is active, like the next two
         self._worker: Worker[_QueuedImage] | None = None
         self._fleet: FleetLink | None = None
+        self._main_camera: Frame | None = None  # its latest
 
         self._diagnostics = Diagnostics(self)
         self._map_poses = MapPoses(self)
         runtime.steady_timer(self, _TICK_S, self._tick)
         self.create_service(SaveMap, "~/save_map", self._on_save_map)
         self.create_service(Trigger, "~/relocalize", self._on_relocalize)
+        self.create_service(Locate, "~/locate", self._on_locate)
+        self.create_subscription(PoseWithCovarianceStamped, "initialpose", self._on_hint, 1)
 
     def _on_parameters(self, changes: list[Any]) -> SetParametersResult:
         values = {change.name: change.value for change in changes}
@@ -102,7 +111,8 @@ class LoopClosureNode(LifecycleNode):
         config = dataclasses.replace(self.config, robot=robot)
         detector = LoopDetector(**dataclasses.asdict(config))
         self._outputs = Outputs(self, config, detector.places.file)
-        self._displays = Displays(self, detector.places, config.map_frame)
+        self._markers = Markers(self, detector.places.file, config.map_frame)
+        self._match_image = MatchImage(self, detector.places.file)
         self._detector = detector
         self._log_map(detector)
 
@@ -135,7 +145,8 @@ class LoopClosureNode(LifecycleNode):
 
     def on_deactivate(self, state: Any) -> TransitionCallbackReturn:
         if self._worker:
-            self._worker.stop()
+            for queued in self._worker.stop():
+                self._report_unprocessed(queued.arrival, Outcome.DROPPED, "the node was stopped")
         if self._inputs:
             self._inputs.destroy()
         if self._fleet:
@@ -155,7 +166,8 @@ class LoopClosureNode(LifecycleNode):
                 self.get_logger().error(f"The map is not up to date: {one_line(error)}")
             self._detector = None
             self._outputs.destroy()
-            self._displays.destroy()
+            self._markers.destroy()
+            self._match_image.destroy()
         return TransitionCallbackReturn.SUCCESS
 
     def on_shutdown(self, state: Any) -> TransitionCallbackReturn:
@@ -168,14 +180,19 @@ class LoopClosureNode(LifecycleNode):
     def _on_image(self, arrival: Arrival) -> None:
         self._diagnostics.received()
         if self._worker and self._inputs:
-            dropped = self._worker.put(arrival.camera, _QueuedImage(arrival, self._inputs))
+            queued = _QueuedImage(arrival, self._inputs)
+            if arrival.host:
+                dropped = self._worker.put(_HOSTS_LANE, queued, host.QUEUE_SIZE)
+            else:
+                dropped = self._worker.put(arrival.camera, queued)
             if dropped:
                 self._report_unprocessed(dropped.arrival, Outcome.DROPPED)
 
     def _report_unprocessed(self, arrival: Arrival, outcome: Outcome, detail: str = "") -> None:
         header = arrival.message.header
         result = Result(stamp_ns(header), arrival.camera, outcome, detail)
-        self._outputs.publish(result, header.frame_id)
+        key = arrival.host.key if arrival.host else ""
+        self._outputs.publish_unprocessed(result, header.frame_id, key)
         self._diagnostics.handled(result, arrival.monotonic_s)
 
     def _on_error(self, error: Exception) -> None:
@@ -192,18 +209,28 @@ class LoopClosureNode(LifecycleNode):
         try:
             frame = inputs.frame(arrival)
             result = self._detector.process(frame)
-            self._outputs.publish(result, frame.frame_id, inputs.sync.odom_frame)
+            self._outputs.publish(result, frame.frame_id, inputs.odom_frame(arrival))
         except Exception as error:
             self._report_unprocessed(arrival, Outcome.FAILED, one_line(error))
             raise
         self._diagnostics.handled(result, arrival.monotonic_s)
-        self._displays.update(result, inputs.sync.odom_frame)
+        self._markers.follow(result)
+        self._match_image.follow(result)
+        if frame.camera == 0:
+            self._main_camera = frame
+        if self.config.map_poses_from_tf:
+            stamps = [frame.stamp_ns] if result.keyframe else []
+            self._map_poses.look_on_tf(inputs.map_T_base, stamps)
         if self._fleet:
             self._fleet.announce_new()
 
     def _tick(self) -> None:
         if self._worker and self._map_poses.is_due():
             self._worker.submit(self._store_map_poses)
+        if self._worker and self._markers.is_watched():
+            self._worker.submit(self._markers.draw)
+        if self._worker and self._outputs.seeding:
+            self._worker.submit(self._outputs.seeding.look_for_subscribers)
         fleet_statistics = self._fleet.statistics() if self._fleet else {}
         refusal = self._map_poses.refusal
         self._diagnostics.publish(self._detector, self._inputs, fleet_statistics, refusal)
@@ -212,36 +239,70 @@ class LoopClosureNode(LifecycleNode):
         if self._detector:
             self._map_poses.store(self._detector)
 
-    def _on_save_map(self, request: Any, response: Any) -> Any:
-        def save() -> None:
+    def _answer(self, response: Any, job: Callable[[], None]) -> Any:
+        """Run a service's job where the detector's work is done, and say how it went."""
+
+        def attempt() -> None:
             try:
-                response.message = self._save_map(request.path)
+                job()
                 response.success = True
             except Exception as error:
                 # Whatever went wrong, the node and its scratch map must outlive it.
                 response.message = str(error)
 
         if self._worker:
-            self._worker.submit(save).result()
+            self._worker.submit(attempt).result()
         else:
-            save()
+            attempt()
         return response
+
+    def _configured(self) -> LoopDetector:
+        if not self._detector:
+            raise ConfigError("the node is not configured")
+        return self._detector
+
+    def _on_locate(self, request: Any, response: Any) -> Any:
+        def locate() -> None:
+            response.result = locating.locate(self._configured(), request, self._main_camera)
+
+        return self._answer(response, locate)
+
+    def _on_hint(self, message: Any) -> None:
+        if not (self._worker and self._detector and self.config.localize_only):
+            return
+        seeding = self._outputs.seeding
+        if seeding and seeding.last_sent and message.header == seeding.last_sent.header:
+            return
+        try:
+            hint = checked_hint(message, self.config.map_frame)
+        except BadMessage as error:
+            self.get_logger().warning(str(error))
+            return
+        x_m, y_m = hint.map_T_base[:2, 3].tolist()
+        sigma_m = max(hint.covariance[0, 0], hint.covariance[1, 1], 0) ** 0.5
+        self._worker.submit(partial(self._detector.relocalize, (x_m, y_m), sigma_m))
+
+    def _on_save_map(self, request: Any, response: Any) -> Any:
+        def save() -> None:
+            response.message = self._save_map(request.path)
+
+        return self._answer(response, save)
 
     def _save_map(self, name: str) -> str:
         """Returns the message for the caller."""
-        if not self._detector:
-            raise ConfigError("the node is not configured")
+        detector = self._configured()
         if not name:
             raise ConfigError("give a path")
         self._store_map_poses()
         path = Path(expanduser(name)).absolute()
-        self._detector.save(path)
-        return f"saved {len(self._detector.places.viewed)} keyframes as {path}"
+        detector.save(path)
+        return f"saved {len(detector.places.viewed)} keyframes as {path}"
 
     def _on_relocalize(self, request: Any, response: Any) -> Any:
         if self._worker and self._detector:
             self._worker.submit(self._detector.relocalize)
-            self._worker.submit(self._outputs.rearm)
+            if self._outputs.seeding:
+                self._worker.submit(self._outputs.seeding.rearm)
             response.success = True
             response.message = "relocalizing from the next image"
         else:

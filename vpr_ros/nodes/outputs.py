@@ -52,6 +52,9 @@ class Outputs:
             self._publish_position(keyframe, result.localization)
         self._outcomes.publish(conversions.outcome_message(result, frame_id))
 
+    def publish_unprocessed(self, result: Result, frame_id: str, key: str) -> None:
+        self._outcomes.publish(conversions.outcome_message(result, frame_id, key))
+
     def close(self, closure: Any) -> None:
         """Publish a LoopClosure."""
         self.history.publish("closures", self._closures, closure)

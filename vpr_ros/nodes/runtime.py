@@ -80,7 +80,7 @@ class _RosLog(logging.Handler):
         get_logger("vpr_ros").warning(record.getMessage())
 
 
-def steady_timer(node: Node, period_s: float, callback: Callable[[], None]) -> Any:
+def steady_timer(node: Node, period_s: float, callback: Callable[[], object]) -> Any:
     """Fires also while a simulated clock stands still."""
     return node.create_timer(period_s, callback, clock=Clock(clock_type=ClockType.STEADY_TIME))
 

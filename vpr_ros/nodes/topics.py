@@ -5,12 +5,14 @@ import importlib.util
 from dataclasses import dataclass
 from typing import Any
 
+from geometry_msgs.msg import PoseStamped
 from nav_msgs.msg import Odometry
 from rclpy.node import Node
 from sensor_msgs.msg import CameraInfo, CompressedImage, Image, NavSatFix
 from std_msgs.msg import String
 
 from vpr_ros.config import Config
+from vpr_ros.msg import HostKeyframe
 
 # Every ROS installation has tf2_msgs; the wheels that `make setup` uses do not.
 TFMessage: Any = None
@@ -19,6 +21,8 @@ if importlib.util.find_spec("tf2_msgs"):
 
 StreamKey = tuple[str, int]  # a role, such as "depth", and a camera's number
 MAIN_IMAGE: StreamKey = ("image", 0)
+HOST: StreamKey = ("host_keyframes", 0)
+ODOMETRY_KINDS = (Odometry, PoseStamped)
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,7 @@ def input_streams(node: Node, config: Config) -> dict[StreamKey, Stream]:
 
     streams["depth", 0] = _image_stream(node, "depth", config.depth_transport)
     streams["odom", 0] = Stream(node.resolve_topic_name("odom"), Odometry)
+    streams[HOST] = Stream(node.resolve_topic_name("host_keyframes"), HostKeyframe)
     streams["fix", 0] = Stream(node.resolve_topic_name("fix"), NavSatFix)
     streams["zone", 0] = Stream(node.resolve_topic_name("zone"), String)
     if TFMessage:

@@ -29,13 +29,13 @@ class Worker(Generic[T]):
         self._thread = threading.Thread(target=self._run, name="pipeline", daemon=True)
         self._thread.start()
 
-    def put(self, lane: int, item: T) -> T | None:
+    def put(self, lane: int, item: T, queue_size: int | None = None) -> T | None:
         """Returns the oldest item of the lane if it had to make room."""
         with self._changed:
             queue = self._lanes.setdefault(lane, deque())
             queue.append(item)
             self._changed.notify()
-            if len(queue) > self._queue_size:
+            if len(queue) > (queue_size or self._queue_size):
                 return queue.popleft()
             return None
 
@@ -77,9 +77,10 @@ class Worker(Generic[T]):
             future.set_exception(error)
             self._on_error(error)
 
-    def stop(self) -> None:
-        """Finish the item in hand, and drop the rest."""
+    def stop(self) -> list[T]:
+        """Finish the item in hand, and return the rest."""
         with self._changed:
             self._stopping = True
             self._changed.notify()
         self._thread.join()
+        return [item for queue in self._lanes.values() for item in queue]

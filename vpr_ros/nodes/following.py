@@ -1,0 +1,99 @@
+"""Subscribes to a topic as its publishers offer it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from rclpy.node import Node
+from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
+from rclpy.subscription import SubscriptionEventCallbacks
+
+FOLLOW_EVERY_S = 0.2  # Humble has no event for a new publisher, so they are polled.
+
+
+@dataclass(frozen=True)
+class _Policy:
+    kind: Any  # the message class
+    reliability: ReliabilityPolicy
+    durability: DurabilityPolicy
+
+
+class Followed:
+    def __init__(
+        self,
+        node: Node,
+        topic: str,
+        kinds: Sequence[Any],
+        on_message: Callable[[Any], None],
+        *,
+        depth: int,
+        can_latch: bool = False,
+    ) -> None:
+        """`topic` is resolved. Of `kinds`, it takes the first that is published, or the first."""
+        self._node = node
+        self._topic = topic
+        self._kinds = kinds
+        self._on_message = on_message
+        self._depth = depth
+        self._can_latch = can_latch
+        self._subscriptions: dict[_Policy, Any] = {}
+
+    @property
+    def is_latched(self) -> bool:
+        return any(
+            each.durability == DurabilityPolicy.TRANSIENT_LOCAL for each in self._subscriptions
+        )
+
+    def follow(self) -> bool:
+        """Call this every FOLLOW_EVERY_S. Returns whether the topic has a publisher."""
+        publishers = self._node.get_publishers_info_by_topic(self._topic)
+        if publishers or not self._subscriptions:
+            names = {publisher.topic_type.rpartition("/")[2] for publisher in publishers}
+            kind = next((each for each in self._kinds if each.__name__ in names), self._kinds[0])
+            offers = [publisher.qos_profile for publisher in publishers]
+            self._subscribe(_policies(kind, offers, self._can_latch))
+        return bool(publishers)
+
+    def stop(self) -> None:
+        """Until the next `follow`."""
+        self._subscribe(set())
+
+    def _subscribe(self, policies: set[_Policy]) -> None:
+        """Leave one subscription for each of these policies."""
+        for policy in self._subscriptions.keys() - policies:
+            self._node.destroy_subscription(self._subscriptions.pop(policy))
+        for policy in policies - self._subscriptions.keys():
+            self._subscriptions[policy] = self._node.create_subscription(
+                policy.kind,
+                self._topic,
+                self._on_message,
+                QoSProfile(
+                    depth=self._depth, reliability=policy.reliability, durability=policy.durability
+                ),
+                # rclpy would warn of each publisher that one subscription cannot hear, although
+                # another does.
+                event_callbacks=SubscriptionEventCallbacks(use_default_callbacks=False),
+            )
+
+
+def _policies(kind: Any, offers: list[QoSProfile], can_latch: bool) -> set[_Policy]:
+    """The subscriptions that it takes to get the most from these publishers.
+
+    A reliable one loses no large images, but hears nothing from a best-effort publisher. A latched
+    one gets what was published before it existed, but hears nothing from a volatile publisher.
+    """
+    latched = []
+    if can_latch:
+        latched = [each for each in offers if each.durability == DurabilityPolicy.TRANSIENT_LOCAL]
+
+    policies = set()
+    if latched:
+        policies.add(_Policy(kind, _reliability(latched), DurabilityPolicy.TRANSIENT_LOCAL))
+    if not latched or len(latched) < len(offers):
+        policies.add(_Policy(kind, _reliability(offers), DurabilityPolicy.VOLATILE))
+    return policies
+
+
+def _reliability(offers: list[QoSProfile]) -> ReliabilityPolicy:
+    is_lossy = any(offer.reliability == ReliabilityPolicy.BEST_EFFORT for offer in offers)
+    return ReliabilityPolicy.BEST_EFFORT if is_lossy else ReliabilityPolicy.RELIABLE

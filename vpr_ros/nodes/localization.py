@@ -1,0 +1,171 @@
+"""localization_node: fuses the detector's fixes with odometry, and can own map -> odom."""
+
+from collections import deque
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import numpy as np
+from geometry_msgs.msg import PoseWithCovarianceStamped
+from rclpy.node import Node
+from std_srvs.srv import Trigger
+
+import vpr_ros.msg as msg
+from vpr_ros.backend.fusion import Estimate, Fusion
+from vpr_ros.config import Config, LocalizationConfig
+from vpr_ros.core import durations
+from vpr_ros.core.errors import BadMessage
+from vpr_ros.core.frame import StampedPose
+from vpr_ros.io.odometry_source import OdometrySource
+from vpr_ros.io.tf_tree import TfTree
+from vpr_ros.io.timeline import stamp_ns
+from vpr_ros.nodes import conversions, qos, runtime
+from vpr_ros.nodes.following import FOLLOW_EVERY_S, Followed
+from vpr_ros.nodes.hints import checked_hint
+from vpr_ros.nodes.map_to_odom import TF_PERIOD_S, MapToOdom
+from vpr_ros.nodes.topics import ODOMETRY_KINDS, TFMessage
+
+_TF_TOLERANCE_NS = durations.to_ns(Config.sync_tolerance_s)
+_WATCH_EVERY_S = 1.0
+_LOG_EVERY_S = 10.0
+
+
+class LocalizationNode(Node):
+    def __init__(self) -> None:
+        super().__init__("localization_node")
+        self._config = runtime.declare(self, LocalizationConfig)
+        self._fusion = Fusion(self._config.planar)
+        self._odometry = OdometrySource(self._config.base_frame, self._config.odom_frame)
+        self._tree = TfTree()
+        self._latest_ns: int | None = None  # of odometry
+        self._waiting: deque[Any] = deque(maxlen=qos.SHORT_QUEUE)  # fixes, for their odometry
+        self._hint: Estimate | None = None  # likewise
+        self._has_missed_a_fix = False
+
+        self._poses = self.create_publisher(PoseWithCovarianceStamped, "pose", qos.latched(1))
+        self._relocalize = self.create_client(Trigger, "loop_closure_node/relocalize")
+        self._inputs = [self._followed("odom", ODOMETRY_KINDS, self._on_odometry)]
+        if TFMessage:
+            self._inputs += [
+                self._followed("/tf", [TFMessage], self._on_tf),
+                self._followed("/tf_static", [TFMessage], self._on_static_tf, can_latch=True),
+            ]
+        self.create_subscription(
+            msg.RelocalizationHypotheses,
+            "relocalization",
+            self._on_hypotheses,
+            qos.latched(qos.SHORT_QUEUE),
+        )
+        self.create_subscription(PoseWithCovarianceStamped, "initialpose", self._on_hint, 1)
+
+        runtime.steady_timer(self, FOLLOW_EVERY_S, self._follow_publishers)
+        runtime.steady_timer(self, _WATCH_EVERY_S, self._watch)
+        if self._config.publish_tf:
+            tf = MapToOdom(self, self._config.map_frame, self._config.tf_tolerance_s)
+            runtime.steady_timer(self, TF_PERIOD_S, partial(self._publish_tf, tf))
+
+    def _followed(self, name: str, kinds: Any, callback: Any, can_latch: bool = False) -> Followed:
+        topic = self.resolve_topic_name(name)
+        return Followed(self, topic, kinds, callback, depth=qos.STREAM_QUEUE, can_latch=can_latch)
+
+    def _follow_publishers(self) -> None:
+        for followed in self._inputs:
+            followed.follow()
+
+    def _on_odometry(self, message: Any) -> None:
+        try:
+            self._move(self._odometry.add_message(message))
+        except BadMessage as error:
+            self._warn(f"Odometry is ignored: {error}")
+
+    def _on_static_tf(self, message: Any) -> None:
+        with suppress(BadMessage):  # The detector reports it.
+            self._tree.add(message, static=True)
+
+    def _on_tf(self, message: Any) -> None:
+        if not self._odometry.tf_frame:
+            return
+        with suppress(BadMessage):
+            self._tree.add(message, static=False)
+        for sample in self._odometry.add_tf(self._tree, message, _TF_TOLERANCE_NS):
+            self._move(sample)
+
+    def _move(self, sample: StampedPose) -> None:
+        if self._fusion.move(sample.stamp_ns, sample.pose):
+            self._latest_ns = sample.stamp_ns
+            self._take_what_waits()
+            self._publish_pose()
+
+    def _on_hypotheses(self, message: Any) -> None:
+        if message.state != message.LOCALIZED or not message.hypotheses:
+            return
+        if message.header.frame_id != self._config.map_frame:
+            self._warn(f"A fix is in frame {message.header.frame_id!r}, not in map_frame")
+        elif message.hypotheses[0].pose_kind == msg.RelocalizationHypothesis.POSE_NONE:
+            self._warn("A fix has no pose: the map needs poses, and the camera a mounting")
+        else:
+            self._waiting.append(message)
+            if self._take_what_waits():
+                self._publish_pose()
+
+    def _on_hint(self, message: Any) -> None:
+        try:
+            self._hint = checked_hint(message, self._config.map_frame)
+        except BadMessage as error:
+            self._warn(str(error))
+        if self._take_what_waits():
+            self._publish_pose()
+
+    def _take_what_waits(self) -> bool:
+        """Returns whether there was anything that odometry has reached."""
+        has_taken = False
+        if self._hint and self._latest_ns is not None:
+            self._fusion.hint(self._hint)
+            self._hint = None
+            has_taken = True
+
+        for message in list(self._waiting):
+            if self._fusion.is_ready_for(stamp_ns(message.header)):
+                self._waiting.remove(message)
+                self._take_fix(message)
+                has_taken = True
+        return has_taken
+
+    def _take_fix(self, message: Any) -> None:
+        best = message.hypotheses[0]
+        try:
+            fix = Estimate(*conversions.to_checked_matrices(best.map_t_base))
+        except BadMessage as error:
+            self._warn(f"A fix is ignored: {error}")
+            return
+        is_measured = best.pose_kind == best.POSE_METRIC
+        if not self._fusion.fix(stamp_ns(message.header), fix, is_measured):
+            self._has_missed_a_fix = True
+
+    def _watch(self) -> None:
+        """A robot that stands still makes no keyframes, so a fix that was missed never repeats."""
+        if self._waiting and self._fusion.estimate is None:
+            self._warn("Fixes wait for odometry with their stamps, on odom or on tf")
+        wants_a_fix = self._has_missed_a_fix and self._fusion.estimate is None
+        if wants_a_fix and self._relocalize.service_is_ready():
+            self._has_missed_a_fix = False
+            self._relocalize.call_async(Trigger.Request())
+
+    def _publish_pose(self) -> None:
+        estimate = self._fusion.estimate
+        if estimate and self._latest_ns is not None:
+            header = conversions.header(self._latest_ns, self._config.map_frame)
+            pose = conversions.with_covariance(estimate.map_T_base, estimate.covariance)
+            self._poses.publish(PoseWithCovarianceStamped(header=header, pose=pose))
+
+    def _publish_tf(self, tf: MapToOdom) -> None:
+        map_T_odom: np.ndarray | None = self._fusion.map_T_odom
+        if map_T_odom is not None:
+            tf.publish(map_T_odom, self._odometry.odom_frame, self.get_clock().now().nanoseconds)
+
+    def _warn(self, text: str) -> None:
+        self.get_logger().warning(text, throttle_duration_sec=_LOG_EVERY_S)
+
+
+def main() -> int:
+    return runtime.run(LocalizationNode)
