@@ -36,6 +36,7 @@ _PAUSE_MOTIONS = 24
 _AT_ONCE = 12  # motions that one keyframe measures, when odometry's drift has to be known
 _NEW_FOCAL_SHARE = 0.03  # A smaller change is that of autofocus, and no other calibration.
 _DEPTH_KEYFRAMES = 9  # whose median gives the usual depth
+_WAIT_FOR_DEPTH_MOTIONS = 60  # After so many without any, the sensor has probably stopped.
 _ROUTE_POSES = 3000  # of odometry: some five minutes
 # Wheels slip, and a passing lorry misleads the images. So odometry that began well is given up only
 # if it is contradicted for this many motions.
@@ -46,7 +47,7 @@ _LASTING_MOTIONS = 60
 class _Motion:
     start: Query
     end: Query
-    is_measured: bool = False
+    is_done: bool = False
 
 
 class Audit:
@@ -66,6 +67,7 @@ class Audit:
         self._looks_left = 0  # motions until the closer look is complete
         self._pause_until = 0
         self._uncontradicted_at = 0  # the count of motions
+        self._depth_due_until = 0
         self._since_ns: int | None = None  # the earliest stamp that a new fault may have
 
     @property
@@ -115,7 +117,7 @@ class Audit:
     def measure_drift(self) -> None:
         """For when odometry has its doubts about a good match. It takes more samples if need be."""
         if len(self._samples) < _MAX_SAMPLES:
-            waiting = [motion for motion in self._motions if not motion.is_measured]
+            waiting = [motion for motion in self._motions if not motion.is_done]
             for motion in waiting[-_AT_ONCE:]:
                 self._measure(motion)
         if self._is_drift_stale:
@@ -155,7 +157,12 @@ class Audit:
 
         self._start = query
         if start:
-            self._motions.append(_Motion(start, query))
+            # Depth gives the better motions, so a camera that has some waits a while for more.
+            has_depth = math.isfinite(median_depth_m(start.view.features.points))
+            if has_depth:
+                self._depth_due_until = self._motion_count + _WAIT_FOR_DEPTH_MOTIONS
+            is_skipped = not has_depth and self._motion_count < self._depth_due_until
+            self._motions.append(_Motion(start, query, is_done=is_skipped))
             self._motion_count += 1
         return start is not None
 
@@ -168,15 +175,16 @@ class Audit:
         self._looks_left = 0
         self._pause_until = 0
         self._uncontradicted_at = 0
+        self._depth_due_until = 0
         self._since_ns = keyframe.stamp_ns
 
     def _latest_motions(self, count: int) -> list[_Motion]:
         return list(self._motions)[-count:]
 
     def _measure(self, motion: _Motion) -> Sample | None:
-        if motion.is_measured:
+        if motion.is_done:
             return None
-        motion.is_measured = True
+        motion.is_done = True
         sample = measure(motion.start, motion.end)
         if sample:
             in_order = sorted([*self._samples, sample], key=lambda each: each.end.stamp_ns)
