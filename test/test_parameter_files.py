@@ -7,7 +7,7 @@ import pytest
 import yaml
 from paths import ROOT
 
-from vpr_ros.config import Config
+from vpr_ros.config import Config, PoseGraphConfig
 from vpr_ros.core import parameter_files, parameters
 from vpr_ros.core.errors import ConfigError
 from vpr_ros.nodes import launch_arguments, node_arguments
@@ -167,16 +167,13 @@ def test_the_pose_graph_follows_the_detectors_frame_but_no_one_elses_publish_tf(
         section("/**", publish_tf=True) + section("/a/loop_closure_node", map_frame="site")
     )
     given = {"params_file": str(file), "full_namespace": "/a"}
-    assert launch_arguments.pose_graph_parameters(given) == {
+    assert pose_graph_parameters(given) == {
         "publish_tf": False,
         "map_frame": "site",
     }
     file.write_text(section("/**/pose_graph_node", publish_tf=True, map_frame="own"))
-    assert launch_arguments.pose_graph_parameters(given) == {"publish_tf": True, "map_frame": "own"}
-    assert (
-        launch_arguments.pose_graph_parameters(given | {"map_frame": "given"})["map_frame"]
-        == "given"
-    )
+    assert pose_graph_parameters(given) == {"publish_tf": True, "map_frame": "own"}
+    assert pose_graph_parameters(given | {"map_frame": "given"})["map_frame"] == "given"
 
 
 def test_the_launch_files_need_no_library_from_pip():
@@ -186,3 +183,17 @@ def test_the_launch_files_need_no_library_from_pip():
         "assert not {'numpy', 'scipy', 'cv2', 'huggingface_hub'} & sys.modules.keys()"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def pose_graph_parameters(given):
+    return launch_arguments.companion_parameters(given, "pose_graph_node", PoseGraphConfig)
+
+
+@pytest.mark.parametrize("value", ["true", "lidar.yaml", "package://camera/front.yaml"])
+def test_another_nodes_calibration_is_not_taken_for_ours(value, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "lidar.yaml").write_text("lasers: []")
+    warnings = []
+    arguments = launch_arguments.PARAMETERS
+    assert not launch_arguments.take(arguments, {"calibration": value}, [], warnings.append)
+    assert warnings

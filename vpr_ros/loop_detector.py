@@ -30,7 +30,7 @@ from vpr_ros.pipeline import Pipeline
 from vpr_ros.result import Located, Result
 
 # Optimizing more keyframes would delay a frame or the exit. They wait for `optimize` or `save`.
-_OPTIMIZE_UNASKED_UP_TO = 2000
+_OPTIMIZE_UNASKED_UP_TO = 20_000
 
 
 class LoopDetector:

@@ -62,7 +62,7 @@ class Admission:
         rejected: list[Edge] = []
         count = 1
         while waiting:
-            batch = []
+            batch: list[Group] = []
             while waiting and len(batch) < count:
                 group = waiting.popleft()
                 cost = self._optimizer.cost(group, self._solution)

@@ -69,7 +69,9 @@ class Fusion:
     @property
     def map_T_odom(self) -> np.ndarray | None:
         estimate = self.estimate
-        return estimate and estimate.map_T_base @ inverse(self._moments[-1].odom_T_base)
+        if estimate is None:
+            return None
+        return estimate.map_T_base @ inverse(self._moments[-1].odom_T_base)
 
     def move(self, stamp_ns: int, odom_T_base: np.ndarray) -> bool:
         """Takes each pose by odometry. Returns False for one that has been overtaken."""

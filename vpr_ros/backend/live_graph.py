@@ -6,6 +6,7 @@ the same in a graph of any size. A whole solve depends only on what has come, an
 
 import bisect
 from collections import defaultdict
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -29,7 +30,7 @@ class _Changes:
 
 class LiveGraph:
     def __init__(self) -> None:
-        self.poses: dict[Key, np.ndarray] = {}  # map_T_camera, of those that have a frame
+        self.poses: dict[Hashable, np.ndarray] = {}  # map_T_camera, of those that have a frame
         self.is_exact = True  # The poses are those that `solve` would give.
         self._sessions: dict[int, Session] = {}
         self._vertices: dict[Key, Vertex] = {}

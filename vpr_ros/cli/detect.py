@@ -46,7 +46,7 @@ def _add_command(subparsers: Any, name: str, text: str) -> argparse.ArgumentPars
     parser.add_argument(
         "--out",
         type=Path,
-        required=name != "localize",
+        required=name != "localize",  # A photo's place is only printed.
         metavar="DIR",
         help="folder for the results",
     )

@@ -31,6 +31,9 @@ _COMMON_NAMES = frozenset(
         "max_features",
         "min_inliers",
         "mask",
+        "calibration",
+        "planar",
+        "depth_scale",
         "weights",
         "vocabulary",
         "map_path",
@@ -91,6 +94,17 @@ def check_shared(kind: type, name: str, value: Any) -> None:
     is_our_vocabulary = name == "vocabulary" and zipfile.is_zipfile(path)
     if path.suffix in _FOREIGN_SUFFIXES.get(name, ()) and not is_our_vocabulary:
         raise ConfigError(f"parameter {name} takes no {path.suffix} file, such as {value}")
+    if name == "depth_scale" and value > 1:
+        raise ConfigError(f"parameter depth_scale is in metres a unit, and {value} looks inverted")
+    if name == "calibration" and value and not _is_camera_file(path):
+        raise ConfigError(f"parameter calibration takes a camera's file, and {value} is none")
+
+
+def _is_camera_file(path: Path) -> bool:
+    try:
+        return "camera_matrix" in yaml_text.read(path)
+    except (OSError, TypeError, ValueError):
+        return False
 
 
 def _is_foreign(kind: type, setting: Setting) -> bool:

@@ -137,9 +137,8 @@ class Synchronizer:
         self._check_pairing("odom", self.odometry.poses, odom_T_base, stamp)
         odom_covariance = None
         if odom_T_base is not None:
-            odom_covariance = self.odometry.covariances.nearest(
-                stamp, max(MAX_GAP_NS, self._tolerance_ns)
-            )
+            within_ns = max(MAX_GAP_NS, self._tolerance_ns)
+            odom_covariance = self.odometry.covariances.nearest(stamp, within_ns)
 
         fix = self._fixes.nearest(stamp, FIX_TOLERANCE_NS)
         self._check_pairing("fix", self._fixes, fix, stamp)

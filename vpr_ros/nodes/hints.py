@@ -12,9 +12,7 @@ def checked_hint(message: Any, map_frame: str) -> Estimate:
     """Raises BadMessage."""
     frame = frame_name(message.header.frame_id)
     if frame != map_frame:
-        raise BadMessage(
-            f"initialpose is in frame {frame!r}: set RViz's fixed frame to {map_frame}"
-        )
+        raise BadMessage(f"initialpose is in {frame!r}: make {map_frame} RViz's fixed frame")
     try:
         return Estimate(*to_checked_matrices(message.pose))
     except BadMessage as error:

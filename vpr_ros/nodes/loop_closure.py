@@ -1,40 +1,33 @@
-"""loop_closure_node: the lifecycle, the services, and the way of each image to the detector."""
+"""loop_closure_node: the lifecycle, and the way of each image to the detector."""
 
 import dataclasses
 import traceback
 from collections.abc import Callable
-from functools import partial
-from os.path import expanduser
-from pathlib import Path
 from typing import Any
 
-from geometry_msgs.msg import PoseWithCovarianceStamped
 from rcl_interfaces.msg import SetParametersResult
 from rclpy.lifecycle import LifecycleNode, TransitionCallbackReturn
-from std_srvs.srv import Trigger
 
 from vpr_ros.config import INPUT_PARAMETERS, Config
 from vpr_ros.core import parameters
-from vpr_ros.core.errors import BadMessage, ConfigError, VprError, one_line
-from vpr_ros.core.frame import Frame
+from vpr_ros.core.errors import ConfigError, VprError, one_line
 from vpr_ros.core.outcome import Outcome
 from vpr_ros.execution.libraries import tune_process
 from vpr_ros.io.timeline import stamp_ns
 from vpr_ros.loop_detector import LoopDetector
 from vpr_ros.maps import poses
-from vpr_ros.nodes import host, locating, runtime
+from vpr_ros.nodes import host, runtime
 from vpr_ros.nodes.diagnostics import Diagnostics
 from vpr_ros.nodes.fleet import FleetLink
-from vpr_ros.nodes.hints import checked_hint
 from vpr_ros.nodes.inputs import Arrival, Inputs
 from vpr_ros.nodes.map_poses import MapPoses
 from vpr_ros.nodes.markers import Markers
 from vpr_ros.nodes.match_image import MatchImage
 from vpr_ros.nodes.outputs import Outputs
+from vpr_ros.nodes.requests import Requests
 from vpr_ros.nodes.topics import MAIN_IMAGE
 from vpr_ros.nodes.worker import Worker
 from vpr_ros.result import Result
-from vpr_ros.srv import Locate, SaveMap
 
 _TICK_S = 1.0  # the usual period of /diagnostics
 _HOSTS_LANE = -1  # in the worker, beside those of the cameras
@@ -60,15 +53,11 @@ class LoopClosureNode(LifecycleNode):
         self._inputs: Inputs | None = None  # while it is active, like the next two
         self._worker: Worker[_QueuedImage] | None = None
         self._fleet: FleetLink | None = None
-        self._main_camera: Frame | None = None  # its latest
 
         self._diagnostics = Diagnostics(self)
         self._map_poses = MapPoses(self)
         runtime.steady_timer(self, _TICK_S, self._tick)
-        self.create_service(SaveMap, "~/save_map", self._on_save_map)
-        self.create_service(Trigger, "~/relocalize", self._on_relocalize)
-        self.create_service(Locate, "~/locate", self._on_locate)
-        self.create_subscription(PoseWithCovarianceStamped, "initialpose", self._on_hint, 1)
+        self._requests = Requests(self, self._map_poses)
 
     def _on_parameters(self, changes: list[Any]) -> SetParametersResult:
         values = {change.name: change.value for change in changes}
@@ -110,10 +99,13 @@ class LoopClosureNode(LifecycleNode):
         robot = self.config.robot or self.get_namespace().strip("/")
         config = dataclasses.replace(self.config, robot=robot)
         detector = LoopDetector(**dataclasses.asdict(config))
+        detector.optimize()  # After a power cut, the map may lack the poses that give it a frame.
         self._outputs = Outputs(self, config, detector.places.file)
         self._markers = Markers(self, detector.places.file, config.map_frame)
         self._match_image = MatchImage(self, detector.places.file)
         self._detector = detector
+        self._requests.detector = detector
+        self._requests.seeding = self._outputs.seeding
         self._log_map(detector)
 
     def _log_map(self, detector: LoopDetector) -> None:
@@ -137,6 +129,7 @@ class LoopClosureNode(LifecycleNode):
     def _activate(self) -> None:
         assert self._detector
         self._worker = Worker(self._process, self.config.queue_size, self._on_error)
+        self._requests.worker = self._worker
         self._inputs = Inputs(self, self.config, self._on_image)
         if self.config.fleet_topic:
             self._fleet = FleetLink(self, self._detector, self._worker, self._outputs)
@@ -152,6 +145,7 @@ class LoopClosureNode(LifecycleNode):
         if self._fleet:
             self._fleet.destroy()
         self._worker = None
+        self._requests.worker = None
         self._inputs = None
         self._fleet = None
         return TransitionCallbackReturn.SUCCESS
@@ -165,6 +159,7 @@ class LoopClosureNode(LifecycleNode):
             except Exception as error:
                 self.get_logger().error(f"The map is not up to date: {one_line(error)}")
             self._detector = None
+            self._requests.detector = None
             self._outputs.destroy()
             self._markers.destroy()
             self._match_image.destroy()
@@ -217,7 +212,7 @@ class LoopClosureNode(LifecycleNode):
         self._markers.follow(result)
         self._match_image.follow(result)
         if frame.camera == 0:
-            self._main_camera = frame
+            self._requests.main_camera = frame
         if self.config.map_poses_from_tf:
             stamps = [frame.stamp_ns] if result.keyframe else []
             self._map_poses.look_on_tf(inputs.map_T_base, stamps)
@@ -238,77 +233,6 @@ class LoopClosureNode(LifecycleNode):
     def _store_map_poses(self) -> None:
         if self._detector:
             self._map_poses.store(self._detector)
-
-    def _answer(self, response: Any, job: Callable[[], None]) -> Any:
-        """Run a service's job where the detector's work is done, and say how it went."""
-
-        def attempt() -> None:
-            try:
-                job()
-                response.success = True
-            except Exception as error:
-                # Whatever went wrong, the node and its scratch map must outlive it.
-                response.message = str(error)
-
-        if self._worker:
-            self._worker.submit(attempt).result()
-        else:
-            attempt()
-        return response
-
-    def _configured(self) -> LoopDetector:
-        if not self._detector:
-            raise ConfigError("the node is not configured")
-        return self._detector
-
-    def _on_locate(self, request: Any, response: Any) -> Any:
-        def locate() -> None:
-            response.result = locating.locate(self._configured(), request, self._main_camera)
-
-        return self._answer(response, locate)
-
-    def _on_hint(self, message: Any) -> None:
-        if not (self._worker and self._detector and self.config.localize_only):
-            return
-        seeding = self._outputs.seeding
-        if seeding and seeding.last_sent and message.header == seeding.last_sent.header:
-            return
-        try:
-            hint = checked_hint(message, self.config.map_frame)
-        except BadMessage as error:
-            self.get_logger().warning(str(error))
-            return
-        x_m, y_m = hint.map_T_base[:2, 3].tolist()
-        sigma_m = max(hint.covariance[0, 0], hint.covariance[1, 1], 0) ** 0.5
-        self._worker.submit(partial(self._detector.relocalize, (x_m, y_m), sigma_m))
-
-    def _on_save_map(self, request: Any, response: Any) -> Any:
-        def save() -> None:
-            response.message = self._save_map(request.path)
-
-        return self._answer(response, save)
-
-    def _save_map(self, name: str) -> str:
-        """Returns the message for the caller."""
-        detector = self._configured()
-        if not name:
-            raise ConfigError("give a path")
-        self._store_map_poses()
-        path = Path(expanduser(name)).absolute()
-        detector.save(path)
-        return f"saved {len(detector.places.viewed)} keyframes as {path}"
-
-    def _on_relocalize(self, request: Any, response: Any) -> Any:
-        if self._worker and self._detector:
-            self._worker.submit(self._detector.relocalize)
-            if self._outputs.seeding:
-                self._worker.submit(self._outputs.seeding.rearm)
-            response.success = True
-            response.message = "relocalizing from the next image"
-        else:
-            response.success = False
-            response.message = "the node is not active"
-        return response
 
 
 def _check_only_inputs_differ(old: Config, new: Config) -> None:

@@ -27,7 +27,7 @@ class Seeding:
         )
         self._subscribers: set[bytes] = set()
         self._has_newcomer = False
-        self.last_sent: Any = None
+        self._last_sent: Any = None
         self.rearm()
 
     def rearm(self) -> None:
@@ -69,13 +69,16 @@ class Seeding:
             if each.qos_profile.durability != DurabilityPolicy.TRANSIENT_LOCAL
             and each.node_name not in _OWN_NODES
         }
-        self._has_newcomer = bool(self.last_sent and subscribers - self._subscribers)
+        self._has_newcomer = bool(self._last_sent and subscribers - self._subscribers)
         self._subscribers = subscribers
+
+    def has_sent(self, message: Any) -> bool:
+        return self._last_sent is not None and message.header == self._last_sent.header
 
     def _send_if_due(self) -> None:
         if self._is_due and self._current:
             self._is_due = False
-            self.last_sent = self._current
+            self._last_sent = self._current
             self._publisher.publish(self._current)
 
     def _is_another_camera_localized(self, keyframe: Keyframe) -> bool:
