@@ -1,12 +1,11 @@
 """pose_graph_node, the RTAB-Map adapter, and the example subscriber, over real DDS."""
 
 import runpy
-from dataclasses import replace
 
 import numpy as np
 import pytest
 from paths import ROOT
-from sequences import SECOND, simulated
+from sequences import SECOND
 
 from vpr_ros import simulation
 from vpr_ros.core import transforms as tf
@@ -14,7 +13,6 @@ from vpr_ros.core.closure import Closure, PoseKind, RelativePose
 from vpr_ros.core.keyframe import Keyframe, Session
 from vpr_ros.core.odometry import Odometry
 from vpr_ros.maps.topology import Topology
-from vpr_ros.nodes.processes import running
 
 pytestmark = pytest.mark.ros
 _, BASES = simulation.route(1.5, 60)
@@ -46,40 +44,6 @@ def closure(match, query, error=0 * DELTA):
     pose = RelativePose(PoseKind.METRIC, tf.perturb(true, error), COVARIANCE)
     found = Closure(keyframe(query), keyframe(match), score=1.0, inliers=99, pose=pose)
     return closure_message(found, Topology(poses={}))
-
-
-@pytest.mark.slow
-def test_the_corrected_path_loses_the_drift(peer):
-    from graph import MOUNTING
-    from nav_msgs.msg import Path
-
-    from vpr_ros.nodes.conversions import to_matrix
-
-    bases = np.array([frame.odom_T_base for frame in simulated()])
-    driven = simulation.drifting_odometry(bases)
-    paths = peer.listen(Path, "corrected_path")
-    with (
-        running("loop_closure", {"sync_wait_s": 5.0, "camera_mounting": MOUNTING}, peer.remap),
-        running("pose_graph", {}, peer.remap),
-    ):
-        peer.connect_sensors()
-        peer.play(
-            [
-                replace(frame, odom_T_base=pose)
-                for frame, pose in zip(simulated(), driven, strict=True)
-            ]
-        )
-        peer.until(lambda: paths and len(paths[-1].poses) == len(bases))
-
-    def gap(pose_at):
-        """How far a path is from closing the loop as the true one does."""
-        true = tf.between(bases[5], bases[45])
-        estimated = tf.between(pose_at(5), pose_at(45))
-        return tf.distance_m(tf.between(true, estimated))
-
-    assert gap(lambda n: driven[n]) > 0.3
-    assert gap(lambda n: to_matrix(paths[-1].poses[n].pose)) < 0.05
-    assert paths[-1].header.frame_id == "map"
 
 
 def test_the_example_builds_the_right_factor(peer):

@@ -1,9 +1,20 @@
 from dataclasses import replace
 
+import cv2
 import numpy as np
 import pytest
+import yaml
 from paths import DATA
-from sequences import CALIBRATION, allowed_pairs, real_frames, rows, run, score, simulated
+from sequences import (
+    CALIBRATION,
+    allowed_pairs,
+    camera_pose,
+    real_frames,
+    rows,
+    run,
+    score,
+    simulated,
+)
 
 from vpr_ros import LoopDetector
 from vpr_ros.cli.main import main
@@ -112,3 +123,49 @@ def test_fixes_in_the_frame_of_given_poses(tmp_path):
     assert len(errors) >= 25
     assert np.median(errors) < 0.1
     assert score("euroc_v101", tmp_path / "b/closures.csv")["false"] == 0
+
+
+def test_a_photo_is_located_and_says_whether_its_pose_is_measured(lap, tmp_path, capsys):
+    frame = simulated()[50]
+    cv2.imwrite(str(tmp_path / "photo.JPG"), frame.image())
+    matrix = CALIBRATION.matrix
+    camera = {
+        "image_width": 320,
+        "image_height": 240,
+        "camera_matrix": {"data": matrix.ravel().tolist()},
+        "distortion_coefficients": {"data": [0] * 5},
+        "rectification_matrix": {"data": np.eye(3).ravel().tolist()},
+        "projection_matrix": {"data": np.c_[matrix, np.zeros(3)].ravel().tolist()},
+    }
+    (tmp_path / "camera.yaml").write_text(yaml.safe_dump(camera))
+    command = ["localize", str(tmp_path / "photo.JPG"), "--map", str(lap)]
+
+    assert main(command) == 0
+    assert "only the keyframe's pose" in capsys.readouterr().out.splitlines()[2]
+    assert main([*command, "-p", f"calibration:={tmp_path}/camera.yaml"]) == 0
+    line = capsys.readouterr().out.splitlines()[2]
+    assert "measured pose" in line
+    position = [float(word) for word in line.split()[-7:-4]]
+    assert position == pytest.approx(camera_pose(frame)[:3, 3], abs=0.05)
+
+    (tmp_path / "camera.yaml").write_text("image_width: 320")
+    assert main([*command, "-p", f"calibration:={tmp_path}/camera.yaml"]) == 2
+    assert "lacks 'image_height'" in capsys.readouterr().err
+
+
+@pytest.mark.data
+@pytest.mark.slow
+def test_one_camera_gets_metric_fixes_from_given_poses(tmp_path):
+    euroc = DATA / "euroc_v101"
+    alone = ["--right-topic", "none", "--odom-topic", "none", "--map", str(tmp_path / "map")]
+    given = ["--end", "75", "--poses", str(euroc / "groundtruth.txt")]
+    assert main(["detect", str(euroc), *alone, *given, "--out", str(tmp_path / "a")]) == 0
+    assert (
+        main(["localize", str(euroc), *alone, "--start", "75", "--out", str(tmp_path / "b")]) == 0
+    )
+    kinds = [row["pose_kind"] for row in rows(tmp_path / "b/closures.csv")]
+    result = score("euroc_v101", tmp_path / "b/closures.csv")
+    assert len(kinds) >= 20
+    assert kinds.count("metric") >= 0.7 * len(kinds)
+    assert result["false"] == 0
+    assert result["median_error_m"] <= 0.05

@@ -4,7 +4,6 @@ import shutil
 from contextlib import closing
 from dataclasses import replace
 
-import numpy as np
 import pytest
 from paths import ROOT
 from retracting import decide_and_retract
@@ -14,50 +13,11 @@ from sequences import rows, simulated
 from vpr_ros import LoopDetector
 from vpr_ros.apps.merge import merge
 from vpr_ros.apps.offline import OfflineRun
-from vpr_ros.backend.edges import Edge
-from vpr_ros.backend.pose_graph import PoseGraph
-from vpr_ros.core import transforms as tf
 from vpr_ros.core.errors import InputError
-from vpr_ros.core.odometry import Odometry
 from vpr_ros.decision.decider import Decider
 from vpr_ros.evaluation import TruthOptions, evaluate_run, summary
 from vpr_ros.io.output_folder import RUN_FILES, OutputFolder
 from vpr_ros.maps.map_file import MapFile
-
-COVARIANCE = tf.diagonal_covariance(1e-4, 1e-5)
-
-
-def along(x):
-    return tf.rigid(np.eye(3), [x, 0, 0])
-
-
-def straight_drive():
-    graph = PoseGraph()
-    for n in range(10):
-        graph.add_keyframe(n, "session", Odometry(along(n), 0, n, 1.0))
-    return graph
-
-
-@pytest.mark.parametrize("is_overtaken", [False, True])
-def test_the_graph_drops_an_edge_in_either_order(is_overtaken):
-    graph = straight_drive()
-    edge = Edge(0, 9, along(8.9), COVARIANCE)
-    if not is_overtaken:
-        graph.add_closure(edge)
-        assert graph.optimize()[9][0, 3] == pytest.approx(8.9, abs=0.01)
-    assert graph.retract(0, 9) != is_overtaken
-    assert not graph.add_closure(edge)
-    assert graph.optimize()[9][0, 3] == pytest.approx(9)
-
-
-def test_a_stored_keyframe_sets_the_frame_only_while_a_closure_leads_to_it():
-    graph = straight_drive()
-    for n in (4, 5):
-        graph.add_closure(Edge("stored", n, along(n - 4), COVARIANCE), map_T_a=along(100))
-    graph.retract("stored", 4)
-    assert graph.optimize()[4][0, 3] == pytest.approx(100)
-    graph.retract("stored", 5)
-    assert graph.optimize()[4][0, 3] == pytest.approx(4)
 
 
 @pytest.fixture

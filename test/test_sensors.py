@@ -266,3 +266,10 @@ def test_the_node_names_a_fault_on_diagnostics(peer):
         peer.play(simulated()[:12])
         peer.until_it_says("depth is 0.50 times odometry's scale")
         assert peer.status()["sensor_faults"] == "scale"
+
+
+@pytest.mark.data
+def test_a_flat_wall_seen_by_one_camera_is_no_fault_of_its_lens():
+    frames = [replace(f, depth=None, odom_T_base=None) for f in real_frames("night_gallery")[:40]]
+    results = run(frames)
+    assert not any(result.faults for result in results)

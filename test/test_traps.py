@@ -12,6 +12,7 @@ from sequences import SECOND, closures_of, real_frames, rows, run, score
 from vpr_ros.benchmarks import aisles
 from vpr_ros.cli.main import main
 from vpr_ros.decision.relocalization import State
+from vpr_ros.evaluation import evaluate_run
 from vpr_ros.io.recording import open_recording
 from vpr_ros.maps.map_file import MapFile
 
@@ -107,3 +108,10 @@ def test_a_second_publisher_with_a_later_clock_closes_no_loop():
     results = run(mixed)
     assert not closures_of(results)
     assert {result.keyframe.session.number for result in results if result.keyframe} == {0}
+
+
+def test_odometry_on_tf_corrects_the_trajectory_too(cases, tmp_path):
+    cases.odometry_on_tf(tmp_path)
+    assert detect(tmp_path)["metric_recall"] >= 0.6
+    errors = evaluate_run(tmp_path / "run", str(tmp_path / "truth.csv"))["trajectory"]
+    assert errors["optimized"]["rmse_m"] < 0.4 * errors["odometry"]["rmse_m"]

@@ -9,6 +9,7 @@ from vpr_ros.core.transforms import between
 from vpr_ros.features.local import LocalFeatures
 from vpr_ros.features.view import View
 from vpr_ros.maps.topology import Topology
+from vpr_ros.matching.known_motion import Neighbour, with_depths_from
 from vpr_ros.matching.pose import triangulated
 
 _MIN_MEASURED_DEPTHS = 20  # With fewer, a depth sensor has seen too little to give a pose.
@@ -42,8 +43,19 @@ def with_triangulated_depth(
     view_of: Callable[[Keyframe], View],
     topology: Topology,
 ) -> LocalFeatures:
-    """`features` with depths from the first neighbour that gives any, or else as they are."""
-    for neighbour in _by_baseline(keyframe, neighbours):
+    """`features` with depths from its neighbours, or else as they are."""
+    usable = _by_baseline(keyframe, neighbours)
+    if topology.is_pose_given(keyframe):
+        posed = [each for each in usable if topology.is_pose_given(each)]
+        motions = {each: known_motion(keyframe, each, topology) for each in posed}
+        result = with_depths_from(
+            features,
+            [Neighbour(view_of(each).features, m) for each, m in motions.items() if m is not None],
+        )
+        if result:
+            return result
+
+    for neighbour in usable[:_NEIGHBOURS_TRIED]:
         motion = known_motion(keyframe, neighbour, topology)
         if motion is None:
             continue
@@ -60,4 +72,4 @@ def _by_baseline(keyframe: Keyframe, neighbours: Iterable[Keyframe]) -> list[Key
     others = [other for other in neighbours if other is not keyframe]
     usable = [other for other in others if baseline(other) <= _MAX_BASELINE]
     usable.sort(key=lambda other: abs(baseline(other) - _BEST_BASELINE))
-    return usable[:_NEIGHBOURS_TRIED]
+    return usable

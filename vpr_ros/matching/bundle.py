@@ -21,6 +21,7 @@ _MAX_VARIANCE_GROWTH = 4
 # The others count a point fully or not at all, so that the covariance is that of the points kept.
 _ITERATIONS = 7
 _SOFT_ITERATIONS = 4
+_POINT_ITERATIONS = 3  # where the pose is known
 _INLIER_ERROR = 9.0  # of a point's squared, whitened residuals: three standard deviations
 _KEPT_ERROR = 2 * _INLIER_ERROR
 _BEHIND_SIGMAS = 3  # Noise alone can put a distant point this far below zero inverse depth.
@@ -108,6 +109,24 @@ def adjust(
         inverse_depth=inverse_depth,
         inverse_depth_sigma=inverse_depth_sigma,
     )
+
+
+def adjust_points(
+    a: np.ndarray, b: np.ndarray, focal_px: tuple[float, float], a_T_b: np.ndarray
+) -> Adjustment:
+    """Triangulate matched points from a pose that is taken to be exact."""
+    measured = _measurements(a, b, focal_px, metric=False)
+    points = _initial_points(measured, a_T_b)
+    for _ in range(_POINT_ITERATIONS):
+        linear = _linearize(points, a_T_b, measured)
+        transposed = linear.by_point.swapaxes(1, 2)
+        covariances = _invert(transposed @ linear.by_point)
+        points -= (covariances @ transposed @ linear.residuals[..., None])[..., 0]
+
+    errors = np.einsum("nr,nr->n", linear.residuals, linear.residuals)
+    sigma = np.sqrt(np.abs(covariances[:, 2, 2]))
+    inliers = (errors < _INLIER_ERROR) & (points[:, 2] > 0)
+    return Adjustment(a_T_b, np.zeros((6, 6)), inliers, points[:, 2], sigma)
 
 
 def _measurements(

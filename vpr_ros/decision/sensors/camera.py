@@ -23,6 +23,8 @@ _EDGE_PERCENTILE = 95  # of the points' radii
 # So a lens must lower the cost by this share, or by the smaller if its error is beyond all doubt.
 _MIN_COST_SAVED = 0.1
 _MIN_COST_SAVED_IF_SURE = 0.02
+# Two views of a plane fit any focal length, so without depth a lens that fits better is chance.
+_MAX_FLAT_SHARE = 0.8  # of the samples
 _SOUND_DEPTH_MISFIT = 0.1  # Edges and wrong stereo matches spoil about 5% of the points.
 _MAX_DEPTH_MISFIT = 0.15
 _MIN_MISFIT_DEVIATION = 0.03
@@ -71,6 +73,9 @@ def check_lens(samples: Sequence[Sample], uses_depth: bool) -> LensCheck:
     rays = np.concatenate([each.rays[0, each.ray_weights > 0] for each in tracks])
     squared_edge = float(np.percentile((rays**2).sum(1), _EDGE_PERCENTILE))
     lens = fitted.lens
+    cost_saved = 1 - fitted.cost / stated_cost if stated_cost else 0.0
+    if problems is not with_depth and np.mean([each.is_flat for each in samples]) > _MAX_FLAT_SHARE:
+        cost_saved = 0.0
     return LensCheck(
         lens=lens,
         focal=Estimate(math.log(lens.focal_ratio), _SIGMAS * fitted.focal_sigma),
@@ -78,7 +83,7 @@ def check_lens(samples: Sequence[Sample], uses_depth: bool) -> LensCheck:
             lens.distortion * squared_edge, _SIGMAS * fitted.distortion_sigma * squared_edge
         ),
         squared_edge=squared_edge,
-        cost_saved=1 - fitted.cost / stated_cost if stated_cost else 0.0,
+        cost_saved=cost_saved,
     )
 
 

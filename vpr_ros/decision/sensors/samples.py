@@ -31,6 +31,8 @@ _PIXEL_SIGMA = 0.7  # of a match, which has the noise of both its keypoints
 _DEPTH_SIGMA_SHARE = 0.03
 _EPIPOLAR_TOLERANCE_PX = 2
 _REPROJECTION_TOLERANCE_PX = 6
+_PLANE_SIGMAS = 3
+_FLAT_SHARE = 0.9  # of the inliers
 # A flat scene fits two motions. The one that depth or odometry suggests is taken, unless the points
 # prefer the other by this much cost.
 _CLEARLY_BETTER = 5.0
@@ -61,6 +63,14 @@ class Sample:
     def is_reliable(self) -> bool:
         needed = max(_MIN_POINTS, _MIN_INLIER_SHARE * np.count_nonzero(self.tracks.ray_weights))
         return bool(self.inliers.sum() >= needed)
+
+    @functools.cached_property
+    def is_flat(self) -> bool:
+        """Whether one plane explains the inliers."""
+        rays_a, rays_b = self.tracks.rays[:, self.inliers]
+        tolerance = _PLANE_SIGMAS / self.tracks.ray_weights.max()
+        on_plane = solvers.plane_inliers(rays_a, rays_b, tolerance)
+        return bool(on_plane.sum() >= _FLAT_SHARE * len(on_plane))
 
     @functools.cached_property
     def depth_misfit(self) -> float:

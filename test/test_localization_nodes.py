@@ -1,0 +1,235 @@
+"""Seeds, hints, ~/locate, markers and a host's keyframes, in the nodes, over real DDS."""
+
+import shutil
+from contextlib import closing
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from sequences import CALIBRATION, SECOND, camera_pose, run, simulated
+
+from vpr_ros import simulation
+from vpr_ros.core import transforms as tf
+from vpr_ros.maps.map_file import MapFile
+from vpr_ros.nodes.processes import running
+
+pytestmark = [pytest.mark.ros, pytest.mark.slow]
+SHIFT = tf.from_xyz_quat([3, 2, 0, 0, 0, 0.6, 0.8])
+
+
+@pytest.fixture(scope="module")
+def lap(tmp_path_factory):
+    path = tmp_path_factory.mktemp("maps") / "lap.vpr"
+    run(simulated()[:40], map_path=path)
+    return path
+
+
+def settings(**more):
+    from graph import MOUNTING
+
+    return {"sync_wait_s": 3.0, "camera_mounting": MOUNTING} | more
+
+
+def shifted(frames):
+    return [replace(frame, odom_T_base=SHIFT @ frame.odom_T_base) for frame in frames]
+
+
+def test_a_localizing_node_shows_its_map_locates_photos_and_seeds_a_latecomer(peer, lap):
+    from geometry_msgs.msg import PoseWithCovarianceStamped
+    from graph import camera_info_message, image_message
+    from visualization_msgs.msg import MarkerArray
+    from vpr_ros.srv import Locate
+
+    from vpr_ros.nodes.conversions import to_matrix
+
+    def points(name):
+        found = [each for array in arrays for each in array.markers if each.ns == name]
+        return np.array([[p.x, p.y, p.z] for p in found[-1].points]) if found else []
+
+    frames = simulated(2.0)
+    arrays = peer.listen(MarkerArray, "markers")
+    own = settings(map_path=lap, localize_only=True, publish_initial_pose=True, planar=True)
+    with running("loop_closure", own, peer.remap):
+        peer.until(lambda: len(points("map")) == 40)
+
+        photo = image_message(SECOND, frames[70].image())
+        for fields, kind in (
+            ({}, "OF_KEYFRAME"),
+            ({"camera_info": camera_info_message(CALIBRATION)}, "METRIC"),
+        ):
+            best = peer.call(Locate, "locate", image=photo, **fields).result.hypotheses[0]
+            assert abs(best.place.keyframe - 30) <= 1
+            assert best.camera_pose_kind == getattr(best, f"POSE_{kind}")
+        assert to_matrix(best.map_t_camera.pose) == pytest.approx(camera_pose(frames[70]), abs=0.05)
+        refusal = peer.call(Locate, "locate")
+        assert not refusal.success
+        assert refusal.message
+        assert not peer.outcomes
+
+        peer.connect_sensors()
+        peer.play(shifted(frames[42:47]))
+        peer.until(lambda: len(points("keyframes")) == 5 and len(points("hypotheses")))
+        assert points("keyframes")[-1] == pytest.approx(camera_pose(frames[46])[:3, 3], abs=0.05)
+        assert len(points("closures")) == 10
+
+        seeds = peer.listen(PoseWithCovarianceStamped, "initialpose")  # volatile, as AMCL's is
+        peer.until(lambda: seeds)
+        peer.pause(2.5)
+    (seed,) = seeds
+    assert to_matrix(seed.pose.pose) == pytest.approx(frames[46].odom_T_base, abs=0.05)
+    assert seed.pose.pose.position.z == pytest.approx(0, abs=1e-9)
+
+
+def test_the_localization_node_takes_a_hint_and_a_posestamped(peer):
+    from geometry_msgs.msg import PoseStamped, PoseWithCovarianceStamped
+
+    from vpr_ros.nodes.conversions import header, to_matrix, to_pose, with_covariance
+
+    def move(second, x):
+        pose = to_pose(tf.rigid(np.eye(3), [x, 0, 0]))
+        peer.publish("odom", PoseStamped(header=header(second * SECOND, "odom"), pose=pose))
+        peer.pause(0.3)
+
+    poses = peer.listen(PoseWithCovarianceStamped, "pose")
+    hint = with_covariance(SHIFT, np.diag([0.25, 0.25, 0, 0, 0, 0.07]))
+    with running("localization", {}, peer.remap):
+        peer.connect(odom=PoseStamped, initialpose=PoseWithCovarianceStamped)
+        move(1, 7)
+        peer.publish("initialpose", PoseWithCovarianceStamped(header=header(0, "odom"), pose=hint))
+        move(2, 7)
+        assert not poses
+        peer.publish("initialpose", PoseWithCovarianceStamped(header=header(0, "map"), pose=hint))
+        peer.until(lambda: poses)
+        move(3, 8)
+        peer.until(lambda: len(poses) == 2)
+    assert to_matrix(poses[1].pose.pose) == pytest.approx(SHIFT @ tf.rigid(np.eye(3), [1, 0, 0]))
+    assert poses[1].pose.covariance[0] > poses[0].pose.covariance[0]
+
+
+def test_a_host_gets_its_keys_back_and_an_outcome_for_each(peer, tmp_path):
+    from geometry_msgs.msg import PoseStamped
+    from graph import camera_info_message, image_message
+    from sensor_msgs.msg import CameraInfo
+    from vpr_ros.msg import HostKeyframe, LoopClosure
+    from vpr_ros.srv import SaveMap
+
+    from vpr_ros.nodes.conversions import header, to_matrix, to_pose
+
+    def keyframe(key, frame):
+        image = image_message(frame.stamp_ns, frame.image())
+        pose = to_pose(camera_pose(frame))
+        return HostKeyframe(key=key, image=image, has_pose=True, pose_is_of_camera=True, pose=pose)
+
+    frames = simulated()[:48]
+    sent = [keyframe(f"kf{n}", frame) for n, frame in enumerate(frames)]
+    sent += [
+        keyframe("again", frames[-1]),
+        keyframe("earlier", frames[3]),
+        keyframe("", frames[-1]),
+    ]
+    sent += [HostKeyframe(key="empty")]
+    closures = peer.listen(LoopClosure, "loop_closures")
+    with running("loop_closure", settings(), peer.remap):
+        peer.connect(host_keyframes=HostKeyframe, camera_info=CameraInfo, map_poses=PoseStamped)
+        peer.publish("camera_info", camera_info_message(CALIBRATION))
+        for message in sent:  # far faster than they are processed
+            peer.publish("host_keyframes", message)
+        for frame in frames:
+            pose = to_pose(SHIFT @ frame.odom_T_base)
+            peer.publish("map_poses", PoseStamped(header=header(frame.stamp_ns, "map"), pose=pose))
+            peer.pause(0.03)
+        peer.until(lambda: len(peer.outcomes) == len(sent))
+        assert not peer.node.count_subscribers("image")
+        assert peer.call(SaveMap, "save_map", path=str(tmp_path / "map")).success
+
+    assert [each.id.key for each in peer.outcomes] == [each.key for each in sent]
+    assert all(each.is_keyframe for each in peer.outcomes[:-3])
+    assert all(each.outcome == "failed" and each.detail for each in peer.outcomes[-3:])
+    (closure,) = [each for each in closures if each.query.id.key == "kf45"]
+    assert closure.match.id.key in ("kf4", "kf5", "kf6")
+    assert to_matrix(closure.query.odom_t_camera) == pytest.approx(camera_pose(frames[45]))
+    with closing(MapFile(tmp_path / "map", writable=False)) as file:
+        stored = file.poses[file.keyframes[20]]
+    assert stored.is_given
+    assert stored.map_T_camera == pytest.approx(SHIFT @ camera_pose(frames[20]))
+
+
+def path_of(message):
+    from vpr_ros.nodes.conversions import to_matrix
+
+    return np.array([to_matrix(each.pose) for each in message.poses])
+
+
+def test_the_pose_graph_comes_back_to_the_same_answer(peer):
+    from nav_msgs.msg import Path
+
+    bases = np.array([frame.odom_T_base for frame in simulated()])
+    driven = simulation.drifting_odometry(bases)
+    frames = [replace(f, odom_T_base=pose) for f, pose in zip(simulated(), driven, strict=True)]
+    paths = peer.listen(Path, "corrected_path")
+    with running("loop_closure", settings(), peer.remap):
+        with running("pose_graph", {"period_s": 0.2}, peer.remap) as node:
+            peer.connect_sensors()
+            peer.play(frames)
+            peer.until(lambda: paths and len(paths[-1].poses) == len(frames))
+            peer.pause(3)
+            node.kill()
+        before = path_of(paths[-1])
+        paths.clear()
+        with running("pose_graph", {"period_s": 0.2}, peer.remap):
+            peer.until(lambda: paths)
+
+    def gap_m(path):
+        return tf.distance_m(
+            tf.between(tf.between(bases[5], bases[45]), tf.between(*path[[5, 45]]))
+        )
+
+    assert gap_m(driven) > 0.3
+    assert gap_m(before) < 0.05
+    assert paths[0].header.frame_id == "map"
+    assert path_of(paths[0]) == pytest.approx(before, abs=1e-6)
+
+
+def test_a_map_that_is_extended_gives_no_path_before_the_first_fix(peer, lap, tmp_path):
+    from nav_msgs.msg import Path
+
+    strangers = [replace(f, odom_T_base=np.eye(4)) for f in simulated(1.0, world=1)[38:40]]
+    paths = peer.listen(Path, "corrected_path")
+    with (
+        running("loop_closure", settings(map_path=shutil.copy(lap, tmp_path)), peer.remap),
+        running("pose_graph", {"period_s": 0.2}, peer.remap),
+    ):
+        peer.connect_sensors()
+        peer.play(strangers)
+        peer.pause(2)
+        assert not paths
+        peer.play(shifted(simulated()[42:50]))
+        peer.until(lambda: paths and len(paths[-1].poses) == 10)
+    assert path_of(paths[-1])[-1] == pytest.approx(simulated()[49].odom_T_base, abs=0.05)
+
+
+def test_two_robots_end_in_one_frame(peers):
+    from nav_msgs.msg import Path
+
+    first = peers()
+    second = peers()
+    drives = {first: simulated()[:12], second: shifted(simulated()[40:52])}
+    paths = {robot: robot.listen(Path, "corrected_path") for robot in drives}
+    own = settings(fleet_topic=f"{first.namespace}_fleet")
+    with (
+        running("loop_closure", own, first.remap),
+        running("loop_closure", own, second.remap),
+        running("pose_graph", {"period_s": 0.2}, first.remap),
+        running("pose_graph", {"period_s": 0.2}, second.remap),
+    ):
+        for robot, frames in drives.items():
+            robot.connect_sensors()
+            robot.play(frames)
+
+        def is_in_the_firsts_frame():
+            first.pause(0.05)
+            true = simulated()[51].odom_T_base
+            return paths[second] and np.allclose(path_of(paths[second][-1])[-1], true, atol=0.05)
+
+        second.until(is_in_the_firsts_frame)
+    assert path_of(paths[first][-1])[-1] == pytest.approx(simulated()[11].odom_T_base, abs=0.05)

@@ -1,0 +1,202 @@
+"""From mapping to a localized robot that survives restarts and being carried, on a real flight."""
+
+import os
+import shutil
+import signal
+import subprocess
+import time
+from contextlib import ExitStack, closing
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from paths import DATA
+from scipy.spatial.transform import Rotation
+from sequences import SECOND, real_frames
+from test_installed_ros import launched
+
+from vpr_ros.core import transforms as tf
+from vpr_ros.io.recording import open_recording
+from vpr_ros.io.trajectories import read_trajectory
+from vpr_ros.maps.map_file import MapFile
+from vpr_ros.nodes.processes import running
+
+pytestmark = [pytest.mark.ros, pytest.mark.data, pytest.mark.slow]
+EUROC = DATA / "euroc_v101"
+MAPPED = 60  # frames
+ELSEWHERE = tf.from_xyz_quat([4, -3, 0, 0, 0, 0.6, 0.8])  # the new odometry's frame
+
+
+class Processes:
+    """The two nodes, each started by itself. The robot's pose is read from the topic pose."""
+
+    def __init__(self, peer, settings):
+        from geometry_msgs.msg import PoseWithCovarianceStamped
+
+        self.peer = peer
+        self.heard = peer.listen(PoseWithCovarianceStamped, "pose")
+        self._settings = {"loop_closure": settings | {"localize_only": True}, "localization": {}}
+        self._stacks = {name: ExitStack() for name in self._settings}
+        self._processes = {}
+        for name in self._settings:
+            self._start(name)
+
+    def _start(self, name):
+        node = running(name, self._settings[name], self.peer.remap)
+        self._processes[name] = self._stacks[name].enter_context(node)
+
+    def restart(self, name):
+        self._processes[name].kill()
+        self._stacks[name].close()
+        self._start(name)
+
+    def map_T_base(self, odom_T_base):
+        from vpr_ros.nodes.conversions import to_matrix
+
+        return to_matrix(self.heard[-1].pose.pose)
+
+    def close(self):
+        for stack in self._stacks.values():
+            stack.close()
+
+
+class Launched:
+    """relocalization.launch.py. The robot's pose is read from tf."""
+
+    def __init__(self, peer, settings):
+        from tf2_msgs.msg import TFMessage
+
+        self.heard = peer.listen(TFMessage, "tf", qos=1)
+        self._arguments = [f"{name}:={value}" for name, value in settings.items()]
+        self._arguments += [f"namespace:={peer.namespace}", "tf:=tf", "publish_tf:=true"]
+        self._stack = ExitStack()
+        self._launch = self._stack.enter_context(launched("relocalization", *self._arguments))
+
+    def restart(self, name):
+        """Launch starts localization_node again. Without the detector it ends, as systemd needs."""
+        search = ["pgrep", "-P", str(self._launch.pid), "-f", f"{name}_node"]
+        os.kill(int(subprocess.check_output(search)), signal.SIGKILL)
+        if name == "loop_closure":
+            assert self._launch.wait(60) != 0
+            self._launch = self._stack.enter_context(launched("relocalization", *self._arguments))
+
+    def map_T_base(self, odom_T_base):
+        (message,) = self.heard[-1].transforms
+        assert (message.header.frame_id, message.child_frame_id) == ("map", "odom")
+        t = message.transform.translation
+        q = message.transform.rotation
+        return tf.from_xyz_quat([t.x, t.y, t.z, q.x, q.y, q.z, q.w]) @ odom_T_base
+
+    def close(self):
+        self._stack.close()
+
+
+class Robot:
+    """Shows the flight's stereo pairs in any order, on a clock of its own."""
+
+    def __init__(self, peer):
+        self.peer = peer
+        self.odom_T_base = None
+        self._stamp_ns = 0
+        self._infos = {
+            message.role: message.cdr()
+            for message in next(open_recording(EUROC / "bag").steps())
+            if message.role.endswith("camera_info")
+        }
+
+    def connect(self, subscribers=1):
+        from nav_msgs.msg import Odometry
+        from sensor_msgs.msg import CameraInfo, Image
+
+        kinds = {"image": Image, "right/image": Image, "odom": Odometry}
+        kinds |= {"camera_info": CameraInfo, "right/camera_info": CameraInfo}
+        self.peer.connect(**(kinds if not self._stamp_ns else {}))
+        self.peer.until(lambda: self.peer.node.count_subscribers("odom") >= subscribers)
+
+    def show(self, frame, odom_T_base, patience_s=60):
+        from graph import image_message, odometry_message
+
+        self._stamp_ns += SECOND
+        self.odom_T_base = odom_T_base
+        for role, data in self._infos.items():
+            self.peer.publish(role.replace("right_", "right/"), bytes(data))
+        self.peer.publish("odom", odometry_message(self._stamp_ns, odom_T_base))
+        self.peer.publish("right/image", image_message(self._stamp_ns, frame.right_image()))
+        count = len(self.peer.outcomes)
+        self.peer.publish("image", image_message(self._stamp_ns, frame.image()))
+        give_up_s = time.monotonic() + patience_s
+        self.peer.until(lambda: len(self.peer.outcomes) > count or time.monotonic() > give_up_s)
+        self.peer.pause(0.15)
+
+
+def map_T_world(path, truth):
+    """The rigid fit of the map's keyframes to their true positions."""
+    with closing(MapFile(path, writable=False)) as file:
+        mapped = np.array([file.poses[each].map_T_camera[:3, 3] for each in file.keyframes])
+    true = truth[: len(mapped), :3, 3]
+    turn, _ = Rotation.align_vectors(mapped - mapped.mean(0), true - true.mean(0))
+    return tf.rigid(turn.as_matrix(), mapped.mean(0) - turn.apply(true.mean(0)))
+
+
+@pytest.mark.parametrize("kind", [Processes, Launched])
+def test_the_whole_story(kind, peer, tmp_path):
+    if kind is Launched and not shutil.which("ros2"):
+        pytest.skip("ros2 launch is not installed")
+    from vpr_ros.srv import SaveMap
+
+    frames = real_frames("euroc_v101")
+    mounting = frames[0].base_T_camera
+    settings = {"camera_mounting": " ".join(map(str, tf.to_xyz_quat(mounting))), "sync_wait_s": 3.0}
+    path = tmp_path / "site.vpr"
+    robot = Robot(peer)
+    with running("loop_closure", settings, peer.remap):
+        robot.connect()
+        for frame in frames[:MAPPED]:
+            robot.show(frame, frame.odom_T_base)
+        assert peer.call(SaveMap, "save_map", path=str(path)).success
+
+    _, cameras = read_trajectory(EUROC / "groundtruth.txt")
+    truth = map_T_world(path, cameras) @ cameras @ tf.inverse(mounting)
+    peer.until(lambda: not peer.node.count_subscribers("image"))
+
+    with closing(kind(peer, settings | {"map_path": path})) as nodes:
+
+        def errors_m(numbers):
+            """Drive on from where odometry stands, through these frames."""
+            offset = robot.odom_T_base @ tf.inverse(frames[numbers[0]].odom_T_base)
+            errors = []
+            for n in numbers:
+                robot.show(frames[n], offset @ frames[n].odom_T_base)
+                errors.append(np.inf)
+                if nodes.heard:
+                    estimate = nodes.map_T_base(robot.odom_T_base)
+                    errors[-1] = tf.distance_m(tf.between(truth[n], estimate))
+            return errors
+
+        robot.connect(subscribers=2)
+        for stranger in real_frames("rtabmap_samples")[:3]:
+            robot.show(SimpleNamespace(image=stranger.image, right_image=stranger.image), ELSEWHERE)
+        assert not nodes.heard
+
+        held = errors_m(range(60, 72))
+        assert np.isfinite(held[3:]).all()
+
+        for name, parked in (("localization", 71), ("loop_closure", 77)):
+            nodes.restart(name)
+            peer.pause(1)
+            nodes.heard.clear()
+            closures = len([each for each in peer.outcomes if each.closures])
+
+            def is_back(parked=parked, closures=closures):
+                robot.show(frames[parked], robot.odom_T_base, patience_s=0.5)
+                return nodes.heard and sum(bool(each.closures) for each in peer.outcomes) > closures
+
+            peer.until(is_back)
+            held += errors_m(range(parked, parked + 7))
+        assert np.median(held) < 0.1
+
+        assert tf.distance_m(tf.between(truth[83], truth[10])) > 1
+        carried = errors_m(range(10, 22))
+        assert carried[0] > 1
+        assert max(carried[-3:]) < 0.15
+    print(f"median {np.median(held):.3f} m; after being carried {np.round(carried, 2)}")
