@@ -9,3 +9,6 @@ KeyframeId query
 uint8 state
 RelocalizationHypothesis[] hypotheses
 float32 not_in_map_probability  # adds up to 1 with those of the hypotheses
+
+bool has_odometry
+geometry_msgs/Pose odom_t_base  # at the image's stamp

@@ -100,6 +100,15 @@ def test_a_reset_of_odometry_does_not_move_the_robot():
     assert fusion.estimate.covariance[0, 0] > 0.5
 
 
+@pytest.mark.parametrize(("now", "is_used"), [(22, True), (200, False)])
+def test_after_a_restart_the_last_fix_serves_a_robot_that_has_hardly_moved(now, is_used):
+    fusion = Fusion(planar=False)
+    fusion.move(stamp(now), ODOMETRY[now])
+    assert fusion.is_too_late_for(stamp(20))
+    fusion.recall(exact(TRUTH[20]), ODOMETRY[20])
+    assert error_m(fusion, TRUTH[now]) < 0.02 if is_used else fusion.estimate is None
+
+
 def test_a_hint_holds_until_the_next_fix():
     fusion = localized(20)
     fusion.hint(Estimate(ASIDE, tf.diagonal_covariance(0.25, 0.07)))

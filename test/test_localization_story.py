@@ -185,11 +185,11 @@ def test_the_whole_story(kind, peer, tmp_path):
             nodes.restart(name)
             peer.pause(1)
             nodes.heard.clear()
-            closures = len([each for each in peer.outcomes if each.closures])
+            answered = len(peer.outcomes)
 
-            def is_back(parked=parked, closures=closures):
+            def is_back(parked=parked, answered=answered):
                 robot.show(frames[parked], robot.odom_T_base, patience_s=0.5)
-                return nodes.heard and sum(bool(each.closures) for each in peer.outcomes) > closures
+                return nodes.heard and len(peer.outcomes) > answered
 
             peer.until(is_back)
             held += errors_m(range(parked, parked + 7))

@@ -62,7 +62,7 @@ def test_a_parked_robot_looks_again_once_its_calibration_has_come(lap):
     ]
     results = run(parked, map_path=str(lap), localize_only=True)
     assert [result.closures[0].pose.kind.value for result in results if result.keyframe] == [
-        "none"
+        "coarse"
     ] + ["metric"] * 3
 
 

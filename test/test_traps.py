@@ -9,6 +9,7 @@ import pytest
 from paths import DATA, SHARED
 from sequences import SECOND, closures_of, real_frames, rows, run, score
 
+from vpr_ros import LoopDetector
 from vpr_ros.benchmarks import aisles
 from vpr_ros.cli.main import main
 from vpr_ros.decision.relocalization import State
@@ -73,6 +74,14 @@ def test_both_twin_rooms_stay_in_the_map_and_a_robot_in_one_is_ambiguous(cases, 
     assert sum(each.state is State.AMBIGUOUS for each in found) >= 15
     fixes = [each.hypotheses[0] for each in found if each.state is State.LOCALIZED]
     assert all(fix.keyframe.id >= 65 for fix in fixes)
+
+    for room in (range(65, 100), range(35)):
+        with LoopDetector(map_path=path, localize_only=True) as detector:
+            hinted = detector.places.topology.pose(detector.places.keyframes[room[10]])
+            detector.relocalize(near=hinted[:2, 3] + 0.3)
+            closures = closures_of(map(detector.process, second_room[:8]))
+        assert len(closures) >= 5
+        assert all(closure.match.id in room for closure in closures)
 
 
 def test_identical_aisles_give_no_wrong_closure_and_no_wrong_fix(tmp_path):

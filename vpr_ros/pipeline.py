@@ -40,7 +40,7 @@ from vpr_ros.result import Located, Result
 _REDUNDANT_AGREEMENT = 0.5
 _REDUNDANT_INLIERS = 60
 _REDUNDANT_INLIER_SHARE = 0.2  # of the view's points, if that is more
-_NO_SESSION = Session(number=-1, uid=0, robot="")  # that of an image which is only looked up
+_NO_SESSION = Session(number=0, uid=0, robot="")  # that of an image which is only looked up
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,7 @@ _AT_A_RESET = diagonal_covariance(1.0, 0.5**2)
 _MAP_ERROR = diagonal_covariance(0.02**2, 0.005**2)  # of the map's poses, added to each fix
 _GATE = 22.5  # 99.9% of squared Mahalanobis distances in six dimensions are smaller.
 _HISTORY_NS = 10 * NS_PER_S  # A fix may come this long after its image.
+_RECALL_WITHIN_M = 2.0
 _PLANAR = np.array([1, 1, 0, 0, 0, 1], bool)  # x, y and yaw
 _FLAT_VARIANCE = 1e-9
 
@@ -88,6 +89,9 @@ class Fusion:
         del self._moments[: max(self._position(stamp_ns - _HISTORY_NS) - 1, 0)]
         return True
 
+    def is_too_late_for(self, stamp_ns: int) -> bool:
+        return bool(self._moments) and stamp_ns < self._moments[0].stamp_ns
+
     def is_ready_for(self, stamp_ns: int) -> bool:
         """Whether odometry has come far enough for a fix with this stamp."""
         return bool(self._moments) and stamp_ns <= self._moments[-1].stamp_ns
@@ -113,6 +117,18 @@ class Fusion:
         else:
             self._revise(position, replace(moment, challenger=fix))
         return believed is not None
+
+    def recall(self, fix: Estimate, odom_T_base: np.ndarray) -> None:
+        """Takes a fix from before odometry was heard, and the pose by odometry at that time.
+
+        A robot that stands still gets no new fix. One that has driven far soon does, and its
+        odometry may have been reset meanwhile.
+        """
+        latest = self._moments[-1]
+        is_needed = latest.estimate is None or latest.is_hint
+        if is_needed and distance_m(between(odom_T_base, latest.odom_T_base)) < _RECALL_WITHIN_M:
+            then = _Moment(latest.stamp_ns, odom_T_base, latest.segment, fix, is_hint=True)
+            self._moments[-1] = _moved(then, latest)
 
     def hint(self, hint: Estimate) -> None:
         """Where the user says that the robot is now. The next fix may overrule it."""

@@ -15,7 +15,7 @@ from vpr_ros.core.durations import NS_PER_S
 from vpr_ros.core.errors import BadMessage
 from vpr_ros.core.keyframe import Keyframe
 from vpr_ros.core.odometry import Odometry
-from vpr_ros.core.transforms import from_xyz_quat, to_xyz_quat
+from vpr_ros.core.transforms import from_xyz_quat, inverse, to_xyz_quat
 from vpr_ros.decision.relocalization import Localization, State
 from vpr_ros.io.timeline import pose_values
 from vpr_ros.maps.topology import Topology
@@ -179,6 +179,10 @@ def hypotheses_message(keyframe: Keyframe, localization: Localization, map_frame
         state=STATES.index(localization.state),
         not_in_map_probability=localization.not_in_map,
     )
+    if keyframe.odometry and keyframe.base_T_camera is not None:
+        message.has_odometry = True
+        odom_T_camera = keyframe.odometry.odom_T_camera
+        message.odom_t_base = to_pose(odom_T_camera @ inverse(keyframe.base_T_camera))
     for hypothesis in localization.hypotheses:
         entry = msg.RelocalizationHypothesis(
             place=keyframe_id(hypothesis.keyframe), probability=hypothesis.probability

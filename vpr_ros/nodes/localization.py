@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from geometry_msgs.msg import PoseWithCovarianceStamped
 from rclpy.node import Node
-from std_srvs.srv import Trigger
 
 import vpr_ros.msg as msg
 from vpr_ros.backend.fusion import Estimate, Fusion
@@ -40,10 +39,8 @@ class LocalizationNode(Node):
         self._latest_ns: int | None = None  # of odometry
         self._waiting: deque[Any] = deque(maxlen=qos.SHORT_QUEUE)  # fixes, for their odometry
         self._hint: Estimate | None = None  # likewise
-        self._has_missed_a_fix = False
 
         self._poses = self.create_publisher(PoseWithCovarianceStamped, "pose", qos.latched(1))
-        self._relocalize = self.create_client(Trigger, "loop_closure_node/relocalize")
         self._inputs = [self._followed("odom", ODOMETRY_KINDS, self._on_odometry)]
         if TFMessage:
             self._inputs += [
@@ -138,18 +135,15 @@ class LocalizationNode(Node):
         except BadMessage as error:
             self._warn(f"A fix is ignored: {error}")
             return
-        is_measured = best.pose_kind == best.POSE_METRIC
-        if not self._fusion.fix(stamp_ns(message.header), fix, is_measured):
-            self._has_missed_a_fix = True
+        stamp = stamp_ns(message.header)
+        if not self._fusion.is_too_late_for(stamp):
+            self._fusion.fix(stamp, fix, is_measured=best.pose_kind == best.POSE_METRIC)
+        elif message.has_odometry:
+            self._fusion.recall(fix, conversions.to_matrix(message.odom_t_base))
 
     def _watch(self) -> None:
-        """A robot that stands still makes no keyframes, so a fix that was missed never repeats."""
         if self._waiting and self._fusion.estimate is None:
             self._warn("Fixes wait for odometry with their stamps, on odom or on tf")
-        wants_a_fix = self._has_missed_a_fix and self._fusion.estimate is None
-        if wants_a_fix and self._relocalize.service_is_ready():
-            self._has_missed_a_fix = False
-            self._relocalize.call_async(Trigger.Request())
 
     def _publish_pose(self) -> None:
         estimate = self._fusion.estimate
