@@ -10,6 +10,7 @@ std_msgs/Header header          # the query image's stamp and optical frame
 builtin_interfaces/Time match_stamp  # the earlier image's stamp
 Keyframe query
 Keyframe match
+bool between_robots             # The two ends are in the maps of two robots of a fleet.
 
 float32 score                   # 0 to 1: how alike the two views are
 float64 probability             # that the two keyframes show one place, when the closure was accepted

@@ -105,7 +105,7 @@ def test_after_a_restart_the_last_fix_serves_a_robot_that_has_hardly_moved(now, 
     fusion = Fusion(planar=False)
     fusion.move(stamp(now), ODOMETRY[now])
     assert fusion.is_too_late_for(stamp(20))
-    fusion.recall(exact(TRUTH[20]), ODOMETRY[20])
+    fusion.recall(exact(TRUTH[20]), ODOMETRY[20], is_measured=True)
     assert error_m(fusion, TRUTH[now]) < 0.02 if is_used else fusion.estimate is None
 
 

@@ -204,7 +204,7 @@ def test_a_map_that_is_extended_gives_no_path_before_the_first_fix(peer, lap, tm
         peer.pause(2)
         assert not paths
         peer.play(shifted(simulated()[42:50]))
-        peer.until(lambda: paths and len(paths[-1].poses) == len(peer.outcomes), 10)
+        peer.until(lambda: paths and len(paths[-1].poses) == 10)
     assert path_of(paths[-1])[-1] == pytest.approx(simulated()[49].odom_T_base, abs=0.05)
 
 

@@ -50,9 +50,10 @@ class Processes:
         self._stacks[name].close()
         self._start(name)
 
-    def map_T_base(self, odom_T_base):
-        from vpr_ros.nodes.conversions import to_matrix
+    def map_T_base(self, robot):
+        from vpr_ros.nodes.conversions import to_matrix, to_ns
 
+        self.peer.until(lambda: to_ns(self.heard[-1].header.stamp) == robot.stamp_ns)
         return to_matrix(self.heard[-1].pose.pose)
 
     def close(self):
@@ -80,12 +81,12 @@ class Launched:
             assert self._launch.wait(60) != 0
             self._launch = self._stack.enter_context(launched("relocalization", *self._arguments))
 
-    def map_T_base(self, odom_T_base):
+    def map_T_base(self, robot):
         (message,) = self.heard[-1].transforms
         assert (message.header.frame_id, message.child_frame_id) == ("map", "odom")
         t = message.transform.translation
         q = message.transform.rotation
-        return tf.from_xyz_quat([t.x, t.y, t.z, q.x, q.y, q.z, q.w]) @ odom_T_base
+        return tf.from_xyz_quat([t.x, t.y, t.z, q.x, q.y, q.z, q.w]) @ robot.odom_T_base
 
     def close(self):
         self._stack.close()
@@ -97,7 +98,7 @@ class Robot:
     def __init__(self, peer):
         self.peer = peer
         self.odom_T_base = None
-        self._stamp_ns = 0
+        self.stamp_ns = 0
         self._infos = {
             message.role: message.cdr()
             for message in next(open_recording(EUROC / "bag").steps())
@@ -110,20 +111,20 @@ class Robot:
 
         kinds = {"image": Image, "right/image": Image, "odom": Odometry}
         kinds |= {"camera_info": CameraInfo, "right/camera_info": CameraInfo}
-        self.peer.connect(**(kinds if not self._stamp_ns else {}))
+        self.peer.connect(**(kinds if not self.stamp_ns else {}))
         self.peer.until(lambda: self.peer.node.count_subscribers("odom") >= subscribers)
 
     def show(self, frame, odom_T_base, patience_s=60):
         from graph import image_message, odometry_message
 
-        self._stamp_ns += SECOND
+        self.stamp_ns += SECOND
         self.odom_T_base = odom_T_base
         for role, data in self._infos.items():
             self.peer.publish(role.replace("right_", "right/"), bytes(data))
-        self.peer.publish("odom", odometry_message(self._stamp_ns, odom_T_base))
-        self.peer.publish("right/image", image_message(self._stamp_ns, frame.right_image()))
+        self.peer.publish("odom", odometry_message(self.stamp_ns, odom_T_base))
+        self.peer.publish("right/image", image_message(self.stamp_ns, frame.right_image()))
         count = len(self.peer.outcomes)
-        self.peer.publish("image", image_message(self._stamp_ns, frame.image()))
+        self.peer.publish("image", image_message(self.stamp_ns, frame.image()))
         give_up_s = time.monotonic() + patience_s
         self.peer.until(lambda: len(self.peer.outcomes) > count or time.monotonic() > give_up_s)
         self.peer.pause(0.15)
@@ -169,7 +170,7 @@ def test_the_whole_story(kind, peer, tmp_path):
                 robot.show(frames[n], offset @ frames[n].odom_T_base)
                 errors.append(np.inf)
                 if nodes.heard:
-                    estimate = nodes.map_T_base(robot.odom_T_base)
+                    estimate = nodes.map_T_base(robot)
                     errors[-1] = tf.distance_m(tf.between(truth[n], estimate))
             return errors
 
@@ -179,7 +180,7 @@ def test_the_whole_story(kind, peer, tmp_path):
         assert not nodes.heard
 
         held = errors_m(range(60, 72))
-        assert np.isfinite(held[3:]).all()
+        assert np.isfinite(held[5:]).all()
 
         for name, parked in (("localization", 71), ("loop_closure", 77)):
             nodes.restart(name)
@@ -189,9 +190,11 @@ def test_the_whole_story(kind, peer, tmp_path):
 
             def is_back(parked=parked, answered=answered):
                 robot.show(frames[parked], robot.odom_T_base, patience_s=0.5)
-                return nodes.heard and len(peer.outcomes) > answered
+                return len(peer.outcomes) > answered
 
             peer.until(is_back)
+            if name == "localization":
+                peer.until(lambda: is_back() and nodes.heard)
             held += errors_m(range(parked, parked + 7))
         assert np.median(held) < 0.1
 

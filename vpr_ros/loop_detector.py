@@ -204,8 +204,13 @@ class LoopDetector:
 
         `near` is the base's x and y in the map, to within `sigma_m`. It tells look-alikes apart.
         """
+        hint = None
+        if near is not None:
+            if np.shape(near) != (2,) or not np.isfinite([*near, sigma_m]).all():
+                raise InputError("near must be a finite x and y, and sigma_m finite")
+            hint = Hint(float(near[0]), float(near[1]), float(sigma_m))
         with self._working():
-            self.pipeline.relocalize(None if near is None else Hint(*near, sigma_m))
+            self.pipeline.relocalize(hint)
 
     def optimize(self) -> None:
         """Bring the map's poses up to date with its odometry and closures, if GTSAM is there."""

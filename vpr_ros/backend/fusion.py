@@ -118,14 +118,14 @@ class Fusion:
             self._revise(position, replace(moment, challenger=fix))
         return believed is not None
 
-    def recall(self, fix: Estimate, odom_T_base: np.ndarray) -> None:
+    def recall(self, fix: Estimate, odom_T_base: np.ndarray, is_measured: bool) -> None:
         """Takes a fix from before odometry was heard, and the pose by odometry at that time.
 
         A robot that stands still gets no new fix. One that has driven far soon does, and its
         odometry may have been reset meanwhile.
         """
         latest = self._moments[-1]
-        is_needed = latest.estimate is None or latest.is_hint
+        is_needed = latest.estimate is None or (latest.is_hint and is_measured)
         if is_needed and distance_m(between(odom_T_base, latest.odom_T_base)) < _RECALL_WITHIN_M:
             then = _Moment(latest.stamp_ns, odom_T_base, latest.segment, fix, is_hint=True)
             self._moments[-1] = _moved(then, latest)

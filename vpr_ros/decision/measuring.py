@@ -10,7 +10,7 @@ from vpr_ros.core.keyframe import Keyframe
 from vpr_ros.decision.candidates import Candidate, Query
 from vpr_ros.decision.drift import Drift
 from vpr_ros.decision.hindsight import look_back
-from vpr_ros.decision.hint import sigmas_from
+from vpr_ros.decision.hint import apply_hint
 from vpr_ros.decision.measurements import PAIR, Measurements
 from vpr_ros.decision.triangulation import has_depth
 from vpr_ros.features.local import LocalFeatures
@@ -78,9 +78,7 @@ class Measurer:
         for pair, candidate in zip(pairs, candidates, strict=True):
             _fill_in(pair, query, candidate)
             self._confirm_by_pose(pair, query, candidate)
-        by_hint = query.hint and sigmas_from(query.hint, query, candidates, self._places.topology)
-        if by_hint is not None:
-            pairs["odometry_sigmas"] = by_hint
+        apply_hint(pairs, query, candidates, self._places.topology)
 
         return Measurements(
             stamp_ns=keyframe.stamp_ns,

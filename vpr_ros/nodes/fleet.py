@@ -17,6 +17,7 @@ from rclpy.serialization import serialize_message
 
 import vpr_ros.msg as msg
 from vpr_ros.apps.fleet import WINDOW, Fleet, Peer
+from vpr_ros.core.closure import Closure
 from vpr_ros.core.errors import BadMessage
 from vpr_ros.features.local import CODE_BYTES
 from vpr_ros.loop_detector import LoopDetector
@@ -126,11 +127,11 @@ class FleetLink:
         row_before = peer.next_row
         progress = self._fleet.advance(peer)
         for closure in progress.retractions:
-            message = conversions.closure_message(closure, self._places.topology)
+            message = self._closure_message(closure)
             self._retract_once(message)
             self._send("retractions", message)
         for closure in progress.closures:
-            message = conversions.closure_message(closure, self._places.topology)
+            message = self._closure_message(closure)
             if self._publish_once(message):
                 self._send("closures", message)
 
@@ -140,6 +141,11 @@ class FleetLink:
             self._ask(_Request(uid, msg.FleetRequest.DIGESTS, peer.next_row))
         elif peer.next_row > row_before:
             self._worker.submit(self._work)  # The robot's own frames get their turn in between.
+
+    def _closure_message(self, closure: Closure) -> Any:
+        message = conversions.closure_message(closure, self._places.topology)
+        message.between_robots = True
+        return message
 
     def _send(self, topic: str, message: Any) -> None:
         data = serialize_message(message)

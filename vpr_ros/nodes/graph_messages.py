@@ -41,7 +41,7 @@ def link_of(closure: Any) -> Link | None:
     match = key_of(closure.match.id)
     query = key_of(closure.query.id)
     map_T_match = None
-    if closure.match.has_map_pose and closure.match.id.robot == closure.query.id.robot:
+    if closure.match.has_map_pose and not closure.between_robots:
         map_T_match = to_matrix(closure.match.map_t_camera)
     is_coarse = closure.pose_kind == closure.POSE_COARSE
     return Link(match, query, Edge(match, query, match_T_query, covariance, is_coarse), map_T_match)

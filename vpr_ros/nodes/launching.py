@@ -28,6 +28,7 @@ from vpr_ros.nodes import launch_arguments
 from vpr_ros.nodes.launch_arguments import Argument
 
 Given = Mapping[str, Any]  # the arguments that were given, by name
+_EXIT_WAIT_S = "100"  # Launch would kill the detector after 10 s, while it optimizes its map.
 _RESPAWN_DELAY_S = 2.0  # A node that cannot start must not flood the log.
 
 
@@ -120,7 +121,9 @@ def node(given: Given, executable: str, parameters: Mapping[str, Any], **options
 def detector(given: Given, **fixed: Any) -> Node:
     """loop_closure_node, with the parameters that were given as arguments, and then `fixed`."""
     parameters = launch_arguments.detector_parameters(given) | fixed
-    return node(given, "loop_closure_node", parameters, on_exit=shut_down)
+    return node(
+        given, "loop_closure_node", parameters, on_exit=shut_down, sigterm_timeout=_EXIT_WAIT_S
+    )
 
 
 def companion(given: Given, executable: str, kind: type) -> Node:

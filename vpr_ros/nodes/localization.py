@@ -136,10 +136,11 @@ class LocalizationNode(Node):
             self._warn(f"A fix is ignored: {error}")
             return
         stamp = stamp_ns(message.header)
+        is_measured = best.pose_kind == best.POSE_METRIC
         if not self._fusion.is_too_late_for(stamp):
-            self._fusion.fix(stamp, fix, is_measured=best.pose_kind == best.POSE_METRIC)
+            self._fusion.fix(stamp, fix, is_measured)
         elif message.has_odometry:
-            self._fusion.recall(fix, conversions.to_matrix(message.odom_t_base))
+            self._fusion.recall(fix, conversions.to_matrix(message.odom_t_base), is_measured)
 
     def _watch(self) -> None:
         if self._waiting and self._fusion.estimate is None:
