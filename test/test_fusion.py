@@ -109,6 +109,28 @@ def test_after_a_restart_the_last_fix_serves_a_robot_that_has_hardly_moved(now, 
     assert error_m(fusion, TRUTH[now]) < 0.02 if is_used else fusion.estimate is None
 
 
+def test_another_cameras_earlier_fix_does_not_undo_a_later_one():
+    fusion = Fusion(planar=False)
+    for n in range(3):
+        fusion.move(stamp(n), ODOMETRY[n])
+    fusion.fix(stamp(2), exact(TRUTH[2]), is_measured=True)
+    beside = Estimate(tf.perturb(TRUTH[1], np.eye(6)[1]), tf.diagonal_covariance(1, 0.1))
+    fusion.fix(stamp(1), beside, is_measured=False)
+    assert error_m(fusion, TRUTH[2]) < 0.02
+
+
+@pytest.mark.parametrize(
+    "stamp_of",
+    [lambda n: n - 80 * (n > 100), lambda n: n + 36000 * (n == 101), lambda n: n * (n != 101)],
+    ids=["set back", "one far ahead", "one of zero"],
+)
+def test_odd_stamps_cost_only_a_few_poses(stamp_of):
+    fusion = localized(100)
+    taken = [fusion.move(stamp(stamp_of(n)), ODOMETRY[n]) for n in range(101, 110)]
+    assert all(taken[4:])
+    assert error_m(fusion, TRUTH[109]) < 0.05
+
+
 def test_a_hint_holds_until_the_next_fix():
     fusion = localized(20)
     fusion.hint(Estimate(ASIDE, tf.diagonal_covariance(0.25, 0.07)))

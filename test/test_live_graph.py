@@ -32,8 +32,8 @@ def straight(session, y=0, **fields):
     ]
 
 
-def closure(match, query, x, map_T_match=None):
-    return Link(match, query, Edge(match, query, along(x), COVARIANCE), map_T_match)
+def closure(match, query, x, map_T_match=None, owner=""):
+    return Link(match, query, Edge(match, query, along(x), COVARIANCE), map_T_match, owner)
 
 
 def graph_of(*batches):
@@ -116,7 +116,7 @@ def test_a_session_on_a_stored_map_has_a_pose_only_while_a_closure_leads_to_that
 def test_two_robots_choose_one_frame(has_stored_map):
     """Both drive the same line, but the second's odometry starts 3 m aside."""
     robots = [straight(1, robot="a"), straight(2, y=3, robot="b", map_has_frame=has_stored_map)]
-    pins = [closure((0, 0), (2, 0), 0, along(50))] if has_stored_map else []
+    pins = [closure((0, 0), (2, 0), 0, along(50), "b")] if has_stored_map else []
     meetings = [closure((1, n), (2, n), 0) for n in (5, 6)]
     ends = []
     for own, other in (robots, robots[::-1]):
@@ -124,3 +124,17 @@ def test_two_robots_choose_one_frame(has_stored_map):
         ends.append(graph.poses[own[-1].key])
     assert ends[0] == pytest.approx(ends[1], abs=1e-6)
     assert ends[0] == pytest.approx(along(59 if has_stored_map else 9), abs=1e-6)
+
+
+def test_a_robot_without_a_map_takes_the_frame_of_anothers_stored_one():
+    fixes = [closure((0, n), (1, n), 0, along(100 + n), owner="a") for n in (4, 5)]
+    graph = graph_of(straight(1, robot="b"), fixes[:1], fixes[1:])
+    assert graph.map_T_odom(1) == pytest.approx(along(100), abs=1e-6)
+    assert graph_of(straight(1, robot="b", map_has_frame=True), fixes).map_T_odom(1) is None
+
+
+def test_a_clock_that_was_set_back_does_not_change_the_frame():
+    first = [replace(each, stamp_ns=1000 + each.stamp_ns) for each in straight(7)]
+    second = [replace(each, key=(2, 10 + each.key[1])) for each in straight(2, y=3)]
+    graph = graph_of(first, second, [closure((7, 5), (2, 15), 0)])
+    assert graph.poses[2, 19] == pytest.approx(along(9), abs=1e-6)

@@ -90,7 +90,7 @@ def test_the_localization_node_takes_a_hint_and_a_posestamped(peer):
         peer.publish("odom", PoseStamped(header=header(second * SECOND, "odom"), pose=pose))
         peer.pause(0.3)
 
-    poses = peer.listen(PoseWithCovarianceStamped, "pose")
+    poses = peer.listen(PoseWithCovarianceStamped, "localized_pose")
     hint = with_covariance(SHIFT, np.diag([0.25, 0.25, 0, 0, 0, 0.07]))
     with running("localization", {}, peer.remap):
         peer.connect(odom=PoseStamped, initialpose=PoseWithCovarianceStamped)

@@ -28,13 +28,13 @@ ELSEWHERE = tf.from_xyz_quat([4, -3, 0, 0, 0, 0.6, 0.8])  # the new odometry's f
 
 
 class Processes:
-    """The two nodes, each started by itself. The robot's pose is read from the topic pose."""
+    """The two nodes, each started by itself. The robot's pose is read from its topic."""
 
     def __init__(self, peer, settings):
         from geometry_msgs.msg import PoseWithCovarianceStamped
 
         self.peer = peer
-        self.heard = peer.listen(PoseWithCovarianceStamped, "pose")
+        self.heard = peer.listen(PoseWithCovarianceStamped, "localized_pose")
         self._settings = {"loop_closure": settings | {"localize_only": True}, "localization": {}}
         self._stacks = {name: ExitStack() for name in self._settings}
         self._processes = {}

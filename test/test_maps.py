@@ -52,7 +52,8 @@ def test_a_new_session_extends_the_map_and_closes_loops_at_once(small, tmp_path,
         6,
     )
     assert os.listdir(tmp_path) == ["map"]
-    assert b"JFIF" not in path.read_bytes()
+    with closing(MapFile(path, writable=False)) as file:
+        assert not any(map(file.jpeg, file.keyframes))
 
 
 def sql(path, statement):

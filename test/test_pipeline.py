@@ -82,7 +82,8 @@ def test_a_batch_gives_what_single_frames_do(results):
         ({"depth": None}, PoseKind.METRIC, 0.15),
         ({"depth": None, "odom_T_base": None}, PoseKind.UP_TO_SCALE, None),
         ({"depth": None, "base_T_camera": None}, PoseKind.UP_TO_SCALE, None),
-        ({"calibration": None}, PoseKind.NONE, None),
+        ({"calibration": None}, PoseKind.COARSE, None),
+        ({"calibration": None, "odom_T_base": None}, PoseKind.NONE, None),
     ],
 )
 def test_pose_kind_follows_the_sensors(without, kind, tolerance_m):
@@ -90,9 +91,8 @@ def test_pose_kind_follows_the_sensors(without, kind, tolerance_m):
     kinds = [closure.pose.kind for closure in closures]
     assert kinds.count(kind) >= 6
     assert kind is PoseKind.METRIC or PoseKind.METRIC not in kinds
-    for true, found in errors(
-        [c for c in closures if c.pose.kind is kind is not PoseKind.NONE], simulated()
-    ):
+    measured = [c for c in closures if c.pose.kind is kind]
+    for true, found in errors([] if "calibration" in without else measured, simulated()):
         assert angle_rad(between(true, found)) < np.radians(1.5)
         if tolerance_m:
             assert distance_m(between(true, found)) < tolerance_m

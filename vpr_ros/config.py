@@ -132,7 +132,7 @@ class Config:
     )
     base_frame: str = parameter("base_link", "The robot's frame when no odometry names it.")
     odom_frame: str = parameter(
-        "odom", "Without an odometry topic, tf is asked for `base_frame` in this. Empty is off."
+        "odom", "Without an odometry topic, tf is asked for `base_frame` in this. `none` is off."
     )
     calibration: str = parameter(
         "", "The main camera's ROS calibration file, in place of its `camera_info`."
@@ -229,7 +229,7 @@ class LocalizationConfig:
     planar: bool = parameter(False, "The base has no height, roll or pitch in the map.")
     map_frame: str = parameter("map", "Frame of the fixes, the hints and the pose.")
     odom_frame: str = parameter(
-        "odom", "Without an odometry topic, tf is asked for `base_frame` in this. Empty is off."
+        "odom", "Without an odometry topic, tf is asked for `base_frame` in this. `none` is off."
     )
     base_frame: str = parameter("base_link", "The robot's frame when no odometry names it.")
     tf_tolerance_s: float = parameter(0.2, "How far into the future map→odom is stamped.", (0, 10))

@@ -43,10 +43,11 @@ class LoopDetector:
     def __init__(self, **parameters: Any) -> None:
         """Takes the parameters of loop_closure_node. Raises ConfigError or MapError."""
         self.config = build(Config, {name: _plain(value) for name, value in parameters.items()})
-        self._calibration = None
+        self._calibrations: dict[bool, Calibration] = {}  # for raw and for rectified images
         if self.config.calibration:
-            is_rectified = self.config.rectified == "yes"
-            self._calibration = read_calibration(self.config.calibration, is_rectified)
+            for is_rectified in (False, True):
+                calibration = read_calibration(self.config.calibration, is_rectified)
+                self._calibrations[is_rectified] = calibration
         self._turn = threading.RLock()
         self._library_threads = LibraryThreads()
         self._is_closed = False
@@ -105,7 +106,7 @@ class LoopDetector:
             fix: a coarse position on Earth.
             zone: the floor or building, if it is known. Different zones never match.
         """
-        frame = _frame(image, calibration, self._depth(depth), camera, fix, zone)
+        frame = _frame(image, calibration, self._depth(depth, calibration), camera, fix, zone)
         if base_T_camera is None and frame.camera == 0:
             base_T_camera = self.config.base_T_camera()
         if odom_T_base is not None and base_T_camera is None:
@@ -135,20 +136,24 @@ class LoopDetector:
         zone: str | None = None,
     ) -> list[Hypothesis]:
         """Where in the map an image was taken, most probable first. It changes nothing."""
-        frame = _frame(image, calibration, self._depth(depth), camera, fix, zone)
+        frame = _frame(image, calibration, self._depth(depth, calibration), camera, fix, zone)
         return self.locate_frame(frame).localization.hypotheses
 
     def locate_frame(self, frame: Frame) -> Located:
         """Like `locate`, with the state too."""
         with self._working():
-            return self.pipeline.locate(self._calibrated(frame))
+            return self.pipeline.locate(frame if frame.calibration else self._calibrated(frame))
 
     def _calibrated(self, frame: Frame) -> Frame:
-        if self._calibration and frame.camera == 0:
-            return replace(frame, calibration=self._calibration)
-        return frame
+        """With the parameter calibration, if it is given."""
+        if not self._calibrations or frame.camera != 0:
+            return frame
+        is_rectified = frame.is_rectified or self.config.rectified == "yes"
+        return replace(frame, calibration=self._calibrations[is_rectified])
 
-    def _depth(self, depth: Any) -> Loader | None:
+    def _depth(self, depth: Any, calibration: Any) -> Loader | None:
+        if depth is not None and calibration is None and not self._calibrations:
+            raise InputError("depth needs a calibration")
         return arrays.depth_loader(depth, self.config.depth_scale)
 
     def process(self, frame: Frame) -> Result:
@@ -260,8 +265,6 @@ def _frame(
     image: Any, calibration: Any, depth: Loader | None, camera: Any, fix: Any, zone: Any
 ) -> Frame:
     load_image = arrays.image_loader(image)
-    if depth is not None and calibration is None:
-        raise InputError("depth needs a calibration")
     return Frame(
         stamp_ns=0,
         image=load_image,

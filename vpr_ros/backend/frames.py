@@ -1,6 +1,6 @@
 """Which sessions share a frame, and what sets it. Robots that know the same all choose alike."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -38,7 +38,8 @@ class Link:
     match: Key
     query: Key
     edge: Edge
-    map_T_match: np.ndarray | None = None  # if the match is in the stored map of the query's robot
+    map_T_match: np.ndarray | None = None  # if the match is in a stored map
+    owner: str = ""  # the robot that has that map
 
     @property
     def ends(self) -> frozenset:
@@ -52,7 +53,7 @@ Session = list[Vertex]  # in order
 class SharedFrame:
     sessions: list[int]
     graph: PoseGraph
-    is_pinned: bool  # by a stored map, and not by a session's odometry
+    owner: str | None  # the robot whose stored map sets it; None if a session's odometry does
 
 
 def graphs_of(sessions: Mapping[int, Session], links: list[Link]) -> Iterator[SharedFrame]:
@@ -68,7 +69,7 @@ def graphs_of(sessions: Mapping[int, Session], links: list[Link]) -> Iterator[Sh
 
     for joined in _joined(sessions, between):
         uids = [session[0].session for session in joined]
-        pins = _of_one_map([link for link in to_maps if link.query[0] in uids], joined, sessions)
+        pins = _of_one_map([link for link in to_maps if link.query[0] in uids], joined)
         founder = _founder(joined)
         if not any(session[0].is_own for session in joined) or not (pins or founder):
             continue
@@ -84,12 +85,19 @@ def graphs_of(sessions: Mapping[int, Session], links: list[Link]) -> Iterator[Sh
             graph.fix(founder.key, founder.odometry.odom_T_camera)
         for link in pins + [link for link in between if link.query[0] in uids]:
             graph.add_closure(link.edge)
-        yield SharedFrame(uids, graph, is_pinned=bool(pins))
+        yield SharedFrame(uids, graph, owner=pins[0].owner if pins else None)
+
+
+def in_order(sessions: Iterable[Session]) -> list[Session]:
+    """Robot by robot, the first to start first. Its clock may have been set back since."""
+    by_id = sorted(sessions, key=lambda each: (each[0].key[1], each[0].stamp_ns, each[0].session))
+    started_ns = {each[0].robot: each[0].stamp_ns for each in reversed(by_id)}
+    return sorted(by_id, key=lambda each: (started_ns[each[0].robot], each[0].robot))
 
 
 def _joined(sessions: Mapping[int, Session], links: list[Link]) -> Iterator[list[Session]]:
     """Each set has its oldest session first."""
-    by_age = sorted(sessions.values(), key=lambda session: (session[0].stamp_ns, session[0].key))
+    by_age = in_order(sessions.values())
     numbers = {session[0].session: number for number, session in enumerate(by_age)}
     matches = [numbers[link.match[0]] for link in links]
     queries = [numbers[link.query[0]] for link in links]
@@ -99,16 +107,13 @@ def _joined(sessions: Mapping[int, Session], links: list[Link]) -> Iterator[list
         yield [by_age[number] for number in np.flatnonzero(labels == label)]
 
 
-def _of_one_map(
-    pins: list[Link], joined: list[Session], sessions: Mapping[int, Session]
-) -> list[Link]:
-    """Two robots' stored maps may be in different frames. Our own comes first, then the oldest."""
-    pinned = {link.query[0] for link in pins}
-    firsts = [session[0] for session in joined if session[0].session in pinned]
-    if not firsts:
-        return []
-    chosen = max(firsts, key=lambda first: first.is_own)
-    return [link for link in pins if sessions[link.query[0]][0].robot == chosen.robot]
+def _of_one_map(pins: list[Link], joined: list[Session]) -> list[Link]:
+    """Two robots' stored maps may be in different frames. A robot that has one keeps to it."""
+    own = [session[0] for session in joined if session[0].is_own]
+    owners = {link.owner for link in pins}
+    mine = [first.robot for first in own if first.map_has_frame or first.robot in owners]
+    chosen = mine[0] if mine else min(owners, default="")
+    return [link for link in pins if link.owner == chosen]
 
 
 def _founder(joined: list[Session]) -> Vertex | None:

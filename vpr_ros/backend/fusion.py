@@ -4,11 +4,14 @@ The numbers in this file are chosen, not measured on a robot.
 """
 
 import bisect
+import functools
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from vpr_ros.core.durations import NS_PER_S, to_seconds
+from vpr_ros.core.frame import StampedPose
 from vpr_ros.core.odometry import Odometer
 from vpr_ros.core.transforms import (
     angle_rad,
@@ -34,6 +37,9 @@ _MAP_ERROR = diagonal_covariance(0.02**2, 0.005**2)  # of the map's poses, added
 _GATE = 22.5  # 99.9% of squared Mahalanobis distances in six dimensions are smaller.
 _HISTORY_NS = 10 * NS_PER_S  # A fix may come this long after its image.
 _RECALL_WITHIN_M = 2.0
+# So many stamps in a row that lie this far back mean that the clock was set back.
+_STRAYS_OF_A_RESET = 3
+_STRAY_NS = NS_PER_S
 _PLANAR = np.array([1, 1, 0, 0, 0, 1], bool)  # x, y and yaw
 _FLAT_VARIANCE = 1e-9
 
@@ -45,6 +51,12 @@ class Estimate:
 
 
 @dataclass(frozen=True)
+class _Fix:
+    estimate: Estimate
+    is_measured: bool
+
+
+@dataclass(frozen=True)
 class _Moment:
     stamp_ns: int
     odom_T_base: np.ndarray
@@ -52,6 +64,7 @@ class _Moment:
     estimate: Estimate | None = None
     challenger: Estimate | None = None  # follows the last fix, if that contradicted `estimate`
     is_hint: bool = False  # No fix has confirmed `estimate` yet.
+    fixes: tuple[_Fix, ...] = ()  # with this stamp; another camera's earlier one may still come
 
 
 class Fusion:
@@ -60,6 +73,7 @@ class Fusion:
         self._planar = planar
         self._odometer = Odometer()
         self._moments: list[_Moment] = []
+        self._strays = 0
 
     @property
     def estimate(self) -> Estimate | None:
@@ -74,11 +88,19 @@ class Fusion:
             return None
         return estimate.map_T_base @ inverse(self._moments[-1].odom_T_base)
 
+    def recent_poses(self) -> Iterator[StampedPose]:
+        """map_T_base at the stamps of odometry, the latest first."""
+        for moment in reversed(self._moments):
+            if moment.estimate:
+                yield StampedPose(moment.stamp_ns, self._constrained(moment.estimate).map_T_base)
+
     def move(self, stamp_ns: int, odom_T_base: np.ndarray) -> bool:
         """Takes each pose by odometry. Returns False for one that has been overtaken."""
-        if self._moments and stamp_ns < self._moments[0].stamp_ns - _HISTORY_NS:
-            self._moments = []  # The clock was reset, and the robot may be anywhere.
-            self._odometer = Odometer()
+        is_stray = bool(self._moments) and stamp_ns < self._moments[-1].stamp_ns - _STRAY_NS
+        self._strays = self._strays + 1 if is_stray else 0
+        if self._strays >= _STRAYS_OF_A_RESET:
+            self._strays = 0
+            self._moments = [replace(self._moments[-1], stamp_ns=stamp_ns - 1, is_hint=True)]
         if self._moments and stamp_ns <= self._moments[-1].stamp_ns:
             return False
 
@@ -101,22 +123,16 @@ class Fusion:
         position = self._insert(stamp_ns)
         if position is None:
             return False
+        known = self._constrained(Estimate(fix.map_T_base, fix.covariance + _MAP_ERROR))
+        taken = _Fix(known, is_measured)
         moment = self._moments[position]
-        fix = self._constrained(Estimate(fix.map_T_base, fix.covariance + _MAP_ERROR))
+        fixed = _fixed(replace(moment, fixes=(*moment.fixes, taken)), taken)
 
-        believed = _fused(moment.estimate, fix, is_measured) if moment.estimate else None
-        if believed is None and moment.challenger:
-            believed = _fused(moment.challenger, fix, is_measured)
-        if believed is None and (moment.estimate is None or moment.is_hint):
-            believed = fix
-
-        if believed:
-            self._revise(
-                position, replace(moment, estimate=believed, challenger=None, is_hint=False)
-            )
-        else:
-            self._revise(position, replace(moment, challenger=fix))
-        return believed is not None
+        self._moments[position] = fixed
+        for later in range(position + 1, len(self._moments)):
+            moved = _moved(self._moments[later - 1], self._moments[later])
+            self._moments[later] = functools.reduce(_fixed, moved.fixes, moved)
+        return fixed.challenger is None
 
     def recall(self, fix: Estimate, odom_T_base: np.ndarray, is_measured: bool) -> None:
         """Takes a fix from before odometry was heard, and the pose by odometry at that time.
@@ -156,11 +172,6 @@ class Fusion:
         self._moments.insert(position, _moved(before, _Moment(stamp_ns, pose, before.segment)))
         return position
 
-    def _revise(self, position: int, moment: _Moment) -> None:
-        self._moments[position] = moment
-        for later in range(position + 1, len(self._moments)):
-            self._moments[later] = _moved(self._moments[later - 1], self._moments[later])
-
     def _constrained(self, estimate: Estimate) -> Estimate:
         if not self._planar:
             return estimate
@@ -193,14 +204,27 @@ def _moved(before: _Moment, after: _Moment) -> _Moment:
     )
 
 
-def _fused(prior: Estimate, fix: Estimate, is_measured: bool) -> Estimate | None:
+def _fixed(moment: _Moment, fix: _Fix) -> _Moment:
+    believed = _fused(moment.estimate, fix) if moment.estimate else None
+    if believed is None and moment.challenger:
+        believed = _fused(moment.challenger, fix)
+    if believed is None and (moment.estimate is None or moment.is_hint):
+        believed = fix.estimate
+    if believed is None:
+        return replace(moment, challenger=fix.estimate)
+    return replace(moment, estimate=believed, challenger=None, is_hint=False)
+
+
+def _fused(prior: Estimate, taken: _Fix) -> Estimate | None:
     """None if the two contradict each other."""
+    fix = taken.estimate
     innovation = difference(prior.map_T_base, fix.map_T_base)
     information = np.linalg.inv(prior.covariance + fix.covariance)
     if innovation @ information @ innovation > _GATE:
         return None
     # Keyframes along a route all miss the robot by the same step, so many are no better than one.
-    if not is_measured and prior.covariance[:2, :2].trace() < fix.covariance[:2, :2].trace():
+    knows_better = prior.covariance[:2, :2].trace() < fix.covariance[:2, :2].trace()
+    if knows_better and not taken.is_measured:
         return prior
 
     gain = prior.covariance @ information

@@ -79,7 +79,7 @@ class LiveGraph:
     def own_keyframes(self) -> list[Vertex]:
         """Session by session."""
         own = [session for session in self._sessions.values() if session[0].is_own]
-        own.sort(key=lambda session: (session[0].stamp_ns, session[0].key[1]))
+        own.sort(key=lambda session: (session[0].key[1], session[0].stamp_ns))
         return [vertex for session in own for vertex in session]
 
     def map_T_odom(self, session: int) -> np.ndarray | None:
@@ -132,7 +132,7 @@ class LiveGraph:
             return frame is not self._frame_of.get(match.session)
         if frame is None:
             return query.is_own
-        return not frame.is_pinned
+        return frame.owner is None or (link.owner == query.robot != frame.owner and query.is_own)
 
     def _extend_by_odometry(self, vertex: Vertex) -> None:
         if vertex.session not in self._frame_of:
@@ -151,8 +151,9 @@ class LiveGraph:
 
         for vertex in window:
             for link in self._links_from.get(vertex.key, ()):
-                own_pin = link.map_T_match if vertex.is_own else None
-                map_T_match = self.poses.get(link.match, own_pin)
+                is_in_this_frame = link.owner == self._frame_of[vertex.session].owner
+                pin = link.map_T_match if is_in_this_frame else None
+                map_T_match = self.poses.get(link.match, pin)
                 if map_T_match is None:
                     continue
                 if link.match not in graph:

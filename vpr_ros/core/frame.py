@@ -38,6 +38,7 @@ class Frame:
     camera: int = 0  # which of the robot's cameras; 0 is the main one
     frame_id: str = ""  # the optical frame
     calibration: Calibration | None = None
+    is_rectified: bool = False  # by its topic's name, or by the parameter rectified
     # float32 metres, NaN where unknown, registered to the image, at any resolution
     depth: Loader | None = None
     right_image: Loader | None = None

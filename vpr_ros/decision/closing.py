@@ -1,5 +1,6 @@
 """Turns an accepted match into closures, and checks what only their poses can show."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 
 from vpr_ros.core.closure import Closure
@@ -14,6 +15,7 @@ from vpr_ros.decision.sensors.weakening import weakened
 from vpr_ros.features.view import View
 from vpr_ros.maps.place_map import PlaceMap
 from vpr_ros.maps.topology import SAME_PLACE
+from vpr_ros.matching.guided import FAILED_BELOW_INLIERS
 
 _MAX_SIGMAS = 4  # Odometry misses a right pose by more about once in a thousand times.
 _NEVER_AFAR_M = 4.0  # Depth in a wrong unit makes cameras that stood nearer seem far apart.
@@ -62,6 +64,16 @@ def passes(verdict: Verdict, candidates: Sequence[Candidate], count: int) -> lis
         if abs(offset) <= _OTHER_PASS_WITHIN and is_good and is_new:
             chosen.append(candidate)
     return chosen[:count]
+
+
+def second_choices(verdict: Verdict, candidates: Sequence[Candidate]) -> list[Candidate]:
+    """The view of the same place that may give a metric pose, if the accepted one gives none."""
+    accepted = candidates[verdict.candidate]
+    offsets = verdict.measurements.offsets[verdict.candidate]
+    nearby = itertools.compress(candidates, abs(offsets) <= _OTHER_PASS_WITHIN)
+    best = max(nearby, key=lambda candidate: candidate.inliers)
+    is_better = best.inliers > max(accepted.inliers, FAILED_BELOW_INLIERS)
+    return [best] if is_better and best.view.features.focal_px else []
 
 
 def _same_pass(a: Keyframe, b: Keyframe) -> bool:

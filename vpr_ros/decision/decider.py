@@ -6,14 +6,14 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from vpr_ros.config import Config
-from vpr_ros.core.closure import Closure
+from vpr_ros.core.closure import Closure, PoseKind
 from vpr_ros.core.keyframe import Keyframe
 from vpr_ros.core.outcome import Outcome
 from vpr_ros.core.timing import timed
 from vpr_ros.decision import weights
 from vpr_ros.decision.audit import Audit
 from vpr_ros.decision.candidates import Candidate, Query
-from vpr_ros.decision.closing import close, passes
+from vpr_ros.decision.closing import close, passes, second_choices
 from vpr_ros.decision.drift import Drift
 from vpr_ros.decision.measurements import Measurements
 from vpr_ros.decision.measuring import Measurer
@@ -142,8 +142,9 @@ class Decider:
         self._drift.audit.before_closure()
         remembered = self._remembered(verdict)
         neighbours = {each.query.keyframe: each.query.view for each in self._recent}
-        for candidate in passes(verdict, remembered.candidates, self._config.max_matches):
-            closure = close(
+
+        def close_with(candidate: Candidate) -> Closure | Outcome:
+            return close(
                 remembered.query,
                 candidate,
                 verdict.probability,
@@ -151,6 +152,13 @@ class Decider:
                 drift=self._drift,
                 neighbours=neighbours,
             )
+
+        chosen = passes(verdict, remembered.candidates, self._config.max_matches)
+        for candidate in chosen:
+            closure = close_with(candidate)
+            if len(chosen) == 1 and isinstance(closure, Closure) and not _is_metric(closure):
+                others = map(close_with, second_choices(verdict, remembered.candidates))
+                closure = next(filter(_is_metric, others), closure)
             if isinstance(closure, Closure):
                 remembered.closures.append(closure)
             elif not remembered.closures:
@@ -173,6 +181,10 @@ class Decider:
         """Whether so many queries just before the latest all have a closure."""
         before = list(self._recent)[-count - 1 : -1]
         return len(before) == count and all(each.closures for each in before)
+
+
+def _is_metric(closure: Closure | Outcome) -> bool:
+    return isinstance(closure, Closure) and closure.pose.kind is PoseKind.METRIC
 
 
 def _with_probabilities(candidates: list[Candidate], probabilities: np.ndarray) -> list[Candidate]:

@@ -97,7 +97,7 @@ class BagRecording(Recording):
 
     def _may_use_tf_odometry(self) -> bool:
         is_chosen = ("odom", 0) in self.topics or self._options.odom_topic
-        return bool(self._options.odom_frame) and not is_chosen
+        return self._options.odom_frame not in ("", "none") and not is_chosen
 
     def _is_rectified(self, topic_name: str) -> bool:
         if self._options.rectified == "auto":

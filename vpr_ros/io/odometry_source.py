@@ -14,10 +14,10 @@ _CAPACITY = 4000  # 20 seconds at 200 Hz
 
 class OdometrySource:
     def __init__(self, base_frame: str, tf_frame: str) -> None:
-        """Until a message comes, tf is asked for `base_frame` in `tf_frame`, unless that is ""."""
+        """Until a message comes, tf is asked for `base_frame` in `tf_frame`, which may be none."""
         self.odom_frame = ""  # that of the poses
         self.base_frame = frame_name(base_frame)
-        self.tf_frame = frame_name(tf_frame)
+        self.tf_frame = "" if tf_frame == "none" else frame_name(tf_frame)
         self.poses = PoseTimeline(_CAPACITY)
         self.covariances: Timeline[np.ndarray] = Timeline(_CAPACITY)
         self.is_from_tf = False

@@ -156,6 +156,7 @@ class Synchronizer:
             camera=camera,
             frame_id=frame_id,
             calibration=self._calibrations.get(("camera_info", camera)),
+            is_rectified=self._rectified.get(camera, False),
             depth=None if depth is None else partial(decode_depth, depth, self._depth_scale),
             right_image=None if right is None else partial(decode_image, right),
             right_calibration=self._calibrations.get(("right_camera_info", camera)),

@@ -1,11 +1,12 @@
 """A map's poses: optimized from its odometry and closures, or given by the user's SLAM system."""
 
 import importlib.util
+from collections import Counter
 
 import numpy as np
 
 from vpr_ros.backend.edges import Edge
-from vpr_ros.backend.pose_graph import PoseGraph
+from vpr_ros.backend.pose_graph import ANCHOR_KEYFRAMES, PoseGraph
 from vpr_ros.core.closure import PoseKind
 from vpr_ros.core.errors import InputError
 from vpr_ros.core.keyframe import Keyframe
@@ -57,6 +58,13 @@ def optimize(file: MapFile) -> None:
         elif stored:
             changes[keyframe] = None
     file.set_poses(changes)
+
+
+def has_frame(file: MapFile) -> bool:
+    """Whether a new session must find its place in the map. A false start sets no frame."""
+    sizes = Counter(keyframe.session for keyframe in file.poses)
+    is_long = any(size >= ANCHOR_KEYFRAMES for size in sizes.values())
+    return is_long or any(pose.is_given for pose in file.poses.values())
 
 
 def is_outdated(file: MapFile) -> bool:

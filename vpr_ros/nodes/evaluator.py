@@ -162,7 +162,7 @@ class EvaluatorNode(Node):
             "extra_cameras": " ".join(extra_cameras),
         }
         if self._args.odom_topic:
-            changes["odom_frame"] = ""  # Odometry that is turned off must not come in by tf.
+            changes["odom_frame"] = "none"  # Odometry that is turned off must not come in by tf.
         if not self._config.rate:
             # In lock-step a busy machine must not separate an image from its other streams.
             changes["sync_wait_s"] = max(detector.sync_wait_s, _RESEND_S)

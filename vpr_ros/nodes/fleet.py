@@ -32,6 +32,7 @@ _ASK_AGAIN_S = 2.0  # A request without an answer for this long is taken to be l
 
 # These bound the memory that other robots can take up.
 _MAX_PEERS = 64
+_MAX_MAP_POSES = 5000
 _MAX_WAITING_MESSAGES = 500
 
 
@@ -61,6 +62,7 @@ class FleetLink:
 
         self._peers: OrderedDict[int, Peer] = OrderedDict()  # by uid; the last heard comes last
         self._asked_s: dict[_Request, float] = {}
+        self._peers_map_poses: OrderedDict[tuple[int, int], Any] = OrderedDict()  # by keyframe
         self._ledger = Ledger()
         self._inbox: deque[Callable[[], None]] = deque(maxlen=_MAX_WAITING_MESSAGES)
         self._counts = Counter({"fleet_malformed": 0, "fleet_bytes_sent": 0, "fleet_views_sent": 0})
@@ -145,6 +147,11 @@ class FleetLink:
     def _closure_message(self, closure: Closure) -> Any:
         message = conversions.closure_message(closure, self._places.topology)
         message.between_robots = True
+        for end in (message.query, message.match):
+            told = self._peers_map_poses.get(conversions.key_of(end.id))
+            if told and not end.has_map_pose:
+                end.has_map_pose = True
+                end.map_t_camera = told
         return message
 
     def _send(self, topic: str, message: Any) -> None:
@@ -221,6 +228,11 @@ class FleetLink:
         peer = self._peers.get(message.sender)
         if peer is None or message.row not in peer.digests:
             return
+        if message.keyframe.has_map_pose:
+            key = conversions.key_of(message.keyframe.id)
+            self._peers_map_poses[key] = message.keyframe.map_t_camera
+            if len(self._peers_map_poses) > _MAX_MAP_POSES:
+                self._peers_map_poses.popitem(last=False)
         digest = peer.digests[message.row]
         peer.digests[message.row] = fleet_messages.with_view(digest, message, self._code_bytes)
 

@@ -29,7 +29,7 @@ class Followed:
         depth: int,
         can_latch: bool = False,
     ) -> None:
-        """`topic` is resolved. Of `kinds`, it takes the first that is published, or the first."""
+        """`topic` is resolved. If there are several `kinds`, it waits for one to be published."""
         self._node = node
         self._topic = topic
         self._kinds = kinds
@@ -47,11 +47,11 @@ class Followed:
     def follow(self) -> bool:
         """Call this every FOLLOW_EVERY_S. Returns whether the topic has a publisher."""
         publishers = self._node.get_publishers_info_by_topic(self._topic)
-        if publishers or not self._subscriptions:
-            names = {publisher.topic_type.rpartition("/")[2] for publisher in publishers}
-            kind = next((each for each in self._kinds if each.__name__ in names), self._kinds[0])
+        names = {publisher.topic_type.rpartition("/")[2] for publisher in publishers}
+        published = [kind for kind in self._kinds if kind.__name__ in names]
+        if published or (len(self._kinds) == 1 and not self._subscriptions):
             offers = [publisher.qos_profile for publisher in publishers]
-            self._subscribe(_policies(kind, offers, self._can_latch))
+            self._subscribe(_policies((published or self._kinds)[0], offers, self._can_latch))
         return bool(publishers)
 
     def stop(self) -> None:

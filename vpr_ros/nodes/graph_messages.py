@@ -40,8 +40,7 @@ def link_of(closure: Any) -> Link | None:
 
     match = key_of(closure.match.id)
     query = key_of(closure.query.id)
-    map_T_match = None
-    if closure.match.has_map_pose and not closure.between_robots:
-        map_T_match = to_matrix(closure.match.map_t_camera)
-    is_coarse = closure.pose_kind == closure.POSE_COARSE
-    return Link(match, query, Edge(match, query, match_T_query, covariance, is_coarse), map_T_match)
+    map_T_match = to_matrix(closure.match.map_t_camera) if closure.match.has_map_pose else None
+    owner = closure.match.id.robot if closure.between_robots else closure.query.id.robot
+    edge = Edge(match, query, match_T_query, covariance, closure.pose_kind == closure.POSE_COARSE)
+    return Link(match, query, edge, map_T_match, owner)

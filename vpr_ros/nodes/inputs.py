@@ -44,6 +44,7 @@ class Arrival:
     # The zone in force when it came, however long it then waits. None while a latched one is due.
     zone: str | None
     host: Any = None  # the HostKeyframe that brought the image
+    frame: Frame | None = None  # if it has been paired already
 
 
 def _is_rectified(topic: str, setting: str) -> bool:
@@ -137,13 +138,21 @@ class Inputs:
             image = host.image_of(message) if hosts else message
             ros_time_ns = self._node.get_clock().now().nanoseconds
             zone = self._zone_now()
-            self._on_image(Arrival(image, camera, ros_time_ns, time.monotonic(), zone, hosts))
+            arrival = Arrival(image, camera, ros_time_ns, time.monotonic(), zone, hosts)
+            self._on_image(self._paired_now(arrival) if hosts else arrival)
             return
         with self._changed:
             self.sync.add(role, message, camera)
             # A new set, since the worker's thread may be reading the old one.
             self._offered = self._offered | {(role, camera)}
             self._changed.notify_all()
+
+    def _paired_now(self, arrival: Arrival) -> Arrival:
+        """A host's keyframe may wait in the queue for longer than its depth is kept."""
+        with self._changed:
+            if self.sync.missing(arrival.message, self._expected_roles(0) - {"zone"}):
+                return arrival
+            return replace(arrival, frame=self.sync.frame(arrival.message, 0, arrival.ros_time_ns))
 
     def _zone_now(self) -> str | None:
         if self.sync.zone is not None:
@@ -158,10 +167,10 @@ class Inputs:
             if arrival.zone is not None:
                 expected.discard("zone")
                 self._late_s.pop(("zone", camera), None)
-            missing = self._wait_for(expected, arrival)
+            missing = set() if arrival.frame else self._wait_for(expected, arrival)
             for role in expected - missing:
                 self._late_s.pop((role, camera), None)
-            frame = self.sync.frame(arrival.message, camera, arrival.ros_time_ns)
+            frame = arrival.frame or self.sync.frame(arrival.message, camera, arrival.ros_time_ns)
         if arrival.host:
             self._hosts_pose_is_of_base = (
                 arrival.host.has_pose and not arrival.host.pose_is_of_camera

@@ -1,11 +1,12 @@
 """localization_node: fuses the detector's fixes with odometry, and can own map -> odom."""
 
+import time
 from collections import deque
 from contextlib import suppress
 from functools import partial
+from itertools import islice
 from typing import Any
 
-import numpy as np
 from geometry_msgs.msg import PoseWithCovarianceStamped
 from rclpy.node import Node
 
@@ -15,6 +16,7 @@ from vpr_ros.config import Config, LocalizationConfig
 from vpr_ros.core import durations
 from vpr_ros.core.errors import BadMessage
 from vpr_ros.core.frame import StampedPose
+from vpr_ros.core.transforms import inverse
 from vpr_ros.io.odometry_source import OdometrySource
 from vpr_ros.io.tf_tree import TfTree
 from vpr_ros.io.timeline import stamp_ns
@@ -25,6 +27,8 @@ from vpr_ros.nodes.map_to_odom import TF_PERIOD_S, MapToOdom
 from vpr_ros.nodes.topics import ODOMETRY_KINDS, TFMessage
 
 _TF_TOLERANCE_NS = durations.to_ns(Config.sync_tolerance_s)
+_SEED_LEAD_S = 0.15  # by which the detector's seed may overtake the fix that it repeats
+_TF_LAG_POSES = 50  # of odometry, by which tf may lag
 _WATCH_EVERY_S = 1.0
 _LOG_EVERY_S = 10.0
 
@@ -38,9 +42,13 @@ class LocalizationNode(Node):
         self._tree = TfTree()
         self._latest_ns: int | None = None  # of odometry
         self._waiting: deque[Any] = deque(maxlen=qos.SHORT_QUEUE)  # fixes, for their odometry
-        self._hint: Estimate | None = None  # likewise
+        self._fix_positions: deque[Any] = deque(maxlen=qos.STREAM_QUEUE)
+        self._hint: Any = None  # the latest message on initialpose, until it is taken
+        self._hint_s = 0.0
 
-        self._poses = self.create_publisher(PoseWithCovarianceStamped, "pose", qos.latched(1))
+        self._poses = self.create_publisher(
+            PoseWithCovarianceStamped, "localized_pose", qos.latched(1)
+        )
         self._inputs = [self._followed("odom", ODOMETRY_KINDS, self._on_odometry)]
         if TFMessage:
             self._inputs += [
@@ -68,6 +76,7 @@ class LocalizationNode(Node):
     def _follow_publishers(self) -> None:
         for followed in self._inputs:
             followed.follow()
+        self._take_hint()
 
     def _on_odometry(self, message: Any) -> None:
         try:
@@ -80,7 +89,7 @@ class LocalizationNode(Node):
             self._tree.add(message, static=True)
 
     def _on_tf(self, message: Any) -> None:
-        if not self._odometry.tf_frame:
+        if not (self._odometry.tf_frame or self._config.publish_tf):
             return
         with suppress(BadMessage):
             self._tree.add(message, static=False)
@@ -89,6 +98,8 @@ class LocalizationNode(Node):
 
     def _move(self, sample: StampedPose) -> None:
         if self._fusion.move(sample.stamp_ns, sample.pose):
+            if self._latest_ns is not None and sample.stamp_ns < self._latest_ns:
+                self._waiting.clear()  # They are on the clock from before.
             self._latest_ns = sample.stamp_ns
             self._take_what_waits()
             self._publish_pose()
@@ -101,26 +112,33 @@ class LocalizationNode(Node):
         elif message.hypotheses[0].pose_kind == msg.RelocalizationHypothesis.POSE_NONE:
             self._warn("A fix has no pose: the map needs poses, and the camera a mounting")
         else:
+            self._fix_positions.append(message.hypotheses[0].map_t_base.pose.position)
             self._waiting.append(message)
             if self._take_what_waits():
                 self._publish_pose()
 
     def _on_hint(self, message: Any) -> None:
+        self._hint = message
+        self._hint_s = time.monotonic()
+
+    def _take_hint(self) -> None:
+        """The detector's own seed for AMCL is no hint. It repeats a fix."""
+        message = self._hint
+        if not message or self._latest_ns is None or time.monotonic() < self._hint_s + _SEED_LEAD_S:
+            return
+        self._hint = None
+        if message.pose.pose.position in self._fix_positions:
+            return
         try:
-            self._hint = checked_hint(message, self._config.map_frame)
+            self._fusion.hint(checked_hint(message, self._config.map_frame))
         except BadMessage as error:
             self._warn(str(error))
-        if self._take_what_waits():
-            self._publish_pose()
+            return
+        self._publish_pose()
 
     def _take_what_waits(self) -> bool:
-        """Returns whether there was anything that odometry has reached."""
+        """Returns whether there was a fix that odometry has reached."""
         has_taken = False
-        if self._hint and self._latest_ns is not None:
-            self._fusion.hint(self._hint)
-            self._hint = None
-            has_taken = True
-
         for message in list(self._waiting):
             if self._fusion.is_ready_for(stamp_ns(message.header)):
                 self._waiting.remove(message)
@@ -154,9 +172,19 @@ class LocalizationNode(Node):
             self._poses.publish(PoseWithCovarianceStamped(header=header, pose=pose))
 
     def _publish_tf(self, tf: MapToOdom) -> None:
-        map_T_odom: np.ndarray | None = self._fusion.map_T_odom
-        if map_T_odom is not None:
-            tf.publish(map_T_odom, self._odometry.odom_frame, self.get_clock().now().nanoseconds)
+        """The odometry on tf may be another than that on the topic, and is the one to correct."""
+        map_T_odom = self._fusion.map_T_odom
+        if map_T_odom is None:
+            return
+        odom_frame = self._odometry.odom_frame
+        for recent in islice(self._fusion.recent_poses(), _TF_LAG_POSES):
+            frames = (self._config.odom_frame, self._odometry.base_frame)
+            odom_T_base = self._tree.lookup(*frames, recent.stamp_ns, _TF_TOLERANCE_NS)
+            if odom_T_base is not None:
+                map_T_odom = recent.pose @ inverse(odom_T_base)
+                odom_frame = self._config.odom_frame
+                break
+        tf.publish(map_T_odom, odom_frame, self.get_clock().now().nanoseconds)
 
     def _warn(self, text: str) -> None:
         self.get_logger().warning(text, throttle_duration_sec=_LOG_EVERY_S)

@@ -18,10 +18,12 @@ def locate(detector: LoopDetector, request: Any, main_camera: Frame | None) -> A
     config = detector.config
     image = image_of(request)
     frame_id = frame_name(image.header.frame_id)
-    calibration = Calibration.from_camera_info(request.camera_info, config.rectified == "yes")
+    is_rectified = config.rectified == "yes"
+    calibration = None
     mounting = config.base_T_camera()
     if main_camera and frame_id and frame_id == main_camera.frame_id:
-        calibration = calibration or main_camera.calibration
+        is_rectified = main_camera.is_rectified
+        calibration = None if config.calibration else main_camera.calibration
         mounting = main_camera.base_T_camera
 
     has_depth = len(request.depth.data) > 0
@@ -29,7 +31,8 @@ def locate(detector: LoopDetector, request: Any, main_camera: Frame | None) -> A
         stamp_ns=stamp_ns(image.header),
         image=partial(decode_image, image),
         frame_id=frame_id,
-        calibration=calibration,
+        calibration=Calibration.from_camera_info(request.camera_info, is_rectified) or calibration,
+        is_rectified=is_rectified,
         depth=partial(decode_depth, request.depth, config.depth_scale) if has_depth else None,
         base_T_camera=mounting,
         zone=request.zone,

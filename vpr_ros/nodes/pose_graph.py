@@ -18,6 +18,7 @@ from vpr_ros.nodes.map_to_odom import TF_PERIOD_S, MapToOdom
 
 _MAX_HISTORIES = 64  # bounds what other robots can make this node follow
 _LOG_EVERY_S = 5.0
+_REMIND_EVERY_S = 60.0
 
 
 class PoseGraphNode(Node):
@@ -116,6 +117,9 @@ class PoseGraphNode(Node):
         answer = self._solver.answer()
         if answer:
             self._answer = answer
+        if answer and answer.map_T_odom is None:
+            text = "No path yet: waiting for a closure with the stored map"
+            self.get_logger().info(text, throttle_duration_sec=_REMIND_EVERY_S)
         if answer and answer.path:
             self._paths.publish(answer.path)
 
