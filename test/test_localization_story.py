@@ -1,7 +1,6 @@
 """From mapping to a localized robot that survives restarts and being carried, on a real flight."""
 
 import os
-import shutil
 import signal
 import subprocess
 import time
@@ -13,7 +12,7 @@ import pytest
 from paths import DATA
 from scipy.spatial.transform import Rotation
 from sequences import SECOND, real_frames
-from test_installed_ros import launched
+from test_installed_ros import launched, needs_launch
 
 from vpr_ros.core import transforms as tf
 from vpr_ros.io.recording import open_recording
@@ -21,8 +20,9 @@ from vpr_ros.io.trajectories import read_trajectory
 from vpr_ros.maps.map_file import MapFile
 from vpr_ros.nodes.processes import running
 
-pytestmark = [pytest.mark.ros, pytest.mark.data, pytest.mark.slow]
+pytestmark = pytest.mark.slow
 EUROC = DATA / "euroc_v101"
+needs_data = pytest.mark.skipif(not EUROC.is_dir(), reason="the real sequences are missing")
 MAPPED = 60  # frames
 ELSEWHERE = tf.from_xyz_quat([4, -3, 0, 0, 0, 0.6, 0.8])  # the new odometry's frame
 
@@ -139,10 +139,14 @@ def map_T_world(path, truth):
     return tf.rigid(turn.as_matrix(), mapped.mean(0) - turn.apply(true.mean(0)))
 
 
-@pytest.mark.parametrize("kind", [Processes, Launched])
+@pytest.mark.parametrize(
+    "kind",
+    [
+        pytest.param(Processes, marks=[pytest.mark.ros, pytest.mark.data]),
+        pytest.param(Launched, marks=[needs_launch, needs_data]),
+    ],
+)
 def test_the_whole_story(kind, peer, tmp_path):
-    if kind is Launched and not shutil.which("ros2"):
-        pytest.skip("ros2 launch is not installed")
     from vpr_ros.srv import SaveMap
 
     frames = real_frames("euroc_v101")

@@ -10,7 +10,7 @@ from vpr_ros.core.camera import MODELS, Calibration, checked_distortion
 from vpr_ros.core.errors import BadMessage
 from vpr_ros.features.depth import rescale
 
-_JPEG_QUALITY = 50  # About 12 KB. At 25, a tenth fewer points match from day to night.
+_JPEG_QUALITY = 50  # About 10 KB. At 25, a tenth fewer points match from day to night.
 _MAX_PIXELS = 200_000  # more than any working image has
 _COEFFICIENTS = 8
 # Width, height, the model's number, fx, fy, cx, cy and the distortion. fx is 0 without calibration.
