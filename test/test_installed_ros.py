@@ -7,13 +7,14 @@ import re
 import shutil
 import signal
 import subprocess
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import pytest
-from sequences import run, simulated
+from sequences import camera_pose, run, simulated
 
 from vpr_ros.config import Config
 from vpr_ros.core import transforms as tf
+from vpr_ros.maps.map_file import MapFile
 from vpr_ros.nodes.processes import running
 from vpr_ros.simulation import camera_mounting, write_demo
 
@@ -197,6 +198,59 @@ def test_mounting_from_tf_and_map_to_odom(request):
         (transform,) = peer.until(lambda: transforms)[-1].transforms
     assert mounting_error_m(keyframes[0]) < 1e-9
     assert (transform.header.frame_id, transform.child_frame_id) == ("map", "odom")
+
+
+def transform_message(stamp_ns, parent, child, pose):
+    from geometry_msgs.msg import TransformStamped
+    from tf2_msgs.msg import TFMessage
+
+    from vpr_ros.nodes.conversions import header, to_transform
+
+    link = TransformStamped(
+        header=header(stamp_ns, parent), child_frame_id=child, transform=to_transform(pose)
+    )
+    return TFMessage(transforms=[link])
+
+
+def test_odometry_and_map_poses_from_tf_alone(request, tmp_path):
+    """As beside slam_toolbox. Later, the odometry on tf is another than that on the topic."""
+    TFMessage = pytest.importorskip("tf2_msgs.msg", reason="tf2_msgs is not installed").TFMessage
+    from nav_msgs.msg import Odometry
+    from sensor_msgs.msg import CameraInfo, Image
+
+    def play(frames, links):
+        for frame in frames:
+            for parent, child, pose in links(frame):
+                peer.publish("/tf", transform_message(frame.stamp_ns, parent, child, pose))
+            peer.pause(0.05)
+            peer.play([frame])
+
+    peer = request.getfixturevalue("peer")
+    latch_mounting(peer, "/tf_static")
+    shift = tf.from_xyz_quat([3, 2, 0, 0, 0, 0.6, 0.8])
+    path = tmp_path / "map"
+    with running("loop_closure", {"map_path": path, "map_poses_from_tf": True}, peer.remap):
+        peer.connect(**{"/tf": TFMessage}, image=Image, camera_info=CameraInfo, depth=Image)
+        play(
+            simulated()[:8],
+            lambda f: [("map", "odom", shift), ("odom", "base_link", f.odom_T_base)],
+        )
+    with closing(MapFile(path, writable=False)) as file:
+        for keyframe, frame in zip(file.keyframes, simulated()[:8], strict=True):
+            assert keyframe.odometry.odom_T_camera == pytest.approx(camera_pose(frame))
+            assert file.poses[keyframe].map_T_camera == pytest.approx(shift @ camera_pose(frame))
+
+    heard = peer.listen(TFMessage, "/tf")
+    peer.until(lambda: not peer.node.count_subscribers("image"))
+    with (
+        running("loop_closure", {"map_path": path, "localize_only": True}, peer.remap),
+        running("localization", {"publish_tf": True}, peer.remap),
+    ):
+        peer.connect(odom=Odometry)
+        play(simulated()[42:46], lambda f: [("odom", "base_link", shift @ f.odom_T_base)])
+    found = [each.transforms[0] for each in heard if each.transforms[0].header.frame_id == "map"]
+    assert found[-1].transform.rotation.w == pytest.approx(1, abs=1e-3)
+    assert abs(found[-1].transform.translation.x) < 0.05
 
 
 def latch_mounting(peer, topic):
