@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Mapping, Sequence
 
-from vpr_ros.core.closure import Closure
+from vpr_ros.core.closure import Closure, PoseKind
 from vpr_ros.core.keyframe import Keyframe
 from vpr_ros.core.outcome import Outcome
 from vpr_ros.core.transforms import distance_m
@@ -43,6 +43,8 @@ def close(
     query_faults = drift.faults_at(query.keyframe)
     match_faults = drift.faults_at(candidate.keyframe)
     if query_faults or match_faults:
+        if measured.by_points.kind is PoseKind.UP_TO_SCALE:
+            pose = measured.by_points  # The length that it was given rests on the faulty sensors.
         pose = weakened(pose, query, candidate, query_faults, match_faults)
         is_from_afar = is_from_afar and distance_m(pose.match_T_query) > _NEVER_AFAR_M
 

@@ -1,5 +1,6 @@
 """The pose of a closure, of the best kind that its two keyframes and their neighbours allow."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
@@ -30,6 +31,7 @@ _FAR_SHARE = 0.6  # of the distance to the scene
 @dataclass(frozen=True)
 class MeasuredPose:
     pose: RelativePose
+    by_points: RelativePose  # the same, unless that is coarse
     inliers: int
     is_from_afar: bool
 
@@ -55,12 +57,12 @@ def measure_pose(
             pose = guided_pose(own, other, guided)
         inliers = max(inliers, guided.inliers if guided else 0)
 
-    scene_m = _scene_m(own.features)
     if pose.kind is not PoseKind.METRIC:
-        pose = _in_metres(pose, query, candidate, places)
-    elif scene_m and distance_m(pose.match_T_query) > max(_FAR_M, _FAR_SHARE * scene_m):
-        return MeasuredPose(pose, inliers, is_from_afar=True)
-    return MeasuredPose(pose, inliers, is_from_afar=False)
+        coarse = _in_metres(pose, query, candidate, places)
+        return MeasuredPose(coarse, pose, inliers, is_from_afar=False)
+    scene_m = _scene_m(own.features) or math.inf
+    is_from_afar = distance_m(pose.match_T_query) > max(_FAR_M, _FAR_SHARE * scene_m)
+    return MeasuredPose(pose, pose, inliers, is_from_afar)
 
 
 def _triangulated(

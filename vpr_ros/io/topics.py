@@ -52,7 +52,7 @@ def find_topics(bag: Bag, options: InputOptions) -> dict[tuple[str, int], Topic]
     names["odom", 0] = _choose_odometry(options.odom_topic, bag)
     names["fix", 0] = _choose_sensor(options.fix_topic, bag.names("NavSatFix"), "--fix-topic")
     names["zone", 0] = _choose_zone(options.zone_topic, bag)
-    for role in ("tf", "tf_static"):
+    for role in ("tf_static", "tf"):  # Odometry on tf may need the static links first.
         names[role, 0] = _nearest_tf(role, bag.names("TFMessage"), main)
 
     return {key: bag.topics[name] for key, name in names.items() if name}
