@@ -11,13 +11,13 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import pytest
 from paths import DATA
 from sequences import SECOND, allowed_pairs, closures_of, real_frames, rows, run, score, simulated
 
 from vpr_ros.cli.main import main
 from vpr_ros.core import transforms as tf
+from vpr_ros.io.trajectories import read_trajectory
 from vpr_ros.maps.map_file import MapFile
 from vpr_ros.nodes.processes import running
 from vpr_ros.simulation import write_demo
@@ -63,9 +63,10 @@ def test_stereo_and_odometry_replay_gives_the_same_poses(peer, tmp_path):
     cli_x = [float(row["x"] or 0) for row in cli]
     assert ros_x == pytest.approx(cli_x, abs=1e-5)
 
-    ros_trajectory = np.loadtxt(tmp_path / "ros/trajectory.txt")
-    cli_trajectory = np.loadtxt(tmp_path / "cli/trajectory.txt")
-    assert ros_trajectory == pytest.approx(cli_trajectory, abs=1e-3)
+    ros_stamps, ros_poses = read_trajectory(tmp_path / "ros/trajectory.txt")
+    cli_stamps, cli_poses = read_trajectory(tmp_path / "cli/trajectory.txt")
+    assert ros_stamps.tolist() == cli_stamps.tolist()
+    assert ros_poses == pytest.approx(cli_poses, abs=1e-3)
 
 
 @pytest.mark.slow

@@ -42,6 +42,7 @@ def retracting_node(peer, monkeypatch, **parameters):
     values = [Parameter(name, value=value) for name, value in (TREE_ALONE | parameters).items()]
     assert node.set_parameters_atomically(values).successful
     node.trigger_configure()
+    peer.pause(1.5)  # In a fleet it publishes at once, so the test must have found it by then.
     node.trigger_activate()
 
     executor = SingleThreadedExecutor(context=context)
@@ -67,6 +68,9 @@ def test_the_node_publishes_retractions_and_takes_their_lines_away(peer, monkeyp
     from visualization_msgs.msg import Marker, MarkerArray
     from vpr_ros.msg import LoopClosure
 
+    def lines():
+        return [marker for array in arrays for marker in array.markers if marker.ns == "closures"]
+
     closures = peer.listen(LoopClosure, "loop_closures")
     retractions = peer.listen(LoopClosure, "loop_retractions")
     arrays = peer.listen(MarkerArray, "markers")
@@ -74,14 +78,16 @@ def test_the_node_publishes_retractions_and_takes_their_lines_away(peer, monkeyp
     settings = {"global_descriptor": "dinov2", "sync_wait_s": 5.0, "camera_mounting": MOUNTING}
     with retracting_node(peer, monkeypatch, **settings):
         peer.connect_sensors()
-        peer.play([*simulated()[:46], elsewhere])
+        peer.play(simulated()[:46])
+        peer.until(lines)
+        peer.play([elsewhere])
         peer.until(lambda: peer.status().get("closures_retracted") == str(len(closures)))
+        peer.until(lambda: lines() and lines()[-1].action == Marker.DELETE)
     assert closures
     assert retractions == closures
     assert all(0 < each.probability <= 1 for each in closures)
     assert sum(outcome.retractions for outcome in peer.outcomes) == len(closures)
-    lines = [marker for array in arrays for marker in array.markers if marker.ns == "closures"]
-    assert (lines[0].action, lines[-1].action) == (Marker.ADD, Marker.DELETE)
+    assert lines()[0].action == Marker.ADD
 
 
 @pytest.mark.slow
