@@ -30,6 +30,13 @@ def settings(**more):
     return {"sync_wait_s": 3.0, "camera_mounting": MOUNTING} | more
 
 
+def latched():
+    """A path may be published only once, before the test has found its publisher."""
+    from vpr_ros.nodes import qos
+
+    return qos.latched(100)
+
+
 def shifted(frames):
     return [replace(frame, odom_T_base=SHIFT @ frame.odom_T_base) for frame in frames]
 
@@ -166,7 +173,7 @@ def test_the_pose_graph_comes_back_to_the_same_answer(peer):
     bases = np.array([frame.odom_T_base for frame in simulated()])
     driven = simulation.drifting_odometry(bases)
     frames = [replace(f, odom_T_base=pose) for f, pose in zip(simulated(), driven, strict=True)]
-    paths = peer.listen(Path, "corrected_path")
+    paths = peer.listen(Path, "corrected_path", latched())
     with running("loop_closure", settings(), peer.remap):
         with running("pose_graph", {"period_s": 0.2}, peer.remap) as node:
             peer.connect_sensors()
@@ -194,7 +201,7 @@ def test_a_map_that_is_extended_gives_no_path_before_the_first_fix(peer, lap, tm
     from nav_msgs.msg import Path
 
     strangers = [replace(f, odom_T_base=np.eye(4)) for f in simulated(1.0, world=1)[38:40]]
-    paths = peer.listen(Path, "corrected_path")
+    paths = peer.listen(Path, "corrected_path", latched())
     with (
         running("loop_closure", settings(map_path=shutil.copy(lap, tmp_path)), peer.remap),
         running("pose_graph", {"period_s": 0.2}, peer.remap),
@@ -214,7 +221,7 @@ def test_two_robots_end_in_one_frame(peers):
     first = peers()
     second = peers()
     drives = {first: simulated()[:12], second: shifted(simulated()[40:52])}
-    paths = {robot: robot.listen(Path, "corrected_path") for robot in drives}
+    paths = {robot: robot.listen(Path, "corrected_path", latched()) for robot in drives}
     own = settings(fleet_topic=f"{first.namespace}_fleet")
     with (
         running("loop_closure", own, first.remap),

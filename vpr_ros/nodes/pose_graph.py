@@ -33,6 +33,8 @@ class PoseGraphNode(Node):
         self._news = News()
         self._latest: Any = None  # keyframe with odometry
         self._answer: Answer | None = None
+        self._path: bytes | None = None  # the latest, serialized
+        self._subscribers = 0
         self._histories: dict[str, HistoryReader] = {}  # by service
 
         self._paths = self.create_publisher(Path, "corrected_path", qos.latched(1))
@@ -96,11 +98,19 @@ class PoseGraphNode(Node):
     def _update(self) -> None:
         for history in self._histories.values():
             history.poll()
+        self._repeat_path_for_newcomers()
         if self._latest is None or self._solver.is_busy or not self._knows_enough():
             return
         self._news.session = self._latest.id.session_uid
         self._solver.start(self._news)
         self._news = News()
+
+    def _repeat_path_for_newcomers(self) -> None:
+        """While the robot stands, no new path comes, and not every subscriber asks for the last."""
+        subscribers = self._paths.get_subscription_count()
+        if self._path and subscribers > self._subscribers:
+            self._paths.publish(self._path)
+        self._subscribers = subscribers
 
     def _knows_enough(self) -> bool:
         """A first answer without the closures so far would be plain odometry."""
@@ -121,6 +131,7 @@ class PoseGraphNode(Node):
             text = "No path yet: waiting for a closure with the stored map"
             self.get_logger().info(text, throttle_duration_sec=_REMIND_EVERY_S)
         if answer and answer.path:
+            self._path = answer.path
             self._paths.publish(answer.path)
 
         answer = self._answer
