@@ -36,12 +36,12 @@ _AT_A_RESET = diagonal_covariance(1.0, 0.5**2)
 _MAP_ERROR = diagonal_covariance(0.02**2, 0.005**2)  # of the map's poses, added to each fix
 _GATE = 22.5  # 99.9% of squared Mahalanobis distances in six dimensions are smaller.
 _HISTORY_NS = 10 * NS_PER_S  # A fix may come this long after its image.
-_RECALL_WITHIN_M = 2.0
+_RECALL_WITHIN_M = 2.0  # Odometry hardly drifts over this, and a reset mostly leaps further.
 # So many stamps in a row that lie this far back mean that the clock was set back.
 _STRAYS_OF_A_RESET = 3
 _STRAY_NS = NS_PER_S
 _PLANAR = np.array([1, 1, 0, 0, 0, 1], bool)  # x, y and yaw
-_FLAT_VARIANCE = 1e-9
+_FLAT_VARIANCE = 1e-9  # of the other three; above 0, so that a covariance can be inverted
 
 
 @dataclass(frozen=True)

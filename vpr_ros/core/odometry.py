@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from vpr_ros.core.durations import NS_PER_S
+from vpr_ros.core.frame import StampedPose
 from vpr_ros.core.transforms import angle_rad, between, distance_m
 from vpr_ros.core.variance import VarianceMeter
 
@@ -52,12 +53,6 @@ class Reading:
 
 
 @dataclass(frozen=True, slots=True)
-class _StampedPose:
-    stamp_ns: int
-    odom_T_base: np.ndarray
-
-
-@dataclass(frozen=True, slots=True)
 class _Progress:
     """How far the robot had come at a keyframe, in steps of its view and in metres."""
 
@@ -71,7 +66,7 @@ class Odometer:
     def __init__(self) -> None:
         self._segment = 0
         self._path_m = 0.0
-        self._last: _StampedPose | None = None
+        self._last: StampedPose | None = None
         self._speeds = deque([_TOP_SPEED_M_S], maxlen=_RECENT_SPEEDS)
         self._variance = VarianceMeter()
 
@@ -89,7 +84,7 @@ class Odometer:
         if self._last is not None:
             elapsed_ns = abs(stamp_ns - self._last.stamp_ns)
             elapsed_s = max(elapsed_ns / NS_PER_S, _MIN_ELAPSED_S)
-            motion = between(self._last.odom_T_base, odom_T_base)
+            motion = between(self._last.pose, odom_T_base)
             moved_m = distance_m(motion)
             if _is_reset(motion, odom_T_base) or moved_m > self._reach_m(elapsed_s):
                 self._segment += 1
@@ -98,7 +93,7 @@ class Odometer:
 
         if covariance is not None:
             self._variance.follow(stamp_ns, covariance)
-        self._last = _StampedPose(stamp_ns, odom_T_base)
+        self._last = StampedPose(stamp_ns, odom_T_base)
         return self._reading()
 
     def _reading(self) -> Reading:

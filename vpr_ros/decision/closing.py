@@ -10,7 +10,7 @@ from vpr_ros.core.transforms import distance_m
 from vpr_ros.decision.candidates import Candidate, Query
 from vpr_ros.decision.drift import Drift
 from vpr_ros.decision.policy import Verdict
-from vpr_ros.decision.posing import measure_pose
+from vpr_ros.decision.posing import FAR_M, measure_pose
 from vpr_ros.decision.sensors.weakening import weakened
 from vpr_ros.features.view import View
 from vpr_ros.maps.place_map import PlaceMap
@@ -18,7 +18,6 @@ from vpr_ros.maps.topology import SAME_PLACE
 from vpr_ros.matching.guided import FAILED_BELOW_INLIERS
 
 _MAX_SIGMAS = 4  # Odometry misses a right pose by more about once in a thousand times.
-_NEVER_AFAR_M = 4.0  # Depth in a wrong unit makes cameras that stood nearer seem far apart.
 _OTHER_PASS_WITHIN = 2  # travel from the best match
 _OTHER_PASS_QUALITY = 0.4  # of the best match's: less would add little to the graph
 
@@ -46,7 +45,8 @@ def close(
         if measured.by_points.kind is PoseKind.UP_TO_SCALE:
             pose = measured.by_points  # The length that it was given rests on the faulty sensors.
         pose = weakened(pose, query, candidate, query_faults, match_faults)
-        is_from_afar = is_from_afar and distance_m(pose.match_T_query) > _NEVER_AFAR_M
+        # Depth in a wrong unit makes cameras that stood nearer seem far apart.
+        is_from_afar = is_from_afar and distance_m(pose.match_T_query) > FAR_M
 
     if is_from_afar:
         return Outcome.UNVERIFIED

@@ -11,6 +11,7 @@ from vpr_ros.core.keyframe import Keyframe
 from vpr_ros.core.transforms import distance_m
 from vpr_ros.decision.candidates import Candidate, Query
 from vpr_ros.decision.coarse import Station, coarse_pose
+from vpr_ros.decision.sensors.samples import median_depth_m
 from vpr_ros.decision.triangulation import has_depth, known_motion, with_triangulated_depth
 from vpr_ros.features.local import LocalFeatures
 from vpr_ros.features.view import View
@@ -24,7 +25,7 @@ _ROUTE_AROUND = range(-1, 2, 2)  # the keyframes before and after it
 _ROUTE_TRAVEL = 2.0  # Further off, a neighbour lies beyond a gap or a row of waypoints.
 # Seeing one wall from two ends of a hall is no revisit, and gives the least reliable poses. That
 # is so if the cameras are further apart than both of these.
-_FAR_M = 4.0
+FAR_M = 4.0
 _FAR_SHARE = 0.6  # of the distance to the scene
 
 
@@ -61,7 +62,7 @@ def measure_pose(
         coarse = _in_metres(pose, query, candidate, places)
         return MeasuredPose(coarse, pose, inliers, is_from_afar=False)
     scene_m = _scene_m(own.features) or math.inf
-    is_from_afar = distance_m(pose.match_T_query) > max(_FAR_M, _FAR_SHARE * scene_m)
+    is_from_afar = distance_m(pose.match_T_query) > max(FAR_M, _FAR_SHARE * scene_m)
     return MeasuredPose(pose, pose, inliers, is_from_afar)
 
 
@@ -104,7 +105,4 @@ def _in_metres(
 
 def _scene_m(features: LocalFeatures) -> float | None:
     """The median distance of what a view shows."""
-    if not has_depth(features):
-        return None
-    inverse_depths = features.points["inverse_depth"]
-    return 1 / float(np.median(inverse_depths[inverse_depths > 0]))
+    return median_depth_m(features.points) if has_depth(features) else None
