@@ -1,5 +1,9 @@
 .PHONY: setup demo test test-slow lint docs
 
+PYTEST = scripts/ros-env pytest --durations=10
+# Nodes keep deadlines, so their tests have the machine to themselves. The others take a core each.
+IN_PARALLEL = --numprocesses=auto --maxprocesses=4 --dist=worksteal
+
 setup: .venv/ready
 
 .venv/ready: scripts/setup setup.py CMakeLists.txt package.xml $(wildcard requirements/* msg/* srv/* launch/*.py config/* test/interfaces/*/*)
@@ -16,10 +20,12 @@ lint: setup
 	scripts/ros-env lint-imports --no-cache
 
 test: lint
-	scripts/ros-env pytest -m "not slow"
+	$(PYTEST) -m "not slow and not ros" $(IN_PARALLEL)
+	$(PYTEST) -m "not slow and ros"
 
 test-slow: setup
-	scripts/ros-env pytest -m slow --durations=10
+	$(PYTEST) -m "slow and not ros" $(IN_PARALLEL)
+	$(PYTEST) -m "slow and ros"
 
 docs: setup
 	scripts/ros-env python -m vpr_ros.apps.parameter_reference > docs/parameters.md

@@ -15,6 +15,14 @@ isolate()
 os.environ["ROS_PYTHON_CHECK_FIELDS"] = "1"
 
 
+def pytest_configure(config):
+    """A parallel worker keeps to one core, or its threads would spin against the others'."""
+    if hasattr(config, "workerinput"):
+        cores = sorted(os.sched_getaffinity(0))
+        number = int(config.workerinput["workerid"].removeprefix("gw"))
+        os.sched_setaffinity(0, {cores[number % len(cores)]})
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("data") and not DATA.is_dir():
         pytest.skip(f"no real data in {DATA}")
