@@ -36,7 +36,7 @@ def restamped(frames, start_s=1):
 
 @pytest.fixture(scope="module")
 def results():
-    return run(simulated())
+    return run(simulated(), threads=1)
 
 
 def test_the_first_keyframe_of_a_loop_waits_and_is_published_later(results):
@@ -62,7 +62,7 @@ def test_no_result_depends_on_a_later_frame_or_on_threads(results):
     def facts(some):
         return [(r.outcome, [(c.query.id, c.match.id, c.score) for c in r.closures]) for r in some]
 
-    assert facts(run(simulated()[:44], threads=1)) == facts(results[:44])
+    assert facts(run(simulated()[:44], threads=2)) == facts(results[:44])
 
 
 def test_a_batch_gives_what_single_frames_do(results):

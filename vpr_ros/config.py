@@ -45,8 +45,21 @@ class Config:
     )
     keyframe_change: float = parameter(
         0.3,
-        "Share of the image that must change before the next keyframe. Higher stores fewer.",
+        "Share of the image that must change before the camera counts as moved. 0 makes every "
+        "frame a keyframe.",
         (0, 1),
+    )
+    keyframe_novelty: float = parameter(
+        0.5,
+        "Share of the view that must be new before a frame of video is stored. Higher stores "
+        "fewer. 0 stores each that has changed.",
+        (0, 0.9),
+    )
+    cpu_share: float = parameter(
+        0.0,
+        "Share of one core that the detector may use, which it keeps by taking fewer keyframes. 0 "
+        "is no limit.",
+        (0, 64),
     )
     min_evidence: float = parameter(
         4.6,

@@ -4,7 +4,7 @@ import os
 import threading
 import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from os.path import expanduser
 from pathlib import Path
@@ -21,6 +21,7 @@ from vpr_ros.core.parameters import build
 from vpr_ros.core.timing import Stopwatch
 from vpr_ros.decision.candidates import Hint
 from vpr_ros.decision.relocalization import Hypothesis
+from vpr_ros.execution.budget import Budget
 from vpr_ros.execution.libraries import LibraryThreads
 from vpr_ros.features.selection import Selected, Skipped
 from vpr_ros.io import arrays
@@ -48,6 +49,7 @@ class LoopDetector:
             for is_rectified in (False, True):
                 calibration = read_calibration(self.config.calibration, is_rectified)
                 self._calibrations[is_rectified] = calibration
+        self.budget = Budget(self.config.cpu_share)
         self._turn = threading.RLock()
         self._library_threads = LibraryThreads()
         self._is_closed = False
@@ -160,13 +162,19 @@ class LoopDetector:
         """Like `add`, for a frame whose images are decoded only if they are needed."""
         frame = self._calibrated(frame)
         stopwatch = Stopwatch()
-        with self._working(), stopwatch.running():
-            selection = self.pipeline.selector.select(frame)
-            result = self._process(frame, selection)
+        with self._turn, self.budget.spending(frame.stamp_ns) as has_time, stopwatch.running():
+            self._check_open()
+            selection = self.pipeline.selector.select(frame, has_time)
+            is_skipped = isinstance(selection, Skipped)
+            with nullcontext() if is_skipped else self._working():
+                result = self._process(frame, selection)
         return _with_times(result, stopwatch)
 
     def process_batch(self, frames: Sequence[Frame]) -> list[Result]:
-        """Like `process` for each frame, but the network sees all their keyframes at once."""
+        """Like `process` for each frame, but the network sees all their keyframes at once.
+
+        The parameter cpu_share does not apply.
+        """
         frames = [self._calibrated(frame) for frame in frames]
         stopwatches = [Stopwatch() for _ in frames]
         with self._working():
@@ -256,9 +264,12 @@ class LoopDetector:
     @contextmanager
     def _working(self) -> Iterator[None]:
         with self._turn, self._library_threads.held_to_one():
-            if self._is_closed:
-                raise VprError("the detector is closed")
+            self._check_open()
             yield
+
+    def _check_open(self) -> None:
+        if self._is_closed:
+            raise VprError("the detector is closed")
 
 
 def _frame(

@@ -30,6 +30,7 @@ from vpr_ros.decision.session import OpenSession
 from vpr_ros.execution.second_core import SecondCore
 from vpr_ros.features.appearance import MIN_STEP
 from vpr_ros.features.describer import Describer, Description, Points
+from vpr_ros.features.pacing import Attention
 from vpr_ros.features.selection import Pictures, Selected, Selector, Skipped, load_pictures
 from vpr_ros.features.view import View
 from vpr_ros.maps.place_map import PlaceMap, Ranking
@@ -107,12 +108,14 @@ class Pipeline:
         query = Query(keyframe, description.view, description.descriptor, before, self._hint)
         audit.follow_odometry(frame)
         decision = decider.decide(query, by_words)
+        self.selector.attend(frame.camera, self._attention(decider, decision))
         self._travel_since_hint += description.step
         if decision.closures or self._travel_since_hint > HOLDS_FOR_TRAVEL:
             self._hint = None
 
         # Store the keyframe, its closures and its sensors' faults. No other step adds any.
-        is_new_view = not (decision.is_certain and _is_redundant(query, decision))
+        is_redundant = decision.is_certain and _is_redundant(query, decision)
+        is_new_view = selected.is_for_the_map and not is_redundant
         self._store(selected, keyframe, description if is_new_view else None, decision)
         self.places.file.set_faults(keyframe.session, frame.camera, audit.faults)
 
@@ -133,6 +136,13 @@ class Pipeline:
             localization=decision.localization,
             faults=[fault for fault in audit.faults if fault.covers(keyframe)],
         )
+
+    def _attention(self, decider: Decider, decision: Decision) -> Attention:
+        if decision.outcome is Outcome.CLOSURE:
+            return Attention.FOLLOWING
+        if self.config.localize_only or decider.is_following_a_track():
+            return Attention.SEARCHING
+        return Attention.EXPLORING
 
     def locate(self, frame: Frame) -> Located:
         """Where in the whole map one image was taken. It leaves no trace."""

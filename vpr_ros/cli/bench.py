@@ -14,6 +14,7 @@ _KINDS = {
         "stage times, memory, disk, start-up and node latency, "
         "beside the plain implementation and RTAB-Map"
     ),
+    "video": "processor time and disk for each second of video; a simulated loop at three speeds",
     "accuracy": (
         "recall after each stage; each INPUT is a folder with bag/ and a pair list truth.csv"
     ),

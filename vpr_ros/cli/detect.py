@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 # own. These parameters are therefore overridden in a file, and refused after -p.
 _MAP_PARAMETERS = ("map_path", "localize_only")
 # The outcomes of skipped frames, which the summary counts.
-_SKIPPED_FOR_IMAGE = ("stationary", "blank", "bad_image")
+_SKIPPED_FOR_IMAGE = ("stationary", "over_budget", "blank", "bad_image")
 _SKIPPED_FOR_STAMP = ("repeated_stamp", "out_of_order")
 
 

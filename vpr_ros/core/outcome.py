@@ -16,5 +16,6 @@ class Outcome(str, Enum):
     BAD_IMAGE = "bad_image"
     REPEATED_STAMP = "repeated_stamp"
     OUT_OF_ORDER = "out_of_order"
+    OVER_BUDGET = "over_budget"  # left out, to keep to the parameter cpu_share
     DROPPED = "dropped"  # by an overloaded node
     FAILED = "failed"  # an error stopped this frame; the node goes on with the next

@@ -46,6 +46,8 @@ class OpenSession:
         frame = selected.pictures.frame
         if selected.after_gap and step > _LOST_STEP:
             step += SAME_PLACE  # No track can then cross here unchecked.
+        else:
+            step = min(step, selected.max_step)
         travel = self._travel.get(frame.camera, 0.0) + step
         self._travel[frame.camera] = travel
 

@@ -1,10 +1,11 @@
-"""Keyframe selection: a cheap test, on a thumbnail, of whether the view has changed.
+"""A cheap test, on a thumbnail, of whether the view has changed.
 
 The numbers here were chosen on the test sequences.
 """
 
 import cv2
 import numpy as np
+from scipy.ndimage import binary_erosion
 
 from vpr_ros.features.masks import resize_mask
 
@@ -43,6 +44,18 @@ def usable_blocks(mask: np.ndarray | None) -> np.ndarray | slice:
     small = resize_mask(mask, (_WIDTH, _HEIGHT))
     levels = _blocks(small).mean(axis=1)
     return levels >= min(levels.max(), _MIN_MASK_LEVEL)
+
+
+def edge_blocks(mask: np.ndarray | None) -> np.ndarray:
+    """Which of the usable blocks lie along the image's edge, or the mask's."""
+    usable = np.zeros((_HEIGHT // _BLOCK_PX, _WIDTH // _BLOCK_PX), bool)
+    usable.flat[usable_blocks(mask)] = True
+    inner = binary_erosion(usable)
+    return ~inner[usable]
+
+
+def textured_share(blocks: np.ndarray) -> float:
+    return float((blocks.var(axis=1) > _NOISE_VARIANCE).mean())
 
 
 def is_blank(blocks: np.ndarray) -> bool:

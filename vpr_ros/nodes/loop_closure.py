@@ -99,6 +99,7 @@ class LoopClosureNode(LifecycleNode):
         robot = self.config.robot or self.get_namespace().strip("/")
         config = dataclasses.replace(self.config, robot=robot)
         detector = LoopDetector(**dataclasses.asdict(config))
+        detector.budget.covers_process = True
         detector.optimize()  # After a power cut, the map may lack the poses that give it a frame.
         self._outputs = Outputs(self, config, detector.places.file)
         self._markers = Markers(self, detector.places.file, config.map_frame)
