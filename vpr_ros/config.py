@@ -105,7 +105,7 @@ class Config:
     )
     tree_norm: int = parameter(1, "Norm of the tree's scores: 1 for L1, 2 for L2.", (1, 2))
     tree_stop_images: int = parameter(
-        4000,
+        20000,
         "Stop list: ignore words seen in more keyframes. Higher also lets a query read more.",
         (10, 4000000),
     )

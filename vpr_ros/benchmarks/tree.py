@@ -10,7 +10,8 @@ from vpr_ros.benchmarks import distractors
 from vpr_ros.benchmarks.common import Setup, print_table, sizes_up_to, spread, time_call
 from vpr_ros.decision.search import WORD_CANDIDATES, WORDS_POOLED
 from vpr_ros.features.view import View
-from vpr_ros.index.vocabulary_tree import COUNT_BITS, MAX_FEATURES, VocabularyTree
+from vpr_ros.index.postings import COUNT_BITS, MAX_FEATURES
+from vpr_ros.index.vocabulary_tree import VocabularyTree
 from vpr_ros.maps.place_map import TREE_FEATURES, new_tree
 from vpr_ros.maps.topology import SAME_PLACE, Topology
 from vpr_ros.result import Result
@@ -20,6 +21,7 @@ _DEFAULT_KEYFRAMES = 1_000_000
 # By then nearly every leaf is at full depth, and the rest would take most of an hour.
 _INSERT_UP_TO = 100_000
 _TIMED = 1000  # insertions before each row
+_BYTES_PER_MB = 2**20
 
 
 class _RealPlaces:
@@ -60,6 +62,7 @@ def run(setup: Setup) -> None:
         "Insertion, ms",
         f"Right place in the top {WORDS_POOLED}",
         "Words",
+        "Lists, MB",
     ]
     print_table(header, _grow(setup, real, views))
 
@@ -79,7 +82,8 @@ def _grow(setup: Setup, real: _RealPlaces, views: Iterator[View]) -> Iterator[li
 
         query_ms, found_share = _search(tree, real)
         word_count = tree.vocabulary.leaf_count
-        yield [size, spread(query_ms), spread(insertion_ms), found_share, word_count]
+        lists_mb = round(tree.state()["postings"].nbytes / _BYTES_PER_MB)
+        yield [size, spread(query_ms), spread(insertion_ms), found_share, word_count, lists_mb]
 
 
 def _search(tree: VocabularyTree, real: _RealPlaces) -> tuple[list[float], float]:

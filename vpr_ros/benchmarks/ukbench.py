@@ -8,8 +8,10 @@ import numpy as np
 from vpr_ros.benchmarks.common import Setup, print_table
 from vpr_ros.execution.libraries import tune_process
 from vpr_ros.features.local import Extractor, LocalFeatures, to_grey, working_image
+from vpr_ros.index.postings import MAX_IMAGES
+from vpr_ros.index.scoring import Scoring
 from vpr_ros.index.vocabulary import Vocabulary
-from vpr_ros.index.vocabulary_tree import MAX_IMAGES, Scoring, VocabularyTree
+from vpr_ros.index.vocabulary_tree import VocabularyTree
 from vpr_ros.maps.place_map import SPLIT_AT, TREE_FEATURES
 
 _VIEWS_PER_OBJECT = 4

@@ -1,4 +1,4 @@
-"""Arrays that grow a row at a time."""
+"""Arrays that grow a row at a time, and their highest entries."""
 
 import numpy as np
 
@@ -11,3 +11,11 @@ def grown(array: np.ndarray, length: int) -> np.ndarray:
     larger = np.zeros((capacity, *array.shape[1:]), array.dtype)
     larger[: len(array)] = array
     return larger
+
+
+def highest(scores: np.ndarray, k: int) -> np.ndarray:
+    """The places of the k highest scores, highest first."""
+    best = np.arange(len(scores))
+    if len(scores) > k:
+        best = np.argpartition(-scores, k)[:k]
+    return best[np.argsort(-scores[best], kind="stable")]

@@ -1,50 +1,28 @@
 """Image retrieval with inverted files over a vocabulary that may grow as images arrive."""
 
 from array import array
-from dataclasses import dataclass
 
 import numpy as np
 
-from vpr_ros.index.arrays import grown
+from vpr_ros.index.arrays import grown, highest
 from vpr_ros.index.held_descriptors import HeldDescriptors
+from vpr_ros.index.postings import COUNT_BITS, MAX_FEATURES, MAX_IMAGES, Postings, most_voted
+from vpr_ros.index.scoring import Scoring
 from vpr_ros.index.vocabulary import ROOT, Vocabulary
 
-# Each node has a list of postings, one for each image that passes it. A posting is one uint32: the
-# image's number, then COUNT_BITS for how many of the image's features pass the node.
-COUNT_BITS = 10
-MAX_FEATURES = 2**COUNT_BITS - 1
-MAX_IMAGES = 2 ** (32 - COUNT_BITS)
+# Smaller trees seldom exceed a budget, and the decision's weights were fitted without votes.
+_VOTE_FROM = 10_000  # images
+_VOTES_PER_SCORE = 7  # Voting reads this many postings in the time that scoring takes for one.
+_SPARE_IMAGES = 100  # on a short list, beyond those asked for: votes ignore counts and norms
 
 # Changing a weight means reading the node's whole list, so insertions change few of them.
 _SWEEP = 200  # nodes that each insertion checks in rotation, besides those that the image passes
 _WEIGHT_TOLERANCE = 0.1  # Insertions keep a weight about this close to its exact value.
+_REFRESH_NODES = 1000  # at a time, since a list takes ten times its memory while it is reweighed
 
 # A leaf at level 0, 1 or deeper splits at this many times `split_at`. The top levels steer every
 # later descriptor, so they wait for a larger sample.
 _SAMPLE_FACTORS = (16, 4, 1)
-
-
-@dataclass(frozen=True)
-class Scoring:
-    """Maps store this record's repr, to tell whether their cached tree is still valid."""
-
-    norm: int = 1  # 1 or 2
-    weighted: bool = True  # entropy weights, or 1 for every node
-    leaf_limit: int = 4000  # stop list: a node seen in more images than this counts for nothing
-    inner_limit: int = 100  # a stricter one for inner nodes; 0 scores leaves alone
-
-
-@dataclass(frozen=True)
-class _Postings:
-    """The lists of some nodes, end to end."""
-
-    images: np.ndarray
-    counts: np.ndarray
-    lengths: np.ndarray  # of each node's list
-
-    def repeat(self, per_node: np.ndarray) -> np.ndarray:
-        """Each node's value, once for each of its postings."""
-        return np.repeat(per_node, self.lengths)
 
 
 class VocabularyTree:
@@ -60,8 +38,9 @@ class VocabularyTree:
     ) -> None:
         """A leaf splits when it holds `split_at` descriptors; None keeps the vocabulary fixed.
 
-        A query reads at most `budget` postings. It leaves out its commonest nodes, which cost most
-        and say least.
+        A query scores at most `budget` postings. It leaves out its commonest nodes, which cost most
+        and say least. A large tree leaves out fewer: several times as many postings vote for a
+        short list of images, and only those images are scored.
         """
         self.vocabulary = vocabulary
         self.scoring = scoring
@@ -123,7 +102,9 @@ class VocabularyTree:
 
     def refresh(self) -> None:
         """Bring every weight to exactly ln(N / Ni) at once."""
-        self._reweigh(np.arange(len(self.vocabulary)), tolerance=0)
+        nodes = np.arange(len(self.vocabulary))
+        for start in range(0, len(nodes), _REFRESH_NODES):
+            self._reweigh(nodes[start : start + _REFRESH_NODES], tolerance=0)
 
     def search(
         self,
@@ -145,9 +126,13 @@ class VocabularyTree:
         query = counts[has_weight] * self._weights[nodes]
         query /= np.linalg.norm(query, self.scoring.norm)
 
-        read = self._within_budget(nodes)
-        postings = self._postings(nodes[read])
-        terms = self._score_terms(postings, query[read], self._weights[nodes[read]])
+        read = self._rarest(nodes, self._budget)
+        if len(read) < len(nodes) and self._images >= _VOTE_FROM:
+            read = self._rarest(nodes, _VOTES_PER_SCORE * self._budget)
+            postings = self._short_listed(nodes[read], k + _SPARE_IMAGES, before, allowed)
+        else:
+            postings = self._postings(nodes[read])
+        terms = self.scoring.terms(postings, self._norms, query[read], self._weights[nodes[read]])
         images, sums = self._sum_by_image(postings.images, terms)
 
         found = np.flatnonzero((sums > 0) & (images < before))
@@ -156,31 +141,25 @@ class VocabularyTree:
         images = images[found]
         norms = self._norms[images] ** (1 / self.scoring.norm)
         scores = sums[found] / norms
-        best = _highest(scores, k)
+        best = highest(scores, k)
         return images[best], scores[best]
 
-    def _within_budget(self, nodes: np.ndarray) -> np.ndarray:
+    def _rarest(self, nodes: np.ndarray, budget: float) -> np.ndarray:
         """The places in `nodes` of the rarest ones, whose lists together fit the budget."""
         seen_in = self._seen_in[nodes]
         rarest_first = np.argsort(seen_in, kind="stable")
-        fits = np.cumsum(seen_in[rarest_first]) <= self._budget
+        fits = np.cumsum(seen_in[rarest_first]) <= budget
         return np.sort(rarest_first[fits])
 
-    def _score_terms(
-        self, postings: _Postings, query: np.ndarray, weights: np.ndarray
-    ) -> np.ndarray:
-        """Each posting's part of its image's score, times that image's norm.
-
-        The part is min(q, d) under the L1 norm, and q * d under L2. These arrays are long, so the
-        work is done in place, and the norm is divided out only after the sum.
-        """
-        if self.scoring.norm != 1:
-            return postings.repeat(query * weights) * postings.counts
-        terms = self._norms.take(postings.images)
-        terms *= postings.repeat(query / weights)
-        np.minimum(terms, postings.counts, out=terms)
-        terms *= postings.repeat(weights)
-        return terms
+    def _short_listed(
+        self, nodes: np.ndarray, count: int, before: int, allowed: np.ndarray | None
+    ) -> Postings:
+        """The nodes' postings, for the `count` images that pass the greatest weight of them."""
+        postings = self._postings(nodes)
+        votes = postings.votes(self._weights[nodes], self._images)[:before]
+        if allowed is not None:
+            votes *= allowed[: len(votes)]
+        return postings.of_images(most_voted(votes, count))
 
     def _sum_by_image(self, images: np.ndarray, terms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Images, and the sum of each one's terms. Entries with a sum of 0 are filler."""
@@ -193,21 +172,11 @@ class VocabularyTree:
         sums = np.bincount(self._slots[images], weights=terms)
         return images[: len(sums)], sums
 
-    def _postings(self, nodes: np.ndarray) -> _Postings:
-        lists = [self._lists[node] for node in nodes.tolist()]
-        packed = np.frombuffer(b"".join(lists), np.uint32)
-        return _Postings(
-            images=np.right_shift(packed, COUNT_BITS, dtype=np.intp),
-            counts=packed & MAX_FEATURES,
-            lengths=np.fromiter(map(len, lists), int, count=len(lists)),
-        )
+    def _postings(self, nodes: np.ndarray) -> Postings:
+        return Postings.join([self._lists[node] for node in nodes.tolist()])
 
     def _stopped(self, nodes: np.ndarray) -> np.ndarray:
-        """Which nodes are too common to count."""
-        seen_in = self._seen_in[nodes]
-        is_inner = ~self.vocabulary.is_leaf(nodes)
-        over_inner_limit = is_inner & (seen_in > self.scoring.inner_limit)
-        return over_inner_limit | (seen_in > self.scoring.leaf_limit)
+        return self.scoring.stops(self._seen_in[nodes], self.vocabulary.is_leaf(nodes))
 
     def _unlist(self, stopped: np.ndarray) -> None:
         """Take stopped nodes out of the images' norms, and empty their lists."""
@@ -292,8 +261,18 @@ class VocabularyTree:
         }
 
     def restore(self, state: dict[str, np.ndarray]) -> None:
-        """Continue from the `state` of a tree with the same scoring."""
-        self.vocabulary = Vocabulary.from_state(state)
+        """Continue from the `state` of a tree with the same scoring, but for its limits.
+
+        If other limits have stopped other nodes, the state is of no use and this tree stays empty.
+        """
+        vocabulary = Vocabulary.from_state(state)
+        is_leaf = vocabulary.is_leaf(np.arange(len(vocabulary)))
+        stopped = self.scoring.stops(state["seen_in"], is_leaf)
+        lacks_postings = state["lengths"] < state["seen_in"]
+        if lacks_postings[~stopped].any() or state["weights"][stopped].any():
+            return
+
+        self.vocabulary = vocabulary
         lists = np.split(state["postings"], np.cumsum(state["lengths"])[:-1])
         self._lists = [array("I", postings.tobytes()) for postings in lists]
         self._seen_in = state["seen_in"]
@@ -307,11 +286,3 @@ class VocabularyTree:
 def _histogram(paths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The nodes on these paths, and how many of the paths pass each."""
     return np.unique(paths[paths != ROOT], return_counts=True)
-
-
-def _highest(scores: np.ndarray, k: int) -> np.ndarray:
-    """The places of the k highest scores, highest first."""
-    best = np.arange(len(scores))
-    if len(scores) > k:
-        best = np.argpartition(-scores, k)[:k]
-    return best[np.argsort(-scores[best], kind="stable")]

@@ -2,6 +2,7 @@
 
 import bisect
 from collections import OrderedDict, defaultdict
+from dataclasses import replace
 from operator import attrgetter
 from os.path import expanduser
 from pathlib import Path
@@ -17,14 +18,18 @@ from vpr_ros.features.view import View
 from vpr_ros.features.weights import file_hash
 from vpr_ros.index.descriptor_index import DescriptorIndex
 from vpr_ros.index.positions import PositionIndex, may_coincide
+from vpr_ros.index.scoring import Scoring
 from vpr_ros.index.vocabulary import Vocabulary
-from vpr_ros.index.vocabulary_tree import Scoring, VocabularyTree
+from vpr_ros.index.vocabulary_tree import VocabularyTree
 from vpr_ros.index.zones import ZoneIndex, may_be_one_zone
 from vpr_ros.maps.map_file import MapFile
 
 SPLIT_AT = 60  # descriptors in a leaf of the growing tree: six for each child, by default
 TREE_FEATURES = 400  # the strongest of a keyframe's; the weaker ones would mostly cost time
-_LONGEST_LISTS = 30  # A query reads at most as much as this many lists at the stop limit hold.
+_LONGEST_LISTS = 6  # A query scores at most as much as this many lists at the stop limit hold.
+# Stop limits from this one up share a cached tree, which serves while they stop the same words.
+# Stored maps hold this number.
+_LIMIT_IN_CACHE = 4000
 _CACHED_VIEWS = 200  # about 15 MB, and more than the candidates of several queries
 # Fewer new keyframes than this are indexed again at the next start in about two seconds.
 _CACHE_TREE_FROM = 500
@@ -49,16 +54,17 @@ def new_tree(config: Config) -> tuple[VocabularyTree, list[str]]:
     """An empty tree, and the settings that a cached one must have to stand in for it."""
     scoring = Scoring(norm=config.tree_norm, leaf_limit=config.tree_stop_images)
     budget = _LONGEST_LISTS * max(config.tree_stop_images, Scoring.leaf_limit)
+    cached_scoring = replace(scoring, leaf_limit=min(scoring.leaf_limit, _LIMIT_IN_CACHE))
     if config.vocabulary:
         source = Path(expanduser(config.vocabulary))
         vocabulary = Vocabulary.load(source, config.local_features)
         tree = VocabularyTree(vocabulary, scoring, None, budget)
-        return tree, [repr(scoring), file_hash(source)]
+        return tree, [repr(cached_scoring), file_hash(source)]
 
     dimensions = DIMENSIONS[config.local_features]
     vocabulary = Vocabulary(config.tree_branching, config.tree_depth, dimensions)
     tree = VocabularyTree(vocabulary, scoring, SPLIT_AT, budget)
-    return tree, [repr(scoring), f"{config.tree_branching}^{config.tree_depth}"]
+    return tree, [repr(cached_scoring), f"{config.tree_branching}^{config.tree_depth}"]
 
 
 class PlaceMap:
