@@ -8,3 +8,4 @@ uint8 pose_kind
 geometry_msgs/PoseWithCovariance map_t_base
 uint8 camera_pose_kind          # as pose_kind, which also needs the camera's mounting
 geometry_msgs/PoseWithCovariance map_t_camera
+string label                    # the place's name from `vpr map label`, or empty

@@ -1,11 +1,13 @@
 import importlib.util
 import os
 import platform
+import shutil
 
 import pytest
 from hypothesis import settings
 from paths import DATA
 
+from vpr_ros.benchmarks.postgres import running as running_postgres
 from vpr_ros.nodes.processes import isolate
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -45,6 +47,21 @@ def pytest_runtest_makereport(item):
     ):
         report.outcome, report.longrepr = "failed", f"must not be skipped: {report.longrepr}"
     return report
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """A real server on loopback. Tests that use it are marked `tool`."""
+    if not shutil.which("initdb"):
+        pytest.skip("PostgreSQL with pgvector is not on the path")
+    with running_postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def store(postgres):
+    """The address of an empty database, with its password."""
+    return postgres.new_database()
 
 
 @pytest.fixture

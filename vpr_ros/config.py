@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from vpr_ros.core.errors import ConfigError
 from vpr_ros.core.parameters import parameter
+from vpr_ros.core.passwords import is_store
 
 if TYPE_CHECKING:
     import numpy as np
@@ -123,9 +124,14 @@ class Config:
         (10, 4000000),
     )
 
-    map_path: str = parameter("", "Map file to create or extend. Empty works on a scratch map.")
+    map_path: str = parameter(
+        "", "Map file to create or extend, or a store to localize in. Empty works on a scratch map."
+    )
     localize_only: bool = parameter(
         False, "Only relocalize against the map, which stays unchanged."
+    )
+    store: str = parameter(
+        "", "A fleet store, as `postgresql://…`, to which the map is pushed while it grows."
     )
     store_images: bool = parameter(False, "Keep a JPEG of each keyframe in the map.")
     store_grey_images: bool = parameter(
@@ -189,6 +195,18 @@ class Config:
         self._mounting_values()
         if self.localize_only and not self.map_path:
             raise ConfigError("parameter localize_only needs a map_path")
+        if self.store and not is_store(self.store):
+            raise ConfigError("parameter store must start with postgresql://")
+        if self.store and (self.localize_only or not self.map_path):
+            raise ConfigError(
+                "parameter store needs a file to map into, as map_path or --map; "
+                "to localize against a store, give its address there instead"
+            )
+        if is_store(self.map_path) and not self.localize_only:
+            raise ConfigError(
+                "a store can only be localized in: map into a file, and give the store's address "
+                "as the parameter store"
+            )
         if self.fleet_topic and self.global_descriptor == "none":
             raise ConfigError("parameter fleet_topic needs a global descriptor")
         for name in ("extra_cameras", "fleet_topic"):

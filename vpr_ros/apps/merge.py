@@ -1,6 +1,5 @@
 """Joins maps through the places that they share."""
 
-import math
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
@@ -12,13 +11,13 @@ import numpy as np
 from vpr_ros.config import Config
 from vpr_ros.core.errors import MapError
 from vpr_ros.core.keyframe import Chain, Keyframe
-from vpr_ros.core.odometry import Odometry
 from vpr_ros.decision.candidates import Query
 from vpr_ros.decision.decider import Decider
 from vpr_ros.decision.search import WORD_CANDIDATES
 from vpr_ros.features.view import View
 from vpr_ros.maps import poses
 from vpr_ros.maps.database import new_map
+from vpr_ros.maps.given import as_odometry
 from vpr_ros.maps.map_file import MapFile
 from vpr_ros.maps.place_map import PlaceMap
 from vpr_ros.maps.topology import StoredPose
@@ -96,6 +95,7 @@ def _append(config: Config, places: PlaceMap, source: MapFile) -> int:
     for closure in source.closures():
         copy = replace(closure, query=copies[closure.query], match=copies[closure.match])
         places.file.add_closure(copy)
+    places.file.set_labels({copies[keyframe]: name for keyframe, name in source.labels.items()})
     if not has_frame:
         given = _given_poses(source)
         places.file.set_poses({copies[keyframe]: pose for keyframe, pose in given.items()})
@@ -107,15 +107,14 @@ def _copied_keyframes(
 ) -> dict[Keyframe, Keyframe]:
     """Adds the source's sessions. Returns each of its keyframes as it will be in the new map."""
     sessions = [places.file.add_session(each.uid, each.robot) for each in source.sessions]
-    # Poses from a SLAM system are in its own frame. In another, they are still the best odometry.
-    as_odometry = {} if keeps_frame else _as_odometry(_given_poses(source))
-    with_given_poses = {keyframe.session for keyframe in as_odometry}
+    from_poses = {} if keeps_frame else as_odometry(_given_poses(source))
+    with_given_poses = {keyframe.session for keyframe in from_poses}
 
     copies = {}
     for keyframe in source.keyframes:
         odometry = keyframe.odometry
         if keyframe.session in with_given_poses:
-            odometry = as_odometry.get(keyframe)
+            odometry = from_poses.get(keyframe)
         copies[keyframe] = replace(
             keyframe,
             id=len(places.keyframes) + keyframe.id,
@@ -137,16 +136,3 @@ def _given_poses(file: MapFile) -> dict[Keyframe, StoredPose]:
     """In the order of the keyframes."""
     posed = [keyframe for keyframe in file.keyframes if keyframe in file.poses]
     return {keyframe: file.poses[keyframe] for keyframe in posed if file.poses[keyframe].is_given}
-
-
-def _as_odometry(given: dict[Keyframe, StoredPose]) -> dict[Keyframe, Odometry]:
-    odometry = {}
-    path_m = 0.0
-    previous = None
-    for keyframe, pose in given.items():
-        position = pose.map_T_camera[:3, 3]
-        moved_m = 0.0 if previous is None else math.dist(previous, position)
-        path_m += moved_m
-        odometry[keyframe] = Odometry(pose.map_T_camera, 0, path_m, spacing_m=moved_m)
-        previous = position
-    return odometry

@@ -21,6 +21,10 @@ class MapError(VprError):
     """A map file that cannot be opened or written."""
 
 
+class StoreError(MapError):
+    """A fleet store that cannot be reached, or that refuses a request."""
+
+
 def one_line(error: BaseException) -> str:
     """The message of one of our errors, or else the error's type and its first line."""
     if isinstance(error, VprError):

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import yaml
 
-from vpr_ros.core import yaml_text
+from vpr_ros.core import passwords, yaml_text
 from vpr_ros.core.errors import ConfigError
 
 T = TypeVar("T")
@@ -55,10 +55,12 @@ def checked(kind: type, name: str, value: Any) -> Any:
 
 
 def _converted(field: dataclasses.Field, value: Any) -> Any:
-    """The value in the field's type, where YAML has evidently guessed another."""
+    """The value without a password, and in the field's type where YAML has guessed another."""
     kind: type = type(field.default)
     if kind is float and type(value) is int:
         return float(value)
+    if type(value) is str:
+        return passwords.hide(value)
     if kind is str and type(value) is int:
         return str(value)  # a robot named 7
     if type(value) is bool and "yes" in field.metadata["choices"]:

@@ -38,6 +38,7 @@ class Hypothesis:
     map_T_camera: np.ndarray | None  # None if the map has no pose there
     covariance: np.ndarray  # (6, 6), of map_T_camera, taking the map's own poses as exact
     is_metric: bool  # The pose is measured, and not just that of the keyframe.
+    label: str = ""  # the name that a user has given to the place
 
     @property
     def stamp_ns(self) -> int:
@@ -111,14 +112,18 @@ class Relocalizer:
         self, keyframe: Keyframe, probability: float, closure: Closure | None
     ) -> Hypothesis:
         map_T_match = self._topology.pose(keyframe)
+        label = self._topology.label(keyframe)
         pose = closure.pose if closure and closure.match is keyframe else None
         if map_T_match is None or pose is None or pose.kind is not PoseKind.METRIC:
             own_copy = None if map_T_match is None else map_T_match.copy()
-            return Hypothesis(keyframe, probability, own_copy, _reach(keyframe), is_metric=False)
+            reach = _reach(keyframe)
+            return Hypothesis(keyframe, probability, own_copy, reach, is_metric=False, label=label)
 
         map_T_camera = map_T_match @ pose.match_T_query
         covariance = compose_covariance(map_T_match, pose.match_T_query, pose.covariance, np.eye(4))
-        return Hypothesis(keyframe, probability, map_T_camera, covariance, is_metric=True)
+        return Hypothesis(
+            keyframe, probability, map_T_camera, covariance, is_metric=True, label=label
+        )
 
 
 def on_the_floor(localization: Localization, base_T_camera: np.ndarray) -> Localization:

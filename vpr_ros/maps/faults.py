@@ -1,6 +1,7 @@
 """The faults of a map's sessions, as rows of its table."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -14,33 +15,35 @@ def read_faults(database: Database, sessions: Sequence[Session]) -> list[Fault]:
     """Raises IndexError, TypeError or ValueError if a row is damaged."""
     if not database.read("SELECT name FROM sqlite_master WHERE name = 'faults'"):
         return []
-    faults = []
-    for row in database.read("SELECT * FROM faults ORDER BY rowid"):
-        session, camera, kind, text, since_ns, until_ns, axes, *numbers = row
-        focal_ratio, distortion, depth_ratio, is_depth_absurd, *sigmas = numbers
-        effect = Effect(
-            Lens(float(focal_ratio), float(distortion)),
-            np.nan if depth_ratio is None else float(depth_ratio),
-            bool(is_depth_absurd),
-            tables.to_matrix(axes, side=3),
-            *map(float, sigmas),
-        )
-        chain = (sessions[session].uid, camera)
-        faults.append(Fault(FaultKind(kind), text, effect, chain, since_ns, until_ns))
-    return faults
+    rows = database.read("SELECT * FROM faults ORDER BY rowid")
+    return [fault_of(sessions[session].uid, cells) for session, *cells in rows]
+
+
+def fault_of(session_uid: int, cells: Sequence[Any]) -> Fault:
+    """`cells` are those of a row, after the session."""
+    camera, kind, text, since_ns, until_ns, axes, *numbers = cells
+    focal_ratio, distortion, depth_ratio, is_depth_absurd, *sigmas = numbers
+    effect = Effect(
+        Lens(float(focal_ratio), float(distortion)),
+        np.nan if depth_ratio is None else float(depth_ratio),
+        bool(is_depth_absurd),
+        tables.to_matrix(axes, side=3),
+        *map(float, sigmas),
+    )
+    return Fault(FaultKind(kind), text, effect, (session_uid, camera), since_ns, until_ns)
 
 
 def replacing(session: Session, camera: int, faults: Sequence[Fault]) -> list[Statement]:
     """What makes these the faults of one camera in one session."""
     query = "DELETE FROM faults WHERE session = ? AND camera = ?"
-    inserts = [tables.insert("faults", _row(session, fault)) for fault in faults]
+    inserts = [tables.insert("faults", fault_row(session.number, fault)) for fault in faults]
     return [Statement(query, [session.number, camera]), *inserts]
 
 
-def _row(session: Session, fault: Fault) -> tuple:
+def fault_row(session: int, fault: Fault) -> tuple:
     effect = fault.effect
     return (
-        session.number,
+        session,
         fault.camera,
         fault.kind.value,
         fault.text,

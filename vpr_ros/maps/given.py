@@ -10,8 +10,9 @@ import numpy as np
 from vpr_ros.core.closure import Closure, PoseKind
 from vpr_ros.core.errors import InputError
 from vpr_ros.core.keyframe import Keyframe, Session
+from vpr_ros.core.odometry import Odometry
 from vpr_ros.core.transforms import between, difference, distance_m
-from vpr_ros.maps.topology import SAME_PLACE
+from vpr_ros.maps.topology import SAME_PLACE, StoredPose
 
 # A SLAM system's own error is allowed for, beside that of the closure. The limits are chosen.
 _MARGIN_M = 0.5
@@ -84,3 +85,17 @@ def _step_m(given: Mapping[Keyframe, np.ndarray]) -> float:
         if a.chain == b.chain and b.travel > a.travel
     ]
     return float(np.median(lengths_m)) if lengths_m else 0.0
+
+
+def as_odometry(given: dict[Keyframe, StoredPose]) -> dict[Keyframe, Odometry]:
+    """Poses from a SLAM system are in its own frame. In another, they are the best odometry."""
+    odometry = {}
+    path_m = 0.0
+    previous = None
+    for keyframe, pose in given.items():
+        position = pose.map_T_camera[:3, 3]
+        moved_m = 0.0 if previous is None else math.dist(previous, position)
+        path_m += moved_m
+        odometry[keyframe] = Odometry(pose.map_T_camera, 0, path_m, spacing_m=moved_m)
+        previous = position
+    return odometry

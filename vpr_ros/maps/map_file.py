@@ -53,7 +53,8 @@ class MapFile:
         self.keyframes: list[Keyframe] = []  # A keyframe's id is its position here.
         self.poses: dict[Keyframe, StoredPose] = {}
         self.faults: list[Fault] = []  # It is replaced whole, so any thread may read it.
-        self.topology = Topology(self.poses)
+        self.labels: dict[Keyframe, str] = {}  # the names that users have given to places
+        self.topology = Topology(self.poses, self.labels)
         self.graph_revision = 0  # grows with each change that a pose graph must take in
         self._with_view: set[int] = set()
         self._unsaved_views: dict[int, _UnsavedView] = {}  # by keyframe, oldest first
@@ -106,13 +107,18 @@ class MapFile:
             for number, is_given, blob in read("SELECT * FROM poses"):
                 pose = StoredPose(tables.to_matrix(blob), bool(is_given))
                 self.poses[self.keyframes[number]] = pose
+            for number, name in self._optional_rows("labels"):
+                self.labels[self.keyframes[number]] = name
         except (IndexError, TypeError, ValueError) as error:
             raise self._damaged(str(error)) from error
 
+    def _optional_rows(self, table: str) -> list[Any]:
+        exists = self.database.read("SELECT name FROM sqlite_master WHERE name = ?", table)
+        return self.database.read(f"SELECT * FROM {table}") if exists else []
+
     def _read_keyframes(self) -> None:
         read = self.database.read
-        has_keys = read("SELECT name FROM sqlite_master WHERE name = 'keys'")
-        keys = dict(read("SELECT * FROM keys")) if has_keys else {}
+        keys = dict(self._optional_rows("keys"))
         for cells in read("SELECT * FROM keyframes ORDER BY id"):
             row = KeyframeRow(*cells)
             if row.id != len(self.keyframes):
@@ -259,6 +265,19 @@ class MapFile:
         if any(pose and pose.is_given for pose in poses.values()):
             self.graph_revision += 1
         if statements and self.database.writable:
+            self.database.write(statements)
+
+    def set_labels(self, labels: Mapping[Keyframe, str]) -> None:
+        """An empty name takes a keyframe's label away."""
+        statements = [Statement(schema.LABELS)]
+        for keyframe, name in labels.items():
+            if name:
+                self.labels[keyframe] = name
+                statements.append(insert("labels", (keyframe.id, name)))
+            else:
+                self.labels.pop(keyframe, None)
+                statements.append(Statement("DELETE FROM labels WHERE keyframe = ?", [keyframe.id]))
+        if labels:
             self.database.write(statements)
 
     def set_faults(self, session: Session, camera: int, faults: list[Fault]) -> None:

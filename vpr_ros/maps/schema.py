@@ -12,6 +12,7 @@ CREATE TABLE closures (
     probability REAL, retracted INTEGER NOT NULL)"""
 # The key has no type, so "7" and 7 stay apart. Format 1 has this table only if it has keys.
 _KEYS = "CREATE TABLE IF NOT EXISTS keys (keyframe INTEGER PRIMARY KEY, key)"
+LABELS = "CREATE TABLE IF NOT EXISTS labels (keyframe INTEGER PRIMARY KEY, name TEXT NOT NULL)"
 _FAULTS = """
 CREATE TABLE faults (
     session INTEGER NOT NULL, camera INTEGER NOT NULL, kind TEXT NOT NULL, text TEXT NOT NULL,

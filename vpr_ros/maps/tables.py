@@ -135,7 +135,7 @@ def closure_of(row: ClosureRow, keyframes: Sequence[Keyframe]) -> Closure:
 
 
 def insert(table: str, row: Sequence[Any]) -> Statement:
-    values = [_storable(value, table) for value in row]
+    values = [storable(value, table) for value in row]
     placeholders = ", ".join("?" * len(values))
     return Statement(f"INSERT OR REPLACE INTO {table} VALUES ({placeholders})", values)
 
@@ -153,7 +153,7 @@ def _to_vector(blob: bytes) -> np.ndarray:
     return np.ndarray(3, "<f8", blob).copy()
 
 
-def _storable(value: Any, table: str) -> Any:
+def storable(value: Any, table: str) -> Any:
     """Refuses now what SQLite would refuse later, when it would hold up the whole queue."""
     if isinstance(value, np.generic):
         value = value.item()  # SQLite would take a NumPy number for a blob.

@@ -29,8 +29,11 @@ class Topology:
     Through their anchors, keyframes of different passes can be compared as if they lay on one.
     """
 
-    def __init__(self, poses: Mapping[Keyframe, StoredPose]) -> None:
+    def __init__(
+        self, poses: Mapping[Keyframe, StoredPose], labels: Mapping[Keyframe, str] | None = None
+    ) -> None:
         self._poses = poses
+        self._labels = {} if labels is None else labels
         self._anchors: dict[Keyframe, Keyframe] = {}
 
     def link(self, query: Keyframe, match: Keyframe) -> None:
@@ -53,6 +56,10 @@ class Topology:
     def anchor(self, keyframe: Keyframe) -> Keyframe:
         """The keyframe itself, if it has closed no loop."""
         return self._anchors.get(keyframe, keyframe)
+
+    def label(self, keyframe: Keyframe) -> str:
+        """The name of its place, or else empty. A later pass takes over that of the first."""
+        return self._labels.get(keyframe) or self._labels.get(self.anchor(keyframe), "")
 
     def offsets(self, starts: Sequence[Keyframe], ends: Sequence[Keyframe]) -> np.ndarray:
         """(starts, ends): the signed travel from each start to each end; inf if nothing joins them.

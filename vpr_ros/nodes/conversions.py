@@ -185,7 +185,9 @@ def hypotheses_message(keyframe: Keyframe, localization: Localization, map_frame
         message.odom_t_base = to_pose(odom_T_camera @ inverse(keyframe.base_T_camera))
     for hypothesis in localization.hypotheses:
         entry = msg.RelocalizationHypothesis(
-            place=keyframe_id(hypothesis.keyframe), probability=hypothesis.probability
+            place=keyframe_id(hypothesis.keyframe),
+            probability=hypothesis.probability,
+            label=hypothesis.label,
         )
         kind = entry.POSE_METRIC if hypothesis.is_metric else entry.POSE_OF_KEYFRAME
         if hypothesis.map_T_camera is not None:

@@ -1,0 +1,51 @@
+"""Takes the password out of a store's address as soon as that is read.
+
+Parameters, logs and run folders then only ever see the address without it.
+"""
+
+import re
+from urllib.parse import unquote
+
+_ADDRESS = re.compile(r"postgres(?:ql)?://", re.IGNORECASE)
+_QUERY = re.compile(r"\?(?=\w+=)")
+_SECRET_NAMES = ("password", "sslpassword")
+_secrets: dict[str, dict[str, str]] = {}  # by address
+
+
+def is_store(text: str) -> bool:
+    return bool(_ADDRESS.match(text))
+
+
+def hide(text: str) -> str:
+    """Any text. If it ends in an address, `secrets_of` then knows what was taken out of that."""
+    scheme = _ADDRESS.search(text)
+    if not scheme:
+        return text
+    place, *query = _QUERY.split(text[scheme.end() :], maxsplit=1)
+    secrets = {}
+
+    # Users type @ and / in passwords as they are, which urlsplit would cut the password at.
+    account, at, server = place.rpartition("@")
+    user, colon, password = account.partition(":")
+    if colon:
+        secrets["password"] = unquote(password)
+
+    options = []
+    for option in "".join(query).split("&"):
+        name, _, value = option.partition("=")
+        if name in _SECRET_NAMES:
+            secrets[name] = unquote(value)
+        elif option:
+            options.append(option)
+
+    address = scheme[0].lower() + user + at + server
+    if options:
+        address += "?" + "&".join(options)
+    if secrets:
+        _secrets[address] = secrets
+    return text[: scheme.start()] + address
+
+
+def secrets_of(address: str) -> dict[str, str]:
+    """As libpq names them."""
+    return _secrets.get(address, {})
