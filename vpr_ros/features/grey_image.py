@@ -12,6 +12,7 @@ from vpr_ros.features.depth import rescale
 
 _JPEG_QUALITY = 50  # About 10 KB. At 25, a tenth fewer points match from day to night.
 _MAX_PIXELS = 200_000  # more than any working image has
+_MAX_JPEG_BYTES = _MAX_PIXELS  # Even pure noise takes under half a byte a pixel.
 _COEFFICIENTS = 8
 # Width, height, the model's number, fx, fy, cx, cy and the distortion. fx is 0 without calibration.
 _HEADER = struct.Struct(f"<HHB{4 + _COEFFICIENTS}d")
@@ -54,7 +55,7 @@ class GreyImage:
         width, height, model, *numbers = _HEADER.unpack_from(data.ljust(_HEADER.size, b"\0"))
         jpeg = data[_HEADER.size :]
         is_sound = 0 < width * height <= _MAX_PIXELS and np.isfinite(numbers).all()
-        if not (jpeg and is_sound and model < len(MODELS)):
+        if not (0 < len(jpeg) <= _MAX_JPEG_BYTES and is_sound and model < len(MODELS)):
             raise BadMessage("a keyframe's grey image is malformed")
 
         size = (width, height)

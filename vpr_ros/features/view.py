@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from vpr_ros.core.errors import BadMessage
+from vpr_ros.features import packing
 from vpr_ros.features.appearance import GRID, PATCH_SIZE
 from vpr_ros.features.grey_image import GreyImage
 from vpr_ros.features.local import CODE_BYTES, LocalFeatures, point_type
@@ -13,8 +14,11 @@ from vpr_ros.features.local import CODE_BYTES, LocalFeatures, point_type
 _MAX_POINTS = 1023  # the limit of the parameter max_features
 _MAX_MAGNITUDE = 1e4  # far beyond any real position, size, angle or ray in a working image
 _PATCH_COUNT = GRID[0] * GRID[1]
-# The focal length, the number of patches, the number of points, and the bytes in a point's code.
-_HEADER = struct.Struct("<fHHH")
+# The focal length, the numbers of patches and of points, the bytes in a point's code, and whether
+# patches and points are packed. In format 1 they are not.
+_HEADER = struct.Struct("<fHHBB")
+_PACKED_SIZE = struct.Struct("<I")
+_MALFORMED = "a keyframe's view is malformed"
 
 
 @dataclass(frozen=True)
@@ -41,34 +45,47 @@ class View:
         return bool((points["size"] > 0).all() and (sigmas > 0).all())
 
     def to_bytes(self) -> bytes:
-        """The header, the patches, the points, and the grey image if there is one."""
+        """The header, the packed patches and points after their size, and any grey image."""
         points = self.features.points
         point_count, code_bytes = points["code"].shape
         patches = np.zeros(0, np.int8) if self.patches is None else self.patches
-        header = _HEADER.pack(self.features.focal_px, len(patches), point_count, code_bytes)
+        header = _HEADER.pack(self.features.focal_px, len(patches), point_count, code_bytes, True)
+        packed = packing.pack(patches, points)
         grey = self.grey.to_bytes() if self.grey else b""
-        return header + patches.tobytes() + points.tobytes() + grey
+        return header + _PACKED_SIZE.pack(len(packed)) + packed + grey
 
     @staticmethod
     def from_bytes(data: bytes) -> "View":
-        padded = data.ljust(_HEADER.size, b"\0")  # A cut header then fails the checks below.
-        focal_px, patch_count, point_count, code_bytes = _HEADER.unpack_from(padded)
-        patch_bytes = patch_count * PATCH_SIZE
-        points_start = _HEADER.size + patch_bytes
-        points_end = points_start + point_count * point_type(code_bytes).itemsize
+        """Of either format. Raises BadMessage."""
+        header, rest = _cut(data, _HEADER.size)
+        focal_px, patch_count, point_count, code_bytes, is_packed = _HEADER.unpack(header)
         if (
             code_bytes not in CODE_BYTES.values()
             or patch_count not in (0, _PATCH_COUNT)
             or point_count > _MAX_POINTS
             or not 0 <= focal_px < np.inf
-            or len(data) < points_end
+            or is_packed > 1
         ):
-            raise BadMessage("a keyframe's view is malformed")
+            raise BadMessage(_MALFORMED)
 
-        points = np.frombuffer(data, point_type(code_bytes), count=point_count, offset=points_start)
+        patch_bytes = patch_count * PATCH_SIZE
+        if is_packed:
+            size, rest = _cut(rest, _PACKED_SIZE.size)
+            packed, rest = _cut(rest, *_PACKED_SIZE.unpack(size))
+            plain = packing.unpack(packed, patch_bytes, point_count, code_bytes)
+        else:
+            plain, rest = _cut(rest, patch_bytes + point_count * point_type(code_bytes).itemsize)
+
+        points = np.frombuffer(plain, point_type(code_bytes), point_count, offset=patch_bytes)
         features = LocalFeatures(points, focal_px)
         if not patch_count:
             return View(features, None)
-        patches = np.frombuffer(data, np.int8, count=patch_bytes, offset=_HEADER.size)
-        grey = GreyImage.from_bytes(data[points_end:]) if len(data) > points_end else None
-        return View(features, patches.reshape(-1, PATCH_SIZE), grey)
+        patches = np.frombuffer(plain, np.int8, patch_bytes).reshape(-1, PATCH_SIZE)
+        return View(features, patches, GreyImage.from_bytes(rest) if rest else None)
+
+
+def _cut(data: bytes, size: int) -> tuple[bytes, bytes]:
+    """So many bytes, and the rest."""
+    if len(data) < size:
+        raise BadMessage(_MALFORMED)
+    return data[:size], data[size:]
