@@ -43,6 +43,17 @@ def test_templates_are_found_in_a_negative(shift):
     assert np.nanmedian(errors_px) < 0.5
 
 
+def test_correlations_are_those_of_opencv():
+    rng = np.random.default_rng(0)
+    source, target = rng.random((2, 4, 60, 80), np.float32)
+    cells = rng.integers(16, 44, (70, 2))
+    for (x, y), scores in zip(cells, templates._correlations(source, target, cells), strict=True):
+        template = cv2.merge(list(source[:, y - 8 : y + 8, x - 8 : x + 8]))
+        window = cv2.merge(list(target[:, y - 16 : y + 16, x - 16 : x + 16]))
+        expected = cv2.matchTemplate(window, template, cv2.TM_CCOEFF_NORMED)
+        assert np.abs(scores - expected).max() < 1e-4
+
+
 def test_nothing_is_found_in_a_blank_image():
     grey = cv2.cvtColor(simulated()[5].image(), cv2.COLOR_BGR2GRAY)
     xy = np.array([[0.0, 0.0], [100, 100], [319, 239]])

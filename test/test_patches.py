@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from vpr_ros.features.appearance import GRID, PATCH_SIZE, quantize, unit
-from vpr_ros.matching.patches import compare_patches
+from vpr_ros.matching.patches import agreements, compare_patches
 
 CELLS = list(itertools.product(*map(range, GRID)))
 
@@ -44,6 +44,7 @@ def test_agreements_count_the_neighbours_that_moved_alike():
     *compared, of_mirrored = compare_patches(query, [*matches, mirrored])
     found = [each.agreement for each in compared]
     assert found == pytest.approx([one_pair_at_a_time(query, match) for match in matches], abs=1e-5)
+    assert agreements(query, matches) == pytest.approx(found)
     assert min(found) > 0.1
     assert of_mirrored.mirrored == pytest.approx(found[0], abs=1e-5)
     assert of_mirrored.mirrored > 3 * of_mirrored.agreement

@@ -15,7 +15,8 @@ from vpr_ros.core.transforms import rigid
 from vpr_ros.features.appearance import unit
 from vpr_ros.features.view import View
 from vpr_ros.matching.bundle import on_unit_plane
-from vpr_ros.matching.patches import alignment, compare_patches
+from vpr_ros.matching.patches import agreements as patch_agreements
+from vpr_ros.matching.patches import alignment
 
 # The standard deviations were chosen on the test sequences, and are along the optical axes.
 _SCENE_SHARE = 0.28  # of the distance to the scene: how far apart two like views may be taken
@@ -86,7 +87,7 @@ def _agreements(query: View, route: Sequence[Station]) -> np.ndarray:
     patches = [each.view.patches for each in route if each.view.patches is not None]
     if query.patches is None or len(patches) < len(route):
         return np.zeros(len(route))
-    return np.array([each.agreement for each in compare_patches(query.patches, patches)])
+    return patch_agreements(query.patches, patches)
 
 
 def _seen_from(station: Station, query: View, scene_m: float) -> np.ndarray:

@@ -209,7 +209,7 @@ class Drift:
             return _Prediction(a, b, Spread())
         if by_odometry:
             return _Prediction(a, b, by_odometry.spread)
-        apart_m = math.dist(a[:3, 3], b[:3, 3])
+        apart_m = _apart_m(a, b)
         return _Prediction(a, b, Spread(_MAX_SHARE * apart_m, _SLIP_SHARE * apart_m))
 
     def _drift(self, start: Keyframe, end: Keyframe, heading_rad_per_m: float) -> Spread:
@@ -226,13 +226,16 @@ class Drift:
         height_m = self._scale * _HEIGHT_SHARE * path_m
 
         steady = self.audit.steady_errors
-        x, y, z = np.sqrt(_TRUST_IN_COVARIANCE * np.abs(_variance_m2(b) - _variance_m2(a)))
+        x, y, z = (
+            math.sqrt(_TRUST_IN_COVARIANCE * abs(after - before))
+            for before, after in zip(_variance_m2(a), _variance_m2(b), strict=True)
+        )
         if x or y:
             seen_swing_m = steady.heading_rad_per_m.least * path_m * lever_m
             level_m = max(x, y, seen_swing_m)
         height_m = z or height_m
 
-        stretch_m = steady.scale.least * distance_m(between(a.odom_T_camera, b.odom_T_camera))
+        stretch_m = steady.scale.least * _apart_m(a.odom_T_camera, b.odom_T_camera)
         return Spread(level_m, height_m, turn_rad) + Spread(stretch_m, stretch_m)
 
     def _heading_rad_per_m(self, unit_m: float) -> float:
@@ -247,9 +250,13 @@ def _spread_of(effect: Effect) -> Spread:
     return Spread(effect.sigma_m, effect.sigma_m, effect.sigma_rad)
 
 
-def _variance_m2(odometry: Odometry) -> np.ndarray:
+def _apart_m(world_T_a: np.ndarray, world_T_b: np.ndarray) -> float:
+    return math.dist(world_T_a[:3, 3].tolist(), world_T_b[:3, 3].tolist())
+
+
+def _variance_m2(odometry: Odometry) -> list[float]:
     """As its driver reports it, along each axis. 0 says nothing."""
-    return np.zeros(3) if odometry.variance_m2 is None else odometry.variance_m2
+    return [0.0] * 3 if odometry.variance_m2 is None else odometry.variance_m2.tolist()
 
 
 def _reach(query: Keyframe, pose: RelativePose | None, unit_m: float = 1.0) -> Spread:

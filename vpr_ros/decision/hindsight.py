@@ -13,7 +13,7 @@ from vpr_ros.core.keyframe import Keyframe
 from vpr_ros.decision.candidates import FULL_INLIERS, Candidate, Query
 from vpr_ros.features.appearance import unit
 from vpr_ros.maps.topology import SAME_PLACE
-from vpr_ros.matching.patches import compare_patches
+from vpr_ros.matching import patches
 from vpr_ros.matching.verification import Verification, verify
 
 # The way is sampled this much travel back. A view fades quickly at first, and then slowly.
@@ -81,9 +81,9 @@ def _agreements(query: Query, others: Sequence[Query]) -> dict[Keyframe, float]:
             other.keyframe: verify(query.view.features, other.view.features).inliers / FULL_INLIERS
             for other in others
         }
-    patches = [other.view.patches for other in others if other.view.patches is not None]
-    matches = compare_patches(query.view.patches, patches)
-    return {other.keyframe: match.agreement for other, match in zip(others, matches, strict=True)}
+    of_others = [other.view.patches for other in others if other.view.patches is not None]
+    agreements = patches.agreements(query.view.patches, of_others).tolist()
+    return {other.keyframe: each for other, each in zip(others, agreements, strict=True)}
 
 
 def _most_alike(query: Query, others: Sequence[Query]) -> list[Query]:

@@ -51,7 +51,7 @@ def is_orb(points: np.ndarray) -> bool:
     return bool(points["code"].shape[1] == CODE_BYTES["orb"])
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class LocalFeatures:
     points: np.ndarray  # of point_type, strongest first
     focal_px: float = 0.0  # in the working image; 0 without calibration

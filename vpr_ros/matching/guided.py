@@ -16,6 +16,7 @@ from vpr_ros.features.view import View
 from vpr_ros.matching import solvers, templates
 from vpr_ros.matching.patches import alignment
 from vpr_ros.matching.point_pairs import PointPairs
+from vpr_ros.matching.verification import position_numbers
 
 FAILED_BELOW_INLIERS = 30  # Descriptors that give fewer seldom give a pose.
 
@@ -130,7 +131,7 @@ def _in_turns(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 def _spread_out(xy: np.ndarray) -> np.ndarray:
     """The first point of each cell."""
-    _, firsts = np.unique(xy // _CELL_PX, axis=0, return_index=True)
+    _, firsts = np.unique(position_numbers(xy // _CELL_PX), return_index=True)
     return xy[np.sort(firsts)[:_MAX_POINTS]]
 
 

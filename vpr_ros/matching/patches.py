@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.sparse import csr_matrix
 
 from vpr_ros.features.appearance import GRID, unit
 
@@ -57,10 +58,10 @@ def _neighbour_pairs() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 def _surroundings() -> np.ndarray:
-    """(P, 9): each patch and those that touch it. At the edge of the grid, some are repeated."""
-    row_steps, column_steps = np.mgrid[-1:2, -1:2].reshape(2, -1)
-    rows = np.clip(_ROW[:, None] + row_steps, 0, GRID[0] - 1)
-    columns = np.clip(_COLUMN[:, None] + column_steps, 0, GRID[1] - 1)
+    """(9, P): each patch and those that touch it. At the edge of the grid, some are repeated."""
+    row_steps, column_steps = np.mgrid[-1:2, -1:2].reshape(2, -1, 1)
+    rows = np.clip(_ROW + row_steps, 0, GRID[0] - 1)
+    columns = np.clip(_COLUMN + column_steps, 0, GRID[1] - 1)
     return rows * GRID[1] + columns
 
 
@@ -68,7 +69,7 @@ _FIRST, _SECOND, _PAIR_WEIGHTS = _neighbour_pairs()
 _SURROUNDINGS = _surroundings()
 # (P, pairs of neighbours): shares a pair's weight between its two patches.
 _IS_IN_PAIR = (np.arange(_PATCHES)[:, None] == _FIRST) | (np.arange(_PATCHES)[:, None] == _SECOND)
-_PATCH_WEIGHTS = _IS_IN_PAIR * _PAIR_WEIGHTS / 2
+_PATCH_WEIGHTS = csr_matrix(_IS_IN_PAIR * _PAIR_WEIGHTS / 2)
 
 
 @dataclass(frozen=True)
@@ -76,18 +77,27 @@ class _Motion:
     """How the query's patches have moved in each of several matches."""
 
     similarity: np.ndarray  # (matches, P of the match, P of the query)
-    affine: np.ndarray  # (matches, 3, 2): from _CENTRED to the shift in rows and columns
-    direct: np.ndarray  # (matches,): the weight of the pairs of neighbours that moved alike
-    mirrored: np.ndarray  # the same, for the match's mirror image
+    shifts: np.ndarray  # (matches, 2, P): in rows and columns
+    support: np.ndarray  # (matches, P): the weight of each patch's neighbours that moved alike
+    mirrored: np.ndarray  # (matches,): the whole of that weight, for the match's mirror image
 
 
 def compare_patches(query: np.ndarray, matches: Sequence[np.ndarray]) -> list[PatchMatch]:
     """Each view is a (P, D) array, which is zero where it is masked."""
     motion = _motion(query, matches)
-    unmasked = max(int(query.any(1).sum()), 1)
-    likeness = _likeness(motion.similarity, _CENTRED @ motion.affine)
-    rows = np.column_stack([motion.direct / unmasked, likeness, motion.mirrored / unmasked])
+    unmasked = _unmasked(query)
+    likeness = _likeness(motion.similarity, _affine_fit(motion) @ _CENTRED.T)
+    rows = np.column_stack([motion.support.sum(1) / unmasked, likeness, motion.mirrored / unmasked])
     return [PatchMatch(*row) for row in rows.tolist()]
+
+
+def agreements(query: np.ndarray, matches: Sequence[np.ndarray]) -> np.ndarray:
+    """Only the `agreement` of each of `compare_patches`' results, which takes less time."""
+    return _motion(query, matches).support.sum(1) / _unmasked(query)
+
+
+def _unmasked(patches: np.ndarray) -> int:
+    return max(int(patches.any(1).sum()), 1)
 
 
 def alignment(source: np.ndarray, target: np.ndarray) -> np.ndarray:
@@ -95,9 +105,9 @@ def alignment(source: np.ndarray, target: np.ndarray) -> np.ndarray:
 
     x and y run from -0.5 to 0.5 across a view.
     """
-    (shifts,) = _motion(source, [target]).affine
+    (shifts,) = _affine_fit(_motion(source, [target]))
     in_cells = np.eye(3)
-    in_cells[:2] += shifts.T
+    in_cells[:2] += shifts
     to_cells = np.array([[0, GRID[0], 0], [GRID[1], 0, 0], [0, 0, 1]])
     return np.linalg.solve(to_cells, in_cells @ to_cells)
 
@@ -116,32 +126,37 @@ def _motion(query: np.ndarray, matches: Sequence[np.ndarray]) -> _Motion:
     support = _PATCH_WEIGHTS @ (rows_agree & _moved_alike(column_shifts))
     mirrored = _PAIR_WEIGHTS @ (rows_agree & _moved_alike(mirrored_shifts))
 
-    affine = _affine_fit(np.stack([row_shifts.T, column_shifts.T], axis=-1), support.T)
-    return _Motion(similarity, affine, support.sum(0), mirrored)
+    shifts = np.stack([row_shifts.T, column_shifts.T], axis=1)
+    return _Motion(similarity, shifts, np.ascontiguousarray(support.T), mirrored)
 
 
-def _affine_fit(shifts: np.ndarray, support: np.ndarray) -> np.ndarray:
-    """Of (matches, P, 2) shifts, in which each counts by its (matches, P) support.
+def _affine_fit(motion: _Motion) -> np.ndarray:
+    """(matches, 2, 3): from _CENTRED to the shifts, of which each counts by its support.
 
     A second fit discounts the shifts that the first one missed.
     """
-    weights = support**2
-    for _ in range(2):
+    shifts = motion.shifts.astype(float)
+
+    def fit(weights: np.ndarray) -> np.ndarray:
         weighted = _CENTRED.T * weights[:, None]
-        affine = np.linalg.solve(weighted @ _CENTRED + _STIFFNESS, weighted @ shifts)
-        weights = support**2 / (1 + ((_CENTRED @ affine - shifts) ** 2).sum(-1))
-    return affine
+        moments = weighted @ shifts.swapaxes(1, 2)
+        return np.linalg.solve(weighted @ _CENTRED + _STIFFNESS, moments).swapaxes(1, 2)
+
+    weights = motion.support**2
+    misses = fit(weights) @ _CENTRED.T - shifts
+    return fit(weights / (1 + (misses**2).sum(1)))
 
 
 def _likeness(similarity: np.ndarray, shifts: np.ndarray) -> np.ndarray:
     """(matches, 2): the median and the top, over the patches that stay inside the match."""
-    rows = np.rint(_ROW + shifts[..., 0]).astype(int)
-    columns = np.rint(_COLUMN + shifts[..., 1]).astype(int)
+    rows = np.rint(_ROW + shifts[:, 0]).astype(int)
+    columns = np.rint(_COLUMN + shifts[:, 1]).astype(int)
     is_inside = (rows >= 0) & (rows < GRID[0]) & (columns >= 0) & (columns < GRID[1])
-    around = _SURROUNDINGS[np.where(is_inside, rows * GRID[1] + columns, 0)]
+    around = _SURROUNDINGS.take(np.where(is_inside, rows * GRID[1] + columns, 0), axis=1)
 
-    match = np.arange(len(similarity))
-    cosines = similarity[match[:, None, None], around, np.arange(_PATCHES)[:, None]].max(-1)
+    # Indices into the flattened similarities are faster than one index for each axis.
+    in_first_row = np.arange(len(similarity))[:, None] * _PATCHES**2 + np.arange(_PATCHES)
+    cosines = similarity.take(in_first_row + around * _PATCHES).max(0)
     counts = is_inside & (cosines != 0)  # A masked patch has a cosine of exactly 0.
     best_first = -np.sort(-np.where(counts, cosines.clip(min=0), 0), axis=1)
     ranks = np.outer(counts.sum(1), (1 / 2, _TOP_SHARE)).astype(int)

@@ -22,6 +22,7 @@ _CAMERA_SAMPLES = 500  # With depth, the doubtful matches are tried too.
 # multiples of the tolerance, from loose to tight.
 _REFIT_TOLERANCES = (2.0, 1.5, 1.0)
 _MIN_REFIT_POINTS = 8  # as the eight-point algorithm needs
+_TINY = np.finfo(float).tiny  # prevents a division by zero
 
 
 def epipolar_inliers(a: np.ndarray, b: np.ndarray, tolerance: float) -> np.ndarray:
@@ -38,8 +39,11 @@ def epipolar_inliers(a: np.ndarray, b: np.ndarray, tolerance: float) -> np.ndarr
         model, _ = cv2.findFundamentalMat(a[chosen], b[chosen], cv2.FM_8POINT)
         return model
 
+    columns_a = np.vstack([a.T, np.ones(len(a))])
+    columns_b = np.vstack([b.T, np.ones(len(b))])
+
     def errors(model: np.ndarray) -> np.ndarray:
-        return _sampson_distances(model, a, b) / tolerance
+        return _sampson_distances(model, columns_a, columns_b) / tolerance
 
     return _refitted_inliers(len(a), fundamental, fit, errors)
 
@@ -154,12 +158,10 @@ def _refitted_inliers(
 
 
 def _sampson_distances(fundamental: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """To first order, how far each pair of points must move to fit the matrix."""
-    lines_in_b = a @ fundamental[:, :2].T + fundamental[:, 2]
-    lines_in_a = b @ fundamental[:2] + fundamental[2]
-    normals_in_b = lines_in_b[:, :2]
-    normals_in_a = lines_in_a[:, :2]
-
-    residuals = (b * normals_in_b).sum(1) + lines_in_b[:, 2]
-    slopes = np.linalg.norm(np.hstack([normals_in_b, normals_in_a]), axis=1)
-    return np.abs(residuals) / np.maximum(slopes, np.finfo(float).tiny)
+    """To first order, how far each pair of (3, N) homogeneous points must move to fit."""
+    lines_in_b = fundamental @ a
+    lines_in_a = fundamental.T @ b
+    residuals = np.einsum("in,in->n", b, lines_in_b)
+    normals = np.concatenate([lines_in_b[:2], lines_in_a[:2]])
+    slopes = np.sqrt(np.einsum("in,in->n", normals, normals))
+    return np.abs(residuals) / np.maximum(slopes, _TINY)

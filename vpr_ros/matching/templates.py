@@ -7,10 +7,10 @@ The numbers in this file were chosen on the test sequences.
 
 import cv2
 import numpy as np
-import scipy.fft
 from numpy.lib.stride_tricks import sliding_window_view
 
 _DARK = 3.0  # grey levels added before the logarithm, which would else make much of noise
+_LOGARITHMS = np.log(np.arange(256, dtype=np.float32) + _DARK)
 _BLUR_PX = 0.7
 _CELL_PX = 2  # Edges are pooled in cells, which quarters the work.
 _POOLING_CELLS = 0.5
@@ -23,6 +23,13 @@ _MAX_RIVAL_SHARE = 0.85  # of the peak, for the best shift that is not part of i
 _PEAK_CELLS = 2
 _FLAT_ENERGY = 0.01  # keeps a blank part of the image from correlating
 
+# Fourier transforms this short are fastest as matrix products, a cache's worth of points at a time.
+_POINTS_AT_ONCE = 64
+_TURNS = np.outer(np.arange(_WINDOW), np.arange(_WINDOW)) / _WINDOW
+_FOURIER = np.exp(-2j * np.pi * _TURNS).astype(np.complex64)
+_HALF_SPECTRUM = _WINDOW // 2 + 1  # frequencies; a real row's others are their mirror images
+_MULTIPLICITY = np.array([1, *[2] * (_HALF_SPECTRUM - 2), 1], np.float32)
+
 
 def find(source: np.ndarray, target: np.ndarray, xy: np.ndarray) -> np.ndarray:
     """Where (N, 2) pixels of `source` are in `target`, which has its size. NaN where in doubt."""
@@ -33,36 +40,61 @@ def find(source: np.ndarray, target: np.ndarray, xy: np.ndarray) -> np.ndarray:
 
 def _edges(grey: np.ndarray) -> np.ndarray:
     """(4, rows, columns) of cells. Faint and strong edges come out much alike."""
-    logarithm = cv2.GaussianBlur(cv2.log(grey + np.float32(_DARK)), (0, 0), _BLUR_PX)
-    dx = cv2.Sobel(logarithm, cv2.CV_32F, 1, 0)
-    dy = cv2.Sobel(logarithm, cv2.CV_32F, 0, 1)
-    slopes = (dx, dy, (dx + dy) * 0.5**0.5, (dx - dy) * 0.5**0.5)
-
+    logarithm = cv2.GaussianBlur(cv2.LUT(grey, _LOGARITHMS), (0, 0), _BLUR_PX)
     rows, columns = np.floor_divide(grey.shape, _CELL_PX)
+    whole_cells = np.s_[: rows * _CELL_PX, : columns * _CELL_PX]
+    dx = cv2.Sobel(logarithm, cv2.CV_32F, 1, 0)[whole_cells]
+    dy = cv2.Sobel(logarithm, cv2.CV_32F, 0, 1)[whole_cells]
+    slopes = (dx, dy, dx + dy, dx - dy)
+
     edges = np.empty((len(slopes), rows, columns), np.float32)
     for plane, slope in zip(edges, slopes, strict=True):
-        whole_cells = np.abs(slope[: rows * _CELL_PX, : columns * _CELL_PX])
-        pooled = cv2.resize(whole_cells, (columns, rows), interpolation=cv2.INTER_AREA)
+        pooled = cv2.resize(np.abs(slope), (columns, rows), interpolation=cv2.INTER_AREA)
         plane[:] = cv2.GaussianBlur(pooled, (0, 0), _POOLING_CELLS)
+    edges[2:] *= 0.5**0.5  # A diagonal is longer than a pixel.
     strength = edges.mean(0)
     return edges / (strength + strength.mean() + np.finfo(np.float32).eps)
 
 
 def _correlations(source: np.ndarray, target: np.ndarray, cells: np.ndarray) -> np.ndarray:
     """(N, shifts, shifts): the normalized correlation of each template at each shift."""
-    templates = _squares(_padded(source, _TEMPLATE), cells, _TEMPLATE)
-    templates -= templates.mean((-2, -1), keepdims=True)
-    template_energy = np.einsum("dnyx,dnyx->n", templates, templates)
+    source = _padded(source, _TEMPLATE)
+    target = _padded(target, _WINDOW)
+    groups = np.split(cells, range(_POINTS_AT_ONCE, len(cells), _POINTS_AT_ONCE))
+    products = np.concatenate([_products(source, target, group) for group in groups])
 
-    padded = _padded(target, _WINDOW)
-    spectra = scipy.fft.rfft2(_squares(padded, cells, _WINDOW))
-    spectra *= scipy.fft.rfft2(templates, (_WINDOW, _WINDOW)).conj()
-    products = scipy.fft.irfft2(spectra.sum(0))[:, :_SHIFTS, :_SHIFTS]
-
-    squared_means = sum(_template_sums(plane) ** 2 for plane in padded) / _TEMPLATE**2
-    energy = _template_sums((padded**2).sum(0)) - squared_means
-    window_energy = _squares(energy.clip(0), cells, _SHIFTS)
+    columns, rows = cells.T
+    template_energy = _energy(source)[rows, columns]
+    window_energy = sliding_window_view(_energy(target), (_SHIFTS, _SHIFTS))[rows, columns]
     return products / np.sqrt(template_energy[:, None, None] * window_energy + _FLAT_ENERGY)
+
+
+def _products(source: np.ndarray, target: np.ndarray, cells: np.ndarray) -> np.ndarray:
+    """(N, shifts, shifts): each template, less its mean, times the target at each shift."""
+    spectra = _spectra(_squares(target, cells, _WINDOW), _FOURIER)
+    spectra *= _spectra(_centred(_squares(source, cells, _TEMPLATE)), _FOURIER.conj())
+    summed = spectra.reshape(_WINDOW, len(source), -1).sum(1)
+
+    rows = _FOURIER[:_SHIFTS].conj() @ summed
+    inverse = _FOURIER[:_SHIFTS, :_HALF_SPECTRUM] * (_MULTIPLICITY / _WINDOW**2)
+    products = _as_real(rows.reshape(-1, _HALF_SPECTRUM)) @ _as_real(inverse).T
+    return products.reshape(_SHIFTS, len(cells), _SHIFTS).swapaxes(0, 1)
+
+
+def _centred(squares: np.ndarray) -> np.ndarray:
+    return squares - squares.mean(0).mean(-1, keepdims=True)
+
+
+def _spectra(squares: np.ndarray, fourier: np.ndarray) -> np.ndarray:
+    """(_WINDOW, 4 * N * _HALF_SPECTRUM), of the squares filled up with zeros to a window's size."""
+    side = len(squares)
+    rows = squares.reshape(-1, side) @ _as_real(fourier[:side, :_HALF_SPECTRUM])
+    return fourier[:, :side] @ rows.view(np.complex64).reshape(side, -1)
+
+
+def _as_real(matrix: np.ndarray) -> np.ndarray:
+    """With two columns for each complex one."""
+    return np.ascontiguousarray(matrix).view(np.float32)
 
 
 def _padded(edges: np.ndarray, side: int) -> np.ndarray:
@@ -72,9 +104,16 @@ def _padded(edges: np.ndarray, side: int) -> np.ndarray:
 
 
 def _squares(planes: np.ndarray, cells: np.ndarray, side: int) -> np.ndarray:
-    """(..., N, side, side)."""
+    """(side, 4, N, side): y comes first and x last, so that a matrix can be applied to either."""
     columns, rows = cells.T
-    return sliding_window_view(planes, (side, side), (-2, -1))[..., rows, columns, :, :]
+    squares = sliding_window_view(planes, (side, side), (1, 2))[:, rows, columns]
+    return np.ascontiguousarray(squares.transpose(2, 0, 1, 3))
+
+
+def _energy(planes: np.ndarray) -> np.ndarray:
+    """Of the template that starts at each cell: its squared differences from its planes' means."""
+    squared_means = sum(_template_sums(plane) ** 2 for plane in planes) / _TEMPLATE**2
+    return (_template_sums((planes**2).sum(0)) - squared_means).clip(0)
 
 
 def _template_sums(plane: np.ndarray) -> np.ndarray:

@@ -3,6 +3,8 @@
 Pixels are those of the working image. The limits in this file were chosen on the test sequences.
 """
 
+import functools
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -29,6 +31,7 @@ _FILLED_SHARE = 0.6
 _MIN_FILLED_CELLS = 30
 
 _ROW_STRIDE = 4096  # wider than a working image, so that x + stride * y numbers a position
+_CACHED_VIEWS = 12  # those of a query, its neighbour and its candidates; 0.3 MB each
 
 
 @dataclass(frozen=True)
@@ -64,12 +67,17 @@ def _points_of(
     query: LocalFeatures, match: LocalFeatures, pairs: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     in_query, in_match = pairs.T
-    return query.points[in_query], match.points[in_match]
+    return query.points.take(in_query), match.points.take(in_match)
+
+
+@functools.lru_cache(_CACHED_VIEWS)
+def _directions(features: LocalFeatures) -> np.ndarray:
+    return unit(features.descriptors)
 
 
 def _distinctive_pairs(query: LocalFeatures, match: LocalFeatures, ratio: float) -> np.ndarray:
     """The mutual nearest neighbours that pass the ratio test."""
-    similarity = unit(query.descriptors) @ unit(match.descriptors).T
+    similarity = _directions(query) @ _directions(match).T
     rows = np.arange(len(similarity))
     nearest = similarity.argmax(1)
     top = similarity[rows, nearest]
@@ -100,15 +108,18 @@ def _is_same_picture(still_xy: np.ndarray, all_xy: np.ndarray) -> bool:
 
     An overlay fills only a part of it.
     """
+    if len(still_xy) < _MIN_FILLED_CELLS:
+        return False
     needed = max(_FILLED_SHARE * _occupied_cells(all_xy), _MIN_FILLED_CELLS)
     return _occupied_cells(still_xy) >= needed
 
 
 def _occupied_cells(xy: np.ndarray) -> int:
-    return len(np.unique(_position_numbers(xy // _CELL_PX)))
+    return len(np.unique(position_numbers(xy // _CELL_PX)))
 
 
-def _position_numbers(whole_xy: np.ndarray) -> np.ndarray:
+def position_numbers(whole_xy: np.ndarray) -> np.ndarray:
+    """One number for each of (N, 2) whole positions."""
     return whole_xy @ [1, _ROW_STRIDE]
 
 
@@ -128,7 +139,7 @@ def _largest_consensus(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 def _one_for_each_corner(query: LocalFeatures, pairs: np.ndarray) -> np.ndarray:
     """One corner often gives several keypoints, but it is one piece of evidence."""
     pixels = np.rint(query.points["xy"][pairs[:, 0]])
-    _, first_at_each_pixel = np.unique(_position_numbers(pixels), return_index=True)
+    _, first_at_each_pixel = np.unique(position_numbers(pixels), return_index=True)
     return pairs[first_at_each_pixel]
 
 
@@ -161,18 +172,23 @@ def verify(query: LocalFeatures, match: LocalFeatures) -> Verification:
 
 def _extent(query: LocalFeatures, match: LocalFeatures, inliers: np.ndarray) -> float:
     """An affine fit of the inliers says which of the query's points the match should show too."""
-    xy = query.points["xy"].astype(float)
-    match_xy = match.points["xy"].astype(float)
+    # x and y are rows here, since NumPy is slow to reduce an array of many short rows.
+    xy = np.ascontiguousarray(query.points["xy"].T, float)
+    match_xy = np.ascontiguousarray(match.points["xy"].T, float)
     in_query, in_match = inliers.T
-    padded = np.column_stack([xy, np.ones(len(xy))])
-    affine, *_ = np.linalg.lstsq(padded[in_query], match_xy[in_match], rcond=None)
+    padded = np.vstack([xy, np.ones(len(query.points))])
+    affine, *_ = np.linalg.lstsq(padded[:, in_query].T, match_xy[:, in_match].T, rcond=None)
 
-    expected = padded @ affine
-    is_shared = ((expected >= match_xy.min(0)) & (expected <= match_xy.max(0))).all(1)
+    expected = affine.T @ padded
+    lowest = match_xy.min(1, keepdims=True)
+    highest = match_xy.max(1, keepdims=True)
+    is_shared = ((expected >= lowest) & (expected <= highest)).all(0)
     is_shared[in_query] = True
-    return min(_area(xy[in_query]) / _area(xy[is_shared]), 1.0)
+    return min(_area(xy[:, in_query]) / _area(xy.compress(is_shared, axis=1)), 1.0)
 
 
 def _area(xy: np.ndarray) -> float:
-    """Proportional to the area that points cover, and never zero."""
-    return float(np.sqrt(np.linalg.det(np.cov(xy.T) + np.eye(2))))
+    """Proportional to the area that (2, N) points cover, and never zero."""
+    centred = xy - xy.mean(1, keepdims=True)
+    (xx, shared), (_, yy) = (centred @ centred.T / (xy.shape[1] - 1)).tolist()
+    return math.sqrt((xx + 1) * (yy + 1) - shared**2)
