@@ -11,7 +11,7 @@ from paths import ROOT
 from sequences import closures_of, run, simulated
 
 from vpr_ros.core.errors import ConfigError, MapError
-from vpr_ros.features import int8, weights
+from vpr_ros.features import engine, int8, weights
 from vpr_ros.features.appearance import unit
 from vpr_ros.features.backbone import Backbone
 from vpr_ros.features.dinov2 import BLOCKS, INPUT_SIZE
@@ -68,6 +68,23 @@ def test_auto_leaves_a_gpu_that_torch_sees_but_cannot_use(monkeypatch, caplog):
     assert "does not run in float16 on cuda" in caplog.text
     with pytest.raises(ConfigError, match="does not run in float32 on cuda"):
         Backbone(device="cuda")
+
+
+def test_batches_of_any_size_share_three_graphs(monkeypatch):
+    recorded = []
+
+    def record_on_the_cpu(network, batch, shape):
+        """Like a graph, it always gives `batch` results. Each is its image's first pixel."""
+        recorded.append(batch)
+        return lambda images: np.resize([image[0, 0] for image in images], batch)
+
+    monkeypatch.setattr(engine, "CudaGraph", record_on_the_cpu)
+    network = Backbone(device="cpu", precision="float32")._engine
+    network.device = "cuda"
+    for count in [*range(1, 17)] * 2:
+        images = [np.full((4, 4), number, np.uint8) for number in range(count)]
+        assert network(images).tolist() == list(range(count))
+    assert recorded == [1, 4, 16]
 
 
 def unknown_engine(layer, x):

@@ -5,6 +5,7 @@ features.
 """
 
 import ctypes
+import os
 import platform
 import sys
 import threading
@@ -23,6 +24,9 @@ _KEPT_HEAP_BYTES = 128 << 20
 # The network needs the GIL for a moment between any two of its operations. By Python's default, the
 # other core could keep it waiting for 5 ms.
 _SWITCH_INTERVAL_S = 2e-5
+# The turns that an idle thread of the network spins before it sleeps. OpenMP's own 300,000 take
+# milliseconds, in which a busy machine may keep the thread that it waits for from running.
+_OPENMP_SPINS = 2000
 
 # OpenMP keeps its number of threads for each calling thread, but BLAS for the whole process. So
 # only one detector at a time changes BLAS's: a second would save the first's 1, and restore that.
@@ -34,6 +38,7 @@ def tune_process() -> None:
     threadpool_limits(1, "blas")
     cv2.setNumThreads(1)
     sys.setswitchinterval(_SWITCH_INTERVAL_S)
+    os.environ.setdefault("GOMP_SPINCOUNT", str(_OPENMP_SPINS))  # read when torch is loaded
 
     # glibc would return SIFT's images to the kernel after every frame, and fault them in again.
     if platform.libc_ver()[0] == "glibc":

@@ -18,18 +18,17 @@ class SecondCore:
 
     def run_both(
         self,
-        long: Callable[[Callable[[], bool]], Long],
+        long: Callable[[], Long],
         short: Callable[[], Short],
         in_spare_time: Callable[[Short], None],
     ) -> tuple[Long, Short]:
         """Run `long` on this thread and `short` on the other, and return when both are done.
 
-        `long` gets a function that says whether the other core is still taken. If `short` ends
-        first, its result goes to `in_spare_time`, whose work must therefore be optional.
+        If `short` ends first, its result goes to `in_spare_time`, whose work must be optional.
         """
         if not self.is_available:
             short_result = short()
-            return long(lambda: False), short_result
+            return long(), short_result
 
         long_is_done = threading.Event()
 
@@ -41,7 +40,7 @@ class SecondCore:
 
         future = self._thread.submit(contextvars.copy_context().run, beside)
         try:
-            long_result = long(lambda: not future.done())
+            long_result = long()
         finally:
             long_is_done.set()
             wait([future])  # Even after an error, nothing may still be at work on this frame.

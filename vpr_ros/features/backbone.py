@@ -1,7 +1,7 @@
 """Loads DINOv2, and finds the fastest device and number format that give right results here."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
@@ -54,11 +54,9 @@ class Backbone:
         self.device = self._engine.device
         self.precision = self._engine.precision
 
-    def __call__(
-        self, images: Sequence[np.ndarray], core_is_taken: Callable[[], bool] = lambda: False
-    ) -> np.ndarray:
+    def __call__(self, images: Sequence[np.ndarray]) -> np.ndarray:
         """(B, patches, TOKEN_SIZE) float32 tokens of grey or BGR images, as Engine gives them."""
-        return self._engine(images, core_is_taken)
+        return self._engine(images)
 
     def torch_threads(self) -> AbstractContextManager:
         """Within this block, torch computes on the threads that it is allowed."""

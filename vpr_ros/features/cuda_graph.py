@@ -51,7 +51,7 @@ class CudaGraph:
         return self._rows @ planes @ self._columns.T
 
     def __call__(self, images: Sequence[np.ndarray]) -> np.ndarray:
-        """(B, patches, TOKEN_SIZE) float32 tokens."""
+        """(batch, patches, TOKEN_SIZE) float32 tokens. Those beyond `images` mean nothing."""
         if len(images) == 1:
             np.copyto(self._slots[0], images[0])
         else:

@@ -2,7 +2,7 @@
 
 import copy
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import cv2
@@ -58,9 +58,10 @@ class Describer:
             # Imported only here, so that the vocabulary tree alone never loads torch.
             from vpr_ros.features.backbone import Backbone
 
-            backbone = Backbone(
-                config.weights, config.device, config.precision, config.thread_count()
-            )
+            # One core is left to the local features. If the network took it over after them,
+            # its threads would spend more processor time on waiting for each other.
+            threads = max(config.thread_count() - 1, 1)
+            backbone = Backbone(config.weights, config.device, config.precision, threads)
             self._backbone = backbone
             self.device = f"{backbone.device}, {backbone.precision}"
             self.signature.update(global_descriptor="dinov2", weights=backbone.weights_hash)
@@ -80,21 +81,17 @@ class Describer:
         other.start_session()
         return other
 
-    def tokens(
-        self, batch: Sequence[Pictures], core_is_taken: Callable[[], bool] = lambda: False
-    ) -> Sequence[np.ndarray | None]:
+    def tokens(self, batch: Sequence[Pictures]) -> Sequence[np.ndarray | None]:
         """The network's output for each image. It has no memory, so it may run ahead in batches."""
         if self._backbone is None or not batch:
             return [None] * len(batch)
         images = [self._masked(pictures, pictures.image) for pictures in batch]
-        return list(self._backbone(images, core_is_taken))
+        return list(self._backbone(images))
 
-    def appearance(
-        self, pictures: Pictures, tokens: np.ndarray | None, core_is_taken: Callable[[], bool]
-    ) -> Appearance | None:
+    def appearance(self, pictures: Pictures, tokens: np.ndarray | None) -> Appearance | None:
         """The patches and the global descriptor. `tokens` are given if the network ran ahead."""
         if tokens is None:
-            (tokens,) = self.tokens([pictures], core_is_taken)
+            (tokens,) = self.tokens([pictures])
         if tokens is None:
             return None
 

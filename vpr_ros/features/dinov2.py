@@ -4,6 +4,7 @@ Written against torch alone: importing transformers takes seconds of start-up, a
 be neither fused nor stopped early. A test holds the output to transformers' own.
 """
 
+import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
@@ -89,7 +90,8 @@ class Dinov2:
         self.dtype: torch.dtype = torch.float32 if self._int8 else getattr(torch, precision)
         checkpoint = {name: tensor.float() for name, tensor in weights.items()}
 
-        self._mean = torch.tensor(_BGR_MEAN, device=device)
+        # For a whole row of pixels, since torch is slow to repeat three numbers.
+        self._mean = torch.tensor(_BGR_MEAN * INPUT_SIZE[0], device=device)
         self._kernel = self._to_device(_patch_kernel(checkpoint))
 
         positions = checkpoint["embeddings.position_embeddings"][0]
@@ -118,14 +120,13 @@ class Dinov2:
     def _to_device(self, tensor: Tensor) -> Tensor:
         return tensor.to(self._device, self.dtype)
 
-    def __call__(self, images: Tensor, before_block: Callable[[], None] = lambda: None) -> Tensor:
+    def __call__(self, images: Tensor) -> Tensor:
         """(B, patches, TOKEN_SIZE) layer-normed float32 tokens.
 
         `images` are (B, H, W, 3) BGR images of INPUT_SIZE, with values from 0 to 255.
         """
         x = self._embed(images)
         for block in self._blocks:
-            before_block()
             x = block(x)
         tokens = x.view(len(images), _TOKENS, TOKEN_SIZE)
         patch_tokens = tokens[:, 1:]
@@ -134,7 +135,7 @@ class Dinov2:
     def _embed(self, images: Tensor) -> Tensor:
         """(B * _TOKENS, TOKEN_SIZE) tokens: each image's class token, then its patches'."""
         batch = len(images)
-        pixels = (images / 255 - self._mean).to(self.dtype)
+        pixels = (images.flatten(2) / 255 - self._mean).to(self.dtype)
         pixels = pixels.reshape(batch, _ROWS, PATCH_PX, _COLUMNS, PATCH_PX * 3)
         patches = pixels.transpose(2, 3).reshape(batch, _ROWS * _COLUMNS, -1)
 
@@ -175,4 +176,12 @@ def _resized_to_grid(positions: Tensor) -> Tensor:
 
 
 def _norm(x: Tensor) -> Tensor:
-    return functional.layer_norm(x, (TOKEN_SIZE,), eps=_NORM_EPSILON)
+    """Without a gain and a bias, torch takes a loop that is twice as slow."""
+    gain, bias = _ones_and_zeros(x.device, x.dtype)
+    return torch.layer_norm(x, (TOKEN_SIZE,), gain, bias, _NORM_EPSILON)
+
+
+@functools.cache
+def _ones_and_zeros(device: torch.device, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    ones = torch.ones(TOKEN_SIZE, device=device, dtype=dtype)
+    return ones, torch.zeros_like(ones)
