@@ -4,6 +4,7 @@ import importlib.util
 import re
 import shutil
 import subprocess
+import time
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
@@ -21,8 +22,10 @@ from vpr_ros.loop_detector import LoopDetector
 # hit just one.
 _ROUNDS = 4
 _BYTES_PER_KB = 1e3
+_PROCESSOR = "processor time"  # of all threads together
 
-StageTimes = dict[str, float]  # one keyframe's milliseconds in each stage, and as "total"
+# One keyframe's milliseconds in each stage, as "total", and as _PROCESSOR.
+StageTimes = dict[str, float]
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,8 @@ def _compare(setup: Setup, name: str, frames: list[Frame]) -> None:
         rtabmap_times += _time_rtabmap(folder)
         default = _measure(setup.config, frames, serial=False)
         default_times += default.times
-    plain_config = replace(setup.config, device="cpu", precision="float32")
+    all_cores = setup.config.thread_count() + 1  # The network leaves one to the local features.
+    plain_config = replace(setup.config, device="cpu", precision="float32", threads=all_cores)
     plain = _measure(plain_config, frames, serial=True)
 
     print(
@@ -73,7 +77,7 @@ def _write_images(folder: Path, frames: list[Frame]) -> None:
 
 def _print_stages(contestants: dict[str, list[StageTimes]]) -> None:
     rows = []
-    for stage in (*STAGES, "total"):
+    for stage in (*STAGES, "total", _PROCESSOR):
         cells = [spread(_stage_ms(times, stage)) for times in contestants.values()]
         rows.append([stage, *cells])
     print_table(["Stage", *contestants], rows)
@@ -104,9 +108,12 @@ def _measure(config: Config, frames: list[Frame], serial: bool) -> _Measurement:
 
         times = []
         for frame in frames:
-            result = detector.process(frame)
+            decoded = _decoded(frame)
+            started_s = time.process_time()
+            result = detector.process(decoded)
+            processor_ms = MS_PER_S * (time.process_time() - started_s)
             if result.keyframe:
-                times.append({**result.stage_ms, "total": result.ms})
+                times.append({**result.stage_ms, "total": result.ms, _PROCESSOR: processor_ms})
 
         database = detector.places.file.database
         database.commit()
@@ -116,6 +123,12 @@ def _measure(config: Config, frames: list[Frame], serial: bool) -> _Measurement:
             f"{detector.device}; {disk_kb:.0f} KB of disk a keyframe; {memory_mb():.0f} MB in all"
         )
         return _Measurement(times, resources)
+
+
+def _decoded(frame: Frame) -> Frame:
+    """So that decoding its image is not counted."""
+    image = frame.image()
+    return replace(frame, image=lambda: image)
 
 
 def _time_rtabmap(folder: Path) -> list[StageTimes]:
