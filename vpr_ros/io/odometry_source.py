@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from vpr_ros.core.frame import StampedPose
-from vpr_ros.core.transforms import from_xyz_quat, to_xyz_quat
+from vpr_ros.core.transforms import to_xyz_quat
 from vpr_ros.io.tf_tree import TfTree, frame_name
 from vpr_ros.io.timeline import PoseTimeline, Timeline, pose_values, stamp_ns
 
@@ -22,7 +22,7 @@ class OdometrySource:
         self.covariances: Timeline[np.ndarray] = Timeline(_CAPACITY)
         self.is_from_tf = False
 
-    def add_message(self, msg: Any) -> StampedPose:
+    def add_message(self, msg: Any) -> None:
         """A PoseStamped is taken to be that of the base. Raises BadMessage."""
         has_covariance = hasattr(msg, "child_frame_id")
         pose = msg.pose.pose if has_covariance else msg.pose
@@ -35,7 +35,6 @@ class OdometrySource:
         self.poses.add(stamp, values)
         if has_covariance:
             self.covariances.add(stamp, np.array(msg.pose.covariance, float).reshape(6, 6))
-        return StampedPose(stamp, from_xyz_quat(values))
 
     def add_tf(self, tree: TfTree, msg: Any, tolerance_ns: int) -> list[StampedPose]:
         """The poses that a TFMessage gives, which `tree` has taken already."""

@@ -2,6 +2,7 @@
 
 import math
 import statistics
+import threading
 import time
 from collections import Counter, deque
 from collections.abc import Mapping
@@ -42,6 +43,7 @@ class Diagnostics:
         self._closures = 0
         self._retractions = 0
         self._outcomes: Counter[str] = Counter()
+        self._counting = threading.Lock()  # Several threads count outcomes.
         self._pose_kind = "none"
         self._arrivals_s: deque[float] = deque(maxlen=_MAX_FRAMES)
         self._handled: deque[_HandledFrame] = deque(maxlen=_MAX_FRAMES)
@@ -60,8 +62,12 @@ class Diagnostics:
         self.listening()
         self._arrivals_s.append(self._heard_s)
 
+    def count(self, outcome: Outcome) -> None:
+        with self._counting:
+            self._outcomes[outcome.value] += 1
+
     def handled(self, result: Result, arrived_s: float) -> None:
-        self._outcomes[result.outcome.value] += 1
+        self.count(result.outcome)
         self._closures += len(result.closures)
         self._retractions += len(result.retractions)
         if result.closures:
@@ -70,10 +76,9 @@ class Diagnostics:
             if (fault.chain, fault.kind) not in self._logged_faults:
                 self._logged_faults.add((fault.chain, fault.kind))
                 self._node.get_logger().warning(fault.note)
-        if result.outcome is not Outcome.DROPPED:
-            now = time.monotonic()
-            latency_ms = 1e3 * (now - arrived_s)
-            self._handled.append(_HandledFrame(now, latency_ms, result.detail))
+        now = time.monotonic()
+        latency_ms = 1e3 * (now - arrived_s)
+        self._handled.append(_HandledFrame(now, latency_ms, result.detail))
 
     def failed(self, cause: str) -> None:
         self._error = cause
@@ -95,6 +100,7 @@ class Diagnostics:
             values = {
                 **self._speeds(recent, now),
                 **self._totals(detector),
+                "lost_in_transport": inputs.lost_frames,
                 "zone": inputs.sync.zone or "",
                 **dict(inputs.sync.counts),
                 **extra,
@@ -102,7 +108,7 @@ class Diagnostics:
             status.values = [KeyValue(key=key, value=str(value)) for key, value in values.items()]
 
             errors = self._errors(detector, inputs, now)
-            faults = [frame.fault for frame in recent if frame.fault and frame.fault not in errors]
+            faults = [frame.fault for frame in recent if frame.fault]
             warnings = [*faults[-1:], *inputs.problems().values()]
             warnings += [fault.note for fault in _lasting_faults(detector)]
             warnings += [extra_warning] if extra_warning else []
@@ -120,7 +126,8 @@ class Diagnostics:
         self._publisher.publish(message)
 
     def _speeds(self, recent: list[_HandledFrame], now: float) -> dict[str, object]:
-        arrivals_s = [then for then in self._arrivals_s if now - then < _WINDOW_S]
+        arrivals_s = list(self._arrivals_s)  # a copy, since the intake's thread adds to it
+        arrivals_s = [then for then in arrivals_s if now - then < _WINDOW_S]
         latencies_ms = [frame.latency_ms for frame in recent] or [0.0]
         return {
             "input_rate_hz": round(len(arrivals_s) / _WINDOW_S, 1),

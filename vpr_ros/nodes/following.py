@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from rclpy.callback_groups import CallbackGroup
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 from rclpy.subscription import SubscriptionEventCallbacks
@@ -28,21 +29,34 @@ class Followed:
         *,
         depth: int,
         can_latch: bool = False,
+        is_raw: bool = False,
+        group: CallbackGroup | None = None,
+        on_lost: Callable[[Any], None] | None = None,
     ) -> None:
-        """`topic` is resolved. If there are several `kinds`, it waits for one to be published."""
+        """`topic` is resolved. If there are several `kinds`, it waits for one to be published.
+
+        With `is_raw`, `on_message` gets the serialized bytes.
+        """
         self._node = node
         self._topic = topic
         self._kinds = kinds
         self._on_message = on_message
         self._depth = depth
         self._can_latch = can_latch
+        self._is_raw = is_raw
+        self._group = group
+        self._on_lost = on_lost
         self._subscriptions: dict[_Policy, Any] = {}
 
     @property
+    def subscriptions(self) -> list[Any]:
+        """A copy, for any thread."""
+        return list(self._subscriptions.values())
+
+    @property
     def is_latched(self) -> bool:
-        return any(
-            each.durability == DurabilityPolicy.TRANSIENT_LOCAL for each in self._subscriptions
-        )
+        durabilities = [each.qos_profile.durability for each in self.subscriptions]
+        return DurabilityPolicy.TRANSIENT_LOCAL in durabilities
 
     def follow(self) -> bool:
         """Call this every FOLLOW_EVERY_S. Returns whether the topic has a publisher."""
@@ -70,9 +84,13 @@ class Followed:
                 QoSProfile(
                     depth=self._depth, reliability=policy.reliability, durability=policy.durability
                 ),
+                raw=self._is_raw,
+                callback_group=self._group,
                 # rclpy would warn of each publisher that one subscription cannot hear, although
                 # another does.
-                event_callbacks=SubscriptionEventCallbacks(use_default_callbacks=False),
+                event_callbacks=SubscriptionEventCallbacks(
+                    message_lost=self._on_lost, use_default_callbacks=False
+                ),
             )
 
 

@@ -10,23 +10,40 @@ from typing import Any
 
 import numpy as np
 from rclpy.node import Node
+from rclpy.serialization import deserialize_message
+from sensor_msgs.msg import CameraInfo
 
 from vpr_ros.config import Config
 from vpr_ros.core.durations import to_ns
 from vpr_ros.core.frame import Frame
 from vpr_ros.io.sync import Synchronizer, is_rectified
-from vpr_ros.nodes import host, qos
-from vpr_ros.nodes.following import FOLLOW_EVERY_S, Followed
-from vpr_ros.nodes.runtime import steady_timer
-from vpr_ros.nodes.topics import HOST, MAIN_IMAGE, ODOMETRY_KINDS, StreamKey, input_streams
+from vpr_ros.io.timeline import stamp_ns
+from vpr_ros.nodes import host, qos, silence
+from vpr_ros.nodes.following import Followed
+from vpr_ros.nodes.intake import Intake, IntakeGroup, Source
+from vpr_ros.nodes.losses import Losses
+from vpr_ros.nodes.overflow import Label
+from vpr_ros.nodes.topics import (
+    HOST,
+    MAIN_IMAGE,
+    ODOMETRY_KINDS,
+    STAMP_BYTES,
+    StreamKey,
+    input_streams,
+)
 
-_TRANSPORTS = {"sensor_msgs/msg/Image": "raw", "sensor_msgs/msg/CompressedImage": "compressed"}
 _FRAME_ROLES = ("image", "host_keyframes")  # Each of their messages becomes a frame.
-_IMAGE_ROLES = ("image", "depth", "right_image")
-_LATCHABLE_ROLES = ("camera_info", "right_camera_info", "tf_static", "zone")
+_PAIRED_IMAGE_ROLES = ("depth", "right_image")
+_CALIBRATION_ROLES = ("camera_info", "right_camera_info")
+_LATCHABLE_ROLES = (*_CALIBRATION_ROLES, "tf_static", "zone")
+# The others are small, and can wait for the next frame. A zone must not pass an earlier image.
+_URGENT_ROLES = (*_FRAME_ROLES, *_PAIRED_IMAGE_ROLES, "zone")
 _ZONE: StreamKey = ("zone", 0)
 
-_MIN_IMAGE_QUEUE = 10  # enough for a short burst; images are too large to hold many
+# DDS silently pushes the oldest image out of a full subscription, and on a busy machine a whole
+# burst can come before the first is taken. Only what waits takes memory: at most 700 MB at 720p.
+_FRAME_QUEUE = 250
+_MIN_PAIRED_IMAGE_QUEUE = 10  # Of a burst, only the last frames are processed.
 # Waiting for a stream that is always late would delay every frame. So once it has been late, it
 # gets only a short grace, and the full wait again after a while.
 _GRACE_S = 0.02
@@ -46,6 +63,11 @@ class Arrival:
     host: Any = None  # the HostKeyframe that brought the image
     frame: Frame | None = None  # if it has been paired already
 
+    def label(self) -> Label:
+        header = self.message.header
+        key = self.host.key if self.host else ""
+        return Label(stamp_ns(header), self.camera, header.frame_id, key)
+
 
 def _is_rectified(topic: str, setting: str) -> bool:
     if setting == "auto":
@@ -54,11 +76,14 @@ def _is_rectified(topic: str, setting: str) -> bool:
 
 
 class Inputs:
+    """Its callbacks run on the intake's thread."""
+
     def __init__(
         self,
         node: Node,
         config: Config,
-        on_image: Callable[[Arrival], None],
+        on_image: Callable[["Inputs", Arrival], None],
+        on_error: Callable[[Exception], None],
         zone: str | None = None,
     ) -> None:
         """`zone` is the last that earlier Inputs have heard, since it may never be sent again."""
@@ -83,37 +108,56 @@ class Inputs:
         self._changed = threading.Condition()  # guards `sync`, and tells of each new message
 
         self._hosts_pose_is_of_base = False
-        self._followed = {key: self._follower(key) for key in self.streams}
+        self._calibration_bytes: dict[StreamKey, bytes] = {}  # the latest, without the stamp
         self._offered: set[StreamKey] = set()  # the streams that have a publisher
         self._late_s: dict[StreamKey, float] = {}  # when each last missed the full wait
-        self._follow_publishers()
-        self._timer = steady_timer(node, FOLLOW_EVERY_S, self._follow_publishers)
 
-    def _follower(self, key: StreamKey) -> Followed:
+        self._sources = {key: self._source(key) for key in self.streams}
+        self._followed = {key: source.followed for key, source in self._sources.items()}
+        self._intake = Intake(node.context, list(self._sources.values()), on_error)
+        self.follow_publishers()
+        self._intake.start()
+
+    def _source(self, key: StreamKey) -> Source:
         role, camera = key
         stream = self.streams[key]
-        depth = qos.STREAM_QUEUE
-        if role in _IMAGE_ROLES:
-            depth = max(self._config.queue_size, _MIN_IMAGE_QUEUE)
-        elif role == "zone":
-            depth = 1  # A latched publisher's earlier zones must not be replayed.
-        elif key == HOST:
-            depth = host.QUEUE_SIZE
-        return Followed(
+        is_frames = role in _FRAME_ROLES
+        losses = Losses()
+        followed = Followed(
             self._node,
             stream.topic,
             ODOMETRY_KINDS if role == "odom" else [stream.kind],
-            partial(self._receive, role, camera),
-            depth=depth,
+            partial(self._receive_frame if is_frames else self._receive, role, camera),
+            depth=self._queue_length(role),
             can_latch=role in _LATCHABLE_ROLES,
+            is_raw=role in _CALIBRATION_ROLES,
+            group=IntakeGroup(),
+            on_lost=losses.report if is_frames else None,
         )
+        return Source(followed, is_frames, role in _URGENT_ROLES, losses)
+
+    def _queue_length(self, role: str) -> int:
+        if role in _FRAME_ROLES:
+            return max(self._config.queue_size, _FRAME_QUEUE)
+        if role in _PAIRED_IMAGE_ROLES:
+            return max(self._config.queue_size, _MIN_PAIRED_IMAGE_QUEUE)
+        if role == "zone":
+            return 1  # A latched publisher's earlier zones must not be replayed.
+        return qos.STREAM_QUEUE
+
+    @property
+    def lost_frames(self) -> int:
+        return sum(source.losses.count for source in self._sources.values())
 
     @property
     def has_host(self) -> bool:
         return HOST in self._offered
 
-    def _follow_publishers(self) -> None:
-        """While a host chooses the keyframes, the main camera's own images would be in the way."""
+    def follow_publishers(self) -> None:
+        """Call this every FOLLOW_EVERY_S.
+
+        While a host chooses the keyframes, the main camera's own images would be in the way.
+        """
         has_host = self._followed[HOST].follow()
         offered = {HOST} if has_host else set()
         for key, followed in self._followed.items():
@@ -121,9 +165,10 @@ class Inputs:
                 followed.stop()
             elif key != HOST and followed.follow():
                 offered.add(key)
-        self._offered = offered
-        if ("odom", 0) in offered:
-            self.sync.odometry.tf_frame = ""
+        with self._changed:
+            self._offered = offered
+            if ("odom", 0) in offered:
+                self.sync.odometry.tf_frame = ""
 
     def map_T_base(self, stamp_ns: int) -> np.ndarray | None:
         """As tf has it."""
@@ -132,15 +177,21 @@ class Inputs:
             tolerance_ns = to_ns(self._config.sync_tolerance_s)
             return self.sync.tf.lookup(self._config.map_frame, base_frame, stamp_ns, tolerance_ns)
 
+    def _receive_frame(self, role: str, camera: int, message: Any) -> None:
+        hosts = None if role == "image" else message
+        image = host.image_of(message) if hosts else message
+        ros_time_ns = self._node.get_clock().now().nanoseconds
+        arrival = Arrival(image, camera, ros_time_ns, time.monotonic(), self._zone_now(), hosts)
+        self._on_image(self, self._paired_now(arrival) if hosts else arrival)
+
     def _receive(self, role: str, camera: int, message: Any) -> None:
-        if role in _FRAME_ROLES:
-            hosts = None if role == "image" else message
-            image = host.image_of(message) if hosts else message
-            ros_time_ns = self._node.get_clock().now().nanoseconds
-            zone = self._zone_now()
-            arrival = Arrival(image, camera, ros_time_ns, time.monotonic(), zone, hosts)
-            self._on_image(self._paired_now(arrival) if hosts else arrival)
-            return
+        if role in _CALIBRATION_ROLES:
+            # A driver repeats the same one with every image.
+            content = message[STAMP_BYTES.stop :]
+            if content == self._calibration_bytes.get((role, camera)):
+                return
+            self._calibration_bytes[role, camera] = content
+            message = deserialize_message(message, CameraInfo)
         with self._changed:
             self.sync.add(role, message, camera)
             # A new set, since the worker's thread may be reading the old one.
@@ -168,6 +219,7 @@ class Inputs:
                 expected.discard("zone")
                 self._late_s.pop(("zone", camera), None)
             missing = set() if arrival.frame else self._wait_for(expected, arrival)
+            self._intake.relax()
             for role in expected - missing:
                 self._late_s.pop((role, camera), None)
             frame = arrival.frame or self.sync.frame(arrival.message, camera, arrival.ros_time_ns)
@@ -208,6 +260,8 @@ class Inputs:
                 for role in awaited:
                     self._late_s[role, camera] = now
                 return missing
+            if not missing.issubset(_URGENT_ROLES):
+                self._intake.hurry()
             self._changed.wait(left_s)
 
     def _gets_full_wait(self, key: StreamKey, now: float) -> bool:
@@ -229,38 +283,10 @@ class Inputs:
         return problems
 
     def why_no_images(self) -> str:
-        transports = self._published_images()
-        names = ", ".join(sorted(transports)) or "none"
-        return f"{self._cause_of_silence(transports)}. Image topics: {names}"
-
-    def _published_images(self) -> dict[str, str]:
-        """The transport of each image topic that has a publisher, without the match images."""
-        transports = {}
-        for name, _ in self._node.get_topic_names_and_types():
-            if name.endswith("/match_image"):
-                continue
-            for publisher in self._node.get_publishers_info_by_topic(name):
-                if publisher.topic_type in _TRANSPORTS:
-                    transports[name] = _TRANSPORTS[publisher.topic_type]
-        return transports
-
-    def _cause_of_silence(self, transports: dict[str, str]) -> str:
         topic = self.streams[MAIN_IMAGE].topic
-        own = self._config.image_transport
-        if transports.get(topic) == own:
-            return (
-                f"{topic} has a publisher, but no image arrives: the camera is silent, or large "
-                "best-effort images are being lost (use config/fastdds_large_images.xml)"
-            )
-
-        base = topic.removesuffix("/compressed")
-        for name in (base, f"{base}/compressed"):
-            other = transports.get(name)
-            if other and other != own:
-                return f"{base} is published {other}, not {own}: set image_transport:={other}"
-        return f"nothing publishes images on {topic}"
+        return silence.explain(self._node, topic, self._config.image_transport)
 
     def destroy(self) -> None:
-        self._node.destroy_timer(self._timer)
+        self._intake.stop()
         for followed in self._followed.values():
             followed.stop()

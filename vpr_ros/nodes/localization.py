@@ -7,7 +7,7 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
-from geometry_msgs.msg import PoseWithCovarianceStamped
+from geometry_msgs.msg import PoseStamped, PoseWithCovarianceStamped
 from rclpy.node import Node
 
 import vpr_ros.msg as msg
@@ -80,9 +80,12 @@ class LocalizationNode(Node):
 
     def _on_odometry(self, message: Any) -> None:
         try:
-            self._move(self._odometry.add_message(message))
+            self._odometry.add_message(message)
         except BadMessage as error:
             self._warn(f"Odometry is ignored: {error}")
+            return
+        pose = message.pose if isinstance(message, PoseStamped) else message.pose.pose
+        self._move(StampedPose(stamp_ns(message.header), conversions.to_matrix(pose)))
 
     def _on_static_tf(self, message: Any) -> None:
         with suppress(BadMessage):  # The detector reports it.

@@ -3,6 +3,7 @@
 import dataclasses
 import traceback
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from rcl_interfaces.msg import SetParametersResult
@@ -13,21 +14,21 @@ from vpr_ros.core import parameters
 from vpr_ros.core.errors import ConfigError, VprError, one_line
 from vpr_ros.core.outcome import Outcome
 from vpr_ros.execution.libraries import tune_process
-from vpr_ros.io.timeline import stamp_ns
 from vpr_ros.loop_detector import LoopDetector
 from vpr_ros.maps import poses
 from vpr_ros.nodes import host, runtime
 from vpr_ros.nodes.diagnostics import Diagnostics
 from vpr_ros.nodes.fleet import FleetLink
+from vpr_ros.nodes.following import FOLLOW_EVERY_S
 from vpr_ros.nodes.inputs import Arrival, Inputs
 from vpr_ros.nodes.map_poses import MapPoses
 from vpr_ros.nodes.markers import Markers
 from vpr_ros.nodes.match_image import MatchImage
 from vpr_ros.nodes.outputs import Outputs
+from vpr_ros.nodes.overflow import Label, Overflow
 from vpr_ros.nodes.requests import Requests
 from vpr_ros.nodes.topics import MAIN_IMAGE
 from vpr_ros.nodes.worker import Worker
-from vpr_ros.result import Result
 
 _TICK_S = 1.0  # the usual period of /diagnostics
 _HOSTS_LANE = -1  # in the worker, beside those of the cameras
@@ -56,6 +57,8 @@ class LoopClosureNode(LifecycleNode):
 
         self._diagnostics = Diagnostics(self)
         self._map_poses = MapPoses(self)
+        self._overflow = Overflow()
+        runtime.steady_timer(self, FOLLOW_EVERY_S, self._follow_publishers)
         runtime.steady_timer(self, _TICK_S, self._tick)
         self._requests = Requests(self, self._map_poses)
 
@@ -72,7 +75,8 @@ class LoopClosureNode(LifecycleNode):
         self.config = config
         if self._inputs and config != previous:
             self._inputs.destroy()
-            self._inputs = Inputs(self, config, self._on_image, self._inputs.sync.zone)
+            zone = self._inputs.sync.zone
+            self._inputs = Inputs(self, config, self._on_image, self._on_error, zone)
         return SetParametersResult(successful=True)
 
     def on_configure(self, state: Any) -> TransitionCallbackReturn:
@@ -130,18 +134,19 @@ class LoopClosureNode(LifecycleNode):
         assert self._detector
         self._worker = Worker(self._process, self.config.queue_size, self._on_error)
         self._requests.worker = self._worker
-        self._inputs = Inputs(self, self.config, self._on_image)
+        self._inputs = Inputs(self, self.config, self._on_image, self._on_error)
         if self.config.fleet_topic:
             self._fleet = FleetLink(self, self._detector, self._worker, self._outputs)
         self._diagnostics.listening()
         self.get_logger().info(f"Listening on {self._inputs.streams[MAIN_IMAGE].topic}")
 
     def on_deactivate(self, state: Any) -> TransitionCallbackReturn:
-        if self._worker:
-            for queued in self._worker.stop():
-                self._report_unprocessed(queued.arrival, Outcome.DROPPED, "the node was stopped")
         if self._inputs:
             self._inputs.destroy()
+        if self._worker:
+            waiting = [queued.arrival.label() for queued in self._worker.stop()]
+            for label in self._overflow.take_all() + waiting:
+                self._report_unprocessed(label, Outcome.DROPPED, "the node was stopped")
         if self._fleet:
             self._fleet.destroy()
         self._worker = None
@@ -172,23 +177,30 @@ class LoopClosureNode(LifecycleNode):
         self.on_cleanup(None)
         super().destroy_node()
 
-    def _on_image(self, arrival: Arrival) -> None:
-        self._diagnostics.received()
-        if self._worker and self._inputs:
-            queued = _QueuedImage(arrival, self._inputs)
-            if arrival.host:
-                dropped = self._worker.put(_HOSTS_LANE, queued, host.QUEUE_SIZE)
-            else:
-                dropped = self._worker.put(arrival.camera, queued)
-            if dropped:
-                self._report_unprocessed(dropped.arrival, Outcome.DROPPED)
+    def _follow_publishers(self) -> None:
+        if self._inputs:
+            self._inputs.follow_publishers()
+        self._map_poses.followed.follow()
 
-    def _report_unprocessed(self, arrival: Arrival, outcome: Outcome, detail: str = "") -> None:
-        header = arrival.message.header
-        result = Result(stamp_ns(header), arrival.camera, outcome, detail)
-        key = arrival.host.key if arrival.host else ""
-        self._outputs.publish_unprocessed(result, header.frame_id, key)
-        self._diagnostics.handled(result, arrival.monotonic_s)
+    def _on_image(self, inputs: Inputs, arrival: Arrival) -> None:
+        self._diagnostics.received()
+        enqueue = partial(self._enqueue, _QueuedImage(arrival, inputs))
+        dropped = enqueue() if arrival.host else self._overflow.catch(enqueue)
+        if dropped:
+            self._report_unprocessed(dropped, Outcome.DROPPED)
+
+    def _enqueue(self, queued: _QueuedImage) -> Label | None:
+        """Returns the image that had to make room."""
+        assert self._worker
+        if queued.arrival.host:
+            oldest = self._worker.put(_HOSTS_LANE, queued, host.QUEUE_SIZE)
+        else:
+            oldest = self._worker.put(queued.arrival.camera, queued)
+        return oldest.arrival.label() if oldest else None
+
+    def _report_unprocessed(self, label: Label, outcome: Outcome, detail: str = "") -> None:
+        self._outputs.publish_unprocessed(label, outcome, detail)
+        self._diagnostics.count(outcome)
 
     def _on_error(self, error: Exception) -> None:
         self._diagnostics.failed(one_line(error))
@@ -201,12 +213,18 @@ class LoopClosureNode(LifecycleNode):
         assert self._detector
         arrival = queued.arrival
         inputs = queued.inputs
+        pushed_out = self._overflow.take(arrival.camera)
         try:
             frame = inputs.frame(arrival)
             result = self._detector.process(frame)
+            while pushed_out:
+                label = pushed_out.pop(0)
+                self._report_unprocessed(label, label.outcome_before(result))
             self._outputs.publish(result, frame.frame_id, inputs.odom_frame(arrival))
         except Exception as error:
-            self._report_unprocessed(arrival, Outcome.FAILED, one_line(error))
+            for label in pushed_out:
+                self._report_unprocessed(label, Outcome.DROPPED)
+            self._report_unprocessed(arrival.label(), Outcome.FAILED, one_line(error))
             raise
         self._diagnostics.handled(result, arrival.monotonic_s)
         self._markers.follow(result)

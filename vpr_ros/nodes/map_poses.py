@@ -16,8 +16,7 @@ from vpr_ros.loop_detector import LoopDetector
 from vpr_ros.maps import poses
 from vpr_ros.maps.given import ContradictedPoses
 from vpr_ros.nodes.conversions import to_matrix
-from vpr_ros.nodes.following import FOLLOW_EVERY_S, Followed
-from vpr_ros.nodes.runtime import steady_timer
+from vpr_ros.nodes.following import Followed
 
 _STORE_EVERY_S = 5.0  # Each time rewrites all the session's poses, while frames have to wait.
 _LOG_EVERY_S = 30.0  # A SLAM system sends its path again and again.
@@ -38,9 +37,8 @@ class MapPoses:
         self._unseen_on_tf: deque[int] = deque(maxlen=_TF_RETRIES)  # stamps of keyframes
         self._stored_s = 0.0
         topic = node.resolve_topic_name("map_poses")
-        followed = Followed(node, topic, (Path, PoseStamped), self._on_message, depth=_QUEUE_SIZE)
-        followed.follow()
-        steady_timer(node, FOLLOW_EVERY_S, followed.follow)
+        kinds = (Path, PoseStamped)
+        self.followed = Followed(node, topic, kinds, self._on_message, depth=_QUEUE_SIZE)
 
     def _on_message(self, message: Any) -> None:
         if isinstance(message, Path):

@@ -7,11 +7,13 @@ from rclpy.node import Node
 import vpr_ros.msg as msg
 from vpr_ros.config import Config
 from vpr_ros.core.keyframe import Keyframe
+from vpr_ros.core.outcome import Outcome
 from vpr_ros.decision.relocalization import Localization, State
 from vpr_ros.maps.map_file import MapFile
 from vpr_ros.maps.poses import has_frame
 from vpr_ros.nodes import conversions, qos
 from vpr_ros.nodes.history import History
+from vpr_ros.nodes.overflow import Label
 from vpr_ros.nodes.seeding import Seeding
 from vpr_ros.result import Result
 
@@ -51,10 +53,15 @@ class Outputs:
             for closure in result.closures:
                 self.close(conversions.closure_message(closure, self._topology, odom_frame))
             self._publish_position(keyframe, result.localization)
-        self._outcomes.publish(conversions.outcome_message(result, frame_id))
+        self._publish_outcome(result, frame_id)
 
-    def publish_unprocessed(self, result: Result, frame_id: str, key: str) -> None:
-        self._outcomes.publish(conversions.outcome_message(result, frame_id, key))
+    def publish_unprocessed(self, label: Label, outcome: Outcome, detail: str) -> None:
+        result = Result(label.stamp_ns, label.camera, outcome, detail)
+        self._publish_outcome(result, label.frame_id, label.key)
+
+    def _publish_outcome(self, result: Result, frame_id: str, key: str = "") -> None:
+        if self._outcomes.get_subscription_count():
+            self._outcomes.publish(conversions.outcome_message(result, frame_id, key))
 
     def close(self, closure: Any) -> None:
         """Publish a LoopClosure."""

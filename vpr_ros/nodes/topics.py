@@ -23,6 +23,8 @@ StreamKey = tuple[str, int]  # a role, such as "depth", and a camera's number
 MAIN_IMAGE: StreamKey = ("image", 0)
 HOST: StreamKey = ("host_keyframes", 0)
 ODOMETRY_KINDS = (Odometry, PoseStamped)
+# In a serialized message with a header, the stamp follows four bytes that give the byte order.
+STAMP_BYTES = slice(4, 12)
 
 
 @dataclass(frozen=True)
@@ -53,8 +55,9 @@ def input_streams(node: Node, config: Config) -> dict[StreamKey, Stream]:
     streams["fix", 0] = Stream(node.resolve_topic_name("fix"), NavSatFix)
     streams["zone", 0] = Stream(node.resolve_topic_name("zone"), String)
     if TFMessage:
-        streams["tf", 0] = Stream(node.resolve_topic_name("/tf"), TFMessage)
+        # The static links come first, since odometry on tf may need them.
         streams["tf_static", 0] = Stream(node.resolve_topic_name("/tf_static"), TFMessage)
+        streams["tf", 0] = Stream(node.resolve_topic_name("/tf"), TFMessage)
     return streams
 
 
