@@ -28,20 +28,18 @@ from vpr_ros.io.bag_recording import BagRecording
 from vpr_ros.io.output_folder import RUN_FILES, OutputFolder
 from vpr_ros.io.results import FrameRow
 from vpr_ros.nodes import qos, runtime
+from vpr_ros.nodes.following import FOLLOW_EVERY_S
 from vpr_ros.nodes.recorder import Recorder
-from vpr_ros.nodes.topics import MAIN_IMAGE, TFMessage, input_streams
+from vpr_ros.nodes.topics import MAIN_IMAGE, STAMP_BYTES, TFMessage, input_streams
 from vpr_ros.nodes.zone_replay import ZoneWatch
 
 # Fast DDS resends a lost reliable message only at its next heartbeat, up to 3 s later.
 _RESEND_S = 5.0
 _QUIET_S = 5.0  # After this long without an answer, frames replayed at a set rate count as lost.
 _ASK_AGAIN_S = 3.0  # A request sent while discovery settles can get lost.
-_MATCHING_S = 1.5  # The detector's side of each connection matches a little later than ours.
+_NOTICING_S = 3 * FOLLOW_EVERY_S  # for the detector to see which streams to wait for
 _CHECK_EVERY_S = 0.05  # Discovery does not wake the executor, so a wait has to look for itself.
 _INTERRUPTED = 130  # the shell's exit status for SIGINT
-
-# In a serialized image, the stamp follows four bytes that give the byte order.
-_STAMP_BYTES = slice(4, 12)
 
 
 class EvaluatorNode(Node):
@@ -184,7 +182,9 @@ class EvaluatorNode(Node):
 
         image_topic = self._outlets[MAIN_IMAGE].topic_name
         self._spin_until(self._is_connected, f"listen on {image_topic} and beside it")
-        self._sleep_until(time.monotonic() + _MATCHING_S)
+        # DDS announces our ends in order. Once a new client is answered, the detector knows all.
+        self._detector_config()
+        self._sleep_until(time.monotonic() + _NOTICING_S)
 
     def _is_connected(self) -> bool:
         if not all(outlet.get_subscription_count() for outlet in self._outlets.values()):
@@ -235,7 +235,7 @@ class EvaluatorNode(Node):
             data = bytes(message.cdr())
         except BadMessage:
             return False
-        if message.role == "image" and data[_STAMP_BYTES] == bytes(8):
+        if message.role == "image" and data[STAMP_BYTES] == bytes(8):
             # The stamp is zero: use the bag's time, as `vpr` does.
             data = _with_stamp(data, message.stamp_ns)
 
@@ -271,7 +271,7 @@ def _with_stamp(data: bytes, stamp_ns: int) -> bytes:
     layout = "<iI" if is_little_endian else ">iI"
     seconds, nanoseconds = divmod(stamp_ns, NS_PER_S)
     stamped = bytearray(data)
-    stamped[_STAMP_BYTES] = struct.pack(layout, seconds, nanoseconds)
+    stamped[STAMP_BYTES] = struct.pack(layout, seconds, nanoseconds)
     return bytes(stamped)
 
 
