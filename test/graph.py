@@ -1,25 +1,40 @@
-"""A test's own participant in the DDS graph, to feed real nodes and listen to them."""
+"""A test's own participant in the DDS graph, to feed real nodes and listen to them.
+
+Tests wait for events, and never for time. DDS keeps no order between topics, so an outcome does not
+show that the image's other messages have come.
+"""
 
 import array
 import itertools
 import os
 import time
+from pathlib import Path
+from unittest import mock
 
 import pytest
 import rclpy
 from diagnostic_msgs.msg import DiagnosticArray
+from lifecycle_msgs.msg import Transition
+from lifecycle_msgs.srv import ChangeState
 from nav_msgs.msg import Odometry
 from rcl_interfaces.srv import GetParameters
+from rclpy.duration import Duration
+from rclpy.executors import SingleThreadedExecutor
 from rclpy.parameter import parameter_value_to_python
 from sensor_msgs.msg import CameraInfo, Image
 from vpr_ros.msg import FrameOutcome
 
 from vpr_ros.core.transforms import to_xyz_quat
-from vpr_ros.nodes.conversions import header, to_pose
+from vpr_ros.nodes.conversions import header, to_ns, to_pose
 from vpr_ros.simulation import camera_mounting
 
 MOUNTING = " ".join(map(str, to_xyz_quat(camera_mounting())))
+DETECTOR = "loop_closure_node"
 _NUMBERS = itertools.count()
+_PROFILE = str(Path(__file__).with_name("fastdds_peer.xml"))
+_LIMIT_S = 90  # Only a test that fails waits this long.
+_CHECK_EVERY_S = 0.03  # Discovery does not wake the executor.
+_ASK_AGAIN_S = 0.5
 
 
 def image_message(stamp_ns, pixels, encoding=None):
@@ -50,8 +65,12 @@ class Peer:
     def __init__(self):
         self.namespace = f"/test_{os.getpid()}_{next(_NUMBERS)}"
         self.remap = [f"__ns:={self.namespace}"]
-        self.node = rclpy.create_node("peer", namespace=self.namespace)
+        with mock.patch.dict(os.environ, FASTRTPS_DEFAULT_PROFILES_FILE=_PROFILE):
+            self.node = rclpy.create_node("peer", namespace=self.namespace)
+        self._executor = SingleThreadedExecutor()
+        self._executor.add_node(self.node)
         self._publishers = {}
+        self._forgotten = set()  # the ids of subscriptions
         self._diagnostics = self.listen(DiagnosticArray, "/diagnostics")
         self.outcomes = self.listen(FrameOutcome, "frame_outcomes")
 
@@ -60,7 +79,7 @@ class Peer:
         self.node.create_subscription(kind, topic, received.append, qos)
         return received
 
-    def until(self, done, limit_s=90):
+    def until(self, done, limit_s=_LIMIT_S):
         """Spin until `done` returns something true, and return that."""
         deadline = time.monotonic() + limit_s
         while True:
@@ -69,36 +88,108 @@ class Peer:
                 return value
             if time.monotonic() > deadline:
                 pytest.fail(f"gave up waiting; the last diagnostics were {self.status()}")
-            rclpy.spin_once(self.node, timeout_sec=0.01)
+            self._executor.spin_once(timeout_sec=_CHECK_EVERY_S)
 
-    def pause(self, seconds):
-        end = time.monotonic() + seconds
-        self.until(lambda: time.monotonic() > end)
+    def _reports(self):
+        """The diagnostics of this namespace's detector, the latest first."""
+        for message in reversed(self._diagnostics):
+            if message.status[0].name == f"{self.namespace}/{DETECTOR}":
+                yield message
 
     def status(self):
-        """The latest diagnostics of this namespace's loop_closure_node: its message and values."""
-        for message in reversed(self._diagnostics):
-            for status in message.status:
-                if status.name == f"{self.namespace}/loop_closure_node":
-                    values = {entry.key: entry.value for entry in status.values}
-                    return {"message": status.message, **values}
+        """The latest diagnostics: their message and values."""
+        for report in self._reports():
+            (status,) = report.status
+            values = {entry.key: entry.value for entry in status.values}
+            return {"message": status.message, **values}
         return {"message": ""}
+
+    def next_status(self):
+        """One that is made from now on. The detector does its other chores at the same tick."""
+        now_ns = time.time_ns()
+        self.until(lambda: any(to_ns(each.header.stamp) > now_ns for each in self._reports()))
+        return self.status()
 
     def until_it_says(self, text):
         self.until(lambda: text in self.status()["message"])
 
-    def connect(self, **kinds):
+    def until_all_came(self, **heard):
+        """Wait for as many `closures` or `retractions` as the outcomes so far have announced."""
+        counts = {name: sum(getattr(each, name) for each in self.outcomes) for name in heard}
+        self.until(lambda: all(len(heard[name]) >= counts[name] for name in heard))
+
+    def meet(self, node=DETECTOR):
+        """Wait until a node spins, and knows all our publishers, subscriptions and clients.
+
+        DDS announces them in order, and a new client gets no answer before it is known.
+        """
+        client = self.node.create_client(GetParameters, f"{node}/get_parameters")
+        self.until(client.service_is_ready)
+        futures = []
+        asked_s = []
+
+        def is_answered():
+            if not asked_s or time.monotonic() > asked_s[-1] + _ASK_AGAIN_S:
+                futures.append(client.call_async(GetParameters.Request()))
+                asked_s.append(time.monotonic())
+            return any(future.done() for future in futures)
+
+        self.until(is_answered)
+        self.node.destroy_client(client)
+
+    def advertise(self, qos=100, **kinds):
         for topic, kind in kinds.items():
-            self._publishers[topic] = self.node.create_publisher(kind, topic, 100)
-        publishers = self._publishers.values()
-        self.until(lambda: all(publisher.get_subscription_count() for publisher in publishers))
-        self.pause(1)  # The other side matches a little later.
+            self._publishers[topic] = self.node.create_publisher(kind, topic, qos)
+
+    def until_heard_by(self, node, *topics):
+        """From then on, the node gets what we publish on these topics, and we what it publishes."""
+        self.until(lambda: all(self._is_matched(node, topic) for topic in topics))
+        self.meet(node)
+
+    def _is_matched(self, node, topic):
+        """A count alone could be that of another node, or of one that is gone."""
+        publisher = self._publishers[topic]
+        subscriptions = self._subscriptions(topic)
+        is_listed = any(
+            each.node_name == node
+            and each.qos_profile.durability == publisher.qos_profile.durability
+            and bytes(each.endpoint_gid) not in self._forgotten
+            for each in subscriptions
+        )
+        return is_listed and publisher.get_subscription_count() >= len(subscriptions)
+
+    def _subscriptions(self, topic):
+        return self.node.get_subscriptions_info_by_topic(self._publishers[topic].topic_name)
+
+    def forget(self, node=DETECTOR):
+        """Call this before a node's subscriptions end, since DDS goes on listing them a while."""
+        for topic in self._publishers:
+            own = [each for each in self._subscriptions(topic) if each.node_name == node]
+            self._forgotten |= {bytes(each.endpoint_gid) for each in own}
+
+    def connect(self, **kinds):
+        """Publish these topics too, and wait until the detector hears all that we publish."""
+        self.advertise(**kinds)
+        self.until_heard_by(DETECTOR, *self._publishers)
 
     def connect_sensors(self):
+        """The detector subscribes to odom only once it has seen it, and so the others before it."""
         self.connect(image=Image, camera_info=CameraInfo, depth=Image, odom=Odometry)
 
     def publish(self, topic, message):
         self._publishers[topic].publish(message)
+
+    def until_delivered(self, topic):
+        """Until all that we have published there is in its subscribers' queues."""
+        assert self._publishers[topic].wait_for_all_acked(Duration(seconds=_LIMIT_S))
+
+    def hand_over(self, node, topic, *messages):
+        """Publish, and wait until the node's executor has taken them: one at each of its turns."""
+        for message in messages:
+            self.publish(topic, message)
+        self.until_delivered(topic)
+        for _ in messages:
+            self.meet(node)
 
     def play(self, frames):
         """In lock-step, on whichever topics are connected."""
@@ -112,15 +203,20 @@ class Peer:
             count = len(self.outcomes)
             self.publish("image", image_message(frame.stamp_ns, frame.image()))
             self.until(lambda count=count: len(self.outcomes) > count)
-        self.pause(0.3)
 
     def call(self, kind, service, **fields):
-        client = self.node.create_client(kind, f"loop_closure_node/{service}")
+        client = self.node.create_client(kind, f"{DETECTOR}/{service}")
         self.until(client.service_is_ready)
-        self.pause(0.5)
+        self.meet()
         future = client.call_async(kind.Request(**fields))
         self.until(future.done)
         return future.result()
+
+    def change_state(self, *transitions):
+        for label in transitions:
+            assert self.call(
+                ChangeState, "change_state", transition=Transition(label=label)
+            ).success
 
     def parameters(self, *names):
         values = self.call(GetParameters, "get_parameters", names=names).values

@@ -90,7 +90,7 @@ def test_the_adapter_links_rtabmaps_own_nodes(peer):
         return links
 
     peer.node.create_service(AddLink, "rtabmap/add_link", add_link)
-    peer.connect(odom=Odometry, info=Info, loop_closures=LoopClosure)
+    peer.advertise(odom=Odometry, info=Info, loop_closures=LoopClosure)
     peer.publish("loop_closures", closure(4, 70, DELTA))
     for n, pose in enumerate(DRIVEN):
         peer.publish("odom", odometry_message((n + 1) * SECOND, pose))

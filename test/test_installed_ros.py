@@ -174,8 +174,9 @@ def test_a_robots_parameter_file_and_namespaced_tf(peer, tmp_path, frame):
         arguments.append(f"map_frame:={frame}")
     with launched("loop_closure", *arguments):
         peer.connect(image=Image, odom=Odometry)
+        peer.until_delivered("tf_static")
         peer.play(simulated()[:2])
-        (transform,) = peer.until(lambda: transforms)[-1].transforms
+        (transform,) = peer.until(lambda: keyframes and transforms)[-1].transforms
         assert peer.parameters("candidates", "min_inliers", "map_frame") == [5, 40, frame]
     assert mounting_error_m(keyframes[0]) < 1e-9
     assert (transform.header.frame_id, transform.child_frame_id) == (frame, "odom")
@@ -194,8 +195,9 @@ def test_mounting_from_tf_and_map_to_odom(request):
         running("pose_graph", {"publish_tf": True}, peer.remap),
     ):
         peer.connect_sensors()
+        peer.until_delivered("/tf_static")
         peer.play(simulated()[:2])
-        (transform,) = peer.until(lambda: transforms)[-1].transforms
+        (transform,) = peer.until(lambda: keyframes and transforms)[-1].transforms
     assert mounting_error_m(keyframes[0]) < 1e-9
     assert (transform.header.frame_id, transform.child_frame_id) == ("map", "odom")
 
@@ -219,10 +221,11 @@ def test_odometry_and_map_poses_from_tf_alone(request, tmp_path):
     from sensor_msgs.msg import CameraInfo, Image
 
     def play(frames, links):
+        peer.until_delivered("/tf_static")
         for frame in frames:
             for parent, child, pose in links(frame):
                 peer.publish("/tf", transform_message(frame.stamp_ns, parent, child, pose))
-            peer.pause(0.05)
+            peer.until_delivered("/tf")
             peer.play([frame])
 
     peer = request.getfixturevalue("peer")
@@ -235,22 +238,28 @@ def test_odometry_and_map_poses_from_tf_alone(request, tmp_path):
             simulated()[:8],
             lambda f: [("map", "odom", shift), ("odom", "base_link", f.odom_T_base)],
         )
+        peer.forget()
     with closing(MapFile(path, writable=False)) as file:
         for keyframe, frame in zip(file.keyframes, simulated()[:8], strict=True):
             assert keyframe.odometry.odom_T_camera == pytest.approx(camera_pose(frame))
             assert file.poses[keyframe].map_T_camera == pytest.approx(shift @ camera_pose(frame))
 
     heard = peer.listen(TFMessage, "/tf")
-    peer.until(lambda: not peer.node.count_subscribers("image"))
+
+    def is_the_identity():
+        links = [each.transforms[0] for each in heard]
+        found = [link.transform for link in links if link.header.frame_id == "map"]
+        is_upright = found and found[-1].rotation.w == pytest.approx(1, abs=1e-3)
+        return is_upright and abs(found[-1].translation.x) < 0.05
+
     with (
         running("loop_closure", {"map_path": path, "localize_only": True}, peer.remap),
         running("localization", {"publish_tf": True}, peer.remap),
     ):
         peer.connect(odom=Odometry)
+        peer.until_heard_by("localization_node", "odom", "/tf", "/tf_static")
         play(simulated()[42:46], lambda f: [("odom", "base_link", shift @ f.odom_T_base)])
-    found = [each.transforms[0] for each in heard if each.transforms[0].header.frame_id == "map"]
-    assert found[-1].transform.rotation.w == pytest.approx(1, abs=1e-3)
-    assert abs(found[-1].transform.translation.x) < 0.05
+        peer.until(is_the_identity)
 
 
 def latch_mounting(peer, topic):
@@ -265,8 +274,8 @@ def latch_mounting(peer, topic):
         child_frame_id="optical",
         transform=to_transform(camera_mounting()),
     )
-    publisher = peer.node.create_publisher(TFMessage, topic, latched(1))
-    publisher.publish(TFMessage(transforms=[mounting]))
+    peer.advertise(latched(1), **{topic: TFMessage})
+    peer.publish(topic, TFMessage(transforms=[mounting]))
 
 
 def mounting_error_m(keyframe):

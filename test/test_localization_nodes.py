@@ -3,6 +3,7 @@
 import shutil
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -37,6 +38,11 @@ def latched():
     return qos.latched(100)
 
 
+def has_logged(capfd, text):
+    """Whether a node has, since the last look."""
+    return text in capfd.readouterr().err
+
+
 def shifted(frames):
     return [replace(frame, odom_T_base=SHIFT @ frame.odom_T_base) for frame in frames]
 
@@ -47,7 +53,7 @@ def test_a_localizing_node_shows_its_map_locates_photos_and_seeds_a_latecomer(pe
     from visualization_msgs.msg import MarkerArray
     from vpr_ros.srv import Locate
 
-    from vpr_ros.nodes.conversions import to_matrix
+    from vpr_ros.nodes.conversions import to_matrix, to_ns
 
     def points(name):
         found = [each for array in arrays for each in array.markers if each.ns == name]
@@ -71,51 +77,55 @@ def test_a_localizing_node_shows_its_map_locates_photos_and_seeds_a_latecomer(pe
         refusal = peer.call(Locate, "locate")
         assert not refusal.success
         assert refusal.message
-        assert not peer.outcomes
 
         peer.connect_sensors()
         peer.play(shifted(frames[42:47]))
+        assert to_ns(peer.outcomes[0].header.stamp) == frames[42].stamp_ns  # A photo gets none.
         peer.until(lambda: len(points("keyframes")) == 5 and len(points("hypotheses")))
         assert points("keyframes")[-1] == pytest.approx(camera_pose(frames[46])[:3, 3], abs=0.05)
         assert len(points("closures")) == 10
 
         seeds = peer.listen(PoseWithCovarianceStamped, "initialpose")  # volatile, as AMCL's is
         peer.until(lambda: seeds)
-        peer.pause(2.5)
+        for _ in range(2):  # It looks for newcomers at each of these ticks.
+            peer.next_status()
     (seed,) = seeds
     assert to_matrix(seed.pose.pose) == pytest.approx(frames[46].odom_T_base, abs=0.05)
     assert seed.pose.pose.position.z == pytest.approx(0, abs=1e-9)
 
 
-def test_the_localization_node_takes_a_hint_and_a_posestamped(peer):
+def test_the_localization_node_takes_a_hint_and_a_posestamped(peer, capfd):
     from geometry_msgs.msg import PoseStamped, PoseWithCovarianceStamped
 
-    from vpr_ros.nodes.conversions import header, to_matrix, to_pose, with_covariance
+    from vpr_ros.nodes.conversions import header, to_matrix, to_ns, to_pose, with_covariance
+
+    node = "localization_node"
 
     def move(second, x):
         pose = to_pose(tf.rigid(np.eye(3), [x, 0, 0]))
-        peer.publish("odom", PoseStamped(header=header(second * SECOND, "odom"), pose=pose))
-        peer.pause(0.3)
+        peer.hand_over(node, "odom", PoseStamped(header=header(second * SECOND, "odom"), pose=pose))
 
     poses = peer.listen(PoseWithCovarianceStamped, "localized_pose")
     hint = with_covariance(SHIFT, np.diag([0.25, 0.25, 0, 0, 0, 0.07]))
     with running("localization", {}, peer.remap):
-        peer.connect(odom=PoseStamped, initialpose=PoseWithCovarianceStamped)
+        peer.advertise(odom=PoseStamped, initialpose=PoseWithCovarianceStamped)
+        peer.until_heard_by(node, "odom", "initialpose")
         move(1, 7)
         peer.publish("initialpose", PoseWithCovarianceStamped(header=header(0, "odom"), pose=hint))
+        peer.until(partial(has_logged, capfd, "initialpose is in 'odom'"))
         move(2, 7)
-        assert not poses
         peer.publish("initialpose", PoseWithCovarianceStamped(header=header(0, "map"), pose=hint))
         peer.until(lambda: poses)
         move(3, 8)
-        peer.until(lambda: len(poses) == 2)
+        peer.until(lambda: len(poses) >= 2)
+    assert [to_ns(each.header.stamp) for each in poses] == [2 * SECOND, 3 * SECOND]
     assert to_matrix(poses[1].pose.pose) == pytest.approx(SHIFT @ tf.rigid(np.eye(3), [1, 0, 0]))
     assert poses[1].pose.covariance[0] > poses[0].pose.covariance[0]
 
 
 def test_a_host_gets_its_keys_back_and_an_outcome_for_each(peer, tmp_path):
     from geometry_msgs.msg import PoseStamped
-    from graph import camera_info_message, image_message
+    from graph import DETECTOR, camera_info_message, image_message
     from sensor_msgs.msg import CameraInfo
     from vpr_ros.msg import HostKeyframe, LoopClosure
     from vpr_ros.srv import SaveMap
@@ -126,6 +136,10 @@ def test_a_host_gets_its_keys_back_and_an_outcome_for_each(peer, tmp_path):
         image = image_message(frame.stamp_ns, frame.image())
         pose = to_pose(camera_pose(frame))
         return HostKeyframe(key=key, image=image, has_pose=True, pose_is_of_camera=True, pose=pose)
+
+    def map_pose(frame):
+        pose = to_pose(SHIFT @ frame.odom_T_base)
+        return PoseStamped(header=header(frame.stamp_ns, "map"), pose=pose)
 
     frames = simulated()[:48]
     sent = [keyframe(f"kf{n}", frame) for n, frame in enumerate(frames)]
@@ -141,12 +155,12 @@ def test_a_host_gets_its_keys_back_and_an_outcome_for_each(peer, tmp_path):
         peer.publish("camera_info", camera_info_message(CALIBRATION))
         for message in sent:  # far faster than they are processed
             peer.publish("host_keyframes", message)
-        for frame in frames:
-            pose = to_pose(SHIFT @ frame.odom_T_base)
-            peer.publish("map_poses", PoseStamped(header=header(frame.stamp_ns, "map"), pose=pose))
-            peer.pause(0.03)
+        poses = [map_pose(frame) for frame in frames]
+        for first in range(0, len(poses), 8):  # The node's queue holds 10.
+            peer.hand_over(DETECTOR, "map_poses", *poses[first : first + 8])
         peer.until(lambda: len(peer.outcomes) == len(sent))
-        assert not peer.node.count_subscribers("image")
+        peer.until_all_came(closures=closures)
+        peer.until(lambda: not peer.node.count_subscribers("image"))
         assert peer.call(SaveMap, "save_map", path=str(tmp_path / "map")).success
 
     assert [each.id.key for each in peer.outcomes] == [each.key for each in sent]
@@ -167,6 +181,26 @@ def path_of(message):
     return np.array([to_matrix(each.pose) for each in message.poses])
 
 
+def final_path(peer):
+    """The pose graph's answer to all that the detector has published."""
+    from nav_msgs.msg import Path
+    from rclpy.serialization import deserialize_message
+    from vpr_ros.srv import GraphHistory
+
+    from vpr_ros.nodes.conversions import ends_of
+    from vpr_ros.nodes.graph_messages import link_of, vertex_of
+    from vpr_ros.nodes.graph_solver import News, Solver
+
+    history = peer.call(GraphHistory, "graph_history")
+    assert history.is_complete
+    news = News(
+        vertices=[vertex_of(each) for each in history.keyframes],
+        links=list(filter(None, map(link_of, history.closures))),
+        retractions=[ends_of(each) for each in history.retractions],
+    )
+    return path_of(deserialize_message(Solver("map").update(news).path, Path))
+
+
 def test_the_pose_graph_comes_back_to_the_same_answer(peer):
     from nav_msgs.msg import Path
 
@@ -178,8 +212,8 @@ def test_the_pose_graph_comes_back_to_the_same_answer(peer):
         with running("pose_graph", {"period_s": 0.2}, peer.remap) as node:
             peer.connect_sensors()
             peer.play(frames)
-            peer.until(lambda: paths and len(paths[-1].poses) == len(frames))
-            peer.pause(3)
+            final = final_path(peer)
+            peer.until(lambda: paths and path_of(paths[-1]) == pytest.approx(final, abs=1e-6))
             node.kill()
         before = path_of(paths[-1])
         paths.clear()
@@ -197,7 +231,7 @@ def test_the_pose_graph_comes_back_to_the_same_answer(peer):
     assert path_of(paths[0]) == pytest.approx(before, abs=1e-6)
 
 
-def test_a_map_that_is_extended_gives_no_path_before_the_first_fix(peer, lap, tmp_path):
+def test_a_map_that_is_extended_gives_no_path_before_the_first_fix(peer, lap, tmp_path, capfd):
     from nav_msgs.msg import Path
 
     strangers = [replace(f, odom_T_base=np.eye(4)) for f in simulated(1.0, world=1)[38:40]]
@@ -207,11 +241,12 @@ def test_a_map_that_is_extended_gives_no_path_before_the_first_fix(peer, lap, tm
         running("pose_graph", {"period_s": 0.2}, peer.remap),
     ):
         peer.connect_sensors()
+        peer.meet("pose_graph_node")
         peer.play(strangers)
-        peer.pause(2)
-        assert not paths
+        peer.until(partial(has_logged, capfd, "No path yet"))
         peer.play(shifted(simulated()[42:50]))
         peer.until(lambda: paths and len(paths[-1].poses) == 10)
+    assert len(paths[0].poses) > len(strangers)
     assert path_of(paths[-1])[-1] == pytest.approx(simulated()[49].odom_T_base, abs=0.05)
 
 
@@ -234,9 +269,10 @@ def test_two_robots_end_in_one_frame(peers):
             robot.play(frames)
 
         def is_in_the_firsts_frame():
-            first.pause(0.05)
+            first.meet("pose_graph_node")  # which also lets its paths in
             true = simulated()[51].odom_T_base
             return paths[second] and np.allclose(path_of(paths[second][-1])[-1], true, atol=0.05)
 
         second.until(is_in_the_firsts_frame)
+        first.until(lambda: paths[first] and len(paths[first][-1].poses) == 12)
     assert path_of(paths[first][-1])[-1] == pytest.approx(simulated()[11].odom_T_base, abs=0.05)

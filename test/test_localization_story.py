@@ -3,7 +3,6 @@
 import os
 import signal
 import subprocess
-import time
 from contextlib import ExitStack, closing
 from types import SimpleNamespace
 
@@ -24,6 +23,7 @@ pytestmark = pytest.mark.slow
 EUROC = DATA / "euroc_v101"
 needs_data = pytest.mark.skipif(not EUROC.is_dir(), reason="the real sequences are missing")
 MAPPED = 60  # frames
+MOMENT_NS = SECOND // 1000
 ELSEWHERE = tf.from_xyz_quat([4, -3, 0, 0, 0, 0.6, 0.8])  # the new odometry's frame
 
 
@@ -31,10 +31,7 @@ class Processes:
     """The two nodes, each started by itself. The robot's pose is read from its topic."""
 
     def __init__(self, peer, settings):
-        from geometry_msgs.msg import PoseWithCovarianceStamped
-
         self.peer = peer
-        self.heard = peer.listen(PoseWithCovarianceStamped, "localized_pose")
         self._settings = {"loop_closure": settings | {"localize_only": True}, "localization": {}}
         self._stacks = {name: ExitStack() for name in self._settings}
         self._processes = {}
@@ -51,10 +48,9 @@ class Processes:
         self._start(name)
 
     def map_T_base(self, robot):
-        from vpr_ros.nodes.conversions import to_matrix, to_ns
+        from vpr_ros.nodes.conversions import to_matrix
 
-        self.peer.until(lambda: to_ns(self.heard[-1].header.stamp) == robot.stamp_ns)
-        return to_matrix(self.heard[-1].pose.pose)
+        return to_matrix(robot.poses[-1].pose.pose)
 
     def close(self):
         for stack in self._stacks.values():
@@ -67,7 +63,8 @@ class Launched:
     def __init__(self, peer, settings):
         from tf2_msgs.msg import TFMessage
 
-        self.heard = peer.listen(TFMessage, "tf", qos=1)
+        self.peer = peer
+        self._heard = peer.listen(TFMessage, "tf", qos=1)
         self._arguments = [f"{name}:={value}" for name, value in settings.items()]
         self._arguments += [f"namespace:={peer.namespace}", "tf:=tf", "publish_tf:=true"]
         self._stack = ExitStack()
@@ -82,7 +79,9 @@ class Launched:
             self._launch = self._stack.enter_context(launched("relocalization", *self._arguments))
 
     def map_T_base(self, robot):
-        (message,) = self.heard[-1].transforms
+        self._heard.clear()
+        self.peer.until(lambda: len(self._heard) >= 2)  # The first may have been waiting.
+        (message,) = self._heard[-1].transforms
         assert (message.header.frame_id, message.child_frame_id) == ("map", "odom")
         t = message.transform.translation
         q = message.transform.rotation
@@ -96,7 +95,15 @@ class Robot:
     """Shows the flight's stereo pairs in any order, on a clock of its own."""
 
     def __init__(self, peer):
+        from geometry_msgs.msg import PoseWithCovarianceStamped
+        from nav_msgs.msg import Odometry
+        from sensor_msgs.msg import CameraInfo, Image
+        from vpr_ros.msg import RelocalizationHypotheses
+
         self.peer = peer
+        self.poses = peer.listen(PoseWithCovarianceStamped, "localized_pose")
+        self.has_had_a_fix = False
+        self._hypotheses = peer.listen(RelocalizationHypotheses, "relocalization")
         self.odom_T_base = None
         self.stamp_ns = 0
         self._infos = {
@@ -104,17 +111,14 @@ class Robot:
             for message in next(open_recording(EUROC / "bag").steps())
             if message.role.endswith("camera_info")
         }
+        peer.advertise(**{"right/image": Image, "right/camera_info": CameraInfo})
+        peer.advertise(image=Image, camera_info=CameraInfo, odom=Odometry)
 
-    def connect(self, subscribers=1):
-        from nav_msgs.msg import Odometry
-        from sensor_msgs.msg import CameraInfo, Image
+    def connect_to_both_nodes(self):
+        self.peer.connect()
+        self.peer.until_heard_by("localization_node", "odom")
 
-        kinds = {"image": Image, "right/image": Image, "odom": Odometry}
-        kinds |= {"camera_info": CameraInfo, "right/camera_info": CameraInfo}
-        self.peer.connect(**(kinds if not self.stamp_ns else {}))
-        self.peer.until(lambda: self.peer.node.count_subscribers("odom") >= subscribers)
-
-    def show(self, frame, odom_T_base, patience_s=60):
+    def show(self, frame, odom_T_base):
         from graph import image_message, odometry_message
 
         self.stamp_ns += SECOND
@@ -123,11 +127,28 @@ class Robot:
             self.peer.publish(role.replace("right_", "right/"), bytes(data))
         self.peer.publish("odom", odometry_message(self.stamp_ns, odom_T_base))
         self.peer.publish("right/image", image_message(self.stamp_ns, frame.right_image()))
-        count = len(self.peer.outcomes)
         self.peer.publish("image", image_message(self.stamp_ns, frame.image()))
-        give_up_s = time.monotonic() + patience_s
-        self.peer.until(lambda: len(self.peer.outcomes) > count or time.monotonic() > give_up_s)
-        self.peer.pause(0.15)
+        self._until_stamped(self.peer.outcomes, self.stamp_ns)
+
+    def localize(self, frame, odom_T_base):
+        """Show a frame. From the first fix on, wait for a pose that is made after its own."""
+        from graph import odometry_message
+
+        self.show(frame, odom_T_base)
+        outcome = self.peer.outcomes[-1]
+        if outcome.is_keyframe:
+            found = self._until_stamped(self._hypotheses, self.stamp_ns)
+            self.has_had_a_fix |= found.state == found.LOCALIZED
+        if self.has_had_a_fix:
+            later_ns = self.stamp_ns + MOMENT_NS
+            self.peer.publish("odom", odometry_message(later_ns, odom_T_base))
+            self._until_stamped(self.poses, later_ns)
+
+    def _until_stamped(self, heard, stamp_ns):
+        from vpr_ros.nodes.conversions import to_ns
+
+        self.peer.until(lambda: heard and to_ns(heard[-1].header.stamp) == stamp_ns)
+        return heard[-1]
 
 
 def map_T_world(path, truth):
@@ -155,14 +176,14 @@ def test_the_whole_story(kind, peer, tmp_path):
     path = tmp_path / "site.vpr"
     robot = Robot(peer)
     with running("loop_closure", settings, peer.remap):
-        robot.connect()
+        peer.connect()
         for frame in frames[:MAPPED]:
             robot.show(frame, frame.odom_T_base)
         assert peer.call(SaveMap, "save_map", path=str(path)).success
+        peer.forget()
 
     _, cameras = read_trajectory(EUROC / "groundtruth.txt")
     truth = map_T_world(path, cameras) @ cameras @ tf.inverse(mounting)
-    peer.until(lambda: not peer.node.count_subscribers("image"))
 
     with closing(kind(peer, settings | {"map_path": path})) as nodes:
 
@@ -171,34 +192,26 @@ def test_the_whole_story(kind, peer, tmp_path):
             offset = robot.odom_T_base @ tf.inverse(frames[numbers[0]].odom_T_base)
             errors = []
             for n in numbers:
-                robot.show(frames[n], offset @ frames[n].odom_T_base)
+                robot.localize(frames[n], offset @ frames[n].odom_T_base)
                 errors.append(np.inf)
-                if nodes.heard:
+                if robot.has_had_a_fix:
                     estimate = nodes.map_T_base(robot)
                     errors[-1] = tf.distance_m(tf.between(truth[n], estimate))
             return errors
 
-        robot.connect(subscribers=2)
+        robot.connect_to_both_nodes()
         for stranger in real_frames("rtabmap_samples")[:3]:
-            robot.show(SimpleNamespace(image=stranger.image, right_image=stranger.image), ELSEWHERE)
-        assert not nodes.heard
+            pair = SimpleNamespace(image=stranger.image, right_image=stranger.image)
+            robot.localize(pair, ELSEWHERE)
+        assert not robot.has_had_a_fix and not robot.poses
 
         held = errors_m(range(60, 72))
         assert np.isfinite(held[5:]).all()
 
         for name, parked in (("localization", 71), ("loop_closure", 77)):
+            peer.forget(f"{name}_node")
             nodes.restart(name)
-            peer.pause(1)
-            nodes.heard.clear()
-            answered = len(peer.outcomes)
-
-            def is_back(parked=parked, answered=answered):
-                robot.show(frames[parked], robot.odom_T_base, patience_s=0.5)
-                return len(peer.outcomes) > answered
-
-            peer.until(is_back)
-            if name == "localization":
-                peer.until(lambda: is_back() and nodes.heard)
+            robot.connect_to_both_nodes()
             held += errors_m(range(parked, parked + 7))
         assert np.median(held) < 0.1
 

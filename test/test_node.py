@@ -26,10 +26,10 @@ pytestmark = pytest.mark.ros
 TREE_ALONE = {"global_descriptor": "none"}
 
 
-def evaluate(peer, out, bag, truth, detector=None, **parameters):
+def evaluate(peer, out, bag, truth, **parameters):
     scoring = {"bag": bag, "truth": truth, "out": out, **parameters}
     with (
-        running("loop_closure", detector, peer.remap),
+        running("loop_closure", {}, peer.remap),
         running("evaluator", scoring, peer.remap) as evaluator,
     ):
         return evaluator.wait(300)
@@ -72,11 +72,15 @@ def test_stereo_and_odometry_replay_gives_the_same_poses(peer, tmp_path):
 @pytest.mark.slow
 def test_an_overloaded_node_drops_the_oldest_and_says_so(peer, tmp_path):
     write_demo(tmp_path, laps=1.0, frames_per_lap=40, size=(160, 120), depth=False)
-    evaluate(peer, tmp_path / "out", tmp_path / "bag", tmp_path / "groundtruth.txt", rate=150.0)
-    frames = sorted(rows(tmp_path / "out/frames.csv"), key=lambda row: row["stamp_ns"])
+    out = tmp_path / "out"
+    scoring = {"bag": tmp_path / "bag", "truth": tmp_path / "groundtruth.txt", "out": out}
+    with running("loop_closure", {}, peer.remap):
+        with running("evaluator", scoring | {"rate": 150.0}, peer.remap) as evaluator:
+            evaluator.wait(300)
+        status = peer.next_status()
+    frames = sorted(rows(out / "frames.csv"), key=lambda row: row["stamp_ns"])
     assert len(frames) == 40
-    dropped = peer.until(lambda: int(peer.status().get("dropped", "0")))
-    assert dropped > 5
+    assert int(status["dropped"]) > 5
     assert frames[-1]["outcome"] != "dropped"
 
 
@@ -85,11 +89,13 @@ def test_it_follows_its_publisher_and_explains_silence(peer):
     from rclpy.qos import qos_profile_sensor_data
     from sensor_msgs.msg import CompressedImage, Image
 
+    from vpr_ros.nodes.conversions import to_ns
+
     stamps = itertools.count(SECOND, SECOND)
     pixels = simulated()[0].image()[::2, ::2]
 
     def check_that_it_follows(publisher, reliability):
-        count = len(peer.outcomes)
+        since_ns = next(stamps)
 
         def reliabilities():
             subscribers = peer.node.get_subscriptions_info_by_topic(publisher.topic_name)
@@ -97,7 +103,7 @@ def test_it_follows_its_publisher_and_explains_silence(peer):
 
         def is_answered():
             publisher.publish(image_message(next(stamps), pixels))
-            return len(peer.outcomes) > count
+            return any(to_ns(each.header.stamp) > since_ns for each in peer.outcomes)
 
         peer.until(lambda: reliabilities() == [reliability])
         peer.until(is_answered)
@@ -128,7 +134,7 @@ def test_it_follows_its_publisher_and_explains_silence(peer):
         assert "scratch" in peer.status()["map"]
         assert "libtorch" not in Path(f"/proc/{node.pid}/maps").read_text()
         node.send_signal(signal.SIGINT)
-        assert node.wait(5) == 0
+        assert node.wait(60) == 0
 
 
 @pytest.mark.parametrize(
@@ -149,15 +155,10 @@ def test_a_wrong_parameter_stops_it_and_is_named(parameters, message):
 
 @pytest.mark.slow
 def test_lifecycle_and_parameters(peer):
-    from lifecycle_msgs.msg import Transition
-    from lifecycle_msgs.srv import ChangeState, GetState
+    from lifecycle_msgs.srv import GetState
     from rcl_interfaces.srv import DescribeParameters, SetParameters
     from rclpy.parameter import Parameter
     from sensor_msgs.msg import Image
-
-    def change(*names):
-        for name in names:
-            assert peer.call(ChangeState, "change_state", transition=Transition(label=name)).success
 
     def can_set(name, value):
         parameter = Parameter(name, value=value).to_parameter_msg()
@@ -172,10 +173,12 @@ def test_lifecycle_and_parameters(peer):
         ).descriptors
         assert described.description and described.integer_range[0].to_value == 100
         assert can_set("candidates", 5) and not can_set("device", "tpu")
-        change("configure", "activate")
-        assert not can_set("candidates", 6)
-        change("deactivate", "cleanup", "configure", "activate")
+        peer.change_state("configure", "activate")
         peer.connect(image=Image)
+        assert not can_set("candidates", 6)
+        peer.forget()
+        peer.change_state("deactivate", "cleanup", "configure", "activate")
+        peer.connect()
         peer.play(simulated()[:1])
         assert peer.outcomes[0].is_keyframe
 
@@ -183,7 +186,7 @@ def test_lifecycle_and_parameters(peer):
 @pytest.mark.slow
 def test_map_save_and_relocalize(peer, tmp_path):
     from geometry_msgs.msg import PoseStamped, PoseWithCovarianceStamped
-    from graph import MOUNTING
+    from graph import DETECTOR, MOUNTING
     from nav_msgs.msg import Path
     from sensor_msgs.msg import Image
     from std_srvs.srv import Trigger
@@ -209,13 +212,16 @@ def test_map_save_and_relocalize(peer, tmp_path):
         for frame in frames:
             pose = to_pose(map_T_world @ frame.odom_T_base)
             poses.append(PoseStamped(header=header(frame.stamp_ns, "map"), pose=pose))
-        peer.publish("map_poses", Path(poses=poses))
+        peer.hand_over(DETECTOR, "map_poses", Path(poses=poses))
         assert peer.call(SaveMap, "save_map", path=path).success
         assert not peer.call(SaveMap, "save_map", path=f"{path}/below a file").success
         assert "File exists" in peer.call(SaveMap, "save_map", path=path).message
+        peer.until_all_came(closures=closures)
+        peer.until(lambda: any(each.ns == "keyframes" for one in markers for each in one.markers))
+        peer.until(lambda: pictures)
+        peer.forget()
     assert closures[-1].query.id.robot == peer.namespace[1:]
     assert to_ns(closures[-1].header.stamp) == frames[48].stamp_ns
-    assert {marker.ns for message in markers for marker in message.markers} >= {"keyframes"}
     assert pictures[-1].width == 800
 
     seeds = peer.listen(PoseWithCovarianceStamped, "initialpose")
@@ -227,16 +233,20 @@ def test_map_save_and_relocalize(peer, tmp_path):
         "localize_only": True,
         "publish_initial_pose": True,
     }
-    peer.until(lambda: not peer.node.count_subscribers("image"))
     with running("loop_closure", settings, peer.remap):
         peer.connect()
+        peer.next_status()  # A listener that it has not looked at yet would get a seed of its own.
         peer.play(frames[52:57])
-        assert len(seeds) == 1
+        peer.until(lambda: seeds)
         peer.play(frames[70:75])  # carried
-        assert len(seeds) == 2
+        peer.until(lambda: len(seeds) >= 2)
         assert peer.call(Trigger, "relocalize").success
-        peer.play([replace(frames[74], stamp_ns=frames[75].stamp_ns)])  # standing still
-        assert len(seeds) == 3
+        last_ns = frames[75].stamp_ns
+        peer.play([replace(frames[74], stamp_ns=last_ns)])  # standing still
+        peer.until(lambda: to_ns(seeds[-1].header.stamp) == last_ns)
+        peer.until(lambda: places and to_ns(places[-1].header.stamp) == last_ns)
+    first_ns, carried_ns, _ = [to_ns(seed.header.stamp) for seed in seeds]
+    assert first_ns < frames[70].stamp_ns <= carried_ns < last_ns
     assert places[-1].state == RelocalizationHypotheses.LOCALIZED
     assert seeds[-1].header.frame_id == "map"
     assert to_matrix(seeds[-1].pose.pose) == pytest.approx(
@@ -284,7 +294,7 @@ def test_two_robots_find_what_one_does(peers, late, tmp_path):
     for robot, lap in laps.items():
         name = robot.namespace[1:]
         map_path = str(tmp_path / name)
-        settings[robot] = {"fleet_topic": fleet, "map_path": map_path}
+        settings[robot] = {"fleet_topic": fleet, "map_path": map_path, "autostart": False}
         if late:
             run(lap, map_path=map_path, robot=name)
 
@@ -303,6 +313,8 @@ def test_two_robots_find_what_one_does(peers, late, tmp_path):
         running("loop_closure", settings[a], a.remap),
         running("loop_closure", settings[b], b.remap),
     ):
+        for robot in laps:  # It may publish at once, so it must know our listeners by then.
+            robot.change_state("configure", "activate")
         if not late:
             for robot, lap in laps.items():
                 robot.connect(image=Image)
@@ -311,13 +323,13 @@ def test_two_robots_find_what_one_does(peers, late, tmp_path):
         b.until(lambda: has_heard_most(b))
 
         publisher = a.node.create_publisher(FleetDigest, f"{fleet}/digests", 1)
+        a.meet()
         signature = a.until(lambda: digests)[0].signature
         malformed = FleetDigest(sender=1, signature=signature, total=1, keyframes=[FleetKeyframe()])
 
         def is_counted():
             publisher.publish(malformed)
-            a.pause(0.3)
-            return a.status().get("fleet_malformed", "0") != "0"
+            return a.next_status()["fleet_malformed"] != "0"
 
         a.until(is_counted)
         assert int(a.status()["fleet_bytes_per_keyframe"]) > 768

@@ -119,8 +119,9 @@ def test_a_volatile_publisher_does_not_hide_a_latched_one(peer, tmp_path):
     calibration = camera_info_message(CALIBRATION)
     peer.node.create_publisher(CameraInfo, "camera_info", 1)
     peer.node.create_publisher(CameraInfo, "camera_info", latched(1)).publish(calibration)
-    # The node subscribes only once it is active, long after it has discovered both publishers.
-    with running("loop_closure", {"sync_wait_s": 5.0, "map_path": tmp_path / "map"}, peer.remap):
+    settings = {"sync_wait_s": 10.0, "map_path": tmp_path / "map", "autostart": False}
+    with running("loop_closure", settings, peer.remap):
+        peer.change_state("configure", "activate")  # It knows both publishers when it subscribes.
         peer.connect(image=Image)
         peer.play(simulated()[:1])
     with closing(MapFile(tmp_path / "map", writable=False)) as file:

@@ -4,6 +4,7 @@ import runpy
 import threading
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -25,15 +26,14 @@ TREE_ALONE = {"global_descriptor": "none"}
 
 
 @contextmanager
-def retracting_node(peer, monkeypatch, **parameters):
-    """A loop_closure_node within this process, where its decider can be made to retract."""
+def node_in_process(peer, monkeypatch, **parameters):
+    """A loop_closure_node within this process, where a test can reach its parts."""
     import rclpy
     from rclpy.executors import SingleThreadedExecutor
     from rclpy.parameter import Parameter
 
     from vpr_ros.nodes import loop_closure
 
-    monkeypatch.setattr(Decider, "decide", decide_and_retract)
     context = rclpy.Context()
     rclpy.init(args=["--ros-args", "-r", *peer.remap], context=context)
     with monkeypatch.context() as patch:
@@ -41,21 +41,25 @@ def retracting_node(peer, monkeypatch, **parameters):
         node = loop_closure.LoopClosureNode()
     values = [Parameter(name, value=value) for name, value in (TREE_ALONE | parameters).items()]
     assert node.set_parameters_atomically(values).successful
-    node.trigger_configure()
-    peer.pause(1.5)  # In a fleet it publishes at once, so the test must have found it by then.
-    node.trigger_activate()
 
     executor = SingleThreadedExecutor(context=context)
     executor.add_node(node)
     thread = threading.Thread(target=executor.spin)
     thread.start()
     try:
+        # In a fleet it publishes at once. It answers only when it knows the test's listeners.
+        peer.change_state("configure", "activate")
         yield node
     finally:
         executor.shutdown()
         thread.join()
         node.destroy_node()
         context.shutdown()
+
+
+def retracting_node(peer, monkeypatch, **parameters):
+    monkeypatch.setattr(Decider, "decide", decide_and_retract)
+    return node_in_process(peer, monkeypatch, **parameters)
 
 
 def pairs(closures):
@@ -81,6 +85,7 @@ def test_the_node_publishes_retractions_and_takes_their_lines_away(peer, monkeyp
         peer.play(simulated()[:46])
         peer.until(lines)
         peer.play([elsewhere])
+        peer.until_all_came(closures=closures, retractions=retractions)
         peer.until(lambda: peer.status().get("closures_retracted") == str(len(closures)))
         peer.until(lambda: lines() and lines()[-1].action == Marker.DELETE)
     assert closures
@@ -122,6 +127,7 @@ def test_both_robots_publish_what_either_retracts_and_keep_to_their_zones(
 ):
     """Only the first retracts, and only its peer's first half is in its own zone."""
     from vpr_ros.msg import LoopClosure
+    from vpr_ros.srv import GraphHistory
 
     first = peers()
     second = peers()
@@ -146,14 +152,26 @@ def test_both_robots_publish_what_either_retracts_and_keep_to_their_zones(
     # If both found closures, it would be a race whose match each keyframe gets.
     settings[second]["min_evidence"] = 50.0
 
+    def has_matched_all(node):
+        def rows_done():
+            return [other.next_row == other.total > 0 for other in node._fleet._peers.values()]
+
+        return node._worker.submit(rows_done).result() == [True]
+
+    def has_the_closures_that_it_retracts(robot):
+        retracted = pairs(retractions[robot])
+        return len(retracted) >= 2 and all(pair in pairs(closures[robot]) for pair in retracted)
+
     with running("loop_closure", settings[second], second.remap):
-        second.until(lambda: second.status().get("keyframes"))
-        with retracting_node(first, monkeypatch, **settings[first]):
+        second.meet()
+        with retracting_node(first, monkeypatch, **settings[first]) as node:
+            first.until(partial(has_matched_all, node))
+            history = first.call(GraphHistory, "graph_history")
+            first.until(lambda: closures[first] == history.closures)
+            first.until(lambda: retractions[first] == history.retractions)
             for robot in laps:
-                robot.until(lambda robot=robot: len(retractions[robot]) >= 2)
-                robot.pause(2)
+                robot.until(partial(has_the_closures_that_it_retracts, robot))
     for robot in laps:
-        assert all(pair in pairs(closures[robot]) for pair in pairs(retractions[robot]))
         assert {(each.query.zone, each.match.zone) for each in closures[robot]} == {("a", "a")}
 
 
@@ -180,23 +198,27 @@ def test_the_pose_graph_node_undoes_a_closure_whichever_comes_first(peer):
     from vpr_ros.nodes.conversions import keyframe_message, to_matrix
 
     def is_odometry():
-        return np.allclose(to_matrix(paths[-1].poses[-1].pose), DRIVEN[-1], atol=1e-4)
+        poses = paths[-1].poses
+        return np.allclose(to_matrix(poses[-1].pose), DRIVEN[len(poses) - 1], atol=1e-4)
 
     paths = peer.listen(Path, "corrected_path")
     keyframes = peer.node.create_publisher(Keyframe, "keyframes", qos.latched(100))
-    for n in range(len(DRIVEN)):
-        keyframes.publish(keyframe_message(keyframe(n), Topology({})))
+    *earlier, last = [keyframe_message(keyframe(n), Topology({})) for n in range(len(DRIVEN))]
+    for message in earlier:
+        keyframes.publish(message)
     with running("pose_graph", {"period_s": 0.1}, peer.remap):
-        peer.connect(loop_closures=LoopClosure, loop_retractions=LoopClosure)
-        peer.until(lambda: paths and len(paths[-1].poses) == len(DRIVEN))
+        peer.advertise(loop_closures=LoopClosure, loop_retractions=LoopClosure)
+        peer.until_heard_by("pose_graph_node", "loop_closures", "loop_retractions")
+        peer.until(lambda: paths and len(paths[-1].poses) == len(earlier))
         peer.publish("loop_closures", closure(10, 70))
         peer.until(lambda: not is_odometry())
 
         peer.publish("loop_retractions", closure(11, 71))
         peer.publish("loop_retractions", closure(10, 70))
         peer.until(is_odometry)
-        peer.publish("loop_closures", closure(11, 71))
-        peer.pause(1)
+        peer.hand_over("pose_graph_node", "loop_closures", closure(11, 71))
+        keyframes.publish(last)
+        peer.until(lambda: len(paths[-1].poses) == len(DRIVEN))
         assert is_odometry()
 
 
@@ -234,7 +256,8 @@ def test_the_adapter_sends_no_link_that_was_retracted_while_it_waited(peer):
         return links
 
     peer.node.create_service(AddLink, "rtabmap/add_link", add_link)
-    peer.connect(odom=Odometry, info=Info, loop_closures=LoopClosure, loop_retractions=LoopClosure)
+    peer.advertise(odom=Odometry, info=Info)
+    peer.advertise(loop_closures=LoopClosure, loop_retractions=LoopClosure)
     peer.publish("loop_closures", closure(4, 70))
     peer.publish("loop_closures", closure(8, 74))
     peer.publish("loop_retractions", closure(4, 70))
@@ -263,6 +286,7 @@ def test_a_zone_holds_for_the_images_that_come_after_it(peer, monkeypatch):
         latched.publish(String(data=zone))
     with retracting_node(peer, monkeypatch, queue_size=5) as node:
         peer.connect(image=Image)
+        peer.until(lambda: peer.status().get("zone"))
         peer.play(frames[:1])
         peer.node.destroy_publisher(latched)
         peer.connect(zone=String)
@@ -278,6 +302,7 @@ def test_a_zone_holds_for_the_images_that_come_after_it(peer, monkeypatch):
         may_go_on.set()
         peer.until(lambda: len(peer.outcomes) == 3)
 
+        peer.forget()
         change = Parameter("sync_wait_s", value=0.3).to_parameter_msg()
         assert peer.call(SetParameters, "set_parameters", parameters=[change]).results[0].successful
         peer.connect()
@@ -285,6 +310,7 @@ def test_a_zone_holds_for_the_images_that_come_after_it(peer, monkeypatch):
         peer.publish("zone", String(data=""))
         peer.until(lambda: peer.status()["zone"] == "")
         peer.play(frames[4:5])
+        peer.until(lambda: len(keyframes) == 5)
     assert [each.zone for each in keyframes] == ["latched"] * 3 + ["volatile", ""]
 
 
