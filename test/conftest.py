@@ -9,6 +9,7 @@ from paths import DATA
 
 from vpr_ros.benchmarks.postgres import running as running_postgres
 from vpr_ros.nodes.processes import isolate
+from vpr_ros.store.connection import connected
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
@@ -55,6 +56,10 @@ def postgres():
     if not shutil.which("initdb"):
         pytest.skip("PostgreSQL with pgvector is not on the path")
     with running_postgres() as server:
+        with connected(server.address()) as connection:
+            query = "SELECT FROM pg_available_extensions WHERE name = 'vector'"
+            if not connection.execute(query).fetchall():
+                pytest.skip("the PostgreSQL on the path has no pgvector")
         yield server
 
 

@@ -6,11 +6,12 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from vpr_ros.cli import map_editing, map_store, map_viewing
 from vpr_ros.core.errors import InputError, MapError
 
 
 def register(subparsers: Any) -> None:
-    parser = subparsers.add_parser("map", help="inspect, merge and give poses to maps")
+    parser = subparsers.add_parser("map", help="inspect, mend, merge and share maps")
     commands = parser.add_subparsers(required=True, metavar="ACTION")
 
     info = commands.add_parser("info", help="check a map and say what it holds")
@@ -35,6 +36,9 @@ def register(subparsers: Any) -> None:
     )
     poses.add_argument("--session", type=int, metavar="N", help="only this session, counted from 0")
     poses.set_defaults(run=_poses)
+
+    for module in (map_viewing, map_editing, map_store):
+        module.register(commands)
 
 
 def _info(args: argparse.Namespace) -> int:

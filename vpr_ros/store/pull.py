@@ -78,7 +78,7 @@ def _copy(
     odometry = as_odometry(foreign)
     with_foreign_poses = {keyframe.session for keyframe in foreign}
 
-    copies = {}
+    copies: dict[int, Keyframe] = {}
     for start in range(0, len(stored), _VIEWS_AT_ONCE):
         batch = stored[start : start + _VIEWS_AT_ONCE]
         originals = [each.keyframe for each in batch]

@@ -105,7 +105,8 @@ class Push:
         if session.uid not in self._done_sessions:
             self._connection.execute(
                 """INSERT INTO vpr.sessions (uid, robot) SELECT %s, %s
-                WHERE NOT EXISTS (SELECT FROM vpr.sessions WHERE uid = %s) ON CONFLICT DO NOTHING""",
+                WHERE NOT EXISTS (SELECT FROM vpr.sessions WHERE uid = %s)
+                ON CONFLICT DO NOTHING""",
                 rows.storable([session.uid, session.robot, session.uid]),
             )
             self._done_sessions.add(session.uid)

@@ -79,5 +79,5 @@ class Uplink:
         self._thread.join(_LAST_PUSH_S)
         if self.problem or self.waiting_keyframes:
             _log.warning(
-                "The store may lack the end of this map. The next start, or `vpr map push`, sends it."
+                "The store may lack the end of this map. The next start or `vpr map push` sends it."
             )

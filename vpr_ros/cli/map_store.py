@@ -1,0 +1,7 @@
+"""`vpr map push`, `pull` and `join`."""
+
+from typing import Any
+
+
+def register(commands: Any) -> None:
+    pass
