@@ -197,11 +197,8 @@ class Config:
             raise ConfigError("parameter localize_only needs a map_path")
         if self.store and not is_store(self.store):
             raise ConfigError("parameter store must start with postgresql://")
-        if self.store and (self.localize_only or not self.map_path):
-            raise ConfigError(
-                "parameter store needs a file to map into, as map_path or --map; "
-                "to localize against a store, give its address there instead"
-            )
+        if self.store and not self.map_path:
+            raise ConfigError("parameter store needs a file to map into, as map_path or --map")
         if is_store(self.map_path) and not self.localize_only:
             raise ConfigError(
                 "a store can only be localized in: map into a file, and give the store's address "

@@ -35,6 +35,7 @@ from vpr_ros.features.selection import Pictures, Selected, Selector, Skipped, lo
 from vpr_ros.features.view import View
 from vpr_ros.maps.place_map import PlaceMap, Ranking
 from vpr_ros.result import Located, Result
+from vpr_ros.store.uplink import Uplink, check_store
 
 # The map needs no second view of a place if the first agrees this well, by its patches or by its
 # inliers. The same place in other light reaches neither. Chosen on the test sequences.
@@ -56,6 +57,9 @@ class Pipeline:
     def __init__(self, config: Config) -> None:
         self.config = config
         self.describer = Describer(config)
+        is_pushing = config.store and not config.localize_only
+        if is_pushing:
+            check_store(config.store, self.describer.signature)
         self.places = PlaceMap(config, self.describer.signature)
         self.selector = Selector(config, self.describer.mask)
         self.second_core = SecondCore(is_available=config.thread_count() > 1)
@@ -66,6 +70,7 @@ class Pipeline:
         self._hint: Hint | None = None
         self._travel_since_hint = 0.0
         self._unstored = 0  # keyframes that were only localized; their ids follow the map's
+        self.uplink = Uplink(config.store, self.places.file) if is_pushing else None
 
     def process(
         self, frame: Frame, selection: Selected | Skipped, tokens: np.ndarray | None = None
@@ -263,6 +268,8 @@ class Pipeline:
 
     def close(self) -> None:
         self.second_core.close()
+        if self.uplink:
+            self.uplink.close()
         self.places.close()
 
 

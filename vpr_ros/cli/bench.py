@@ -38,6 +38,7 @@ _KINDS = {
     "tree": "the vocabulary tree, up to --keyframes (default: a million)",
     "scale": "the whole pipeline, up to --keyframes (default: 100,000, in 16 GB of TMPDIR)",
     "backend": "the pose graph on simulated laps, up to --keyframes (default: 10,000)",
+    "outage": "eight robots push --keyframes (default: 4,000) while the store is killed",
     "gpu": "the network on CUDA, against the CPU",
     "stream": "the node on raw 1280x720 images at 30 Hz, for --minutes",
 }
@@ -69,7 +70,7 @@ def _bench(args: argparse.Namespace) -> int:
     from vpr_ros.simulation.demo import write_demo
 
     tune_process()
-    config = inputs.read_config(args, map_path="", localize_only=False, fleet_topic="")
+    config = inputs.read_config(args, map_path="", store="", localize_only=False, fleet_topic="")
     with tempfile.TemporaryDirectory(prefix="vpr_bench_") as scratch_name:
         scratch = Path(scratch_name)
         paths = args.inputs

@@ -121,7 +121,8 @@ def _read_config(args: argparse.Namespace) -> "Config":
         raise ConfigError("--poses needs --map")
 
     is_localizing = args.command == "localize"
-    return inputs.read_config(args, map_path=args.map or "", localize_only=is_localizing)
+    fixed = {"store": ""} if args.command == "evaluate" else {}  # A trial is no part of the fleet.
+    return inputs.read_config(args, map_path=args.map or "", localize_only=is_localizing, **fixed)
 
 
 def _run(args: argparse.Namespace, config: "Config", recording: "Recording") -> None:

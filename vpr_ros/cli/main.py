@@ -8,6 +8,7 @@ import sys
 from collections.abc import Sequence
 
 from vpr_ros.cli import bench, detect, doctor, maps, replay, score, vocab
+from vpr_ros.core import passwords
 from vpr_ros.core.errors import VprError
 
 _EXIT_ERROR = 2  # as argparse exits; 1 stands for a missed threshold or a failed check
@@ -21,7 +22,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
     for module in (detect, score, replay, maps, vocab, bench, doctor):
         module.register(subparsers)
-    args = parser.parse_args(arguments)
+    given = sys.argv[1:] if arguments is None else arguments
+    args = parser.parse_args([passwords.hide(argument) for argument in given])
 
     try:
         return int(args.run(args))

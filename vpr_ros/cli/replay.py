@@ -23,7 +23,7 @@ def register(subparsers: Any) -> None:
 def _replay(args: argparse.Namespace) -> int:
     from vpr_ros.decision.replay import load, replay
 
-    config = inputs.read_config(args, map_path="", localize_only=False)
+    config = inputs.read_config(args, map_path="", store="", localize_only=False)
     path = args.folder / "measurements.npz"
     if not path.is_file():
         raise InputError(f"{path} does not exist: make the run with --measurements")

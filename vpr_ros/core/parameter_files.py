@@ -12,7 +12,7 @@ from os.path import expanduser
 from pathlib import Path
 from typing import Any
 
-from vpr_ros.core import parameters, yaml_text
+from vpr_ros.core import parameters, passwords, yaml_text
 from vpr_ros.core.errors import ConfigError
 
 # An unknown name this like one of ours is worth a warning, even among other nodes' settings.
@@ -37,6 +37,7 @@ _COMMON_NAMES = frozenset(
         "weights",
         "vocabulary",
         "map_path",
+        "store",
         "rate",
         "options",
         "out",
@@ -94,6 +95,8 @@ def check_shared(kind: type, name: str, value: Any) -> None:
     is_our_vocabulary = name == "vocabulary" and zipfile.is_zipfile(path)
     if path.suffix in _FOREIGN_SUFFIXES.get(name, ()) and not is_our_vocabulary:
         raise ConfigError(f"parameter {name} takes no {path.suffix} file, such as {value}")
+    if name == "store" and value and not passwords.is_store(str(value)):
+        raise ConfigError("parameter store must start with postgresql://")
     if name == "depth_scale" and value > 1:
         raise ConfigError(f"parameter depth_scale is in metres a unit, and {value} looks inverted")
     if name == "calibration" and value and not _is_camera_file(path):

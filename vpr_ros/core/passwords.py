@@ -21,7 +21,9 @@ def hide(text: str) -> str:
     scheme = _ADDRESS.search(text)
     if not scheme:
         return text
-    place, *query = _QUERY.split(text[scheme.end() :], maxsplit=1)
+    before = text[: scheme.start()]
+    quote = before[-1] if before.endswith(("'", '"')) and text.endswith(before[-1]) else ""
+    place, *query = _QUERY.split(text[scheme.end() :].removesuffix(quote), maxsplit=1)
     secrets = {}
 
     # Users type @ and / in passwords as they are, which urlsplit would cut the password at.
@@ -43,7 +45,7 @@ def hide(text: str) -> str:
         address += "?" + "&".join(options)
     if secrets:
         _secrets[address] = secrets
-    return text[: scheme.start()] + address
+    return before + address + quote
 
 
 def secrets_of(address: str) -> dict[str, str]:

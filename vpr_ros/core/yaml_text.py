@@ -122,6 +122,11 @@ def read_documents(path: Path) -> list[Any]:
 def _documents(text: str | bytes) -> list[Any]:
     try:
         return list(yaml.load_all(text, _Loader))
+    except yaml.MarkedYAMLError as error:
+        # Its own message quotes the line, which may hold a password.
+        cause = ", ".join(part for part in (error.context, error.problem) if part)
+        mark = error.problem_mark
+        raise ValueError(f"{cause}, at line {mark.line + 1}, column {mark.column + 1}") from None
     except yaml.YAMLError as error:
         in_one_line = " ".join(str(error).split())
         raise ValueError(in_one_line) from error

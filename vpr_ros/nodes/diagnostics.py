@@ -105,6 +105,9 @@ class Diagnostics:
                 **dict(inputs.sync.counts),
                 **extra,
             }
+            uplink = detector.pipeline.uplink
+            if uplink:
+                values["keyframes_not_pushed"] = uplink.waiting_keyframes
             status.values = [KeyValue(key=key, value=str(value)) for key, value in values.items()]
 
             errors = self._errors(detector, inputs, now)
@@ -112,6 +115,7 @@ class Diagnostics:
             warnings = [*faults[-1:], *inputs.problems().values()]
             warnings += [fault.note for fault in _lasting_faults(detector)]
             warnings += [extra_warning] if extra_warning else []
+            warnings += [uplink.problem] if uplink and uplink.problem else []
             status.level = _level(errors, warnings)
             status.message = "; ".join(errors + warnings) or "running"
             if (errors or warnings) and now - self._logged_s > _LOG_EVERY_S:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from vpr_ros.config import TOPIC_NAME, Config, EvaluatorConfig
-from vpr_ros.core import parameter_files, parameters
+from vpr_ros.core import parameter_files, parameters, passwords
 from vpr_ros.core.errors import ConfigError
 from vpr_ros.core.parameter_files import Setting
 
@@ -101,9 +101,8 @@ def take(
         except ConfigError as error:
             if name in passed:
                 raise
-            warn(
-                f"{name}:={text} is taken to be meant for another launch file, and ignored: {error}"
-            )
+            shown = passwords.hide(f"{name}:={text}")
+            warn(f"{shown} is taken to be meant for another launch file, and ignored: {error}")
             continue
         given[name] = value
     return given
@@ -158,7 +157,7 @@ def _in_file(given: Mapping[str, Any], node: str) -> list[Setting]:
 
 
 def _parsed(argument: Argument, text: str) -> Any:
-    """The value that a text stands for. Raises ConfigError."""
+    """The value that a text stands for, without a password. Raises ConfigError."""
     name = argument.name
     if argument in PARAMETERS:
         return _parameter(Config, name, text)

@@ -24,6 +24,7 @@ from launch_ros.parameter_descriptions import ParameterValue
 from launch_ros.utilities import prefix_namespace
 
 from launch import LaunchDescription
+from vpr_ros.core import passwords
 from vpr_ros.nodes import launch_arguments
 from vpr_ros.nodes.launch_arguments import Argument
 
@@ -121,8 +122,16 @@ def node(given: Given, executable: str, parameters: Mapping[str, Any], **options
 def detector(given: Given, **fixed: Any) -> Node:
     """loop_closure_node, with the parameters that were given as arguments, and then `fixed`."""
     parameters = launch_arguments.detector_parameters(given) | fixed
+    # Launch writes parameters to a file that it leaves behind, so a password goes another way.
+    name = "map_path" if passwords.is_store(parameters.get("map_path", "")) else "store"
+    secrets = passwords.secrets_of(parameters.get(name, ""))
     return node(
-        given, "loop_closure_node", parameters, on_exit=shut_down, sigterm_timeout=_EXIT_WAIT_S
+        given,
+        "loop_closure_node",
+        parameters,
+        additional_env={"PGPASSWORD": secrets["password"]} if "password" in secrets else None,
+        on_exit=shut_down,
+        sigterm_timeout=_EXIT_WAIT_S,
     )
 
 

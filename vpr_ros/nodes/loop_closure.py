@@ -10,7 +10,7 @@ from rcl_interfaces.msg import SetParametersResult
 from rclpy.lifecycle import LifecycleNode, TransitionCallbackReturn
 
 from vpr_ros.config import INPUT_PARAMETERS, Config
-from vpr_ros.core import parameters
+from vpr_ros.core import parameters, passwords
 from vpr_ros.core.errors import ConfigError, VprError, one_line
 from vpr_ros.core.outcome import Outcome
 from vpr_ros.execution.libraries import tune_process
@@ -65,6 +65,7 @@ class LoopClosureNode(LifecycleNode):
     def _on_parameters(self, changes: list[Any]) -> SetParametersResult:
         values = {change.name: change.value for change in changes}
         try:
+            _check_no_password(values)
             config = parameters.build(Config, dataclasses.asdict(self.config) | values)
             if self._detector:
                 _check_only_inputs_differ(self.config, config)
@@ -252,6 +253,13 @@ class LoopClosureNode(LifecycleNode):
     def _store_map_poses(self) -> None:
         if self._detector:
             self._map_poses.store(self._detector)
+
+
+def _check_no_password(values: dict[str, Any]) -> None:
+    """ROS would keep it as it came, and show it to whoever asks."""
+    for name, value in values.items():
+        if isinstance(value, str) and passwords.hide(value) != value:
+            raise ConfigError(f"{name} cannot be set with a password: put that in ~/.pgpass")
 
 
 def _check_only_inputs_differ(old: Config, new: Config) -> None:

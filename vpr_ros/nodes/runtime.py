@@ -16,7 +16,7 @@ from rclpy.logging import get_logger
 from rclpy.node import Node
 from rclpy.signals import SignalHandlerOptions
 
-from vpr_ros.core import parameter_files, parameters
+from vpr_ros.core import parameter_files, parameters, passwords
 from vpr_ros.core.errors import ConfigError, VprError, one_line
 from vpr_ros.nodes import node_arguments
 
@@ -91,6 +91,7 @@ def spin(node: Node, executor: SingleThreadedExecutor) -> int:
 
 
 def _start_ros() -> None:
+    sys.argv[:] = map(passwords.hide, sys.argv)  # ROS quotes an argument that it cannot read.
     node_arguments.check_files(sys.argv)
     try:
         rclpy.init(signal_handler_options=SignalHandlerOptions.NO)

@@ -53,9 +53,10 @@ class Uplink:
                 self._keep_pushing()
                 return
             except Exception as error:  # The thread must outlive any of them.
+                problem = f"the map is not being pushed: {one_line(error)}"
                 if not self.problem:
-                    _log.warning("The map is not being pushed: %s", one_line(error))
-                self.problem = one_line(error)
+                    _log.warning("%s", problem)
+                self.problem = problem
             if is_last:
                 return
             self._closing.wait(_RETRY_EVERY_S)
