@@ -249,12 +249,9 @@ def test_every_released_format_opens_whole_and_still_localizes(version, tmp_path
     """A fixture is made once, as docs/maps.md says, and never again."""
     path = shutil.copy(ROOT / "test/maps" / f"format_{version}.vpr", tmp_path / "map")
     facts = info(path, capsys)
-    assert (facts["format"], facts["keyframes"], facts["sessions"], facts["poses"]) == (
-        version,
-        5,
-        2,
-        5 + facts["waypoints"],
-    )
+    keyframes = {1: 5, 2: 7}[version]
+    assert (facts["format"], facts["keyframes"], facts["sessions"]) == (version, keyframes, 2)
+    assert facts["poses"] == keyframes + facts["waypoints"]
     result = run(simulated()[40:42], map_path=str(path), localize_only=True)[-1]
     assert result.localization.state.value == "localized"
     assert max(candidate.descriptor_score for candidate in result.candidates) > 0.5
