@@ -22,7 +22,7 @@ from vpr_ros.features.appearance import unit
 from vpr_ros.features.selection import Selector, Skipped
 from vpr_ros.io.options import Recording
 from vpr_ros.io.output_folder import OutputFolder
-from vpr_ros.io.results import ClosureRow, End, FrameRow, LocalizationRow, Ranked, RunFiles
+from vpr_ros.io.results import FrameRow, LocalizationRow, Ranked, RunFiles, closure_row, end_of
 from vpr_ros.io.trajectories import write_tum
 from vpr_ros.loop_detector import LoopDetector
 from vpr_ros.maps import poses
@@ -92,7 +92,7 @@ class OfflineRun:
     def record(self, result: Result) -> None:
         stamp_ns = result.stamp_ns
         keyframe = result.keyframe
-        end = _end(keyframe) if keyframe else None
+        end = end_of(keyframe) if keyframe else None
         outcome = result.outcome.value
         row = FrameRow(stamp_ns, result.camera, outcome, result.ms, result.stage_ms, end)
         self.files.frames.append(row)
@@ -128,7 +128,7 @@ class OfflineRun:
             "device": self.detector.device,
         }
         retracted = self._retracted_ids()
-        self.files.closures = [_closure_row(each, id(each) in retracted) for each in self.closures]
+        self.files.closures = [closure_row(each, id(each) in retracted) for each in self.closures]
         with out.replacing() as folder:
             self.files.write(folder, parameters.to_yaml(self._config, "loop_closure_node"), info)
             if self._measurements is not None:
@@ -200,24 +200,6 @@ class OfflineRun:
 
 def _write_trajectory(path: Path, trajectory: dict[Keyframe, np.ndarray]) -> None:
     write_tum(path, [keyframe.stamp_ns for keyframe in trajectory], trajectory.values())
-
-
-def _end(keyframe: Keyframe) -> End:
-    return End(keyframe.stamp_ns, keyframe.id, keyframe.session.number, keyframe.camera)
-
-
-def _closure_row(closure: Closure, is_retracted: bool) -> ClosureRow:
-    return ClosureRow(
-        query=_end(closure.query),
-        match=_end(closure.match),
-        score=closure.score,
-        inliers=closure.inliers,
-        pose_kind=closure.pose.kind.value,
-        match_T_query=closure.pose.match_T_query,
-        covariance=closure.pose.covariance,
-        probability=closure.probability,
-        is_retracted=is_retracted,
-    )
 
 
 def _localization_row(stamp_ns: int, localization: Localization) -> LocalizationRow:

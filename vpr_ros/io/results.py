@@ -13,6 +13,8 @@ from typing import Any
 
 import numpy as np
 
+from vpr_ros.core.closure import Closure
+from vpr_ros.core.keyframe import Keyframe
 from vpr_ros.core.transforms import to_xyz_quat
 
 STAGES = (
@@ -27,14 +29,14 @@ STAGES = (
     "pose",
     "store",
 )
-_POSE_COLUMNS = ("x", "y", "z", "qx", "qy", "qz", "qw")
+POSE_COLUMNS = ("x", "y", "z", "qx", "qy", "qz", "qw")
 _WRITTEN_CANDIDATES = 10  # as many as the largest recall@k of the evaluator needs
-_CLOSURE_COLUMNS = (
+CLOSURE_COLUMNS = (
     "query_stamp_ns",
     "match_stamp_ns",
     "score",
     "pose_kind",
-    *_POSE_COLUMNS,
+    *POSE_COLUMNS,
     "inliers",
     "query_keyframe",
     "match_keyframe",
@@ -57,7 +59,7 @@ _FRAME_COLUMNS = (
     "latency_ms",
 )
 _CANDIDATE_COLUMNS = ("query_stamp_ns", "match_stamp_ns", "rank", "score", "probability")
-_LOCALIZATION_COLUMNS = ("stamp_ns", "state", "match_stamp_ns", "probability", *_POSE_COLUMNS)
+_LOCALIZATION_COLUMNS = ("stamp_ns", "state", "match_stamp_ns", "probability", *POSE_COLUMNS)
 
 
 @dataclass(frozen=True)
@@ -137,22 +139,40 @@ class RunFiles:
         (folder / "params.yaml").write_text(parameters)
 
         closures = sorted(self.closures, key=lambda row: (row.query.keyframe, -row.score))
-        _write(folder / "closures.csv", _CLOSURE_COLUMNS, map(_closure_cells, closures))
+        write_csv(folder / "closures.csv", CLOSURE_COLUMNS, map(closure_cells, closures))
 
         # Some closures were confirmed only after their frame's outcome was recorded.
         closed = {closure.query for closure in self.closures}
         frame_rows = (_frame_cells(frame, frame.end in closed) for frame in self.frames)
-        _write(folder / "frames.csv", _FRAME_COLUMNS, frame_rows)
+        write_csv(folder / "frames.csv", _FRAME_COLUMNS, frame_rows)
 
         candidate_rows = map(_candidate_cells, self.candidates)
-        _write(folder / "candidates.csv", _CANDIDATE_COLUMNS, candidate_rows)
+        write_csv(folder / "candidates.csv", _CANDIDATE_COLUMNS, candidate_rows)
 
         if self.fixes:
             localization_rows = map(_localization_cells, self.fixes)
-            _write(folder / "localization.csv", _LOCALIZATION_COLUMNS, localization_rows)
+            write_csv(folder / "localization.csv", _LOCALIZATION_COLUMNS, localization_rows)
 
 
-def _closure_cells(closure: ClosureRow) -> list[Any]:
+def end_of(keyframe: Keyframe) -> End:
+    return End(keyframe.stamp_ns, keyframe.id, keyframe.session.number, keyframe.camera)
+
+
+def closure_row(closure: Closure, is_retracted: bool) -> ClosureRow:
+    return ClosureRow(
+        query=end_of(closure.query),
+        match=end_of(closure.match),
+        score=closure.score,
+        inliers=closure.inliers,
+        pose_kind=closure.pose.kind.value,
+        match_T_query=closure.pose.match_T_query,
+        covariance=closure.pose.covariance,
+        probability=closure.probability,
+        is_retracted=is_retracted,
+    )
+
+
+def closure_cells(closure: ClosureRow) -> list[Any]:
     pose = None if closure.pose_kind == "none" else closure.match_T_query
     covariance = ""
     if pose is not None:
@@ -163,7 +183,7 @@ def _closure_cells(closure: ClosureRow) -> list[Any]:
         closure.match.stamp_ns,
         f"{closure.score:.4f}",
         closure.pose_kind,
-        *_pose_cells(pose),
+        *pose_cells(pose),
         closure.inliers,
         closure.query.keyframe,
         closure.match.keyframe,
@@ -206,7 +226,7 @@ def _localization_cells(row: LocalizationRow) -> list[Any]:
         row.state,
         row.match_stamp_ns,
         round(row.probability, 4),
-        *_pose_cells(row.map_T_camera),
+        *pose_cells(row.map_T_camera),
     ]
 
 
@@ -218,14 +238,14 @@ def _time_cell(ms: float | None) -> str:
     return "" if ms is None else f"{ms:.2f}"
 
 
-def _pose_cells(pose: np.ndarray | None) -> list[str]:
+def pose_cells(pose: np.ndarray | None) -> list[str]:
     if pose is None:
-        return [""] * len(_POSE_COLUMNS)
+        return [""] * len(POSE_COLUMNS)
     return [f"{value:.6f}" for value in to_xyz_quat(pose)]
 
 
-def _write(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    with open(path, "w", newline="") as file:
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    with open(path, "w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(header)
         writer.writerows(rows)

@@ -68,6 +68,10 @@ class StoredClosures:
                 rows.setdefault(row.id, row)
         return [tables.closure_of(rows[number], self._keyframes) for number in self._standing]
 
+    def ids(self) -> list[int]:
+        """Those in the file's table, in the order of `standing`."""
+        return list(self._standing)
+
     def add(self, closure: Closure) -> None:
         for end in (closure.query, closure.match):
             if end.id >= len(self._keyframes) or self._keyframes[end.id] is not end:

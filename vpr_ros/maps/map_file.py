@@ -166,6 +166,10 @@ class MapFile:
         """Those that are not retracted, oldest first."""
         return self._closures.standing()
 
+    def closures_by_id(self) -> dict[int, Closure]:
+        """Like `closures`, by the ids that users name them with."""
+        return dict(zip(self._closures.ids(), self.closures(), strict=True))
+
     def _read_checked(self, table: str, number: int) -> bytes:
         rows = self.database.read(f"SELECT * FROM {table} WHERE keyframe = ?", number)
         return self._checked(*rows[0]) if rows else b""
