@@ -9,7 +9,7 @@ setup(
     license="Apache-2.0",
     python_requires=">=3.10",
     packages=find_packages(include=["vpr_ros", "vpr_ros.*"]),
-    package_data={"vpr_ros": ["py.typed", "*/*.json"]},
+    package_data={"vpr_ros": ["py.typed", "*/*.json", "apps/*.html", "apps/*.js"]},
     install_requires=[
         "faiss-cpu>=1.8",
         "huggingface_hub>=0.23",

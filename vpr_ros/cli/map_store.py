@@ -5,3 +5,7 @@ from typing import Any
 
 def register(commands: Any) -> None:
     pass
+
+
+def info(args: Any) -> int:
+    raise NotImplementedError

@@ -1,7 +1,6 @@
 """`vpr map`."""
 
 import argparse
-import json
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -13,11 +12,6 @@ from vpr_ros.core.errors import InputError, MapError
 def register(subparsers: Any) -> None:
     parser = subparsers.add_parser("map", help="inspect, mend, merge and share maps")
     commands = parser.add_subparsers(required=True, metavar="ACTION")
-
-    info = commands.add_parser("info", help="check a map and say what it holds")
-    info.add_argument("file", type=Path)
-    info.add_argument("--json", action="store_true")
-    info.set_defaults(run=_info)
 
     merge = commands.add_parser("merge", help="join maps through the places that they share")
     merge.add_argument("files", type=Path, nargs="+")
@@ -39,40 +33,6 @@ def register(subparsers: Any) -> None:
 
     for module in (map_viewing, map_editing, map_store):
         module.register(commands)
-
-
-def _info(args: argparse.Namespace) -> int:
-    from vpr_ros.maps.map_file import MapFile
-
-    with closing(MapFile(args.file, writable=False)) as file:
-        viewed_count = len([keyframe for keyframe in file.keyframes if file.has_view(keyframe)])
-        robots = {session.robot for session in file.sessions if session.robot}
-        zones = {keyframe.zone for keyframe in file.keyframes if keyframe.zone}
-        numbers = {session.uid: session.number for session in file.sessions}
-        faults = [f"session {numbers[each.session_uid]}: {each.note}" for each in file.faults]
-        facts = {
-            "format": file.database.format,
-            "keyframes": viewed_count,
-            "waypoints": len(file.keyframes) - viewed_count,
-            "sessions": len(file.sessions),
-            "robots": sorted(robots),
-            "zones": sorted(zones),
-            "closures": file.closure_count,
-            "retracted": file.retracted_count,
-            "poses": len(file.poses),
-            "faults": faults,
-            "bytes": file.database.size_bytes,
-            **file.signature,
-        }
-
-    if args.json:
-        print(json.dumps(facts, indent=2))
-    else:
-        for name, value in (facts | {"faults": len(faults)}).items():
-            print(f"{name}: {value}")
-        for fault in faults:
-            print(f"Note: {fault}")
-    return 0
 
 
 def _merge(args: argparse.Namespace) -> int:
