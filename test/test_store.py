@@ -100,7 +100,7 @@ def test_later_changes_arrive_and_an_old_copy_undoes_none(store, tmp_path):
         file.add_keyframe(later, None)
         file.retract(file.closures()[0])
         file.set_labels({file.keyframes[1]: HOSTILE})
-        file.set_poses({file.keyframes[0]: StoredPose(rigid(np.eye(3), [9, 0, 0]), True)})
+        file.set_poses({last: StoredPose(rigid(np.eye(3), [9, 0, 0]), True)})
         fault = Fault(next(iter(FaultKind)), HOSTILE, Effect(), last.chain, None, None)
         file.set_faults(last.session, 0, [fault])
     push(path, store)
@@ -111,10 +111,12 @@ def test_later_changes_arrive_and_an_old_copy_undoes_none(store, tmp_path):
 
     with closing(MapFile(path, False)) as original, pull(store, tmp_path / "back.vpr") as back:
         assert contents(back) == contents(original)
-        assert back.poses[back.keyframes[0]].map_T_camera[0, 3] == 9
+        assert back.poses[back.keyframes[last.id]].map_T_camera[0, 3] == 9
 
 
-def test_some_sessions_are_pulled_with_or_without_the_stores_frame(store, tmp_path, capsys):
+def test_some_sessions_are_pulled_with_or_without_the_stores_frame(
+    postgres, store, tmp_path, capsys
+):
     push(copy_of(2, tmp_path), store)
     with pull(store, tmp_path / "alone.vpr", "--session", 1) as alone:
         assert [session.number for session in alone.sessions] == [0]
@@ -126,6 +128,12 @@ def test_some_sessions_are_pulled_with_or_without_the_stores_frame(store, tmp_pa
         assert {each.session.number for each in part.keyframes if part.has_view(each)} == {1}
         ends = [file.poses[file.keyframes[-1]].map_T_camera for file in (whole, part)]
         assert np.allclose(*ends)
+
+    other = postgres.new_database()
+    push(tmp_path / "part.vpr", other)
+    push(tmp_path / "all.vpr", other)
+    with pull(other, tmp_path / "a.vpr") as filled, pull(store, tmp_path / "b.vpr") as whole:
+        assert contents(filled) == contents(whole)
 
     assert vpr("map", "pull", store, "--out", tmp_path / "none.vpr", "--session", 2) == 2
     assert vpr("map", "pull", store, "--out", tmp_path / "all.vpr") == 2
@@ -192,6 +200,7 @@ def test_eight_robots_lose_and_double_nothing_when_the_server_is_killed(postgres
 @given(st.text(st.characters(codec="utf-8"), min_size=1))
 def test_any_password_is_taken_out_of_an_address_and_kept(password):
     encoded = quote(password, safe="@/:")
+    assert passwords.hide("postgresql+psycopg://me:x?k=9@db/a") == "postgresql://me@db/a"
     for address, rest in (
         (f"postgresql://me:{encoded}@db:5432/maps", "postgresql://me@db:5432/maps"),
         (f"postgres://db:1/?user=a@b&password={encoded}", "postgres://db:1/?user=a@b"),
@@ -240,6 +249,7 @@ def test_a_node_pushes_as_it_maps_and_shows_no_password(postgres, store, peer, t
         try:
             peer.play(simulated()[:3])
             peer.until_it_says("not being pushed")
+            peer.next_status()
             shown = str(peer.status())
             assert peer.status()["keyframes_not_pushed"] != "0"
         finally:

@@ -107,8 +107,43 @@ def test_parked_before_a_screen_the_map_does_not_grow(has_odometry, every):
     assert len(selected(frames)) == 1
 
 
-def test_odometry_that_has_hung_does_not_stop_the_mapping():
-    assert len(selected(panning(200, 10, odom_T_base=np.eye(4)))) >= 8
+def with_body(frames, share):
+    def image(frame):
+        rows = round(300 * (1 - share))
+        return np.vstack([frame.image()[:rows], window(2600)[rows:]])
+
+    return [replace(frame, image=lambda frame=frame: image(frame)) for frame in frames]
+
+
+@pytest.mark.parametrize("body_share", [0, 0.2, 0.4])
+@pytest.mark.parametrize("odometry", [None, np.eye(4)], ids=["none", "hung"])
+def test_neither_the_robots_body_nor_hung_odometry_leaves_holes(body_share, odometry):
+    frames = with_body(panning(100, 20, rate_hz=10, odom_T_base=odometry), body_share)
+    stamps_ns = [each.pictures.frame.stamp_ns for each in selected(frames)]
+    assert np.diff([*stamps_ns, 20 * SECOND]).max() < 0.8 * WIDTH / 100 * SECOND
+
+
+def test_odometry_holds_against_a_screen_that_fills_most_of_the_view():
+    def before_screen(n):
+        image = window(0).copy()
+        image[20:280, 25:375] = window(400 + 100 * n)[20:280, 25:375]
+        return image
+
+    frames = [
+        Frame(n * SECOND, lambda n=n: before_screen(n), odom_T_base=np.eye(4)) for n in range(20)
+    ]
+    assert len(selected(frames)) == 1
+
+
+def test_a_covered_lens_is_a_gap_also_after_parking():
+    parked = panning(0, 15, odom_T_base=np.eye(4))
+    elsewhere = replace(parked[0], stamp_ns=round(17.5 * SECOND), image=lambda: window(2000))
+    assert selected([*parked, elsewhere])[-1].after_gap
+
+
+def test_a_computer_that_drops_most_frames_still_knows_video():
+    frames = [replace(frame, dropped_before=8) for frame in panning(60, 20)[::9]]
+    assert len(selected(frames)) < len(frames) / 4
 
 
 def test_a_robot_that_drives_behind_a_window_is_not_parked():
@@ -171,7 +206,7 @@ def test_the_budget_gives_each_camera_its_part_across_a_clock_reset(covers_proce
     for n in [*range(500), *range(500)]:
         used_s[0] += 0.01  # a tenth of a core, between the frames
         for camera in (0, 1):
-            with budget.spending(n * SECOND // 10 + camera * 1000) as has_time:
+            with budget.spending(n * SECOND // 10 + camera * 2 * SECOND, camera) as has_time:
                 used_s[0] += 0.05 * has_time
                 taken[camera] += has_time
     assert taken[0] == taken[1] == pytest.approx(100 if covers_process else 200, abs=3)

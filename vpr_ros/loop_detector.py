@@ -162,7 +162,8 @@ class LoopDetector:
         """Like `add`, for a frame whose images are decoded only if they are needed."""
         frame = self._calibrated(frame)
         stopwatch = Stopwatch()
-        with self._turn, self.budget.spending(frame.stamp_ns) as has_time, stopwatch.running():
+        spending = self.budget.spending(frame.stamp_ns, frame.camera)
+        with self._turn, spending as has_time, stopwatch.running():
             self._check_open()
             selection = self.pipeline.selector.select(frame, has_time)
             is_skipped = isinstance(selection, Skipped)

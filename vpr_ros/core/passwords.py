@@ -6,7 +6,7 @@ Parameters, logs and run folders then only ever see the address without it.
 import re
 from urllib.parse import unquote
 
-_ADDRESS = re.compile(r"postgres(?:ql)?://", re.IGNORECASE)
+_ADDRESS = re.compile(r"(postgres(?:ql)?)(?:\+\w+)?://", re.IGNORECASE)  # also SQLAlchemy's
 _QUERY = re.compile(r"\?(?=\w+=)")
 _SECRET_NAMES = ("password", "sslpassword")
 _secrets: dict[str, dict[str, str]] = {}  # by address
@@ -23,7 +23,11 @@ def hide(text: str) -> str:
         return text
     before = text[: scheme.start()]
     quote = before[-1] if before.endswith(("'", '"')) and text.endswith(before[-1]) else ""
-    place, *query = _QUERY.split(text[scheme.end() :].removesuffix(quote), maxsplit=1)
+    rest = text[scheme.end() :].removesuffix(quote)
+    before_path, _, _ = rest.partition("/")
+    question_mark = _QUERY.search(rest, before_path.rfind("@") + 1)
+    place = rest[: question_mark.start()] if question_mark else rest
+    query = rest[len(place) + 1 :]
     secrets = {}
 
     # Users type @ and / in passwords as they are, which urlsplit would cut the password at.
@@ -33,14 +37,14 @@ def hide(text: str) -> str:
         secrets["password"] = unquote(password)
 
     options = []
-    for option in "".join(query).split("&"):
+    for option in query.split("&"):
         name, _, value = option.partition("=")
         if name in _SECRET_NAMES:
             secrets[name] = unquote(value)
         elif option:
             options.append(option)
 
-    address = scheme[0].lower() + user + at + server
+    address = f"{scheme[1].lower()}://{user}{at}{server}"
     if options:
         address += "?" + "&".join(options)
     if secrets:

@@ -5,7 +5,6 @@ The numbers here were chosen on the test sequences.
 
 import cv2
 import numpy as np
-from scipy.ndimage import binary_erosion
 
 from vpr_ros.features.masks import resize_mask
 
@@ -46,12 +45,23 @@ def usable_blocks(mask: np.ndarray | None) -> np.ndarray | slice:
     return levels >= min(levels.max(), _MIN_MASK_LEVEL)
 
 
-def edge_blocks(mask: np.ndarray | None) -> np.ndarray:
-    """Which of the usable blocks lie along the image's edge, or the mask's."""
+def edge_strips(mask: np.ndarray | None) -> np.ndarray:
+    """(strips, pixels): the outer third of each usable block along the image's edge, or the mask's.
+
+    The numbers are positions in the flattened usable blocks.
+    """
     usable = np.zeros((_HEIGHT // _BLOCK_PX, _WIDTH // _BLOCK_PX), bool)
     usable.flat[usable_blocks(mask)] = True
-    inner = binary_erosion(usable)
-    return ~inner[usable]
+    around = np.pad(usable, 1)
+    pixels = np.arange(_BLOCK_PX**2).reshape(_BLOCK_PX, _BLOCK_PX)
+    neighbours = (around[:-2, 1:-1], around[1:-1, 2:], around[2:, 1:-1], around[1:-1, :-2])
+
+    strips = []
+    for turns, has_neighbour in enumerate(neighbours):  # above, right, below and left
+        outer = np.rot90(pixels, turns)[: _BLOCK_PX // 3].ravel()
+        blocks = np.flatnonzero(~has_neighbour[usable])
+        strips.append(blocks[:, None] * pixels.size + outer)
+    return np.vstack(strips)
 
 
 def textured_share(blocks: np.ndarray) -> float:

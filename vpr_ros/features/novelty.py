@@ -15,6 +15,7 @@ _WINDOW_PX = (13, 13)
 _PYRAMID_LEVELS = 2
 _ENOUGH = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 10, 0.05)  # steps; the last one in px
 _MIN_SHIFT_RESPONSE = 0.1  # Unrelated images reach about this by chance.
+_FIXED_PX = 1.0  # A corner that never moves further may be on the robot, and cannot leave.
 _MAX_RETURN_ERROR_PX = 1.5  # A corner that is followed back must end where it started.
 # Local brightness is taken out over this distance, so that a change of exposure loses no corner.
 _BRIGHTNESS_PX = (41, 41)
@@ -35,6 +36,7 @@ class Corners:
         self._count = len(self._first)
         self._marked = self._first
         self._now = self._first
+        self._has_moved = np.zeros(self._count, bool)
 
     def follow(self, working: np.ndarray) -> None:
         image = _small(working)
@@ -51,6 +53,8 @@ class Corners:
         self._first = self._first[kept]
         self._marked = self._marked[kept]
         self._now = self._now[kept]
+        moved_px = np.linalg.norm(self._now - self._first, axis=1)
+        self._has_moved = self._has_moved[kept] | (moved_px > _FIXED_PX)
 
     def new_share(self) -> float:
         """From 0 to 1. Corners leave the view, or draw together as the camera backs away."""
@@ -58,9 +62,13 @@ class Corners:
             return 0.0
         if len(self._now) < _MIN_CORNERS:
             return 1.0
-        kept_share = len(self._now) / self._count
-        area_share = self._now.var(axis=0).sum() / self._first.var(axis=0).sum()
-        return float(1 - min(kept_share, area_share))
+        gone = self._count - len(self._now)
+        moving = self._has_moved
+        gone_share = gone / max(gone + moving.sum(), _MIN_CORNERS)
+        if moving.sum() < _MIN_CORNERS:
+            return float(gone_share)
+        area_share = self._now[moving].var(axis=0).sum() / self._first[moving].var(axis=0).sum()
+        return float(max(gone_share, 1 - area_share))
 
     def mark(self) -> None:
         self._marked = self._now

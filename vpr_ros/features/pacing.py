@@ -80,10 +80,10 @@ class Pacer:
         self.attention = Attention.EXPLORING
         self._config = config
         self._mask = mask
-        self._standstill = Standstill(motion.edge_blocks(mask))
+        self._standstill = Standstill(mask)
         self._intervals = 0
         self._short_intervals = 0
-        self._is_video = False  # It stays so, since an overloaded node drops frames.
+        self._is_video = False  # It then stays so.
         self._look_ns = 0
         self._has_just_moved = True
         self._second_looks = 0

@@ -27,7 +27,7 @@ _MAX_ASPECT_RATIO = 50
 # Frames are missing if one comes later than both of these. Cameras jitter by less.
 _GAP_INTERVALS = 4
 _MIN_GAP_NS = 2 * NS_PER_S
-_REMEMBERED_STAMPS = 12  # enough for a median that one gap does not move
+_REMEMBERED_INTERVALS = 11  # enough for a median that one gap does not move
 
 _TWO_CLOCKS = (
     "the images' stamps alternate between two clocks, as when two publishers share the topic; "
@@ -91,16 +91,17 @@ class _Camera:
     look_ns: int = 0  # the stamp of the last frame that was decoded
     has_gap: bool = False  # since the last keyframe
     still_ns: int = 0  # time spent standing still
-    usable_ns: deque[int] = field(default_factory=lambda: deque(maxlen=_REMEMBERED_STAMPS))
+    usable_ns: int | None = None  # the stamp of the last frame that showed anything
+    intervals_ns: deque[int] = field(default_factory=lambda: deque(maxlen=_REMEMBERED_INTERVALS))
 
     def follows_gap(self, stamp_ns: int) -> bool:
-        """Takes the stamp of each usable frame."""
-        self.usable_ns.append(stamp_ns)
-        intervals_ns = np.diff(self.usable_ns).tolist()
-        if len(intervals_ns) < 2:
+        """Takes the stamp of each usable frame that is looked at."""
+        previous_ns = self.usable_ns
+        self.usable_ns = stamp_ns
+        earlier_ns = list(self.intervals_ns)[:-1]
+        if previous_ns is None or not earlier_ns:
             return False
-        usual_ns = median(intervals_ns[:-1])
-        return intervals_ns[-1] > max(_GAP_INTERVALS * usual_ns, _MIN_GAP_NS)
+        return stamp_ns - previous_ns > max(_GAP_INTERVALS * median(earlier_ns), _MIN_GAP_NS)
 
 
 @dataclass(frozen=True)
@@ -175,7 +176,8 @@ class Selector:
         camera = self._cameras[frame.camera]
         latest_ns = camera.clock.latest_ns
         if latest_ns is not None and frame.stamp_ns > latest_ns:
-            camera.pacer.count(frame.stamp_ns - latest_ns)
+            camera.intervals_ns.append(frame.stamp_ns - latest_ns)
+            camera.pacer.count(camera.intervals_ns[-1] // (1 + frame.dropped_before))
         camera.clock.follow(frame.stamp_ns)
         if frame.zone != camera.zone:
             camera.zone = frame.zone

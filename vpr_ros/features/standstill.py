@@ -17,8 +17,8 @@ from vpr_ros.features import motion
 _PARKED_M = 0.03
 _PARKED_RAD = 0.03
 # If more than this share of the edge changes, odometry that stands still is not believed: the robot
-# is carried, or its driver has hung.
-_AGAINST_ODOMETRY = 0.7
+# is carried, or its driver has hung. The robot's own body may hold much of the rest still.
+_AGAINST_ODOMETRY = 0.45
 # The images alone show a standstill only if none of the edge changes, and this much of it has
 # texture. The black rim of a fisheye image, which never changes, has less.
 _MIN_TEXTURED_EDGE = 0.7
@@ -27,11 +27,10 @@ _CARRIED_CHANGE = 0.7
 
 
 class Standstill:
-    def __init__(self, edge_blocks: np.ndarray) -> None:
-        """`edge_blocks` marks the blocks of a thumbnail that lie along its edge."""
-        self._edge_blocks = edge_blocks
+    def __init__(self, mask: np.ndarray | None) -> None:
+        self._strips = motion.edge_strips(mask)
         # Both are from the last frame at which the camera was not parked.
-        self._edge: np.ndarray | None = None
+        self._thumbnail: np.ndarray | None = None
         self._pose: np.ndarray | None = None
 
     def is_still_by_odometry(self, frame: Frame) -> bool:
@@ -42,19 +41,27 @@ class Standstill:
         return distance_m(moved) < _PARKED_M and angle_rad(moved) < _PARKED_RAD
 
     def is_parked(self, frame: Frame, thumbnail: np.ndarray) -> bool:
-        edge = thumbnail[self._edge_blocks]
-        if self._edge is not None and self._is_like(self._edge, edge, frame):
+        if self._thumbnail is not None and self._is_like(self._thumbnail, thumbnail, frame):
             return True
-        self._edge = edge
+        self._thumbnail = thumbnail
         self._pose = _pose(frame)
         return False
 
-    def _is_like(self, before: np.ndarray, edge: np.ndarray, frame: Frame) -> bool:
+    def _is_like(self, before: np.ndarray, after: np.ndarray, frame: Frame) -> bool:
+        """Odometry leaves room for a larger screen, so with it a narrower edge is enough."""
         if self.is_still_by_odometry(frame):
-            return motion.changed_share(before, edge, np.inf) <= _AGAINST_ODOMETRY
-        if frame.odom_T_base is not None or motion.textured_share(edge) < _MIN_TEXTURED_EDGE:
+            change = motion.changed_share(
+                before.take(self._strips), after.take(self._strips), np.inf
+            )
+            return change <= _AGAINST_ODOMETRY
+
+        blocks = np.unique(self._strips // after.shape[1])
+        if (
+            frame.odom_T_base is not None
+            or motion.textured_share(after[blocks]) < _MIN_TEXTURED_EDGE
+        ):
             return False
-        return motion.changed_share(before, edge, np.inf) == 0
+        return motion.changed_share(before[blocks], after[blocks], np.inf) == 0
 
 
 def _pose(frame: Frame) -> np.ndarray | None:

@@ -5,6 +5,7 @@ much as the message itself. It also takes none while it answers a service.
 """
 
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from rclpy.exceptions import InvalidHandle
 from rclpy.guard_condition import GuardCondition
 from rclpy.impl.implementation_singleton import rclpy_implementation
 
+from vpr_ros.core.durations import to_seconds
 from vpr_ros.nodes.following import Followed
 from vpr_ros.nodes.losses import Losses
 
@@ -73,8 +75,12 @@ class Intake:
 
     def _run(self) -> None:
         while not self._is_stopping:
-            with suppress(InvalidHandle):  # The executor's thread has replaced a subscription.
-                self._wait()
+            try:
+                with suppress(InvalidHandle):  # The executor's thread has replaced a subscription.
+                    self._wait()
+            except Exception as error:  # Without this thread, no image would ever arrive.
+                self._on_error(error)
+                time.sleep(to_seconds(_LONGEST_WAIT_NS))
             # Frames are taken first and delivered last, so none overtakes what came before it.
             frames = self._take(self._frames)
             for deliver in self._take(self._others) + frames:

@@ -217,7 +217,7 @@ class LoopClosureNode(LifecycleNode):
         inputs = queued.inputs
         pushed_out = self._overflow.take(arrival.camera)
         try:
-            frame = inputs.frame(arrival)
+            frame = dataclasses.replace(inputs.frame(arrival), dropped_before=len(pushed_out))
             result = self._detector.process(frame)
             while pushed_out:
                 label = pushed_out.pop(0)

@@ -28,7 +28,9 @@ _ADD_KEYFRAME = f"""
 WITH new AS (
     INSERT INTO vpr.keyframes ({", ".join(_KEYFRAME_COLUMNS)})
     VALUES ({", ".join(["%s"] * len(_KEYFRAME_COLUMNS))})
-    ON CONFLICT DO NOTHING RETURNING id, zone, has_view),
+    ON CONFLICT (session, camera, travel) DO UPDATE SET has_view = true, is_joined = false
+        WHERE excluded.has_view AND NOT keyframes.has_view
+    RETURNING id, zone, has_view),
 described AS (INSERT INTO vpr.descriptors SELECT id, zone, %s::halfvec FROM new WHERE has_view)
 INSERT INTO vpr.views SELECT id, %b::bytea, %b::bytea FROM new WHERE has_view"""
 _IS_KEYFRAME = "(session, camera, travel) = (%s, %s, %s)"
@@ -63,7 +65,8 @@ class Push:
         self._connection = connection
         self._file = file
         self.done_keyframes = 0  # The store has the file's first so many.
-        self._stored_travel: dict[Chain, float] = {}  # how far the store has each chain
+        # For each chain, by travel: whether the keyframes that the store had at first have a view.
+        self._stored: dict[Chain, dict[float, bool]] = {}
         self._done_sessions: set[int] = set()
         self._done_closure = 0  # its id in the file
         self._done_retractions: set[int] = set()
@@ -96,9 +99,14 @@ class Push:
     def _add_keyframes(self, batch: list[Keyframe]) -> int:
         for keyframe in batch:
             self._add_session(keyframe)
-        new = [each for each in batch if each.travel > self._stored_travel[each.chain]]
+        new = [each for each in batch if self._is_lacking(each)]
         self._execute(_ADD_KEYFRAME, [self._keyframe_values(keyframe) for keyframe in new])
         return len(new)
+
+    def _is_lacking(self, keyframe: Keyframe) -> bool:
+        """A pruned copy of the file may have been pushed before."""
+        has_view = self._stored[keyframe.chain].get(keyframe.travel)
+        return has_view is None or (self._file.has_view(keyframe) and not has_view)
 
     def _add_session(self, keyframe: Keyframe) -> None:
         session = keyframe.session
@@ -110,10 +118,10 @@ class Push:
                 rows.storable([session.uid, session.robot, session.uid]),
             )
             self._done_sessions.add(session.uid)
-        if keyframe.chain not in self._stored_travel:
-            query = "SELECT max(travel) FROM vpr.keyframes WHERE session = %s AND camera = %s"
-            (travel,) = self._connection.execute(query, keyframe.chain).fetchone()
-            self._stored_travel[keyframe.chain] = -np.inf if travel is None else travel
+        if keyframe.chain not in self._stored:
+            query = "SELECT travel, has_view FROM vpr.keyframes WHERE session = %s AND camera = %s"
+            found = self._connection.execute(query, keyframe.chain, binary=True)
+            self._stored[keyframe.chain] = dict(found)
 
     def _keyframe_values(self, keyframe: Keyframe) -> list[Any]:
         row = tables.keyframe_row(keyframe)._replace(session=keyframe.session.uid)
@@ -196,7 +204,8 @@ class Push:
         stored = rows.read_faults(self._connection)
         for chain in {fault.chain for fault in [*own, *stored]} & travel.keys():
             new = _fault_rows(own, chain)
-            if travel[chain] < self._stored_travel[chain] or new == _fault_rows(stored, chain):
+            is_early_copy = travel[chain] < max(self._stored[chain], default=-np.inf)
+            if is_early_copy or new == _fault_rows(stored, chain):
                 continue
             with self._connection.transaction():
                 query = "DELETE FROM vpr.faults WHERE session = %s AND camera = %s"

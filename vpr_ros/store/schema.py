@@ -56,11 +56,11 @@ def check_searchable(signature: Mapping[str, str]) -> None:
 
 def create_if_empty(connection: Connection, signature: Mapping[str, str]) -> None:
     check_searchable(signature)
-    if _exists(connection):
+    if exists(connection):
         return
     with connection.transaction():
         connection.execute("SELECT pg_advisory_xact_lock(%s)", [_CREATION_LOCK])
-        if not _exists(connection):
+        if not exists(connection):
             connection.execute(_TABLES)
             settings = {**signature, "format": _FORMAT}.items()
             connection.cursor().executemany("INSERT INTO vpr.settings VALUES (%s, %s)", settings)
@@ -69,7 +69,7 @@ def create_if_empty(connection: Connection, signature: Mapping[str, str]) -> Non
 def read_signature(connection: Connection, expected: Mapping[str, str]) -> dict[str, str]:
     """Raises MapError if the store is empty, or was made with other descriptors."""
     name = f"the store in database {connection.info.dbname}"
-    if not _exists(connection):
+    if not exists(connection):
         raise MapError(f"{name} is empty: `vpr map push` fills it")
     signature = dict(connection.execute("SELECT name, value FROM vpr.settings"))
     found_format = signature.pop("format", None)
@@ -82,6 +82,6 @@ def read_signature(connection: Connection, expected: Mapping[str, str]) -> dict[
     return signature
 
 
-def _exists(connection: Connection) -> bool:
+def exists(connection: Connection) -> bool:
     query = "SELECT FROM pg_tables WHERE schemaname = 'vpr' AND tablename = 'settings'"
     return bool(connection.execute(query).fetchall())

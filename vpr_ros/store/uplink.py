@@ -21,8 +21,8 @@ def check_store(address: str, signature: dict[str, str]) -> None:
     schema.check_searchable(signature)
     try:
         with connected(address) as connection:
-            schema.create_if_empty(connection, signature)
-            schema.read_signature(connection, signature)
+            if schema.exists(connection):
+                schema.read_signature(connection, signature)
     except StoreError:
         return
     except MapError as error:
