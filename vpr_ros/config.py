@@ -133,6 +133,11 @@ class Config:
     store: str = parameter(
         "", "A fleet store, as `postgresql://…`, to which the map is pushed while it grows."
     )
+    max_map_mb: float = parameter(
+        0.0,
+        "Size that the map file stays under, by dropping its least valuable views. 0 is no limit.",
+        (0, 10000000),
+    )
     store_images: bool = parameter(False, "Keep a JPEG of each keyframe in the map.")
     store_grey_images: bool = parameter(
         True,

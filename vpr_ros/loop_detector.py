@@ -76,6 +76,12 @@ class LoopDetector:
         faults = self.places.file.faults
         return [fault for fault in faults if fault.session_uid not in self._earlier_sessions]
 
+    @property
+    def map_warning(self) -> str:
+        """Why the map cannot keep to the parameter max_map_mb, or else empty. It never waits."""
+        limit = None if self.config.localize_only else self.places.limit
+        return limit.warning if limit else ""
+
     def add(
         self,
         image: np.ndarray,

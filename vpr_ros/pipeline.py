@@ -213,16 +213,22 @@ class Pipeline:
             self._unstored += 1
             return
 
-        if description:
+        limit = self.places.limit
+        has_room = limit is None or limit.make_room()
+        if description and has_room:
             jpeg = _jpeg(selected.pictures.image) if self.config.store_images else None
             self.places.add(keyframe, description.view, description.descriptor, jpeg)
         else:
             self.places.add(keyframe, view=None)
         self.current.mark_recent(keyframe, selected.moving_ns)
-        for closure in decision.retractions if decision else ():
+        retractions = decision.retractions if decision else []
+        closures = decision.closures if decision else []
+        for closure in retractions:
             self.places.file.retract(closure)
-        for closure in decision.closures if decision else ():
+        for closure in closures:
             self.places.file.add_closure(closure)
+        if limit:
+            limit.count(keyframe, closures, retractions)
 
     def _keep_blank(self, selected: Selected) -> Result:
         """A blank image is never matched, since all blank images look alike."""

@@ -69,6 +69,8 @@ class SecondPass:
         if seen.keyframe in self._closed or not places.file.has_view(seen.keyframe):
             return
         candidate = seen.candidates[verdict.candidate]
+        if not places.file.has_view(candidate.keyframe):
+            return
         closure = close(
             Query(seen.keyframe, places.view(seen.keyframe), None, before=seen.keyframe.id),
             replace(candidate, view=places.view(candidate.keyframe)),

@@ -34,6 +34,7 @@ class Digest:
     keyframe: Keyframe
     descriptor: np.ndarray
     view: View | None = None
+    is_dropped: bool = False  # The robot's map has a size limit, and no longer holds the view.
 
 
 @dataclass
@@ -85,7 +86,7 @@ class Fleet:
         uid = keyframe.session.uid
         was_matched = keyframe.id <= self._matched_up_to.get(uid, -1)
         is_in_own_map = any(session.uid == uid for session in self._places.file.sessions)
-        if digest.view is not None or was_matched or is_in_own_map:
+        if digest.view is not None or digest.is_dropped or was_matched or is_in_own_map:
             return False
 
         decider = self._deciders.get(keyframe.chain)

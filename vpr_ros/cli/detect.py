@@ -157,7 +157,7 @@ def _run(args: argparse.Namespace, config: "Config", recording: "Recording") -> 
         except MapError as error:
             raise MapError(f"{error}; the closures are in {args.out}") from error
 
-    for note in notes:
+    for note in filter(None, [*notes, detector.map_warning]):
         print(f"Note: {note}", file=sys.stderr)
     print(f"{_summary(run)}; results in {args.out}")
     if refusal:

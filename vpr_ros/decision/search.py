@@ -133,7 +133,8 @@ class Search:
 
     def _ahead(self, lead: Lead, travels: Sequence[float]) -> list[Keyframe]:
         """A later pass keeps few views of its own, so the first pass is followed too."""
-        ahead: list[Keyframe | None] = [lead.keyframe]
+        # The lead itself, or the next view if a size limit has dropped its own.
+        ahead: list[Keyframe | None] = [*self._places.along(lead.keyframe, range(1))]
         for start in dict.fromkeys([lead.keyframe, self._topology.anchor(lead.keyframe)]):
             ahead += [self._places.beyond(start, lead.direction * travel) for travel in travels]
         return [keyframe for keyframe in dict.fromkeys(ahead) if keyframe]

@@ -26,12 +26,22 @@ _COMMIT_EVERY_S = 0.4  # With the commit itself, a crash then costs at most the 
 _LOCKED = "is locked"  # Before Python 3.11, only its text tells this error from others.
 _LOG_SUFFIXES = ("-wal", "-journal")
 _SIZE = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+_FREE = "SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size"
+SALVAGE_HINT = "`vpr map salvage` saves what is left of a damaged map"
 
 
 @dataclass(frozen=True)
 class Statement:
     query: str
     values: Sequence[Any] = ()
+
+
+@dataclass(frozen=True)
+class Usage:
+    """How full the file was after a commit."""
+
+    saved: int  # calls of `write` by then
+    used_bytes: int  # without the free pages
 
 
 class Database:
@@ -42,8 +52,9 @@ class Database:
         self.problem = ""  # why the latest commit failed
         self.saved = 0  # how many calls of `write` are on disk
         self.size_bytes = 0
+        self.usage = Usage(saved=0, used_bytes=0)
+        self.queued = 0  # calls of `write`
         self._name = str(path or "the scratch map")
-        self._queued = 0
         self._unsaved: deque[list[Statement]] = deque()
         self._is_a_map = False
         self._closing = threading.Event()
@@ -80,6 +91,7 @@ class Database:
             )
         self._is_a_map = True
         self.size_bytes = self.value(_SIZE)
+        self.usage = Usage(self.saved, self.size_bytes - self.value(_FREE))
 
     @property
     def format(self) -> int:
@@ -118,7 +130,9 @@ class Database:
         try:
             return self._reader.execute(query, values)
         except (sqlite3.Error, UnicodeDecodeError) as error:
-            cause = "another program holds" if _LOCKED in str(error) else "is damaged or not a map"
+            cause = f"is damaged or not a map ({SALVAGE_HINT})"
+            if _LOCKED in str(error):
+                cause = "another program holds"
             raise MapError(f"cannot read {self._name}, which {cause}: {error}") from error
 
     def value(self, query: str, *values: Any) -> Any:
@@ -142,8 +156,8 @@ class Database:
         Returns a ticket: they are on disk once `saved` has reached that number.
         """
         self._unsaved.append(statements)
-        self._queued += 1
-        return self._queued
+        self.queued += 1
+        return self.queued
 
     def commit(self, patience_ms: int = 0) -> bool:
         """Write what is queued. On failure it stays queued, and the map stays as it was."""
@@ -172,6 +186,8 @@ class Database:
         """If a reader or a full disk keeps a commit in the log, it is safe there until the next."""
         with suppress(sqlite3.Error):
             ((self.size_bytes,),) = self._writer.execute(_SIZE)
+            ((free_bytes,),) = self._writer.execute(_FREE)
+            self.usage = Usage(self.saved, self.size_bytes - free_bytes)
             self._writer.wait_for_locks(0)
             self._writer.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 

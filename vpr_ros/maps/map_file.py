@@ -2,6 +2,7 @@
 
 import io
 import json
+import math
 import zipfile
 import zlib
 from collections.abc import Mapping
@@ -19,7 +20,7 @@ from vpr_ros.features.appearance import DESCRIPTOR_SIZE
 from vpr_ros.features.view import View
 from vpr_ros.maps import schema, tables
 from vpr_ros.maps.closures import StoredClosures
-from vpr_ros.maps.database import FORMAT_VERSION, Database, Statement
+from vpr_ros.maps.database import FORMAT_VERSION, SALVAGE_HINT, Database, Statement
 from vpr_ros.maps.faults import read_faults, replacing
 from vpr_ros.maps.tables import KeyframeRow, insert
 from vpr_ros.maps.topology import StoredPose, Topology
@@ -28,6 +29,7 @@ from vpr_ros.maps.topology import StoredPose, Topology
 _CHECK_WHOLE_UP_TO_BYTES = 500_000_000
 _MAX_UNSAVED_VIEWS = 2000  # about 170 MB that a full disk may hold up in memory
 _TREE_PART_BYTES = 64_000_000  # SQLite takes no blob of more than 1 GB.
+_TREE_ON_DISK = 1.02  # times its size, with the links between its pages
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,7 @@ class _UnsavedView:
     ticket: int  # from Database.write
     view: bytes
     descriptor: bytes
+    jpeg_size: int
 
 
 class MapFile:
@@ -82,6 +85,10 @@ class MapFile:
     def closure_count(self) -> int:
         """Without the retracted ones."""
         return len(self._closures)
+
+    @property
+    def view_count(self) -> int:
+        return len(self._with_view)
 
     @property
     def retracted_count(self) -> int:
@@ -133,10 +140,11 @@ class MapFile:
         if verdict != "ok":
             raise self._damaged(" ".join(verdict.split()))
         for number in sorted(self._with_view):
-            self._read_checked("views", number)
+            if not self._read_checked("views", number):
+                raise self._damaged(f"the view of keyframe {number} is missing")
 
     def _damaged(self, what: str) -> MapError:
-        return MapError(f"map {self.database.path} is damaged: {what}")
+        return MapError(f"map {self.database.path} is damaged: {what}; {SALVAGE_HINT}")
 
     def has_view(self, keyframe: Keyframe) -> bool:
         """False for a waypoint: the map had its view already, and keeps only its place."""
@@ -156,17 +164,33 @@ class MapFile:
         """(N, DESCRIPTOR_SIZE) int8: a row for each saved keyframe with a view."""
         query = "SELECT * FROM descriptors WHERE keyframe < ? ORDER BY keyframe"
         rows = self.database.read(query, len(self.keyframes))
-        data = b"".join(self._checked(*row) for row in rows)
+        found = {row[0]: self._checked(*row) for row in rows}
+        # A writer with a size limit may have dropped a view since this reader opened the map.
+        gone = bytes(DESCRIPTOR_SIZE if any(found.values()) else 0)
+        data = b"".join(found.get(number, gone) for number in sorted(self._with_view))
         return np.frombuffer(data, np.int8).reshape(-1, DESCRIPTOR_SIZE)
 
     def jpeg(self, keyframe: Keyframe) -> bytes | None:
+        if not self.has_view(keyframe):
+            return None
         return self.database.value("SELECT jpeg FROM images WHERE keyframe = ?", keyframe.id)
+
+    def stored_bytes(self, keyframe: Keyframe) -> int:
+        """The size of its view, descriptor and JPEG."""
+        unsaved = self._unsaved_views.get(keyframe.id)
+        jpeg_size = unsaved.jpeg_size if unsaved else len(self.jpeg(keyframe) or b"")
+        return len(self.view_bytes(keyframe)) + len(self.descriptor_bytes(keyframe)) + jpeg_size
 
     def closures(self) -> list[Closure]:
         """Those that are not retracted, oldest first."""
-        return self._closures.standing()
+        try:
+            return self._closures.standing()
+        except (TypeError, ValueError) as error:
+            raise self._damaged(f"a closure is malformed: {error}") from error
 
     def _read_checked(self, table: str, number: int) -> bytes:
+        if number not in self._with_view:
+            return b""  # The file has a dropped view until the next commit.
         rows = self.database.read(f"SELECT * FROM {table} WHERE keyframe = ?", number)
         return self._checked(*rows[0]) if rows else b""
 
@@ -214,9 +238,21 @@ class MapFile:
         if jpeg:
             statements.append(insert("images", (number, jpeg)))
         ticket = self.database.write(statements)
-        self._unsaved_views[number] = _UnsavedView(ticket, view_bytes, descriptor_bytes)
+        self._unsaved_views[number] = _UnsavedView(
+            ticket, view_bytes, descriptor_bytes, len(jpeg or b"")
+        )
         self._with_view.add(number)
         self.keyframes.append(keyframe)
+
+    def drop_view(self, keyframe: Keyframe) -> None:
+        """Make it a waypoint. The cached tree goes too, since it lists the views by position."""
+        self._with_view.discard(keyframe.id)
+        self._unsaved_views.pop(keyframe.id, None)
+        statements = [
+            Statement(f"DELETE FROM {table} WHERE keyframe = ?", [keyframe.id])
+            for table in ("descriptors", "views", "images")
+        ]
+        self.database.write([*statements, Statement("DELETE FROM tree_cache")])
 
     def add_closure(self, closure: Closure) -> None:
         self._closures.add(closure)
@@ -302,10 +338,21 @@ class MapFile:
         except (EOFError, ValueError, zipfile.BadZipFile):
             return None
 
-    def save_tree(self, settings: list[str], state: dict[str, Any]) -> None:
+    def drop_tree(self) -> int:
+        """Returns the bytes that the cached tree took."""
+        size_bytes = self.database.value("SELECT total(length(data)) FROM tree_cache")
+        self.database.write([Statement("DELETE FROM tree_cache")])
+        return int(size_bytes)
+
+    def save_tree(
+        self, settings: list[str], state: dict[str, Any], max_file_bytes: float = math.inf
+    ) -> None:
+        """Unless the file might grow beyond `max_file_bytes`."""
         archive = io.BytesIO()
         np.savez(archive, **state)
         data = archive.getbuffer()
+        if self.database.usage.used_bytes + _TREE_ON_DISK * len(data) > max_file_bytes:
+            return
         statements = [Statement("DELETE FROM tree_cache")]
         for start in range(0, len(data), _TREE_PART_BYTES):
             part = data[start : start + _TREE_PART_BYTES]

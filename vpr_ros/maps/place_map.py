@@ -1,6 +1,7 @@
 """A map that can be searched: its file, and the indexes that are rebuilt from it."""
 
 import bisect
+import math
 from collections import OrderedDict, defaultdict
 from dataclasses import replace
 from operator import attrgetter
@@ -12,8 +13,10 @@ import numpy as np
 from vpr_ros.config import Config
 from vpr_ros.core.frame import Fix
 from vpr_ros.core.keyframe import Chain, Keyframe
+from vpr_ros.core.sizes import BYTES_PER_MB
 from vpr_ros.core.timing import timed
-from vpr_ros.features.local import DIMENSIONS, LocalFeatures
+from vpr_ros.features.appearance import GRID, PATCH_SIZE
+from vpr_ros.features.local import CODE_BYTES, DIMENSIONS, LocalFeatures, point_type
 from vpr_ros.features.view import View
 from vpr_ros.features.weights import file_hash
 from vpr_ros.index.descriptor_index import DescriptorIndex
@@ -23,6 +26,7 @@ from vpr_ros.index.vocabulary import Vocabulary
 from vpr_ros.index.vocabulary_tree import VocabularyTree
 from vpr_ros.index.zones import ZoneIndex, may_be_one_zone
 from vpr_ros.maps.map_file import MapFile
+from vpr_ros.maps.size_limit import SizeLimit
 
 SPLIT_AT = 60  # descriptors in a leaf of the growing tree: six for each child, by default
 TREE_FEATURES = 400  # the strongest of a keyframe's; the weaker ones would mostly cost time
@@ -80,17 +84,23 @@ class PlaceMap:
         self._zones = ZoneIndex()
         self._chains: dict[Chain, list[Keyframe]] = defaultdict(list)
         self._views: OrderedDict[int, View] = OrderedDict()  # the last used, by keyframe
-        self.viewed: list[Keyframe] = []  # A keyframe's position here is its row in the indexes.
+        # A keyframe's position here is its row in the indexes. It stays if its view is dropped.
+        self.viewed: list[Keyframe] = []
+        self._max_bytes = config.max_map_mb * BYTES_PER_MB or math.inf
+        self.limit: SizeLimit | None = None
 
         path = Path(expanduser(config.map_path)) if config.map_path else None
         self.file = MapFile(path, not config.localize_only, signature)
         self.has_patches = self.file.signature.get("global_descriptor") != "none"
         self.keyframes = self.file.keyframes
         self.topology = self.file.topology
+        self._no_view = _empty_view(config.local_features, self.has_patches)
         try:
             self._build_indexes()
             if not config.localize_only:
                 self.file.database.prepare_to_write()
+            if config.max_map_mb and not config.localize_only:
+                self.limit = SizeLimit(self.file, round(self._max_bytes), self._drop_view)
         except BaseException:
             self.file.close()
             raise
@@ -129,6 +139,19 @@ class PlaceMap:
         if descriptor is not None:
             self._descriptors.add(descriptor[None])
 
+    def _drop_view(self, keyframe: Keyframe) -> None:
+        self.file.drop_view(keyframe)
+        self._unlist(keyframe)
+
+    def _unlist(self, keyframe: Keyframe) -> None:
+        """No search or walk finds it any more."""
+        chain = self._chains[keyframe.chain]
+        position = _position(chain, keyframe.id)
+        if chain[position : position + 1] == [keyframe]:
+            del chain[position]
+            self._zones.remove(_position(self.viewed, keyframe.id))
+            self._views.pop(keyframe.id, None)
+
     def update_tree(self) -> None:
         """Index the new keyframes. `add` leaves this until it can run beside other work."""
         for keyframe in self.viewed[len(self._tree) :]:
@@ -136,7 +159,14 @@ class PlaceMap:
             self._tree.add(features.descriptors[:TREE_FEATURES])
 
     def view(self, keyframe: Keyframe) -> View:
-        view = self._views.get(keyframe.id) or View.from_bytes(self.file.view_bytes(keyframe))
+        """One that shows nothing, if the map's writer has dropped it since it was found."""
+        view = self._views.get(keyframe.id)
+        if view is None:
+            data = self.file.view_bytes(keyframe)
+            if not data:
+                self._unlist(keyframe)
+                return self._no_view
+            view = View.from_bytes(data)
         self._remember(keyframe, view)
         return view
 
@@ -206,9 +236,11 @@ class PlaceMap:
         new_rows = len(self.viewed) - self._cached_rows
         if not database.writable or not database.path or new_rows < _CACHE_TREE_FROM:
             return
+        if self._zones.has_removed:
+            return  # The next start numbers the rows anew.
         self.update_tree()
         if database.commit():
-            self.file.save_tree(self._tree_settings, self._tree.state())
+            self.file.save_tree(self._tree_settings, self._tree.state(), self._max_bytes)
             self._cached_rows = len(self.viewed)
 
     def close(self) -> None:
@@ -216,6 +248,12 @@ class PlaceMap:
             self._cache_tree()
         finally:
             self.file.close()
+
+
+def _empty_view(local_features: str, has_patches: bool) -> View:
+    points = np.zeros(0, point_type(CODE_BYTES[local_features]))
+    patches = np.zeros((math.prod(GRID), PATCH_SIZE), np.int8)
+    return View(LocalFeatures(points), patches if has_patches else None)
 
 
 def _position(keyframes: list[Keyframe], keyframe_id: int) -> int:

@@ -111,6 +111,7 @@ class Diagnostics:
             faults = [frame.fault for frame in recent if frame.fault]
             warnings = [*faults[-1:], *inputs.problems().values()]
             warnings += [fault.note for fault in _lasting_faults(detector)]
+            warnings += [detector.map_warning] if detector.map_warning else []
             warnings += [extra_warning] if extra_warning else []
             status.level = _level(errors, warnings)
             status.message = "; ".join(errors + warnings) or "running"
@@ -148,7 +149,7 @@ class Diagnostics:
             "sensor_faults": " ".join(fault.kind.value for fault in _lasting_faults(detector)),
             "device": detector.device,
             "map": database.path or "scratch (lost at exit unless saved with ~/save_map)",
-            "keyframes": len(detector.places.viewed),
+            "keyframes": detector.places.file.view_count,
             "map_bytes": database.size_bytes,
         }
 

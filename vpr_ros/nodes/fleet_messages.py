@@ -34,7 +34,9 @@ def digest_entry(keyframe: Keyframe, file: MapFile) -> Any:
         zone=keyframe.zone,
         travel=keyframe.travel,
     )
-    entry.descriptor = array.array("b", file.descriptor_bytes(keyframe))
+    # Zeros stand for a view that the map has dropped.
+    descriptor = file.descriptor_bytes(keyframe) or bytes(DESCRIPTOR_SIZE)
+    entry.descriptor = array.array("b", descriptor)
     return entry
 
 
@@ -57,11 +59,14 @@ def read_entry(entry: Any) -> Digest:
         travel=entry.travel,
         zone=entry.zone,
     )
-    return Digest(keyframe, np.array(entry.descriptor, np.int8))
+    descriptor = np.array(entry.descriptor, np.int8)
+    return Digest(keyframe, descriptor, is_dropped=not descriptor.any())
 
 
 def with_view(digest: Digest, message: Any, code_bytes: int) -> Digest:
     """Add what a FleetView brings. Its local descriptors must be `code_bytes` long."""
+    if not message.data:
+        return replace(digest, is_dropped=True)
     view = View.from_bytes(message.data.tobytes())
     codes = view.features.points["code"]
     if view.patches is None or codes.shape[1] != code_bytes or not view.is_sane():
