@@ -225,4 +225,6 @@ def _localization_row(stamp_ns: int, localization: Localization) -> Localization
     if not localization.hypotheses:
         return LocalizationRow(stamp_ns, state, None, 0.0, None)
     best = localization.hypotheses[0]
-    return LocalizationRow(stamp_ns, state, best.stamp_ns, best.probability, best.map_T_camera)
+    return LocalizationRow(
+        stamp_ns, state, best.stamp_ns, best.probability, best.map_T_camera, best.label
+    )

@@ -23,6 +23,8 @@ def locate(path: Path, config: "Config") -> int:
     for hypothesis in localization.hypotheses:
         keyframe = hypothesis.keyframe
         place = f"session {keyframe.session.number}, keyframe {keyframe.id}"
+        if hypothesis.label:
+            place = f"{hypothesis.label!r}, {place}"
         print(f"probability {hypothesis.probability:.3f}: {place}, stamp {keyframe.stamp_ns}")
         print(f"  {_pose_text(hypothesis)}")
     if not config.calibration:

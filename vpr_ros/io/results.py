@@ -57,7 +57,15 @@ _FRAME_COLUMNS = (
     "latency_ms",
 )
 _CANDIDATE_COLUMNS = ("query_stamp_ns", "match_stamp_ns", "rank", "score", "probability")
-_LOCALIZATION_COLUMNS = ("stamp_ns", "state", "match_stamp_ns", "probability", *_POSE_COLUMNS)
+_LOCALIZATION_COLUMNS = (
+    "stamp_ns",
+    "state",
+    "match_stamp_ns",
+    "probability",
+    *_POSE_COLUMNS,
+    "label",
+)
+_FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 @dataclass(frozen=True)
@@ -117,6 +125,7 @@ class LocalizationRow:
     match_stamp_ns: int | None  # None if there is no hypothesis
     probability: float
     map_T_camera: np.ndarray | None
+    label: str = ""
 
 
 @dataclass
@@ -207,7 +216,13 @@ def _localization_cells(row: LocalizationRow) -> list[Any]:
         row.match_stamp_ns,
         round(row.probability, 4),
         *_pose_cells(row.map_T_camera),
+        _text_cell(row.label),
     ]
+
+
+def _text_cell(text: str) -> str:
+    """An apostrophe keeps a spreadsheet from running the text as a formula."""
+    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
 
 
 def _probability_cell(probability: float) -> str:
