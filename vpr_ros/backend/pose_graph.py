@@ -82,7 +82,7 @@ class PoseGraph:
             free = [edge for edge in edges if not (edge.a in self._fixed and edge.b in self._fixed)]
             return [edge for edge in free if edge.a in placed]
 
-        admission = Admission(placed, self._anchors(), movable(self.odometry))
+        admission = Admission(placed, self.anchors(), movable(self.odometry))
         optimized = admission.admit([group for group in map(movable, groups) if group])
         as_given = dict(zip(weighed, self.closures, strict=True))
         self.rejected = [as_given[edge] for edge in optimized.rejected]
@@ -93,7 +93,7 @@ class PoseGraph:
         driven = {key: each for key, each in self._session_of.items() if each in self._latest}
         return consistent_groups(closures, self._chained, driven)
 
-    def _anchors(self) -> dict[Hashable, np.ndarray]:
+    def anchors(self) -> dict[Hashable, np.ndarray]:
         """map_T_camera of the keyframes that set the map's frame."""
         if self._fixed or not self._chained:
             return self._fixed
@@ -128,7 +128,7 @@ class PoseGraph:
                     return link
             return None
 
-        for key, map_T_camera in self._anchors().items():
+        for key, map_T_camera in self.anchors().items():
             place(key, map_T_camera)
 
         link = link_to_another_session()

@@ -37,6 +37,7 @@ _KINDS = {
     "index": "the descriptor index, up to --keyframes (default: a million)",
     "tree": "the vocabulary tree, up to --keyframes (default: a million)",
     "scale": "the whole pipeline, up to --keyframes (default: 100,000, in 16 GB of TMPDIR)",
+    "prune": "recall in twenty simulated sessions under changing light, before and after pruning",
     "backend": "the pose graph on simulated laps, up to --keyframes (default: 10,000)",
     "gpu": "the network on CUDA, against the CPU",
     "stream": "the node on raw 1280x720 images at 30 Hz, for --minutes",
