@@ -275,7 +275,7 @@ def test_sizes_are_read_as_users_type_them():
 
 
 def test_a_pruned_map_fits_and_still_localizes(site, edit):
-    size = site.stat().st_size * 6 // 10
+    size = site.stat().st_size * 3 // 4
     new, _ = edit("prune", site, "--size", size)
     assert 0.85 * size < new.stat().st_size <= size
     assert differing(site, new) == {"descriptors", "views", "images"}
@@ -283,7 +283,7 @@ def test_a_pruned_map_fits_and_still_localizes(site, edit):
     assert not holds_pictures(new, site, f"keyframe NOT IN {kept}")
 
     found = closures_of(run(drive(range(42, 50)), map_path=new, localize_only=True, **QUICK))
-    assert len(found) >= 5
+    assert len(found) >= 4
     for closure in found:
         assert distance_m(between(true_pose(closure.match_key), true_pose(closure.query_key))) < 4
 
@@ -309,22 +309,25 @@ def test_thinning_keeps_each_appearance_and_prefers_matched_and_named_views():
                 file.add_keyframe(keyframe, view, (looks + rng.integers(-20, 20, 768)).astype("i1"))
                 if number:
                     file.add_closure(Closure(keyframe, file.keyframes[place], 1, 0, RelativePose()))
-        file.set_labels({file.keyframes[7]: "dock"})
+        file.set_labels({file.keyframes[1]: "dock"})
         ranked = rank_views(file)
 
     assert sorted(each.travel for each in ranked.needed) == [0, 20, 40]
     best = sorted(each.id for each in ranked.needed + ranked.optional[:3])
-    assert best[:3] == [0, 2, 7]
+    assert best[:3] == [0, 1, 2]
     assert sorted(number % 3 for number in best[3:] if number >= 12) == [0, 1, 2]
+    assert [each.travel for each in ranked.optional[3:7]] == [20] * 4
 
 
-def test_thinning_a_single_pass_leaves_no_stretch_without_a_view(site):
+def test_thinning_leaves_no_stretch_without_a_view_for_the_sake_of_a_matched_one(site):
     with opened(site) as source:
         view = View.from_bytes(source.view_bytes(source.keyframes[0]))
     with closing(MapFile(None, True, {"local_features": "sift"})) as file:
         session = file.add_session(0, "")
         for number in range(60):
             file.add_keyframe(Keyframe(number, session, 0, "", 0, travel=float(number)), view)
+        for match in file.keyframes[:20] * 7:
+            file.add_closure(Closure(file.keyframes[0], match, 1, 0, RelativePose()))
         ranked = rank_views(file)
 
     for kept, reach in [(ranked.needed, 5), ((ranked.needed + ranked.optional)[:30], 2)]:

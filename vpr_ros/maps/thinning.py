@@ -20,12 +20,18 @@ from vpr_ros.index.zones import may_be_one_zone
 from vpr_ros.maps.map_file import MapFile
 from vpr_ros.maps.topology import SAME_PLACE
 
-# These numbers are chosen, not fitted. `vpr bench --what prune` measures them together.
+# These numbers are chosen. `vpr bench --what prune` measures them together.
 _NEIGHBOURS = 24  # views compared to either side, which bounds the time at a much visited place
 _LOSS_PER_STEP = 0.05  # beside 1 - cosine, so that the nearer of two like views stands in better
 _OTHER_PASS_LOSS = 0.1  # without global descriptors: a later pass stores only what looks different
-_WORTH_PER_DOUBLING = 0.1  # of the closures that have matched a view
-_LABEL_WORTH = 2.0
+_LABEL_WORTH = 3.0  # as much as having been matched once
+# Of the closures that have matched a view. It was the best of 0.1 to 2 in that benchmark:
+# with less, noisy views stay merely for being unlike all others.
+_WORTH_PER_DOUBLING = 2.0
+# Beyond this width, a hole costs its excess squared, whatever the view is worth. So places that
+# nobody has revisited yet are not bared for the sake of much matched ones.
+_HARMLESS_HOLE = 2.0
+_BORROW_FROM = (0, 1, -1, 2, -2)  # keyframes further on, nearest first
 _MAX_HOLE = 2 * SAME_PLACE  # The middle of a wider stretch without views has none of its place.
 _LAST_VIEW_LOSS = 1000.0  # for each step of such a stretch: far above any other loss
 _MAX_TRAVEL = 1e9  # beyond that of any chain
@@ -131,11 +137,22 @@ class Thinning:
         return Dropped(keyframe, was_last=hole.stand_in is None)
 
     def _list(self, keyframe: Keyframe) -> None:
-        places = list(dict.fromkeys([keyframe, self._file.topology.anchor(keyframe)]))
+        places = list(dict.fromkeys([keyframe, self._anchor(keyframe)]))
         self._listed_at[keyframe] = places
         self._unweighed[keyframe] = None
         for place in places:
             bisect.insort(self._stops[place.chain], _Stop(place.travel, keyframe.id))
+
+    def _anchor(self, keyframe: Keyframe) -> Keyframe:
+        """One that closed no loop, as the first of a session, borrows a near neighbour's."""
+        keyframes = self._file.keyframes
+        for offset in _BORROW_FROM:
+            neighbour = keyframes[min(max(keyframe.id + offset, 0), len(keyframes) - 1)]
+            anchor = self._file.topology.anchor(neighbour)
+            is_near = abs(neighbour.travel - keyframe.travel) <= _HARMLESS_HOLE
+            if anchor is not neighbour and neighbour.chain == keyframe.chain and is_near:
+                return anchor
+        return keyframe
 
     def _unlist(self, keyframe: Keyframe) -> None:
         for place in self._listed_at.pop(keyframe):
@@ -144,20 +161,20 @@ class Thinning:
 
     def _weigh(self, keyframe: Keyframe) -> _Hole:
         """Note its loss. Returns the lesser of the holes that it would leave along its chains."""
-        holes = [self._hole(keyframe, place) for place in self._listed_at[keyframe]]
-        hole = min(holes, key=attrgetter("loss"))
         worth = 1 + _WORTH_PER_DOUBLING * math.log2(1 + max(self._matches[keyframe], 0))
         if self._file.topology.label(keyframe):
             worth *= _LABEL_WORTH
-        self._losses[keyframe.id] = worth * hole.loss
-        heapq.heappush(self._heap, _Loss(worth * hole.loss, keyframe.id))
+        holes = [self._hole(keyframe, place, worth) for place in self._listed_at[keyframe]]
+        hole = min(holes, key=attrgetter("loss"))
+        self._losses[keyframe.id] = hole.loss
+        heapq.heappush(self._heap, _Loss(hole.loss, keyframe.id))
         return hole
 
-    def _hole(self, keyframe: Keyframe, place: Keyframe) -> _Hole:
+    def _hole(self, keyframe: Keyframe, place: Keyframe, worth: float) -> _Hole:
         others, offsets = self._around(keyframe, place)
         sides = [side for side in (offsets <= 0, offsets >= 0) if side.any()]
         if not sides:
-            return _Hole(_LAST_VIEW_LOSS * _MAX_TRAVEL, stand_in=None)
+            return _Hole(worth * _LAST_VIEW_LOSS * _MAX_TRAVEL, stand_in=None)
 
         steps = np.abs(offsets)
         width = sum(steps[side].min() for side in sides)
@@ -168,11 +185,13 @@ class Thinning:
             to_the_end = abs(ends[place.chain] - place.travel)
             width = 2 * (width + to_the_end)
         if width > _MAX_HOLE:
-            return _Hole(_LAST_VIEW_LOSS * width, stand_in=None)
+            return _Hole(worth * _LAST_VIEW_LOSS * width, stand_in=None)
 
         losses = self._unlikeness(keyframe, others) + _LOSS_PER_STEP * steps
         mean_loss = sum(losses[side].min() for side in sides) / len(sides)
-        return _Hole(float(mean_loss + _LOSS_PER_STEP * to_the_end), others[losses.argmin()])
+        loss = worth * (mean_loss + _LOSS_PER_STEP * to_the_end)
+        loss += max(width - _HARMLESS_HOLE, 0) ** 2
+        return _Hole(float(loss), others[losses.argmin()])
 
     def _around(self, keyframe: Keyframe, place: Keyframe) -> tuple[list[Keyframe], np.ndarray]:
         """The nearest other views along the chain of `place`, and the signed travel to each."""
