@@ -38,8 +38,6 @@ _KEYFRAME_COLUMNS = (
     "key",
     "frame_id",
 )
-_FORMULA = re.compile(r" *[=+\-@]")
-_NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?")  # such as the floor -1
 
 Trajectory = dict[Keyframe, np.ndarray]  # of one camera in one session
 
@@ -189,7 +187,4 @@ def _keyframe_cells(file: MapFile, keyframe: Keyframe) -> list[Any]:
 
 
 def _text_cell(text: str) -> str:
-    """A spreadsheet takes what follows an apostrophe as text."""
-    text = printable(text)
-    is_formula = _FORMULA.match(text) and not _NUMBER.fullmatch(text)
-    return f"'{text}" if is_formula else text
+    return results.text_cell(printable(text))

@@ -6,6 +6,7 @@ The command line and the evaluator node give it the same plain records.
 import csv
 import json
 import math
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -59,7 +60,16 @@ _FRAME_COLUMNS = (
     "latency_ms",
 )
 _CANDIDATE_COLUMNS = ("query_stamp_ns", "match_stamp_ns", "rank", "score", "probability")
-_LOCALIZATION_COLUMNS = ("stamp_ns", "state", "match_stamp_ns", "probability", *POSE_COLUMNS)
+_LOCALIZATION_COLUMNS = (
+    "stamp_ns",
+    "state",
+    "match_stamp_ns",
+    "probability",
+    *POSE_COLUMNS,
+    "label",
+)
+_FORMULA = re.compile(r"\s*[=+\-@]")
+_NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?")  # such as the floor -1
 
 
 @dataclass(frozen=True)
@@ -119,6 +129,7 @@ class LocalizationRow:
     match_stamp_ns: int | None  # None if there is no hypothesis
     probability: float
     map_T_camera: np.ndarray | None
+    label: str = ""
 
 
 @dataclass
@@ -227,7 +238,14 @@ def _localization_cells(row: LocalizationRow) -> list[Any]:
         row.match_stamp_ns,
         round(row.probability, 4),
         *pose_cells(row.map_T_camera),
+        text_cell(row.label),
     ]
+
+
+def text_cell(text: str) -> str:
+    """A spreadsheet takes what follows an apostrophe as text."""
+    is_formula = _FORMULA.match(text) and not _NUMBER.fullmatch(text)
+    return f"'{text}" if is_formula else text
 
 
 def _probability_cell(probability: float) -> str:
