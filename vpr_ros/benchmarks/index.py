@@ -36,7 +36,7 @@ def run(setup: Setup) -> None:
     print_table(header, rows)
 
 
-class _ExactSearch:
+class ExactSearch:
     """Follows each query's best match among all descriptors so far, without keeping them."""
 
     def __init__(self, queries: np.ndarray) -> None:
@@ -62,7 +62,7 @@ class _ExactSearch:
 def _grow(stored: np.ndarray, queries: np.ndarray, limit: int) -> Iterator[list[object]]:
     blocks = distractors.descriptors(np.concatenate([stored, queries]))
     index = DescriptorIndex()
-    exact = _ExactSearch(queries)
+    exact = ExactSearch(queries)
     start_mb = memory_mb()
     longest_insertion_ms = 0.0
     waiting = stored

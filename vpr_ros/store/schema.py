@@ -9,6 +9,11 @@ from vpr_ros.store.connection import Connection
 _FORMAT = "1"
 _CREATION_LOCK = 0x56505231  # Robots that find the store empty at once take turns.
 
+SIGNS = f"binary_quantize(vector)::bit({DESCRIPTOR_SIZE})"
+# A graph of the descriptors' sign bits. It needs no training, so it serves from the first row on.
+SEARCH_INDEX = f"""CREATE INDEX descriptors_signs ON vpr.descriptors
+    USING hnsw (({SIGNS}) bit_hamming_ops) WITH (m = 16, ef_construction = 64)"""
+
 # Ids differ between a store and the files. In both, a keyframe is known by its session's uid, its
 # camera and its travel, which grows with each keyframe.
 _TABLES = f"""
@@ -27,9 +32,15 @@ CREATE TABLE vpr.keyframes (
     variance_m2 bytea, key text, has_view boolean NOT NULL,
     label text, given_pose bytea, pose bytea, is_joined boolean NOT NULL DEFAULT false,
     UNIQUE (session, camera, travel));
+CREATE INDEX ON vpr.keyframes (session, camera, travel) WHERE has_view;
+CREATE INDEX ON vpr.keyframes (session, id) WHERE NOT is_joined;
+CREATE INDEX ON vpr.keyframes USING gist (point(longitude_deg, latitude_deg))
+    WHERE has_view AND latitude_deg IS NOT NULL;
 CREATE TABLE vpr.descriptors (
     keyframe bigint PRIMARY KEY REFERENCES vpr.keyframes ON DELETE CASCADE, zone text NOT NULL,
     vector halfvec({DESCRIPTOR_SIZE}) NOT NULL);
+CREATE INDEX ON vpr.descriptors (zone);
+{SEARCH_INDEX};
 CREATE TABLE vpr.views (
     keyframe bigint PRIMARY KEY REFERENCES vpr.keyframes ON DELETE CASCADE, data bytea NOT NULL,
     jpeg bytea);
