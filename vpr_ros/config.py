@@ -204,6 +204,8 @@ class Config:
                 "a store can only be localized in: map into a file, and give the store's address "
                 "as the parameter store"
             )
+        if self.fleet_topic and is_store(self.map_path):
+            raise ConfigError("parameter fleet_topic needs a map of the robot's own, not a store")
         if self.fleet_topic and self.global_descriptor == "none":
             raise ConfigError("parameter fleet_topic needs a global descriptor")
         for name in ("extra_cameras", "fleet_topic"):

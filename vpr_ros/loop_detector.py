@@ -18,6 +18,7 @@ from vpr_ros.core.errors import InputError, MapError, VprError
 from vpr_ros.core.fault import Fault
 from vpr_ros.core.frame import Fix, Frame, Key, Loader
 from vpr_ros.core.parameters import build
+from vpr_ros.core.passwords import is_store
 from vpr_ros.core.timing import Stopwatch
 from vpr_ros.decision.candidates import Hint
 from vpr_ros.decision.relocalization import Hypothesis
@@ -56,6 +57,7 @@ class LoopDetector:
         with self._working():
             self.pipeline = Pipeline(self.config)
         self.places = self.pipeline.places
+        self.searched = self.pipeline.searched
         self._earlier_sessions = {session.uid for session in self.places.file.sessions}
         # Also a detector that is dropped, or left open at exit, writes its map and lets go of it.
         self._close_pipeline = weakref.finalize(self, self.pipeline.close)
@@ -235,6 +237,8 @@ class LoopDetector:
 
     def save(self, path: str | os.PathLike) -> None:
         """Copy the map, scratch or not, to a path that must be new. Raises MapError."""
+        if is_store(self.config.map_path):
+            raise MapError("a store cannot be saved from here: `vpr map pull` copies it to a file")
         with self._working():
             self.optimize()
             self.places.file.database.save_as(Path(expanduser(path)))

@@ -8,17 +8,18 @@ It knows the stamps of the images, and never the wall clock.
 
 import secrets
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import cv2
 import numpy as np
 
 from vpr_ros.config import Config
-from vpr_ros.core.errors import InputError
+from vpr_ros.core.errors import InputError, StoreError
 from vpr_ros.core.frame import Frame
 from vpr_ros.core.keyframe import Keyframe, Session
 from vpr_ros.core.outcome import Outcome
+from vpr_ros.core.passwords import is_store
 from vpr_ros.core.timing import timed
 from vpr_ros.decision.audit import Audit
 from vpr_ros.decision.candidates import Hint, Query
@@ -33,8 +34,10 @@ from vpr_ros.features.describer import Describer, Description, Points
 from vpr_ros.features.pacing import Attention
 from vpr_ros.features.selection import Pictures, Selected, Selector, Skipped, load_pictures
 from vpr_ros.features.view import View
-from vpr_ros.maps.place_map import PlaceMap, Ranking
+from vpr_ros.maps.place_map import PlaceMap
+from vpr_ros.maps.places import Ranking, SearchedMap
 from vpr_ros.result import Located, Result
+from vpr_ros.store.store_map import StoreMap
 from vpr_ros.store.uplink import Uplink, check_store
 
 # The map needs no second view of a place if the first agrees this well, by its patches or by its
@@ -60,7 +63,7 @@ class Pipeline:
         is_pushing = config.store and not config.localize_only
         if is_pushing:
             check_store(config.store, self.describer.signature)
-        self.places = PlaceMap(config, self.describer.signature)
+        self.places, self.searched = _open_maps(config, self.describer.signature)
         self.selector = Selector(config, self.describer.mask)
         self.second_core = SecondCore(is_available=config.thread_count() > 1)
         self.current = OpenSession(_NO_SESSION, config.exclude_recent_s)
@@ -87,9 +90,11 @@ class Pipeline:
             return self._keep_blank(selection)
         try:
             return self._process_keyframe(selection, tokens)
-        except BaseException:
+        except BaseException as error:
             # The decider might later close a loop with this keyframe, which the map never got.
             self._deciders.pop(frame.camera, None)
+            if isinstance(error, StoreError):
+                self.selector.take_next()  # Even a robot that stands still must try again.
             raise
 
     def _process_keyframe(self, selected: Selected, tokens: np.ndarray | None) -> Result:
@@ -99,7 +104,7 @@ class Pipeline:
         audit = self._audits[frame.camera]
 
         # Leave out the recent keyframes: they look alike, but are no loop.
-        before = self.current.first_recent(selected.moving_ns, len(self.places.keyframes))
+        before = self.current.first_recent(selected.moving_ns, self.searched.end_id)
 
         # Describe the image by the network's patches and by local features.
         description, by_words = self._describe(
@@ -151,7 +156,7 @@ class Pipeline:
 
     def locate(self, frame: Frame) -> Located:
         """Where in the whole map one image was taken. It leaves no trace."""
-        everything = len(self.places.keyframes)
+        everything = self.searched.end_id
         keyframe = Keyframe(
             everything,
             _NO_SESSION,
@@ -168,7 +173,7 @@ class Pipeline:
             return Located(keyframe, Localization(State.LOST, [], 1.0, is_recovery=False))
 
         describer = self.describer.without_memory()
-        decider = Decider(self.config, self.places, is_localizing=True)
+        decider = Decider(self.config, self.searched, is_localizing=True)
         description, by_words = self._describe(
             describer, decider, pictures, change=1.0, before=everything
         )
@@ -193,7 +198,7 @@ class Pipeline:
         def search_by_points() -> _Searched:
             points = describer.points(pictures)
             frame = pictures.frame
-            by_words = self.places.by_words(
+            by_words = self.searched.by_words(
                 points.features, WORD_CANDIDATES, before, frame.fix, frame.zone
             )
             return _Searched(points, by_words)
@@ -236,12 +241,12 @@ class Pipeline:
         return Result(keyframe.stamp_ns, keyframe.camera, Outcome.BLANK, keyframe=keyframe)
 
     def _next_id(self) -> int:
-        return len(self.places.keyframes) + self._unstored
+        return self.searched.end_id + self._unstored
 
     def _decider_of(self, camera: int) -> Decider:
         if camera not in self._deciders:
             self._deciders[camera] = Decider(
-                self.config, self.places, self.config.localize_only, self._audits[camera]
+                self.config, self.searched, self.config.localize_only, self._audits[camera]
             )
         return self._deciders[camera]
 
@@ -249,7 +254,7 @@ class Pipeline:
         uid = secrets.randbits(63)  # SQLite's integers are signed.
         file = self.places.file
         if self.config.localize_only:
-            session = Session(len(file.sessions), uid, self.config.robot)
+            session = Session(self.searched.session_count, uid, self.config.robot)
         else:
             session = file.add_session(uid, self.config.robot)
         self.current = OpenSession(session, self.config.exclude_recent_s)
@@ -270,7 +275,22 @@ class Pipeline:
         self.second_core.close()
         if self.uplink:
             self.uplink.close()
+        if self.searched is not self.places:
+            self.searched.close()
         self.places.close()
+
+
+def _open_maps(config: Config, signature: dict[str, str]) -> tuple[PlaceMap, SearchedMap]:
+    """The detector's own map, and the one that it searches. They differ only with a store.
+
+    Its own is then a scratch map, which holds nothing but the faults of its sensors.
+    """
+    if not is_store(config.map_path):
+        places = PlaceMap(config, signature)
+        return places, places
+    store = StoreMap(config.map_path, signature)
+    scratch = replace(config, map_path="", localize_only=False, store="", vocabulary="")
+    return PlaceMap(scratch, signature), store
 
 
 def _is_redundant(query: Query, decision: Decision) -> bool:

@@ -151,9 +151,13 @@ class OfflineRun:
 
     def _notes_on_earlier_sessions(self) -> list[str]:
         own = {keyframe.session for keyframe in self.keyframes}
-        faults = self.detector.places.file.faults
+        faults_near = self.detector.searched.faults_near
         matches = {each.match for each in self.closures if each.match.session not in own}
-        faulty = {each.session.number for each in matches if any(f.covers(each) for f in faults)}
+        faulty = {
+            match.session.number
+            for match in matches
+            if any(fault.covers(match) for fault in faults_near(match))
+        }
         return [
             f"closures with session {number} of the map are not metric: `vpr map info` says why"
             for number in sorted(faulty)
@@ -169,8 +173,8 @@ class OfflineRun:
         np.savez(folder / "descriptors.npz", stamps_ns=stamps_ns, descriptors=descriptors)
 
     def _write_map_stamps(self, folder: Path) -> None:
-        lines = [f"{keyframe.stamp_ns}\n" for keyframe in self.detector.places.keyframes]
-        (folder / "map_stamps.txt").write_text("".join(lines))
+        with (folder / "map_stamps.txt").open("w") as file:
+            file.writelines(f"{stamp_ns}\n" for stamp_ns in self.detector.searched.stamps_ns())
 
     def _write_trajectories(self, folder: Path) -> None:
         """Both are those of the main camera."""

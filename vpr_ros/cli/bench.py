@@ -36,6 +36,10 @@ _KINDS = {
     ),
     "index": "the descriptor index, up to --keyframes (default: a million)",
     "tree": "the vocabulary tree, up to --keyframes (default: a million)",
+    "store": (
+        "a fleet store's search, up to --keyframes (default: a million, in 5 GB of TMPDIR), and "
+        "recall against it; the first INPUT as for accuracy"
+    ),
     "scale": "the whole pipeline, up to --keyframes (default: 100,000, in 16 GB of TMPDIR)",
     "backend": "the pose graph on simulated laps, up to --keyframes (default: 10,000)",
     "outage": "eight robots push --keyframes (default: 4,000) while the store is killed",

@@ -54,7 +54,7 @@ def _add_command(subparsers: Any, name: str, text: str) -> argparse.ArgumentPars
         "--measurements", action="store_true", help="also write what `vpr replay` decides from"
     )
     if name == "localize":
-        parser.add_argument("--map", required=True, metavar="FILE")
+        parser.add_argument("--map", required=True, help="a file, or a store as postgresql://…")
     else:
         _add_mapping_arguments(parser)
     inputs.add_input_arguments(parser)

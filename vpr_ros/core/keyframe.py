@@ -21,8 +21,12 @@ class Session:
     robot: str
 
 
+class _WeaklyHeld:
+    __slots__ = ("__weakref__",)  # Python 3.10's dataclasses have no weakref_slot.
+
+
 @dataclass(frozen=True, eq=False, slots=True)
-class Keyframe:
+class Keyframe(_WeaklyHeld):
     """Two keyframes are equal only if they are the same object.
 
     What is learnt about a keyframe later, such as its pose in the map, is kept by the map.

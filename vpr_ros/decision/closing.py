@@ -13,7 +13,7 @@ from vpr_ros.decision.policy import Verdict
 from vpr_ros.decision.posing import FAR_M, measure_pose
 from vpr_ros.decision.sensors.weakening import weakened
 from vpr_ros.features.view import View
-from vpr_ros.maps.place_map import PlaceMap
+from vpr_ros.maps.places import Places
 from vpr_ros.maps.topology import SAME_PLACE
 from vpr_ros.matching.guided import FAILED_BELOW_INLIERS
 
@@ -27,7 +27,7 @@ def close(
     candidate: Candidate,
     probability: float,
     *,
-    places: PlaceMap,
+    places: Places,
     drift: Drift,
     neighbours: Mapping[Keyframe, View],
 ) -> Closure | Outcome:

@@ -22,7 +22,7 @@ from vpr_ros.decision.policy import LAG, Policy, Verdict, threshold
 from vpr_ros.decision.relocalization import Localization, Relocalizer, on_the_floor
 from vpr_ros.decision.search import Lead, Search, leads_of
 from vpr_ros.features.local import LocalFeatures
-from vpr_ros.maps.place_map import PlaceMap, Ranking
+from vpr_ros.maps.places import Places, Ranking
 from vpr_ros.matching.verification import Verification
 
 # A place is certain if it has this probability, and so many keyframes before it have closures too.
@@ -55,7 +55,7 @@ class Decider:
     def __init__(
         self,
         config: Config,
-        places: PlaceMap,
+        places: Places,
         is_localizing: bool = False,
         audit: Audit | None = None,
     ) -> None:

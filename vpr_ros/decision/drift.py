@@ -13,7 +13,7 @@ from vpr_ros.core.transforms import angle_rad, between, distance_m
 from vpr_ros.decision.audit import Audit
 from vpr_ros.decision.sensors.weakening import joint_effect
 from vpr_ros.decision.trail import Trail
-from vpr_ros.maps.place_map import PlaceMap
+from vpr_ros.maps.places import Places
 
 # Standard deviations of drift, for the default of max_odometry_drift. They are chosen to let
 # through wheels without a gyroscope, which may be a degree off after each metre.
@@ -80,7 +80,7 @@ class _Prediction:
 class Drift:
     """Follows one camera. It relates two keyframes directly, or by way of the last closure."""
 
-    def __init__(self, max_drift: float, places: PlaceMap, audit: Audit | None = None) -> None:
+    def __init__(self, max_drift: float, places: Places, audit: Audit | None = None) -> None:
         self.audit = audit or Audit()
         self._trail = Trail()
         self._scale = max_drift / _DEFAULT_MAX_DRIFT
@@ -90,7 +90,7 @@ class Drift:
         self._lapsed = 0.0  # from 0 at the last closure to 1 when it no longer counts
 
     def faults_at(self, keyframe: Keyframe) -> list[Fault]:
-        return self.audit.faults_at(keyframe, self._places.file.faults)
+        return self.audit.faults_at(keyframe, self._places.faults_near(keyframe))
 
     def _effect_at(self, keyframe: Keyframe) -> Effect:
         return joint_effect(self.faults_at(keyframe))

@@ -14,7 +14,7 @@ from vpr_ros.decision.hint import apply_hint
 from vpr_ros.decision.measurements import PAIR, Measurements
 from vpr_ros.decision.triangulation import has_depth
 from vpr_ros.features.local import LocalFeatures
-from vpr_ros.maps.place_map import PlaceMap
+from vpr_ros.maps.places import Places
 from vpr_ros.maps.topology import SAME_PLACE
 from vpr_ros.matching.pose import relative_pose
 from vpr_ros.matching.verification import Verification, verify
@@ -30,7 +30,7 @@ _CONFIRMING_SIGMAS = 1.5  # A look-alike seldom stands just where odometry expec
 class Measurer:
     """Follows the queries of one camera."""
 
-    def __init__(self, places: PlaceMap, drift: Drift, is_localizing: bool) -> None:
+    def __init__(self, places: Places, drift: Drift, is_localizing: bool) -> None:
         self._places = places
         self._drift = drift
         self._is_localizing = is_localizing

@@ -15,7 +15,7 @@ from vpr_ros.decision.sensors.samples import median_depth_m
 from vpr_ros.decision.triangulation import has_depth, known_motion, with_triangulated_depth
 from vpr_ros.features.local import LocalFeatures
 from vpr_ros.features.view import View
-from vpr_ros.maps.place_map import PlaceMap
+from vpr_ros.maps.places import Places
 from vpr_ros.matching.guided import FAILED_BELOW_INLIERS, guided_matches, searched_again
 from vpr_ros.matching.pose import guided_pose, relative_pose
 from vpr_ros.matching.verification import verify
@@ -38,7 +38,7 @@ class MeasuredPose:
 
 
 def measure_pose(
-    query: Query, candidate: Candidate, places: PlaceMap, neighbours: Mapping[Keyframe, View]
+    query: Query, candidate: Candidate, places: Places, neighbours: Mapping[Keyframe, View]
 ) -> MeasuredPose:
     """`neighbours` holds the keyframes around the query, whose views the map may not have."""
     own = query.view
@@ -67,7 +67,7 @@ def measure_pose(
 
 
 def _triangulated(
-    query: Query, candidate: Candidate, places: PlaceMap, neighbours: Mapping[Keyframe, View]
+    query: Query, candidate: Candidate, places: Places, neighbours: Mapping[Keyframe, View]
 ) -> tuple[View, View]:
     """The query's view and the match's."""
     topology = places.topology
@@ -82,7 +82,7 @@ def _triangulated(
 
 
 def _in_metres(
-    measured: RelativePose, query: Query, candidate: Candidate, places: PlaceMap
+    measured: RelativePose, query: Query, candidate: Candidate, places: Places
 ) -> RelativePose:
     """A coarse pose, or `measured` if nothing tells how large a metre is."""
     match = candidate.keyframe

@@ -12,7 +12,8 @@ from vpr_ros.decision.candidates import Candidate, Query
 from vpr_ros.decision.motion import DIRECTIONS
 from vpr_ros.decision.position import Position
 from vpr_ros.features.local import LocalFeatures
-from vpr_ros.maps.place_map import PlaceMap, Ranking, may_match
+from vpr_ros.maps.place_map import may_match
+from vpr_ros.maps.places import Places, Ranking
 from vpr_ros.maps.topology import SAME_PLACE
 from vpr_ros.matching.guided import FAILED_BELOW_INLIERS, guided_matches
 from vpr_ros.matching.patches import compare_patches
@@ -60,7 +61,7 @@ def leads_of(position: Position, keyframes: Sequence[Keyframe]) -> list[Lead]:
 
 
 class Search:
-    def __init__(self, config: Config, places: PlaceMap) -> None:
+    def __init__(self, config: Config, places: Places) -> None:
         self._config = config
         self._places = places
         self._topology = places.topology

@@ -1,7 +1,9 @@
 """A map that can be searched: its file, and the indexes that are rebuilt from it."""
 
 import bisect
+import math
 from collections import OrderedDict, defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
 from operator import attrgetter
 from os.path import expanduser
@@ -10,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from vpr_ros.config import Config
+from vpr_ros.core.fault import Fault
 from vpr_ros.core.frame import Fix
 from vpr_ros.core.keyframe import Chain, Keyframe
 from vpr_ros.core.timing import timed
@@ -23,6 +26,7 @@ from vpr_ros.index.vocabulary import Vocabulary
 from vpr_ros.index.vocabulary_tree import VocabularyTree
 from vpr_ros.index.zones import ZoneIndex, may_be_one_zone
 from vpr_ros.maps.map_file import MapFile
+from vpr_ros.maps.places import JUST_BEYOND, Ranking
 
 SPLIT_AT = 60  # descriptors in a leaf of the growing tree: six for each child, by default
 TREE_FEATURES = 400  # the strongest of a keyframe's; the weaker ones would mostly cost time
@@ -36,10 +40,6 @@ _CACHE_TREE_FROM = 500
 # A coarse position rules out some of what an index finds, so it is asked for this many times more.
 _SPARE_DESCRIPTORS = 2
 _SPARE_WORDS = 5
-# A keyframe at exactly the travel that is asked for must not count, however its sum was rounded.
-_JUST_BEYOND = 1.001
-
-Ranking = dict[Keyframe, float]  # each keyframe's score, best first
 
 _id = attrgetter("id")
 _travel = attrgetter("travel")
@@ -195,10 +195,35 @@ class PlaceMap:
     def beyond(self, keyframe: Keyframe, travel: float) -> Keyframe | None:
         """The first keyframe that is more than `travel` further on, or further back if negative."""
         chain = self._chains[keyframe.chain]
-        position = bisect.bisect(chain, keyframe.travel + travel * _JUST_BEYOND, key=_travel)
+        position = bisect.bisect(chain, keyframe.travel + travel * JUST_BEYOND, key=_travel)
         if travel < 0:
             position -= 1
         return chain[position] if 0 <= position < len(chain) else None
+
+    @property
+    def end_id(self) -> int:
+        return len(self.keyframes)
+
+    @property
+    def session_count(self) -> int:
+        return len(self.file.sessions)
+
+    @property
+    def view_count(self) -> int:
+        return len(self.viewed)
+
+    def faults_near(self, keyframe: Keyframe) -> list[Fault]:
+        return self.file.faults
+
+    def jpeg(self, keyframe: Keyframe) -> bytes | None:
+        return self.file.jpeg(keyframe)
+
+    def stamps_ns(self) -> Iterator[int]:
+        return (keyframe.stamp_ns for keyframe in self.keyframes)
+
+    def outline(self, count: int) -> list[Keyframe]:
+        posed = [keyframe for keyframe in self.keyframes if keyframe in self.file.poses]
+        return posed[:: math.ceil(len(posed) / count) or 1]
 
     def _cache_tree(self) -> None:
         """Store the vocabulary tree, if that will spare the next start a noticeable wait."""

@@ -1,7 +1,7 @@
 """How the keyframes of a map lie to each other: along their chains, by closures, and by pose."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, MutableMapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,11 +30,14 @@ class Topology:
     """
 
     def __init__(
-        self, poses: Mapping[Keyframe, StoredPose], labels: Mapping[Keyframe, str] | None = None
+        self,
+        poses: Mapping[Keyframe, StoredPose],
+        labels: Mapping[Keyframe, str] | None = None,
+        anchors: MutableMapping[Keyframe, Keyframe] | None = None,
     ) -> None:
         self._poses = poses
         self._labels = {} if labels is None else labels
-        self._anchors: dict[Keyframe, Keyframe] = {}
+        self._anchors = {} if anchors is None else anchors
 
     def link(self, query: Keyframe, match: Keyframe) -> None:
         """Take note of a closure. Only a keyframe's first one counts."""

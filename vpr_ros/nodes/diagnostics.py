@@ -14,6 +14,7 @@ from rclpy.node import Node
 from vpr_ros.core.fault import Fault, FaultKind
 from vpr_ros.core.keyframe import Chain
 from vpr_ros.core.outcome import Outcome
+from vpr_ros.core.passwords import is_store
 from vpr_ros.loop_detector import LoopDetector
 from vpr_ros.nodes import qos
 from vpr_ros.nodes.inputs import Inputs
@@ -142,6 +143,11 @@ class Diagnostics:
 
     def _totals(self, detector: LoopDetector) -> dict[str, object]:
         database = detector.places.file.database
+        where = database.path or "scratch (lost at exit unless saved with ~/save_map)"
+        size_bytes = database.size_bytes
+        if is_store(detector.config.map_path):
+            where = detector.config.map_path
+            size_bytes = 0  # on this robot
         outcomes = {outcome.value: self._outcomes[outcome.value] for outcome in Outcome}
         return {
             "received": self._received,
@@ -151,9 +157,9 @@ class Diagnostics:
             "last_pose_kind": self._pose_kind,
             "sensor_faults": " ".join(fault.kind.value for fault in _lasting_faults(detector)),
             "device": detector.device,
-            "map": database.path or "scratch (lost at exit unless saved with ~/save_map)",
-            "keyframes": len(detector.places.viewed),
-            "map_bytes": database.size_bytes,
+            "map": where,
+            "keyframes": detector.searched.view_count,
+            "map_bytes": size_bytes,
         }
 
     def _errors(self, detector: LoopDetector, inputs: Inputs, now: float) -> list[str]:

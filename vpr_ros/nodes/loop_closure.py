@@ -106,9 +106,13 @@ class LoopClosureNode(LifecycleNode):
         detector = LoopDetector(**dataclasses.asdict(config))
         detector.budget.covers_process = True
         detector.optimize()  # After a power cut, the map may lack the poses that give it a frame.
-        self._outputs = Outputs(self, config, detector.places.file)
-        self._markers = Markers(self, detector.places.file, config.map_frame)
-        self._match_image = MatchImage(self, detector.places.file)
+        is_store = passwords.is_store(config.map_path)
+        self._markers = Markers(self, detector.searched, config.map_frame, is_shared=is_store)
+        has_frame = self._markers.shows_map
+        if not config.localize_only:
+            has_frame = poses.has_frame(detector.places.file)
+        self._outputs = Outputs(self, config, detector.searched, has_frame)
+        self._match_image = MatchImage(self, detector.searched)
         self._detector = detector
         self._requests.detector = detector
         self._requests.seeding = self._outputs.seeding
@@ -120,10 +124,10 @@ class LoopClosureNode(LifecycleNode):
         where = "a scratch map, which ~/save_map can save"
         if config.map_path:
             where = f"map {config.map_path}"
-        keyframes = len(detector.places.viewed)
+        keyframes = detector.searched.view_count
         logger.info(f"Working on {where} ({keyframes} keyframes); {detector.device}")
 
-        if config.localize_only and not detector.places.file.poses:
+        if config.localize_only and not self._markers.shows_map:
             logger.warning(
                 "The map has no poses, so fixes name only a keyframe: see `vpr map poses`"
             )

@@ -1,6 +1,5 @@
 """The map, this run's keyframes, its closures and its hypotheses, for RViz, in the map's frame."""
 
-import math
 from collections import OrderedDict, deque
 from dataclasses import dataclass
 from typing import Any
@@ -17,12 +16,13 @@ from vpr_ros.core.closure import Closure
 from vpr_ros.core.keyframe import Keyframe
 from vpr_ros.core.transforms import apply, between
 from vpr_ros.decision.relocalization import Hypothesis
-from vpr_ros.maps.map_file import MapFile
+from vpr_ros.maps.places import SearchedMap
 from vpr_ros.nodes import qos
 from vpr_ros.nodes.conversions import header, to_matrix, to_ns
 from vpr_ros.result import Result
 
 _SHOWN = 3000  # of each sort, which bounds memory and the size of a message
+_OUTLINE_EVERY = 60  # drawings, since a store's outline costs the link about 2 MB
 _CERTAIN_LENGTH_M = 2.0  # of a hypothesis's line, at a probability of 1
 
 
@@ -44,11 +44,14 @@ _HYPOTHESES = _Style("hypotheses", Marker.LINE_LIST, 0.12, ColorRGBA(r=1.0, g=0.
 class Markers:
     """`follow` and `draw` run on the worker's thread."""
 
-    def __init__(self, node: Node, file: MapFile, map_frame: str) -> None:
+    def __init__(self, node: Node, places: SearchedMap, map_frame: str, is_shared: bool) -> None:
+        """Others may add to a map that `is_shared`."""
         self._node = node
-        self._file = file
+        self._places = places
+        self._is_shared = is_shared
+        self._draw_count = 0
         self._map_frame = map_frame
-        self._stored = [keyframe for keyframe in file.keyframes if keyframe in file.poses]
+        self._stored = places.outline(_SHOWN)
         self._publisher = node.create_publisher(MarkerArray, "markers", qos.latched(1))
         self._paths: Any = None  # a subscription, while the markers have one
         self._path_bytes: bytes | None = None  # the latest, until it has been read
@@ -59,6 +62,11 @@ class Markers:
         self._hypotheses: list[Hypothesis] = []
         self._drawn: set[str] = set()  # the names of the markers that RViz shows
         self.draw()
+
+    @property
+    def shows_map(self) -> bool:
+        """Whether the stored map has any poses."""
+        return bool(self._stored)
 
     def is_watched(self) -> bool:
         """Call this now and then, on the executor's thread."""
@@ -108,7 +116,7 @@ class Markers:
         return None if self._stored else keyframe.odometry.odom_T_camera
 
     def _pose(self, keyframe: Keyframe) -> np.ndarray | None:
-        stored = self._file.topology.pose(keyframe)
+        stored = self._places.topology.pose(keyframe)
         return self._placed.get(keyframe) if stored is None else stored
 
     def _take_corrected_path(self) -> None:
@@ -125,10 +133,12 @@ class Markers:
 
     def draw(self) -> None:
         self._take_corrected_path()
-        stride = math.ceil(len(self._stored) / _SHOWN) or 1
+        self._draw_count += 1
+        if self._is_shared and self._draw_count % _OUTLINE_EVERY == 0:
+            self._stored = self._places.outline(_SHOWN)
         ends = [self._positions([each.query, each.match]) for each in self._closures]
         markers = [
-            self._marker(_MAP, self._positions(self._stored[::stride])),
+            self._marker(_MAP, self._positions(self._stored)),
             self._marker(_KEYFRAMES, self._positions(list(self._placed))),
             self._marker(_CLOSURES, [end for pair in ends if len(pair) == 2 for end in pair]),
             self._marker(_HYPOTHESES, [end for each in self._hypotheses for end in _line(each)]),

@@ -11,7 +11,7 @@ from vpr_ros.core.keyframe import Keyframe
 from vpr_ros.decision.candidates import Candidate
 from vpr_ros.features.local import working_image
 from vpr_ros.features.view import View
-from vpr_ros.maps.map_file import MapFile
+from vpr_ros.maps.places import SearchedMap
 from vpr_ros.nodes.conversions import image_message
 from vpr_ros.result import Result
 
@@ -28,9 +28,9 @@ _CAPTION_BASELINE_PX = 20
 
 
 class MatchImage:
-    def __init__(self, node: Node, file: MapFile) -> None:
+    def __init__(self, node: Node, places: SearchedMap) -> None:
         self._node = node
-        self._file = file
+        self._places = places
         self._images = node.create_publisher(Image, "match_image", 1)
         self._jpegs: OrderedDict[int, bytes] = OrderedDict()  # by keyframe id
 
@@ -53,7 +53,9 @@ class MatchImage:
             return
 
         caption = f"keyframe {match.keyframe.id}"
-        jpeg = self._jpegs.get(match.keyframe.id) or self._file.jpeg(match.keyframe)
+        jpeg = None
+        if not match.view.grey:
+            jpeg = self._jpegs.get(match.keyframe.id) or self._places.jpeg(match.keyframe)
         if match.view.grey:
             earlier = match.view.grey.pixels()
         elif jpeg:

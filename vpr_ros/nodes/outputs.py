@@ -9,8 +9,7 @@ from vpr_ros.config import Config
 from vpr_ros.core.keyframe import Keyframe
 from vpr_ros.core.outcome import Outcome
 from vpr_ros.decision.relocalization import Localization, State
-from vpr_ros.maps.map_file import MapFile
-from vpr_ros.maps.poses import has_frame
+from vpr_ros.maps.places import SearchedMap
 from vpr_ros.nodes import conversions, qos
 from vpr_ros.nodes.history import History
 from vpr_ros.nodes.overflow import Label
@@ -19,11 +18,11 @@ from vpr_ros.result import Result
 
 
 class Outputs:
-    def __init__(self, node: Node, config: Config, file: MapFile) -> None:
+    def __init__(self, node: Node, config: Config, places: SearchedMap, has_frame: bool) -> None:
         self._node = node
         self._config = config
-        self._topology = file.topology
-        self._map_has_frame = bool(file.poses) if config.localize_only else has_frame(file)
+        self._topology = places.topology
+        self._map_has_frame = has_frame
         self.history = History(node, config.localize_only)
         self.seeding = Seeding(node) if config.publish_initial_pose else None
 

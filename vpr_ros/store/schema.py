@@ -9,6 +9,7 @@ from vpr_ros.store.connection import Connection
 _FORMAT = "1"
 _CREATION_LOCK = 0x56505231  # Robots that find the store empty at once take turns.
 
+IS_PLACED = "(odom_T_camera IS NOT NULL OR given_pose IS NOT NULL)"
 SIGNS = f"binary_quantize(vector)::bit({DESCRIPTOR_SIZE})"
 # A graph of the descriptors' sign bits. It needs no training, so it serves from the first row on.
 SEARCH_INDEX = f"""CREATE INDEX descriptors_signs ON vpr.descriptors
@@ -23,6 +24,7 @@ CREATE TABLE vpr.settings (name text PRIMARY KEY, value text NOT NULL);
 CREATE TABLE vpr.sessions (
     uid bigint PRIMARY KEY, number bigint GENERATED ALWAYS AS IDENTITY, robot text NOT NULL,
     given_frame bigint);
+CREATE INDEX ON vpr.sessions (number);
 CREATE TABLE vpr.keyframes (
     id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     session bigint NOT NULL REFERENCES vpr.sessions ON DELETE CASCADE, camera integer NOT NULL,
@@ -33,7 +35,8 @@ CREATE TABLE vpr.keyframes (
     label text, given_pose bytea, pose bytea, is_joined boolean NOT NULL DEFAULT false,
     UNIQUE (session, camera, travel));
 CREATE INDEX ON vpr.keyframes (session, camera, travel) WHERE has_view;
-CREATE INDEX ON vpr.keyframes (session, id) WHERE NOT is_joined;
+CREATE INDEX ON vpr.keyframes (session) WHERE NOT is_joined;
+CREATE INDEX ON vpr.keyframes (session) WHERE {IS_PLACED};
 CREATE INDEX ON vpr.keyframes USING gist (point(longitude_deg, latitude_deg))
     WHERE has_view AND latitude_deg IS NOT NULL;
 CREATE TABLE vpr.descriptors (
@@ -50,8 +53,10 @@ CREATE TABLE vpr.closures (
     query bigint NOT NULL REFERENCES vpr.keyframes ON DELETE CASCADE,
     match bigint NOT NULL REFERENCES vpr.keyframes ON DELETE CASCADE,
     score float8 NOT NULL, inliers integer NOT NULL, pose_kind text NOT NULL, match_T_query bytea,
-    covariance bytea, probability float8, retracted boolean NOT NULL, UNIQUE (query, match));
+    covariance bytea, probability float8, retracted boolean NOT NULL,
+    is_by_join boolean NOT NULL DEFAULT false, UNIQUE (query, match));
 CREATE INDEX ON vpr.closures (match);
+CREATE TABLE vpr.optimized AS SELECT '' AS graph;
 CREATE TABLE vpr.faults (
     session bigint NOT NULL REFERENCES vpr.sessions ON DELETE CASCADE, camera integer NOT NULL,
     kind text NOT NULL, text text NOT NULL, since_ns bigint, until_ns bigint,
