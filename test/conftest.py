@@ -55,7 +55,7 @@ def postgres():
     """A real server on loopback. Tests that use it are marked `tool`."""
     if not shutil.which("initdb"):
         pytest.skip("PostgreSQL with pgvector is not on the path")
-    with running_postgres() as server:
+    with running_postgres(fsync="off") as server:  # It still outlives a kill.
         with connected(server.address()) as connection:
             query = "SELECT FROM pg_available_extensions WHERE name = 'vector'"
             if not connection.execute(query).fetchall():

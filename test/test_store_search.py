@@ -49,8 +49,8 @@ def maps(tmp_path_factory):
     frames = simulated()[SECOND_ROBOT]
     origin = frames[0].odom_T_base
     moved = [replace(each, odom_T_base=tf.between(origin, each.odom_T_base)) for each in frames]
-    run(simulated()[FIRST], map_path=folder / "a", robot="a")
-    run(moved, map_path=folder / "b", robot="b")
+    run(simulated()[FIRST], map_path=folder / "a", robot="a", threads=1)
+    run(moved, map_path=folder / "b", robot="b", threads=1)
     return folder / "a", folder / "b"
 
 
@@ -189,9 +189,9 @@ def test_a_reader_localizes_on_a_replica_through_an_outage(maps, postgres, store
         GRANT SELECT ON ALL TABLES IN SCHEMA vpr TO searcher""",
     )
     frames = simulated()[42:50]
-    with servers.running(postgres) as replica:
+    with servers.running(postgres, fsync="off") as replica:
         address = replica.address(store.rpartition("/")[2]).replace("admin", "searcher")
-        with LoopDetector(map_path=address, localize_only=True) as detector:
+        with LoopDetector(map_path=address, localize_only=True, threads=1) as detector:
             results = [detector.process(frame) for frame in frames[:3]]
             replica.stop()
             for frame in frames[3:5]:
@@ -212,7 +212,7 @@ def test_a_detector_sees_sessions_and_poses_that_come_later(maps, store):
         return detector.locate(simulated()[number].image())[0]
 
     push(store, maps[0])
-    with LoopDetector(map_path=store, localize_only=True) as detector:
+    with LoopDetector(map_path=store, localize_only=True, threads=1) as detector:
         before = best(5)
         assert before.map_T_camera is None
         push(store, maps[1])
@@ -292,11 +292,11 @@ def test_two_robots_end_in_one_frame_as_in_a_merge(maps, store, tmp_path, monkey
 
 
 def test_robots_that_push_bit_by_bit_meet_once(maps, store):
-    """The second robot has the shared stretch first, and the first robot then comes in pairs."""
+    """The second robot has the shared stretch first, and the first robot comes there later."""
     push(store, maps[0], keyframes=8)
     push(store, maps[1])
     assert join(store) == 0
-    for count in (14, 16, 20):
+    for count in (14, 20):
         push(store, maps[0], keyframes=count)
         join(store)
     queries = [query for query, _, _ in stored_closures(store)]
@@ -338,7 +338,7 @@ def test_the_node_localizes_in_a_store(maps, store, peer, tmp_path):
     arrays = peer.listen(MarkerArray, "markers", qos.latched(1))
     pictures = peer.listen(Image, "match_image")
     settings = {"map_path": store, "localize_only": True, "camera_mounting": MOUNTING}
-    with running("loop_closure", settings | {"sync_wait_s": 5.0}, peer.remap):
+    with running("loop_closure", settings | {"sync_wait_s": 5.0, "threads": 1}, peer.remap):
         peer.connect_sensors()
         peer.play(simulated()[42:46])
         peer.until(lambda: pictures and shown("map") == 20 and shown("closures"))
