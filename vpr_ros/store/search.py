@@ -11,16 +11,19 @@ from vpr_ros.store.connection import Connection
 from vpr_ros.store.schema import SIGNS
 
 # These trade time for recall, which `vpr bench --what store` measures.
-SHORTLIST = 400  # rows that the graph of sign bits proposes
-_FINALISTS_PER_RESULT = 2
+SHORTLIST = 2000  # rows that the graph of sign bits proposes
+_FINALISTS_PER_RESULT = 10
 # Keyframes come in sequence, so the neighbours of a good match catch most of what the bits miss.
 _NEIGHBOURS = 2  # on each side
 _NEAREST_ON_EARTH = 1000  # keyframes that are compared too, if the query has a fix
 
-# The graph is walked on until enough rows have passed the filter. A plan that is made without the
-# values cannot know how many will, and compiling a query takes longer than running it.
-_SETTINGS = f"""
-SET hnsw.ef_search = {SHORTLIST};
+# One walk of the graph gives 1000 rows at most, so it goes on until enough have passed the filter.
+# A plan that is made without the values cannot know how many will. Compiling takes too long.
+_SETTINGS = """
+SET hnsw.ef_search = 1000;
+SET hnsw.max_scan_tuples = 100000;
+SET hnsw.scan_mem_multiplier = 8;
+SET enable_seqscan = off;
 SET hnsw.iterative_scan = relaxed_order;
 SET plan_cache_mode = force_custom_plan;
 SET jit = off"""
