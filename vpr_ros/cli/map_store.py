@@ -131,7 +131,7 @@ def info(args: argparse.Namespace) -> int:
         counts = {uid: cells for uid, *cells in connection.execute(_SESSIONS)}
         query = "SELECT count(*) FROM vpr.closures WHERE NOT retracted"
         (closure_count,) = connection.execute(query).fetchone()
-        sessions = [
+        sessions: list[dict[str, Any]] = [
             {"number": session.number, "uid": uid, "robot": session.robot}
             | dict(zip(_COUNTS, counts[uid], strict=True))
             for uid, session in rows.read_sessions(connection).items()
@@ -140,7 +140,7 @@ def info(args: argparse.Namespace) -> int:
     facts = {name: sum(session[name] for session in sessions) for name in _COUNTS}
     facts |= {"sessions": len(sessions), "closures": closure_count, **signature}
     if args.json:
-        print(json.dumps(facts | {"session_list": sessions}, indent=2))
+        print(json.dumps(facts | {"by_session": sessions}, indent=2))
         return 0
     for name, value in facts.items():
         print(f"{name}: {value}")

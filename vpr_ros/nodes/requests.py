@@ -65,7 +65,7 @@ class Requests:
         self._map_poses.store(detector)
         path = Path(expanduser(request.path)).absolute()
         detector.save(path)
-        response.message = f"saved {len(detector.places.viewed)} keyframes as {path}"
+        response.message = f"saved {detector.places.view_count} keyframes as {path}"
 
     def _relocalize(self, request: Any, response: Any) -> None:
         if not self.worker:
