@@ -227,6 +227,9 @@ def test_no_message_or_run_folder_shows_the_password(postgres, store, tmp_path, 
     assert vpr("detect", images, "--out", out, "--map", store) == 2
     assert vpr("map", "info", f"{store}?no_such_option=1") == 2
     assert vpr("map", "info", store.replace(postgres.password, f"{postgres.password}x")) == 2
+    assert vpr("map", "info", f"host=127.0.0.1 password={postgres.password}") == 2
+    with pytest.raises(SystemExit):
+        vpr("map", "salvage", tmp_path / "m.vpr", "--out", store)
     with pytest.raises(SystemExit):
         vpr("map", "join", store, store)
 

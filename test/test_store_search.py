@@ -11,6 +11,7 @@ from dataclasses import replace
 import cv2
 import numpy as np
 import pytest
+from paths import ROOT
 from retracting import decide_and_retract
 from sequences import SECOND, camera_pose, closures_of, rows, run, simulated
 
@@ -302,6 +303,55 @@ def test_robots_that_push_bit_by_bit_meet_once(maps, store):
     queries = [query for query, _, _ in stored_closures(store)]
     assert len(queries) == len(set(queries)) >= 6
     assert max(errors_m(store)) < 0.05
+
+
+def test_a_session_that_grows_or_is_filled_in_is_never_matched_with_itself(
+    maps, store, tmp_path, monkeypatch
+):
+    a, b = maps
+    thin = shutil.copy(a, tmp_path / "thin")
+    with closing(MapFile(thin, writable=True)) as file:
+        for keyframe in file.keyframes[12:14]:
+            file.drop_view(keyframe)
+    push(store, thin, keyframes=18)
+    push(store, b)
+    assert join(store)
+
+    candidates = []
+    decide = Decider.decide
+
+    def watched(self, query, by_words):
+        decision = decide(self, query, by_words)
+        candidates.extend(decision.candidates)
+        return decision
+
+    monkeypatch.setattr(Decider, "decide", watched)
+    push(store, a)
+    join(store)
+    assert {each.keyframe.session.robot for each in candidates} == {"b"}
+    assert np.isfinite([each.probability for each in candidates]).all()
+
+
+def test_given_poses_of_a_later_file_leave_the_frame_alone(maps, store, tmp_path):
+    a, b = maps
+    posed = shutil.copy(b, tmp_path / "posed")
+    with closing(MapFile(posed, writable=True)) as file:
+        far = tf.rigid(np.eye(3), [500, 0, 0])
+        file.set_poses(
+            {k: StoredPose(far @ k.odometry.odom_T_camera, True) for k in file.keyframes}
+        )
+    push(store, a, posed)
+    join(store)
+    assert max(errors_m(store)) < 0.1
+
+
+def test_a_closure_that_was_removed_before_a_merge_leaves_the_store(maps, store, tmp_path):
+    looped = shutil.copy(ROOT / "test/maps/format_2.vpr", tmp_path / "looped")
+    push(store, looped)
+    assert main(["map", "remove", str(looped), "--closure", "1", "--out", f"{looped}_2"]) == 0
+    merge([maps[1], tmp_path / "looped_2"], tmp_path / "merged")
+    push(store, tmp_path / "merged")
+    assert len(stored_closures(store, "retracted")) == 1
 
 
 def test_a_retracted_closure_stays_so(maps, store, monkeypatch):

@@ -65,9 +65,9 @@ def _join_session(
 
 
 def _replayed_chains(stored: list[StoredKeyframe], waiting: set[int]) -> Iterator[list[Keyframe]]:
-    """Each camera's waiting keyframes with a view.
+    """Each camera's keyframes with a view, from the first that waits, in order.
 
-    The last joined ones go ahead of them, so that the decider takes up where an earlier join ended.
+    Some joined ones go ahead of it, so that the decider takes up where an earlier join ended.
     """
     given = {
         each.keyframe: StoredPose(each.given_pose, is_given=True)
@@ -81,7 +81,6 @@ def _replayed_chains(stored: list[StoredKeyframe], waiting: set[int]) -> Iterato
 
     for _, group in itertools.groupby(viewed, key=lambda keyframe: keyframe.camera):
         chain = list(group)
-        joined = [keyframe for keyframe in chain if keyframe.id not in waiting]
-        new = [keyframe for keyframe in chain if keyframe.id in waiting]
+        new = [position for position, keyframe in enumerate(chain) if keyframe.id in waiting]
         if new:
-            yield joined[-LAG:] + new
+            yield chain[max(new[0] - LAG, 0) : new[-1] + 1]

@@ -44,9 +44,10 @@ def pictures_of(file: MapFile, closures: Sequence[Closure]) -> Pictures:
 def _pixels(file: MapFile, keyframe: Keyframe) -> np.ndarray | None:
     jpeg = file.jpeg(keyframe)
     stored = cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_COLOR) if jpeg else None
-    if stored is not None or not file.has_view(keyframe):
+    if stored is not None:
         return stored
-    grey = View.from_bytes(file.view_bytes(keyframe)).grey
+    view_bytes = file.view_bytes(keyframe)  # empty also if a running node has just dropped it
+    grey = View.from_bytes(view_bytes).grey if view_bytes else None
     return grey.pixels() if grey else None
 
 

@@ -72,11 +72,13 @@ def _append(config: Config, places: PlaceMap, source: MapFile) -> int:
 
     found = 0
     for original, keyframe in copies.items():
-        if not source.has_view(original):
+        # A node with a size limit may drop a view at any time, and its descriptor with it.
+        stored = source.descriptor_bytes(original)
+        view_bytes = source.view_bytes(original)
+        if not view_bytes:
             places.add(keyframe, view=None)
             continue
-        view = View.from_bytes(source.view_bytes(original))
-        stored = source.descriptor_bytes(original)
+        view = View.from_bytes(view_bytes)
         descriptor = np.frombuffer(stored, np.int8) if stored else None
 
         by_words = places.by_words(
@@ -95,6 +97,7 @@ def _append(config: Config, places: PlaceMap, source: MapFile) -> int:
     for closure in source.closures():
         copy = replace(closure, query=copies[closure.query], match=copies[closure.match])
         places.file.add_closure(copy)
+    places.file.copy_retractions(source, copies)
     places.file.set_labels({copies[keyframe]: name for keyframe, name in source.labels.items()})
     if not has_frame:
         given = _given_poses(source)

@@ -4,9 +4,9 @@ import argparse
 import math
 import re
 from collections.abc import Callable
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from vpr_ros.cli.map_store import map_file
 from vpr_ros.core.errors import InputError
 from vpr_ros.core.sizes import parse_size
 
@@ -55,8 +55,8 @@ def _add_edit(
     parser = commands.add_parser(name, help=text)
     # argparse would take -1,-2 and -1e3 for options.
     parser._negative_number_matcher = re.compile(r"-[\d.]")
-    parser.add_argument("file", type=Path, help="it stays unchanged")
-    parser.add_argument("--out", type=Path, required=True, metavar="NEW", help="the new map")
+    parser.add_argument("file", type=map_file, help="it stays unchanged")
+    parser.add_argument("--out", type=map_file, required=True, metavar="NEW", help="the new map")
     parser.set_defaults(run=run)
     return parser
 

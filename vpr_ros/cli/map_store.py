@@ -14,22 +14,25 @@ if TYPE_CHECKING:
     from vpr_ros.core.keyframe import Session
 
 _SESSIONS = """
-SELECT uid, count(id) FILTER (WHERE has_view), count(id) FILTER (WHERE NOT has_view),
+SELECT uid, to_timestamp(min(stamp_ns) / 1000000000)::text,
+    array_agg(DISTINCT zone) FILTER (WHERE zone <> ''),
+    count(id) FILTER (WHERE has_view), count(id) FILTER (WHERE NOT has_view),
     count(pose), count(id) FILTER (WHERE has_view AND NOT is_joined)
 FROM vpr.sessions LEFT JOIN vpr.keyframes ON session = uid GROUP BY uid"""
-_COUNTS = ("keyframes", "waypoints", "poses", "not_yet_joined")  # those of _SESSIONS
+_COUNTS = ("keyframes", "waypoints", "poses", "not_yet_joined")
+_COLUMNS = ("start", "zones", *_COUNTS)  # those of _SESSIONS
 
 
 def register(commands: Any) -> None:
     push = commands.add_parser("push", help="copy a map's sessions to a fleet store, and join them")
-    push.add_argument("file", type=_file)
+    push.add_argument("file", type=map_file)
     push.add_argument("store", type=_address, help="postgresql://…")
     push.add_argument("--no-join", action="store_true", help="only copy")
     push.set_defaults(run=_push)
 
     pull = commands.add_parser("pull", help="copy sessions from a fleet store to a new map")
     pull.add_argument("store", type=_address, help="postgresql://…")
-    pull.add_argument("--out", type=_file, required=True, metavar="FILE", help="the new map")
+    pull.add_argument("--out", type=map_file, required=True, metavar="FILE", help="the new map")
     pull.add_argument(
         "--session",
         type=int,
@@ -61,9 +64,11 @@ def _address(text: str) -> str:
     return text
 
 
-def _file(text: str) -> Path:
+def map_file(text: str) -> Path:
     if is_store(text):
-        raise argparse.ArgumentTypeError("a map file belongs here, not a store's address")
+        raise argparse.ArgumentTypeError(
+            "a map file belongs here: `vpr map pull` makes one of a store"
+        )
     return Path(text)
 
 
@@ -133,7 +138,7 @@ def info(args: argparse.Namespace) -> int:
         (closure_count,) = connection.execute(query).fetchone()
         sessions: list[dict[str, Any]] = [
             {"number": session.number, "uid": uid, "robot": session.robot}
-            | dict(zip(_COUNTS, counts[uid], strict=True))
+            | dict(zip(_COLUMNS, counts[uid], strict=True))
             for uid, session in rows.read_sessions(connection).items()
         ]
 

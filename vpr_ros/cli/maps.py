@@ -2,7 +2,6 @@
 
 import argparse
 from contextlib import closing
-from pathlib import Path
 from typing import Any
 
 from vpr_ros.cli import map_editing, map_store, map_viewing
@@ -14,14 +13,16 @@ def register(subparsers: Any) -> None:
     commands = parser.add_subparsers(required=True, metavar="ACTION")
 
     merge = commands.add_parser("merge", help="join maps through the places that they share")
-    merge.add_argument("files", type=Path, nargs="+")
-    merge.add_argument("--out", type=Path, required=True, metavar="FILE", help="the new map")
+    merge.add_argument("files", type=map_store.map_file, nargs="+")
+    merge.add_argument(
+        "--out", type=map_store.map_file, required=True, metavar="FILE", help="the new map"
+    )
     merge.set_defaults(run=_merge)
 
     poses = commands.add_parser(
         "poses", help="optimize a map's poses, or take them from your SLAM system"
     )
-    poses.add_argument("file", type=Path)
+    poses.add_argument("file", type=map_store.map_file)
     poses.add_argument(
         "trajectory", nargs="?", help="TUM or EuRoC trajectory of the camera's optical frame"
     )

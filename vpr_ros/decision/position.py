@@ -58,7 +58,7 @@ class Position:
 
     def best_above(self, threshold: float) -> int | None:
         """The candidate to close a loop with, if any has this probability."""
-        beliefs = self.revisit * (self.probabilities >= threshold)
+        beliefs = np.where(self.probabilities >= threshold, self.revisit, 0)  # also for NaN
         if not beliefs.any():
             return None
         # Candidates are in the order of their likeness.

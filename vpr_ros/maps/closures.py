@@ -72,6 +72,18 @@ class StoredClosures:
         """Those in the file's table, in the order of `standing`."""
         return list(self._standing)
 
+    def retracted(self) -> list[Closure]:
+        """Those that the disk has."""
+        rows = [ClosureRow(*cells) for cells in self._select("*")]
+        known = [row for row in rows if row.id <= self._last_id and row.id not in self._standing]
+        return [tables.closure_of(row, self._keyframes) for row in known]
+
+    def add_retracted(self, closure: Closure) -> None:
+        self._last_id += 1
+        row = tables.closure_row(self._last_id, closure)._replace(retracted=True)
+        self._database.write([tables.insert("closures", row)])
+        self.retracted_count += 1
+
     def add(self, closure: Closure) -> None:
         for end in (closure.query, closure.match):
             if end.id >= len(self._keyframes) or self._keyframes[end.id] is not end:

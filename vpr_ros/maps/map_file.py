@@ -6,7 +6,7 @@ import math
 import zipfile
 import zlib
 from collections.abc import Mapping
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -261,6 +261,12 @@ class MapFile:
     def add_closure(self, closure: Closure) -> None:
         self._closures.add(closure)
         self.graph_revision += 1
+
+    def copy_retractions(self, source: "MapFile", copies: Mapping[Keyframe, Keyframe]) -> None:
+        """A store may still have these closures standing, and learns of them by a push."""
+        for closure in source._closures.retracted():
+            copy = replace(closure, query=copies[closure.query], match=copies[closure.match])
+            self._closures.add_retracted(copy)
 
     def retract(self, closure: Closure) -> None:
         """The file keeps the closure, marked, but nothing uses it any more. Raises MapError.

@@ -208,12 +208,18 @@ def _in_the_same_frame(records: Records) -> Records:
     if np.abs(map_T_camera - founder.odometry.odom_T_camera).max() <= _UNMOVED:
         return records
     map_T_odom = map_T_camera @ inverse(founder.odometry.odom_T_camera)
+    # A store may have a part of the session unmoved. No odometry may run from that to the rest.
+    unused_segment = 1 + max(each.odometry.segment for each in records.keyframes if each.odometry)
 
     def moved(keyframe: Keyframe) -> Keyframe:
         odometry = keyframe.odometry
         if odometry is None or keyframe.session != founder.session:
             return keyframe
-        odometry = replace(odometry, odom_T_camera=map_T_odom @ odometry.odom_T_camera)
+        odometry = replace(
+            odometry,
+            odom_T_camera=map_T_odom @ odometry.odom_T_camera,
+            segment=odometry.segment + unused_segment,
+        )
         return replace(keyframe, odometry=odometry)
 
     return replace(records, keyframes=[moved(keyframe) for keyframe in records.keyframes])

@@ -108,7 +108,7 @@ class LoopClosureNode(LifecycleNode):
         detector.optimize()  # After a power cut, the map may lack the poses that give it a frame.
         is_store = passwords.is_store(config.map_path)
         self._markers = Markers(self, detector.searched, config.map_frame, is_shared=is_store)
-        has_frame = self._markers.shows_map
+        has_frame = is_store or self._markers.shows_map  # A store's poses may come later.
         if not config.localize_only:
             has_frame = poses.has_frame(detector.places.file)
         self._outputs = Outputs(self, config, detector.searched, has_frame)

@@ -117,14 +117,15 @@ def _read_keyframes(connection: Connection, uids: Collection[int]) -> list[Store
 def _split_given_poses(
     connection: Connection, stored: list[StoredKeyframe]
 ) -> tuple[dict[Keyframe, StoredPose], dict[Keyframe, StoredPose]]:
-    """Those in the frame of the first session that has any, and those in other frames."""
+    """Those of the first file that had poses or odometry, and those in other frames."""
     frames = dict(connection.execute("SELECT uid, given_frame FROM vpr.sessions"))
     posed = [each for each in stored if each.given_pose is not None]
+    placed = [each for each in stored if each.keyframe.odometry or each.given_pose is not None]
     own: dict[Keyframe, StoredPose] = {}
     foreign: dict[Keyframe, StoredPose] = {}
     for each in posed:
         assert each.given_pose is not None
-        is_own = frames[each.keyframe.session.uid] == frames[posed[0].keyframe.session.uid]
+        is_own = frames[each.keyframe.session.uid] == frames[placed[0].keyframe.session.uid]
         group = own if is_own else foreign
         group[each.keyframe] = StoredPose(each.given_pose, is_given=True)
     return own, foreign

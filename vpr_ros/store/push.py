@@ -164,9 +164,9 @@ class Push:
         if not due:
             return 0
 
-        # All given poses of one file are in one frame, which its first such session names.
-        uids = {keyframe.session.uid for keyframe in given}
-        first = min(given, key=lambda keyframe: keyframe.id).session.uid
+        # All given poses of one file are in one frame, which is that of all its sessions.
+        uids = self._done_sessions
+        first = self._file.keyframes[0].session.uid
         self._connection.execute(
             """UPDATE vpr.sessions SET given_frame = coalesce(
                 (SELECT given_frame FROM vpr.sessions WHERE uid = %(first)s), %(first)s)

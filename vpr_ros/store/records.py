@@ -72,10 +72,10 @@ class Records:
     Its pose, label, anchor and faults are those of its last reading, so asking never waits.
     """
 
-    def __init__(self, link: Link, only_joined: bool) -> None:
-        """With `only_joined`, other keyframes are nobody's neighbours."""
+    def __init__(self, link: Link, joined_of: Sequence[int] | None) -> None:
+        """With `joined_of`, neighbours must be joined, and anchors in sessions with these uids."""
         self._link = link
-        self._only_joined = only_joined
+        self._joined_of = joined_of
         self._sessions: WeakValueDictionary[int, Session] = WeakValueDictionary()
         self._keyframes: WeakValueDictionary[tuple[int, int], Keyframe] = WeakValueDictionary()
         self._poses: WeakKeyDictionary[Keyframe, StoredPose] = WeakKeyDictionary()
@@ -113,7 +113,7 @@ class Records:
         missing = list(set(ids) - self._fresh.keys())
         if not missing:
             return
-        found = self._link.read(_RECORDS, ids=missing, only_joined=self._only_joined)
+        found = self._link.read(_RECORDS, ids=missing, only_joined=self._joined_of is not None)
         self._read_sessions(cells[_SESSION_COLUMN] for _, _, _, _, *cells in found)
 
         anchor_ids = {}
@@ -125,8 +125,12 @@ class Records:
         self._read(anchor_ids.values())
         for keyframe, anchor_id in anchor_ids.items():
             self._anchors.pop(keyframe, None)
-            if anchor_id != keyframe.id and anchor_id in self._fresh:
-                self._anchors[keyframe] = self._fresh[anchor_id].keyframe
+            if anchor_id == keyframe.id or anchor_id not in self._fresh:
+                continue
+            # A search follows anchors, and must not be led into the session that is being joined.
+            anchor = self._fresh[anchor_id].keyframe
+            if self._joined_of is None or anchor.session.uid in self._joined_of:
+                self._anchors[keyframe] = anchor
 
     def _read_sessions(self, wanted: Iterable[int]) -> None:
         """With their faults, by uid."""

@@ -48,7 +48,7 @@ class StoreMap:
         schema.check_searchable(signature)
         self._link = Link(address, signature)
         self._joined_of = joined_of
-        self._records = Records(self._link, only_joined=joined_of is not None)
+        self._records = Records(self._link, joined_of)
         self.topology = self._records.topology
         self._views: OrderedDict[Keyframe, View] = OrderedDict()  # the last used
         self._query_count = 0
