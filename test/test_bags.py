@@ -312,7 +312,16 @@ def test_real_sequences_open_without_options(name, count, streams):
         {key for key, value in vars(frame).items() if value is not None}
         for frame in recording.frames()
     ]
-    always = {"stamp_ns", "image", "camera", "frame_id", "zone", "odom_before", "is_rectified"}
+    always = {
+        "stamp_ns",
+        "image",
+        "camera",
+        "frame_id",
+        "zone",
+        "odom_before",
+        "dropped_before",
+        "is_rectified",
+    }
     covariance = {"odom_covariance"} if "odom_T_base" in streams else set()
     assert found == [streams | always | covariance] * count
     assert not recording.notes

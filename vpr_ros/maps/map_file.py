@@ -27,7 +27,7 @@ from vpr_ros.maps.topology import StoredPose, Topology
 
 # A larger map would take too long to open. Its views are checked as they are read.
 _CHECK_WHOLE_UP_TO_BYTES = 500_000_000
-_MAX_UNSAVED_VIEWS = 2000  # about 170 MB that a full disk may hold up in memory
+_MAX_UNSAVED_VIEWS = 2000  # about 140 MB that a full disk may hold up in memory
 _TREE_PART_BYTES = 64_000_000  # SQLite takes no blob of more than 1 GB.
 _TREE_ON_DISK = 1.02  # times its size, with the links between its pages
 
