@@ -27,7 +27,6 @@ def detect(sequence, out, *options):
     [
         ("rtabmap_samples", 0.975),
         ("lip6_outdoor", 0.965),
-        ("corridor", 0.85),
         ("courthouse", 0.7),
         ("nordland_tiny", 0.9),
     ],
@@ -106,8 +105,8 @@ def test_orb_takes_no_pose_from_a_flat_scene(tmp_path):
     assert result["metric_recall"] >= 0.3
 
 
-def test_batch_keeps_every_online_closure_and_adds_no_false_one(tmp_path):
-    _, batch = (
+def test_on_the_corridor_batch_keeps_every_online_closure_and_adds_no_false_one(tmp_path):
+    online, batch = (
         detect("corridor", tmp_path / name, *flag) for name, flag in (("a", []), ("b", ["--batch"]))
     )
     pairs = [
@@ -116,7 +115,7 @@ def test_batch_keeps_every_online_closure_and_adds_no_false_one(tmp_path):
     ]
     assert pairs[0] <= pairs[1]
     assert batch["false"] == 0
-    assert batch["recall"] >= 0.85
+    assert online["recall"] >= 0.85
 
 
 @pytest.mark.parametrize("features", ["sift", "orb"])
