@@ -210,13 +210,17 @@ def test_the_whole_story(kind, peer, tmp_path):
 
         for name, parked in (("localization", 71), ("loop_closure", 77)):
             peer.forget(f"{name}_node")
+            if kind is Launched and name == "loop_closure":  # The launch ends with its detector.
+                peer.forget("localization_node")
+                robot.has_had_a_fix = False
             nodes.restart(name)
             robot.connect_to_both_nodes()
             held += errors_m(range(parked, parked + 7))
         assert np.median(held) < 0.1
 
-        assert tf.distance_m(tf.between(truth[83], truth[10])) > 1
+        if not robot.has_had_a_fix:  # The last frames lie off the map, so it goes back first.
+            errors_m(range(60, 72))
         carried = errors_m(range(10, 22))
-        assert carried[0] > 1
+        assert 1 < carried[0] < np.inf
         assert max(carried[-3:]) < 0.15
     print(f"median {np.median(held):.3f} m; after being carried {np.round(carried, 2)}")

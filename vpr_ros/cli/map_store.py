@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 _SESSIONS = """
 SELECT uid, to_timestamp(min(stamp_ns) / 1000000000)::text,
-    array_agg(DISTINCT zone) FILTER (WHERE zone <> ''),
+    coalesce(array_agg(DISTINCT zone) FILTER (WHERE zone <> ''), '{}'),
     count(id) FILTER (WHERE has_view), count(id) FILTER (WHERE NOT has_view),
     count(pose), count(id) FILTER (WHERE has_view AND NOT is_joined)
 FROM vpr.sessions LEFT JOIN vpr.keyframes ON session = uid GROUP BY uid"""
