@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from vpr_ros.core.errors import ConfigError
+from vpr_ros.core.sizes import BYTES_PER_MB
 
 if TYPE_CHECKING:
     from vpr_ros.config import Config
@@ -31,7 +32,6 @@ _LOAD_MESSAGES = (
 )
 # Fast DDS passes images through shared memory, of which a Docker container has 64 MB by default.
 _MIN_SHARED_MEMORY_MB = 128
-_BYTES_PER_MB = 1e6
 
 
 @dataclass(frozen=True)
@@ -148,7 +148,7 @@ def _check_shared_memory() -> list[Finding]:
     folder = Path("/dev/shm")
     if not folder.is_dir():
         return []
-    if shutil.disk_usage(folder).free >= _MIN_SHARED_MEMORY_MB * _BYTES_PER_MB:
+    if shutil.disk_usage(folder).free >= _MIN_SHARED_MEMORY_MB * BYTES_PER_MB:
         return []
     text = f"{folder} has under {_MIN_SHARED_MEMORY_MB} MB free"
     return [Finding("note", text, "start the container with --shm-size=512m")]

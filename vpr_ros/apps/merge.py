@@ -67,7 +67,7 @@ def _append(config: Config, places: PlaceMap, source: MapFile) -> int:
     first_id = len(places.keyframes)
     has_frame = bool(places.file.poses) or any(keyframe.odometry for keyframe in places.keyframes)
     copies = _copied_keyframes(places, source, keeps_frame=not has_frame)
-    _copy_faults(source, places.file)
+    places.file.add_faults(source.faults)
     deciders: dict[Chain, Decider] = defaultdict(lambda: Decider(config, places))
 
     found = 0
@@ -125,14 +125,6 @@ def _copied_keyframes(
             odometry=odometry,
         )
     return copies
-
-
-def _copy_faults(source: MapFile, target: MapFile) -> None:
-    """The target has the source's sessions already."""
-    sessions = {session.uid: session for session in target.sessions}
-    for uid, camera in sorted({fault.chain for fault in source.faults}):
-        faults = [fault for fault in source.faults if fault.chain == (uid, camera)]
-        target.set_faults(sessions[uid], camera, faults)
 
 
 def _given_poses(file: MapFile) -> dict[Keyframe, StoredPose]:

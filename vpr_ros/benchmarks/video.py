@@ -10,6 +10,7 @@ from vpr_ros.config import Config
 from vpr_ros.core.closure import Closure
 from vpr_ros.core.durations import to_seconds
 from vpr_ros.core.frame import Frame
+from vpr_ros.core.sizes import BYTES_PER_MB
 from vpr_ros.loop_detector import LoopDetector
 from vpr_ros.simulation import World
 from vpr_ros.simulation.video import is_false, loop_video, parked_video
@@ -19,7 +20,6 @@ _LAPS = 1.25
 _EXCLUDE_RECENT_S = 10.0  # The fastest lap takes only 17 s.
 _PARKED_S = 120
 _S_PER_HOUR = 3600
-_BYTES_PER_MB = 1e6
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def _recordings(setup: Setup) -> Iterator[list[object]]:
             cost.matched / seconds,
             cost.stored / seconds,
             cost.processor_s / seconds,
-            f"{cost.disk_bytes / _BYTES_PER_MB * _S_PER_HOUR / seconds:.0f}",
+            f"{cost.disk_bytes / BYTES_PER_MB * _S_PER_HOUR / seconds:.0f}",
             len(cost.closures),
         ]
 

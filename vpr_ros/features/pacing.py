@@ -84,7 +84,6 @@ class Pacer:
         self._intervals = 0
         self._short_intervals = 0
         self._is_video = False  # It then stays so.
-        self._look_ns = 0
         self._has_just_moved = True
         self._second_looks = 0
         self._keyframe: _Seen | None = None
@@ -103,25 +102,21 @@ class Pacer:
         if self._intervals >= _MIN_INTERVALS and 2 * self._short_intervals > self._intervals:
             self._is_video = self._config.keyframe_novelty > 0
 
-    def is_due(self, frame: Frame) -> bool:
-        """Whether the frame is worth decoding."""
+    def is_due(self, frame: Frame, look_ns: int) -> bool:
+        """Whether the frame is worth decoding. `look_ns` is the stamp of the last that was."""
         if self._keyframe is None or not self._config.keyframe_change:
             return True
         age_s = self._keyframe.age_s(frame)
         if not self._is_video:
             return age_s >= _SHORTEST_INTERVAL_S
 
-        since_look_s = to_seconds(frame.stamp_ns - self._look_ns)
+        since_look_s = to_seconds(frame.stamp_ns - look_ns)
         if self._standstill.is_still_by_odometry(frame):
             return since_look_s >= _PARKED_LOOK_INTERVAL_S
         is_calm = self.attention is Attention.EXPLORING and not self._has_just_moved
         return since_look_s >= (_CALM_LOOK_INTERVAL_S if is_calm else _LOOK_INTERVAL_S)
 
-    def look_at_blank(self, frame: Frame) -> None:
-        self._look_ns = frame.stamp_ns
-
     def look_at(self, frame: Frame, working: np.ndarray, thumbnail: np.ndarray) -> Look:
-        self._look_ns = frame.stamp_ns
         has_moved = self._has_moved(frame, thumbnail)
         self._has_just_moved = has_moved
         if has_moved:

@@ -139,7 +139,7 @@ class Selector:
         if skipped:
             return skipped
         arrival = self._arrive(frame)
-        if not arrival.camera.pacer.is_due(frame):
+        if not arrival.camera.pacer.is_due(frame, arrival.camera.look_ns):
             return Skipped(Outcome.STATIONARY)
         if not has_time:
             return Skipped(Outcome.OVER_BUDGET)
@@ -197,7 +197,6 @@ class Selector:
         previous_look_ns = camera.look_ns
         camera.look_ns = frame.stamp_ns
         if motion.is_blank(thumbnail):
-            camera.pacer.look_at_blank(frame)
             moving_ns = self._moving_ns(frame.stamp_ns)
             return Selected(
                 pictures, self._session_number, arrival.reading, moving_ns, is_blank=True
@@ -207,12 +206,12 @@ class Selector:
         odom_T_base = frame.odom_T_base
         if odom_T_base is not None and camera.stops.was_carried(odom_T_base, thumbnail):
             reading = self._odometer.lose_track()
-        camera.has_gap |= camera.follows_gap(frame.stamp_ns)
+        after_gap = camera.follows_gap(frame.stamp_ns) or camera.has_gap
 
         look = camera.pacer.look_at(frame, pictures.working, thumbnail)
         is_new = look.need is not Need.NOTHING
-        after_gap = camera.has_gap
-        camera.has_gap &= look.has_moved and not is_new
+        # A gap counts at the next keyframe, unless the view is the same after it.
+        camera.has_gap = after_gap and look.has_moved and not is_new
         if look.has_moved or is_new:
             camera.moved_ns = frame.stamp_ns
         else:

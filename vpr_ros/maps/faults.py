@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from vpr_ros.core.fault import Effect, Fault, FaultKind, Lens
-from vpr_ros.core.keyframe import Session
+from vpr_ros.core.keyframe import Chain, Session
 from vpr_ros.maps import tables
 from vpr_ros.maps.database import Database, Statement
 
@@ -31,6 +31,11 @@ def fault_of(session_uid: int, cells: Sequence[Any]) -> Fault:
         *map(float, sigmas),
     )
     return Fault(FaultKind(kind), text, effect, (session_uid, camera), since_ns, until_ns)
+
+
+def by_chain(faults: Sequence[Fault]) -> dict[Chain, list[Fault]]:
+    chains = sorted({fault.chain for fault in faults})
+    return {chain: [fault for fault in faults if fault.chain == chain] for chain in chains}
 
 
 def replacing(session: Session, camera: int, faults: Sequence[Fault]) -> list[Statement]:

@@ -21,7 +21,7 @@ from vpr_ros.features.view import View
 from vpr_ros.maps import schema, tables
 from vpr_ros.maps.closures import StoredClosures
 from vpr_ros.maps.database import FORMAT_VERSION, SALVAGE_HINT, Database, Statement
-from vpr_ros.maps.faults import read_faults, replacing
+from vpr_ros.maps.faults import by_chain, read_faults, replacing
 from vpr_ros.maps.tables import KeyframeRow, insert
 from vpr_ros.maps.topology import StoredPose, Topology
 
@@ -325,6 +325,13 @@ class MapFile:
                 statements.append(Statement("DELETE FROM labels WHERE keyframe = ?", [keyframe.id]))
         if labels:
             self.database.write(statements)
+
+    def add_faults(self, faults: list[Fault]) -> None:
+        """Those of another map. Any of a session that this map lacks is left out."""
+        sessions = {session.uid: session for session in self.sessions}
+        for (uid, camera), own in by_chain(faults).items():
+            if uid in sessions:
+                self.set_faults(sessions[uid], camera, own)
 
     def set_faults(self, session: Session, camera: int, faults: list[Fault]) -> None:
         """All that one camera has in one session. A map that is only read keeps them in memory."""

@@ -28,7 +28,7 @@ from vpr_ros.index.vocabulary import Vocabulary
 from vpr_ros.index.vocabulary_tree import VocabularyTree
 from vpr_ros.index.zones import ZoneIndex, may_be_one_zone
 from vpr_ros.maps.map_file import MapFile
-from vpr_ros.maps.places import JUST_BEYOND, Ranking
+from vpr_ros.maps.places import JUST_BEYOND, SPARE_DESCRIPTORS, Ranking
 from vpr_ros.maps.size_limit import SizeLimit
 
 SPLIT_AT = 60  # descriptors in a leaf of the growing tree: six for each child, by default
@@ -41,7 +41,6 @@ _CACHED_VIEWS = 200  # about 15 MB, and more than the candidates of several quer
 # Fewer new keyframes than this are indexed again at the next start in about two seconds.
 _CACHE_TREE_FROM = 500
 # A coarse position rules out some of what an index finds, so it is asked for this many times more.
-_SPARE_DESCRIPTORS = 2
 _SPARE_WORDS = 5
 
 _id = attrgetter("id")
@@ -189,7 +188,7 @@ class PlaceMap:
             if allowed is not None:
                 nearby = nearby[allowed[nearby]]
             rows = np.append(rows, nearby[nearby < limit])
-            rows, scores = self._descriptors.best_of(descriptor, rows, _SPARE_DESCRIPTORS * count)
+            rows, scores = self._descriptors.best_of(descriptor, rows, SPARE_DESCRIPTORS * count)
         return self._ranking(rows, scores, count, fix)
 
     @timed("tree")

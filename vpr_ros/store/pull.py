@@ -95,10 +95,7 @@ def _copy(
     file.set_poses({copies[each.id]: pose for each, pose in given.items()})
     file.set_labels({copies[each.keyframe.id]: each.label for each in stored if each.label})
     _copy_closures(connection, file, copies)
-    faults = rows.read_faults(connection)
-    for uid, camera in {fault.chain for fault in faults if fault.session_uid in sessions}:
-        own = [fault for fault in faults if fault.chain == (uid, camera)]
-        file.set_faults(sessions[uid], camera, own)
+    file.add_faults(rows.read_faults(connection))
     return copies
 
 

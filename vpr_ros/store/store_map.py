@@ -13,13 +13,12 @@ from vpr_ros.core.keyframe import Keyframe, Session
 from vpr_ros.features.local import LocalFeatures
 from vpr_ros.features.view import View
 from vpr_ros.index.positions import may_coincide
-from vpr_ros.maps.places import JUST_BEYOND, Ranking
+from vpr_ros.maps.places import JUST_BEYOND, SPARE_DESCRIPTORS, Ranking
 from vpr_ros.store import rows, schema, search
 from vpr_ros.store.link import Link
 from vpr_ros.store.records import Record, Records
 
 _CACHED_VIEWS = 1000  # about 75 MB. Each that must be fetched again costs the link 60 kB.
-_SPARE_DESCRIPTORS = 2  # A coarse position rules out some of what the search finds.
 _STAMPS_AT_ONCE = 50_000
 _COUNT_EVERY = 100  # queries
 _COUNTED_UP_TO = 20_000  # views. Beyond that, the server's estimate is much quicker.
@@ -70,7 +69,7 @@ class StoreMap:
         if self._query_count % _COUNT_EVERY == 0:
             self._count()
 
-        wanted = _SPARE_DESCRIPTORS * count if fix else count
+        wanted = SPARE_DESCRIPTORS * count if fix else count
         with self._link.open() as connection:
             scores = search.nearest(connection, descriptor, wanted, zone, fix, self._joined_of)
         self._records.renew(scores)
