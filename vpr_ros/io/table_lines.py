@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from vpr_ros.core.errors import InputError
+from vpr_ros.io.file_names import is_image_name
 
 MAX_TABLE_BYTES = 2**29  # a file is read whole, so this bounds the memory that it takes
 # A number with a decimal point or a decimal comma, or nan or inf.
@@ -13,7 +14,7 @@ NUMBER = re.compile(r"[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]{1,3})?|
 
 # A header is told from a title by having one of these.
 _COLUMN_NAME = re.compile(
-    r"(\w+_|[tpq])?[xy](_m)?|(query|match|time|stamp|lat|lon|east|north|utm)\w*"
+    r"(\w+_|[tpq])?[xy](_m)?|(query|match|time|stamp|(gps_?)?(lat|lon)|east|north|utm)\w*"
 )
 # Anything but spaces, delimiters, quotes and the end-of-file mark of DOS.
 _CONTENT = re.compile(r'[^\s,;"\x1a]')
@@ -58,6 +59,15 @@ def first_data_index(lines: list[Line]) -> int:
         if _is_data(line.text):
             return index
     return len(lines)
+
+
+def row_width(data_lines: list[Line], delimiter: str) -> int:
+    """That of the first row, unless it is a stamp or a name whose values are all empty."""
+    widths = (len(split_cells(line.text, delimiter)) for line in data_lines)
+    first = next(widths)
+    if first > 1 or not data_lines[0].text.endswith(delimiter):
+        return first
+    return next((width for width in widths if width > 1), first)
 
 
 def find_header(lines_above_data: list[Line], delimiter: str, width: int) -> Header | None:
@@ -127,11 +137,15 @@ def _has_decimal_commas(text: str) -> bool:
 
 
 def _is_data(text: str) -> bool:
-    """A row starts with a number and holds no prose, or is a name followed by numbers."""
+    """A row starts with a number and holds no prose, or with an image's name, or is a name
+    followed by numbers.
+    """
     delimiter = guess_delimiter(text)
     cells = split_cells(text, delimiter)
     if is_comment(text) or not cells:
         return False
+    if is_image_name(cells[0]):
+        return True
 
     numeric = [bool(NUMBER.fullmatch(cell)) for cell in cells if cell]
     if not numeric[0]:

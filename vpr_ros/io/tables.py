@@ -1,5 +1,6 @@
 """Text tables of numbers, as programs write them and as spreadsheets save them."""
 
+import copy
 import math
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -15,12 +16,14 @@ from vpr_ros.io import table_lines
 
 T = TypeVar("T")
 
-_NS_PER_UNIT = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9}
+NS_PER_UNIT = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9}
 # A present-day stamp is about 1e9 in seconds, 1e12 in ms, 1e15 in us and 1e18 in ns. Each unit is
 # assumed from a tenth of that size.
 _LEAST_STAMP_IN_UNIT = {"ns": 1e17, "us": 1e14, "ms": 1e11}
 _LEAST_DATE_STAMP = 1e9  # smaller stamps count from the start of a recording, and may be round
-_MAX_STAMP_NS = 2**63  # stamps are int64
+MAX_STAMP_NS = 2**63  # stamps are int64
+# An empty cell, or NaN or infinity as C, Python and Windows print them.
+_MISSING = re.compile(r"([-+]?(nan(\(ind\))?|inf))?", re.IGNORECASE)
 
 # How much of a faulty line or cell an error quotes.
 _QUOTED_LINE_LENGTH = 60
@@ -42,7 +45,7 @@ class Table:
         if start < len(lines):
             first_row = lines[start].text
             self._delimiter = table_lines.guess_delimiter(first_row)
-            self.width = len(table_lines.split_cells(first_row, self._delimiter))
+            self.width = table_lines.row_width(lines[start:], self._delimiter)
         else:
             self._delimiter = table_lines.guess_delimiter(lines[-1].text if lines else "")
             self.width = 0
@@ -62,6 +65,22 @@ class Table:
 
     def __len__(self) -> int:
         return len(self._lines)
+
+    @property
+    def has_commas(self) -> bool:
+        return self._delimiter == ","
+
+    @property
+    def has_trailing_commas(self) -> bool:
+        return self.has_commas and all(line.text.endswith(",") for line in self._lines)
+
+    def with_values_in(self, column: int) -> "Table":
+        """This table without the rows in which that cell is empty or NaN."""
+        are_missing = self.rows(lambda cells: is_missing(cell_at(cells, column)))
+        kept = copy.copy(self)
+        lines = zip(self._lines, are_missing, strict=True)
+        kept._lines = [line for line, missing in lines if not missing]
+        return kept
 
     def column(self, *patterns: str) -> int | None:
         """The first column whose whole name matches a pattern, trying them in order."""
@@ -93,6 +112,17 @@ class Table:
         values = np.fromiter(chain.from_iterable(rows), float)
         return values.reshape(len(self), len(columns))
 
+    def numbers_or_gaps(self, columns: Sequence[int]) -> np.ndarray:
+        """Like `numbers`, but a row is all NaN if it has a NaN, or nothing after its first cell."""
+
+        def convert(cells: list[str]) -> list[float]:
+            if len(cells) == 1 or any(is_missing(cells[column]) for column in columns):
+                return [np.nan] * len(columns)
+            return [number(cells[column]) for column in columns]
+
+        values = np.fromiter(chain.from_iterable(self.rows(convert)), float)
+        return values.reshape(len(self), len(columns))
+
     def optional_numbers(self, column: int | None) -> np.ndarray:
         """NaN where a cell is empty or NaN, or there is no such column."""
         if column is None:
@@ -100,7 +130,7 @@ class Table:
 
         def convert(cells: list[str]) -> float:
             text = cell_at(cells, column)
-            return np.nan if text.lower() in ("", "nan") else number(text)
+            return np.nan if is_missing(text) else number(text)
 
         return np.fromiter(self.rows(convert), float)
 
@@ -112,9 +142,9 @@ class Table:
         values = list(self.rows(lambda cells: decimal(cells[column])))
         largest = max(map(abs, values), default=Decimal(0))
         unit = self._unit_in_name(column) or unit or _unit_by_size(largest)
-        ns_per_unit = _NS_PER_UNIT[unit]
+        ns_per_unit = NS_PER_UNIT[unit]
 
-        if largest * ns_per_unit >= _MAX_STAMP_NS:
+        if largest * ns_per_unit >= MAX_STAMP_NS:
             raise InputError(f"{self.path}: {largest} is too large for a time stamp")
         for value in values:
             if _has_lost_digits(value, ns_per_unit):
@@ -130,7 +160,7 @@ class Table:
         if column >= len(self.header):
             return ""
         last_word = self.header[column].split("_")[-1]
-        return last_word if last_word in _NS_PER_UNIT else ""
+        return last_word if last_word in NS_PER_UNIT else ""
 
 
 def cell_at(cells: list[str], column: int | None) -> str:
@@ -158,6 +188,10 @@ def number(cell: str) -> float:
     return value
 
 
+def is_missing(cell: str) -> bool:
+    return bool(_MISSING.fullmatch(cell))
+
+
 def is_number(cell: str) -> bool:
     return bool(table_lines.NUMBER.fullmatch(cell))
 
@@ -174,4 +208,4 @@ def _has_lost_digits(stamp: Decimal, ns_per_unit: int) -> bool:
     if stamp <= _LEAST_DATE_STAMP:
         return False
     last_digit_ns = 10 ** int(stamp.as_tuple().exponent) * ns_per_unit
-    return last_digit_ns > _NS_PER_UNIT["s"]
+    return last_digit_ns > NS_PER_UNIT["s"]
