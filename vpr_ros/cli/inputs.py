@@ -52,7 +52,9 @@ def add_input_arguments(parser: argparse.ArgumentParser) -> None:
             help="found automatically; 'none' turns it off",
         )
     group.add_argument(
-        "--fps", type=float, default=1.0, help="rate of images that have no stamps (default: 1)"
+        "--fps",
+        type=float,
+        help="rate of a folder's images (default: by the stamps in their names, or else 1)",
     )
 
 

@@ -7,7 +7,7 @@ import scipy.io
 import scipy.sparse
 
 from vpr_ros.core.errors import BadMessage, InputError
-from vpr_ros.io.folders import IMAGE_SUFFIXES
+from vpr_ros.io.file_names import IMAGE_SUFFIXES
 from vpr_ros.io.images import decompress
 from vpr_ros.io.tables import Table
 

@@ -8,14 +8,13 @@ import cv2
 
 from vpr_ros.core import yaml_text
 from vpr_ros.core.camera import Calibration
-from vpr_ros.core.durations import NS_PER_S
 from vpr_ros.core.errors import BadMessage, InputError
 from vpr_ros.io import folder_calibration
-from vpr_ros.io.bag import natural_key
+from vpr_ros.io.file_names import IMAGE_SUFFIXES as IMAGE_SUFFIXES
 from vpr_ros.io.image_files import load_image
+from vpr_ros.io.plain_folder import image_files, read_plain_folder
 from vpr_ros.io.tables import Table
 
-IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".pgm", ".ppm", ".tif", ".tiff", ".webp")
 _MAX_FOLDERS_IN_HINT = 8  # keeps the error message short
 
 
@@ -37,10 +36,11 @@ class Layout:
     rights: Stream = field(default_factory=list)
     right_calibration: Calibration | None = None
     notes: list[str] = field(default_factory=list)
+    has_stamps: bool = True  # of its own, rather than from a rate
 
 
-def read_layout(path: Path, fps: float = 1.0) -> Layout:
-    """`fps` spaces the images of a folder that has no stamps."""
+def read_layout(path: Path, fps: float | None = None) -> Layout:
+    """`fps` spaces the images of a plain folder, in place of any stamps in their names."""
     try:
         layout = _recognize_layout(path, fps)
     except (KeyError, ValueError, TypeError, cv2.error) as error:
@@ -58,7 +58,7 @@ def read_layout(path: Path, fps: float = 1.0) -> Layout:
     return layout
 
 
-def _recognize_layout(path: Path, fps: float) -> Layout:
+def _recognize_layout(path: Path, fps: float | None) -> Layout:
     if (path / "rgb.txt").is_file():
         return _tum(path)
 
@@ -74,13 +74,10 @@ def _recognize_layout(path: Path, fps: float) -> Layout:
     return _plain(path, fps)
 
 
-def _plain(path: Path, fps: float) -> Layout:
-    images = []
-    for index, file in enumerate(_image_files(path)):
-        stamp_ns = round(index * NS_PER_S / fps)
-        images.append(StampedFile(stamp_ns, file))
-    note = f"the images have no stamps, and are taken to be {1 / fps:g} s apart (--fps)"
-    return Layout(images, notes=[note])
+def _plain(path: Path, fps: float | None) -> Layout:
+    folder = read_plain_folder(path, fps)
+    images = sorted(map(StampedFile, folder.stamps_ns, folder.files))
+    return Layout(images, notes=folder.notes, has_stamps=folder.has_stamps)
 
 
 def _tum(path: Path) -> Layout:
@@ -123,7 +120,7 @@ def _kitti(path: Path, left_camera: int) -> Layout:
 def _kitti_stream(path: Path, camera: int, stamps_ns: list[int]) -> Stream:
     """An image is named for its row in times.txt, counted from 0."""
     stream = []
-    for file in _image_files(path / f"image_{camera}"):
+    for file in image_files(path / f"image_{camera}"):
         if not file.stem.isdecimal() or int(file.stem) >= len(stamps_ns):
             raise InputError(
                 f"{path / 'times.txt'} has {len(stamps_ns)} lines, and none for {file.name}"
@@ -146,16 +143,6 @@ def _euroc(root: Path) -> Layout:
 
     left, right = folder_calibration.euroc_stereo(left_sensor, yaml_text.read(right_file))
     return Layout(lefts, calibration=left, rights=rights, right_calibration=right)
-
-
-def _image_files(folder: Path) -> list[Path]:
-    files = [
-        file
-        for file in folder.glob("*")
-        if file.suffix.lower() in IMAGE_SUFFIXES and not file.name.startswith(".")
-    ]
-    files.sort()  # decides between names that the natural order ties, such as 1.png and 01.png
-    return sorted(files, key=natural_key)
 
 
 def _listed_files(index: Path, folder: Path, unit: str) -> Stream:

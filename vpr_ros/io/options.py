@@ -12,6 +12,8 @@ from vpr_ros.core.durations import to_seconds
 from vpr_ros.core.errors import InputError
 from vpr_ros.core.frame import Frame
 
+DEFAULT_FPS = 1.0  # of images without stamps, which are mostly spaced like keyframes
+
 
 @dataclass(frozen=True)
 class InputOptions:
@@ -26,7 +28,7 @@ class InputOptions:
     odom_topic: str = ""
     fix_topic: str = ""
     zone_topic: str = ""
-    fps: float = 1.0  # of a folder without stamps
+    fps: float | None = None  # of a plain folder; None takes the stamps in its names, if any
     tolerance_s: float = 0.02  # between the stamps of an image and of what is paired with it
     rectified: str = "auto"  # or "yes" or "no"
     base_frame: str = ""
@@ -40,7 +42,7 @@ class InputOptions:
             raise InputError(
                 f"--start ({self.start_s}) must be at least 0, and less than --end ({self.end_s})"
             )
-        if not 1e-3 <= self.fps <= 1e6:
+        if self.fps is not None and not 1e-3 <= self.fps <= 1e6:
             raise InputError(f"--fps must be between 0.001 and 1000000, not {self.fps}")
         if self.rectified not in ("auto", "yes", "no"):
             raise InputError(f"rectified must be auto, yes or no, not {self.rectified!r}")

@@ -11,7 +11,7 @@ from vpr_ros.core.durations import NS_PER_S
 from vpr_ros.core.errors import InputError
 from vpr_ros.core.frame import Frame
 from vpr_ros.io.images import check_size
-from vpr_ros.io.options import InputOptions, Recording
+from vpr_ros.io.options import DEFAULT_FPS, InputOptions, Recording
 
 # FFmpeg plays a text file as a video with this codec.
 _TEXT_FOURCC = int.from_bytes(b"ansi", "little")
@@ -31,7 +31,7 @@ class VideoRecording(Recording):
         finally:
             video.release()
 
-        fps = stated_fps if stated_fps > 0 else options.fps
+        fps = stated_fps if stated_fps > 0 else options.fps or DEFAULT_FPS
         self._period_ns = round(NS_PER_S / fps)
         if self._stated_count and not options.is_trimmed:
             self.frame_count = self._stated_count
