@@ -57,6 +57,34 @@ def test_tum(tmp_path):
     assert next(open_recording(folder).frames()).calibration.focal_px == 700
 
 
+@pytest.mark.parametrize(
+    ("nearest", "furthest", "step", "depth_scale", "is_used", "note"),
+    [
+        (600, 4000, 1, 0, False, "seems to be in millimetres"),
+        (600, 4000, 10, 0, False, "seems to be in millimetres"),
+        (900, 9000, 1, 0, False, "seems to be in millimetres"),  # a hall
+        (2500, 15000, 1, 0, True, "1/5000 m; if it is in millimetres, set -p depth_scale"),
+        (600, 4000, 5, 0, True, "1/5000 m"),  # a close scene, from whole millimetres
+        (600, 4000, 1, 0.001, True, ""),
+    ],
+)
+def test_the_unit_of_tum_depth(tmp_path, nearest, furthest, step, depth_scale, is_used, note):
+    values = np.random.default_rng(0).integers(nearest, furthest, (24, 32)) // step * step
+    save(tmp_path / "rgb.png", 9)
+    save(tmp_path / "depth.png", values, np.uint16)
+    for name in ("rgb", "depth"):
+        (tmp_path / f"{name}.txt").write_text(f"1.0 {name}.png\n")
+
+    recording = open_recording(tmp_path, InputOptions(depth_scale=depth_scale))
+    (frame,) = recording.frames()
+    assert [note in each and "depth_scale" in each for each in recording.notes] == [True] * bool(
+        note
+    )
+    assert (frame.depth is not None) == is_used
+    if is_used:
+        np.testing.assert_allclose(frame.depth(), values * (depth_scale or 0.0002), rtol=1e-6)
+
+
 @pytest.mark.parametrize(("left", "baseline"), [(0, 0.5), (2, 0.6)])
 def test_kitti(tmp_path, left, baseline):
     for camera in (left, left + 1):

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from vpr_ros.core.durations import to_ns
 from vpr_ros.core.frame import Frame
+from vpr_ros.io.depth_unit import assumed_unit
 from vpr_ros.io.folders import Stream, read_layout
 from vpr_ros.io.image_files import load_image, load_tum_depth
 from vpr_ros.io.options import InputOptions, Recording
@@ -27,6 +28,10 @@ class FolderRecording(Recording):
 
         depths = [] if options.depth_topic == "none" else self._layout.depths
         rights = [] if options.right_topic == "none" else self._layout.rights
+        if depths and not options.depth_scale:
+            unit = assumed_unit([file.path for file in depths])
+            self.notes.append(unit.note)
+            depths = [] if unit.is_doubtful else depths
         self._depths = self._pair("depth", depths)
         self._rights = self._pair("right image", rights)
 

@@ -18,8 +18,13 @@ def load_image(file: Path) -> np.ndarray:
         raise BadMessage(f"{file.name}: {error}") from None
 
 
+def load_pixels(file: Path) -> np.ndarray:
+    """At the file's own bit depth."""
+    return decompress(_read(file))
+
+
 def load_tum_depth(file: Path, depth_scale: float = 0.0) -> np.ndarray:
-    return depth_in_metres(decompress(_read(file)), depth_scale, TUM_DEPTH_UNITS_PER_M)
+    return depth_in_metres(load_pixels(file), depth_scale, TUM_DEPTH_UNITS_PER_M)
 
 
 def _read(file: Path) -> bytes:
