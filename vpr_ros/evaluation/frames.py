@@ -15,6 +15,29 @@ class Frames:
     queries: np.ndarray
     database: np.ndarray
     single_session: bool = True
+    # The images' files, one for each stamp, or none if they are not known.
+    query_names: tuple[str, ...] = ()
+    database_names: tuple[str, ...] = ()
+
+    @property
+    def all_stamps(self) -> np.ndarray:
+        """Of a single session, or of the database and then the queries."""
+        if self.single_session:
+            return self.queries
+        return np.concatenate([self.database, self.queries])
+
+    @property
+    def all_names(self) -> tuple[str, ...]:
+        """In the order of `all_stamps`; none unless all are known."""
+        if self.single_session:
+            return self.query_names
+        are_known = self.database_names and self.query_names
+        return (*self.database_names, *self.query_names) if are_known else ()
+
+    @property
+    def share_stamps(self) -> bool:
+        """Whether there are two sets, and a stamp may belong to either."""
+        return not self.single_session and bool(np.isin(self.database, self.queries).any())
 
 
 def index_of(stamps: np.ndarray, wanted: np.ndarray, tolerance_ns: int = 0) -> np.ndarray:

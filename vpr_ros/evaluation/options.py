@@ -1,10 +1,11 @@
 """What counts as the same place."""
 
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 from vpr_ros.core.errors import InputError
 from vpr_ros.evaluation.frames import NS_PER_S
+from vpr_ros.io.trajectories import POSE_COLUMNS
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class PlaceLimits:
 INDOOR = PlaceLimits(radius_m=1.0, heading_deg=30.0, soft_radius_m=6.0, soft_heading_deg=90.0)
 OUTDOOR = PlaceLimits(radius_m=5.0, heading_deg=30.0, soft_radius_m=25.0, soft_heading_deg=180.0)
 OUTDOOR_EXTENT_M = 100.0
+DATA_SET_RADIUS_M = 25.0  # by which the data sets with positions in their names are scored
 
 _MAX_VALUE = 1e9  # beyond any real setting; it keeps out infinity
 _MAX_BAND_FRAMES = 500  # the time and memory of scoring grow with the width of the band
@@ -52,10 +54,14 @@ class TruthOptions:
     time_offset_s: float = 0.0
     # The optical frame in the tracked body, as x, y, z, qx, qy, qz, qw.
     truth_T_camera: tuple[float, ...] | None = None
+    # "wxyz" or "xyzw", for a trajectory without a header. None goes by the table's form.
+    quaternion_order: str | None = None
+    # Leaves out the altitude beside latitude and longitude, or beside east and north.
+    ignore_altitude: bool = False
 
     def __post_init__(self) -> None:
         for name, value in asdict(self).items():
-            if value is None or name in ("time_offset_s", "truth_T_camera"):
+            if value is None or name in ("time_offset_s", "truth_T_camera", "quaternion_order"):
                 continue
             if not 0 <= value <= _MAX_VALUE:
                 option = name.replace("_", "-")
@@ -68,6 +74,8 @@ class TruthOptions:
             raise InputError(
                 f"--time-offset-s must be a number of seconds, not {self.time_offset_s}"
             )
+        if self.quaternion_order not in (None, *POSE_COLUMNS):
+            raise InputError(f"--quaternion-order is wxyz or xyzw, not {self.quaternion_order!r}")
         if self.truth_T_camera is not None and not _is_pose(self.truth_T_camera):
             raise InputError(
                 "--truth-to-camera takes x y z qx qy qz qw, with a quaternion of unit length"
@@ -77,15 +85,22 @@ class TruthOptions:
     def time_offset_ns(self) -> int:
         return round(self.time_offset_s * NS_PER_S)
 
-    def place_limits(self, extent_m: float) -> PlaceLimits:
-        """The limits that were given, and for the others those that suit a route of this size."""
+    def place_limits(self, extent_m: float, stated_radius_m: float | None = None) -> PlaceLimits:
+        """The limits that were given, and for the others those that suit a route of this size.
+
+        A data set that states its radius draws one sharp line: whatever lies beyond it is wrong.
+        """
         usual = OUTDOOR if extent_m > OUTDOOR_EXTENT_M else INDOOR
+        soft_ratio = usual.soft_radius_m / usual.radius_m
+        if stated_radius_m is not None:
+            usual = replace(OUTDOOR, radius_m=stated_radius_m)
+            soft_ratio = 1.0
         radius = usual.radius_m if self.radius_m is None else self.radius_m
         heading = usual.heading_deg if self.heading_deg is None else self.heading_deg
 
         soft_radius = self.soft_radius_m
         if soft_radius is None:
-            soft_radius = radius * usual.soft_radius_m / usual.radius_m
+            soft_radius = radius * soft_ratio
         soft_heading = self.soft_heading_deg
         if soft_heading is None:
             soft_heading = max(heading, usual.soft_heading_deg)

@@ -1,4 +1,4 @@
-"""Tables whose rows name a query and a match, by stamp or by frame number."""
+"""Tables whose rows name a query and a match, by stamp, frame number or file name."""
 
 from pathlib import Path
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from vpr_ros.core.errors import InputError
 from vpr_ros.evaluation.frames import Frames
-from vpr_ros.io.tables import Table
+from vpr_ros.io.tables import Table, cell_at, is_missing, is_number
 
 PAIR_WIDTHS = (2, 3)  # without a header: the two frames, and perhaps a value
 _MAX_FRAME_NUMBER = 10**7  # a larger whole number is taken for a stamp
@@ -15,6 +15,7 @@ _TIME_UNITS = ("s", "ms", "us", "ns")
 _NAME_ENDINGS = (
     r"_(time_?)?stamp(_\w+)?",
     r"(_(time(_\w+)?|[mun]?s|id|idx|index|frame|image))?",
+    r"_((image|img|file)_?)?(name|path|file|img)",
 )
 
 
@@ -32,6 +33,14 @@ def value_column(table: Table, *names: str) -> int | None:
     if table.header:
         return table.column(*names)
     return 2 if table.width == 3 else None
+
+
+def holds_names(table: Table) -> bool:
+    """Whether the queries and the matches are given as text, and so by their files' names."""
+    first_row: list[str] = next(table.rows(list), [])
+    cells = [cell_at(first_row, column) for column in pair_columns(table) or (0, 1)]
+    is_fault = any(cell.startswith("#") for cell in cells)  # such as a spreadsheet's #REF!
+    return not is_fault and not any(is_number(cell) or is_missing(cell) for cell in cells)
 
 
 def read_pairs(table: Table) -> tuple[np.ndarray, bool]:

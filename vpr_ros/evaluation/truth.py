@@ -1,7 +1,7 @@
 """Ground truth, as the metrics see it. Queries and database frames are given by their index."""
 
 from abc import ABC, abstractmethod
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,8 @@ HARD = 2  # must be matched
 
 MAX_GAP_NS = 2 * 10**9  # true poses further apart are not interpolated
 NEAR_NS = 20 * 10**6  # where none can be interpolated, a true pose this near is taken as it is
+# Rows of NaN are bridged if the poses around them are this near: a marker was briefly hidden.
+_MAX_DROPOUT_NS = 250 * 10**6
 
 
 def is_known(poses: np.ndarray) -> np.ndarray:
@@ -34,6 +36,31 @@ class Track:
     poses: np.ndarray  # (N, 4, 4); NaN where unknown
     has_rotation: bool = True
     is_camera: bool = True  # whether these are the poses of the optical frame
+    has_heading: bool = False  # without whole rotations, the angle between two poses still holds
+    has_altitude: bool = False  # whether z is an altitude, which may be far less exact than x and y
+    is_by_image: bool = False  # whether the poses are one for each of `Frames.all_stamps`
+    notes: tuple[str, ...] = ()
+
+    def with_note(self, note: str) -> "Track":
+        return replace(self, notes=(*self.notes, note))
+
+    def without_dropouts(self) -> "Track":
+        """Without the short runs of unknown poses, so that `at` interpolates across them."""
+        known = is_known(self.poses)
+        if not known.any():
+            return self
+        known_stamps = np.unique(self.stamps[known])
+        before, after = neighbours(known_stamps, self.stamps)
+        gap_ns = known_stamps[after] - known_stamps[before]
+        kept = known | (gap_ns > _MAX_DROPOUT_NS)
+        return replace(self, stamps=self.stamps[kept], poses=self.poses[kept])
+
+    def of_frames(self, frames: Frames) -> tuple[np.ndarray, np.ndarray]:
+        """The (N, 4, 4) poses of the queries, and those of the database."""
+        if self.is_by_image and not frames.single_session:
+            database_count = len(frames.database)
+            return self.poses[database_count:], self.poses[:database_count]
+        return self.at(frames.queries), self.at(frames.database)
 
     def at(self, wanted: np.ndarray) -> np.ndarray:
         """Interpolated (N, 4, 4) poses at these stamps; NaN outside the track and in its gaps."""
@@ -57,6 +84,15 @@ class Track:
     def positions_at(self, wanted: np.ndarray) -> np.ndarray:
         """The (N, 3) positions of the poses at these stamps, in metres."""
         return self.at(wanted)[:, :3, 3]
+
+
+def position_track(stamps: np.ndarray, positions: np.ndarray, is_by_image: bool = False) -> Track:
+    """A track without orientations, from (N, 1 to 3) positions in metres."""
+    poses = np.tile(np.eye(4), (len(stamps), 1, 1))
+    dimensions = positions.shape[1]
+    poses[:, :dimensions, 3] = positions
+    poses[~np.isfinite(positions).all(axis=1)] = np.nan
+    return Track(stamps, poses, has_rotation=False, is_camera=False, is_by_image=is_by_image)
 
 
 class Truth(ABC):
@@ -88,14 +124,13 @@ class PoseTruth(Truth):
 
     def __init__(self, frames: Frames, kind: str, track: Track, limits: PlaceLimits) -> None:
         super().__init__(frames, kind)
-        self.track = track
+        self.track = None if frames.share_stamps else track  # It is looked up by stamp.
         self._limits = limits
         for name, limit in asdict(limits).items():
-            if track.has_rotation or name.endswith("_m"):
+            if track.has_rotation or track.has_heading or name.endswith("_m"):
                 self.settings[name] = limit
 
-        self._query_poses = track.at(frames.queries)
-        self._database_poses = track.at(frames.database)
+        self._query_poses, self._database_poses = track.of_frames(frames)
         self._known = np.flatnonzero(is_known(self._database_poses))
         self._tree = cKDTree(self._database_poses[self._known, :3, 3])
 

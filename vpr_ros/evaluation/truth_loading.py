@@ -10,11 +10,14 @@ import numpy as np
 from vpr_ros.core import transforms
 from vpr_ros.core.errors import InputError
 from vpr_ros.evaluation import truth_pairs, truth_tracks
+from vpr_ros.evaluation.altitude import altitude_note
 from vpr_ros.evaluation.frames import Frames, distinct, span
 from vpr_ros.evaluation.matrices import is_binary, matrix_of, read_matrix
-from vpr_ros.evaluation.options import TruthOptions
+from vpr_ros.evaluation.options import DATA_SET_RADIUS_M, TruthOptions
 from vpr_ros.evaluation.truth import PoseTruth, Track, Truth, is_known
+from vpr_ros.evaluation.truth_archives import read_archive, refuse_pickle
 from vpr_ros.evaluation.truth_kinds import table_kind
+from vpr_ros.evaluation.truth_names import from_names
 from vpr_ros.evaluation.truth_topics import from_topic
 from vpr_ros.io.recording import find_bag
 from vpr_ros.io.tables import Table
@@ -31,7 +34,7 @@ def load_truth(
     options: TruthOptions | None = None,
     map_stamps_ns: Sequence[int] | np.ndarray | None = None,
 ) -> Truth:
-    """`spec` is a file, a topic of the bag, or "same-index".
+    """`spec` is a file, a folder, a topic of the bag, "same-index" or "names".
 
     Raises InputError if the truth does not fit the stamps.
     """
@@ -51,7 +54,10 @@ def truth_for(
     options: TruthOptions,
     camera_frame: str = "",
 ) -> Truth:
-    """As `load_truth`. The poses of a topic are moved to the tf frame `camera_frame`."""
+    """As `load_truth`. The poses of a topic are moved to the tf frame `camera_frame`.
+
+    Truth that goes by file names takes those of `frames`, or else those in the recording's folder.
+    """
     if not len(frames.queries) or not len(frames.database):
         raise InputError("there are no images to evaluate")
 
@@ -59,6 +65,10 @@ def truth_for(
     truth: Truth
     if spec.lower() == "same-index":
         truth = truth_pairs.from_same_index(frames, options)
+    elif spec.lower() == "names" and not path.is_file():
+        truth = _from_names(frames, recording_path, None, options)
+    elif path.is_dir():
+        truth = _from_names(frames, recording_path, path, options)
     elif path.exists():
         truth = _from_file(path, frames, recording_path, options)
     else:
@@ -88,16 +98,32 @@ def _from_bag(
     bag = find_bag(recording_path) if recording_path else None
     if not bag or Path(spec).suffix:
         raise InputError(
-            f"truth {spec} does not exist; give a file, a topic of the input bag, or same-index"
+            f"truth {spec} does not exist; "
+            "give a file, a topic of the input bag, same-index or names"
         )
     wanted = np.concatenate([frames.queries, frames.database])
-    track = from_topic(spec, bag, wanted, camera_frame, options.time_offset_ns)
+    track = from_topic(spec, bag, wanted, camera_frame, options)
     return _from_track(track, "topic", spec, frames, options)
+
+
+def _from_names(
+    frames: Frames, recording_path: Path | None, folder: Path | None, options: TruthOptions
+) -> Truth:
+    track = from_names(frames, recording_path, folder, options)
+    # In a set that is no wider than the data sets' radius, every pair would be right.
+    is_wide = _extent_m(track.poses) > DATA_SET_RADIUS_M
+    radius_m = DATA_SET_RADIUS_M if is_wide and not frames.single_session else None
+    return _from_track(track, "names", "the images' names", frames, options, radius_m)
 
 
 def _from_file(
     path: Path, frames: Frames, recording_path: Path | None, options: TruthOptions
 ) -> Truth:
+    if path.suffix.lower() == ".npz":
+        archive = read_archive(path, frames)
+        return _from_track(archive.track, "positions", str(path), frames, options, archive.radius_m)
+    if path.suffix.lower() == ".npy":
+        refuse_pickle(path)
     if is_binary(path):
         return truth_pairs.from_matrix(read_matrix(path), path, frames, options)
 
@@ -106,35 +132,47 @@ def _from_file(
     if kind == "matrix":
         return truth_pairs.from_matrix(matrix_of(table), path, frames, options)
     if kind == "trajectory":
-        track = truth_tracks.from_trajectory(table, frames, options.time_offset_ns)
+        track = truth_tracks.from_trajectory(table, frames, options)
         return _from_track(track, kind, str(path), frames, options)
     if kind == "positions":
-        track = truth_tracks.from_positions(table, frames, recording_path, options.time_offset_ns)
+        track = truth_tracks.from_positions(table, frames, recording_path, options)
         return _from_track(track, kind, str(path), frames, options)
 
-    truth = truth_pairs.from_pair_list(table, frames, options)
+    truth = truth_pairs.from_pair_list(table, frames, recording_path, options)
     beside = path.with_name("groundtruth.txt")
-    if beside.is_file() and beside != path:
-        track = truth_tracks.from_trajectory(Table(beside), frames, options.time_offset_ns)
+    are_sets_of_files = frames.database_names and not frames.single_session  # They have no poses.
+    if beside.is_file() and beside != path and not are_sets_of_files:
+        track = truth_tracks.from_trajectory(Table(beside), frames, options)
         truth.track = _fitted(track, str(beside), frames, options)
         truth.settings["poses"] = str(beside)
+        truth.notes += track.notes
     return truth
 
 
 def _from_track(
-    track: Track, kind: str, source: str, frames: Frames, options: TruthOptions
+    track: Track,
+    kind: str,
+    source: str,
+    frames: Frames,
+    options: TruthOptions,
+    stated_radius_m: float | None = None,
 ) -> Truth:
     track = _fitted(track, source, frames, options)
-    positions = track.positions_at(frames.queries)
-    box = np.nanmax(positions, axis=0) - np.nanmin(positions, axis=0)
-    extent_m = float(np.linalg.norm(box))
-    truth = PoseTruth(frames, kind, track, options.place_limits(extent_m))
+    query_poses, database_poses = track.of_frames(frames)
+    all_poses = query_poses if frames.single_session else np.vstack([database_poses, query_poses])
+    # A map is judged by the route through it, and a set of files as a whole.
+    extent_m = _extent_m(all_poses if frames.database_names else query_poses)
+    limits = options.place_limits(extent_m, stated_radius_m)
+    truth = PoseTruth(frames, kind, track, limits)
     truth.settings["route_extent_m"] = round(extent_m, 1)
 
-    unknown = int(np.isnan(positions[:, 0]).sum())
+    truth.notes += track.notes
+    if track.has_altitude:
+        truth.notes.append(altitude_note(all_poses[is_known(all_poses), :3, 3], limits.radius_m))
+    unknown = int((~is_known(query_poses)).sum())
     if unknown:
         truth.notes.append(
-            f"{unknown} of the {len(positions)} images have no true position, and are not scored"
+            f"{unknown} of the {len(query_poses)} images have no true position, and are not scored"
         )
     if track.has_rotation and not track.is_camera:
         truth.notes.append(
@@ -143,17 +181,24 @@ def _from_track(
     return truth
 
 
+def _extent_m(poses: np.ndarray) -> float:
+    """The diagonal of the box around the known ones of these (N, 4, 4) poses."""
+    positions = poses[is_known(poses), :3, 3]
+    return float(np.linalg.norm(np.ptp(positions, axis=0)))
+
+
 def _fitted(track: Track, source: str, frames: Frames, options: TruthOptions) -> Track:
     """Check that the track covers the images, and move it to the camera if the options say how."""
     if np.isnan(track.poses[:, 0, 3]).all():
         raise InputError(f"{source} has no row with a complete position")
-    if not frames.single_session and np.isin(frames.database, frames.queries).any():
+    if frames.share_stamps and not track.is_by_image:
         raise InputError(
             "the map and the queries share stamps, so one trajectory cannot tell them apart"
         )
-    _check_coverage(track, source, frames.queries, "images")
+    query_poses, database_poses = track.of_frames(frames)
+    _check_coverage(track, source, frames.queries, query_poses, "images")
     if not frames.single_session:
-        _check_coverage(track, source, frames.database, "map's keyframes")
+        _check_coverage(track, source, frames.database, database_poses, "map's keyframes")
 
     if options.truth_T_camera is None:
         return track
@@ -163,8 +208,10 @@ def _fitted(track: Track, source: str, frames: Frames, options: TruthOptions) ->
     return replace(track, poses=track.poses @ truth_T_camera, is_camera=True)
 
 
-def _check_coverage(track: Track, source: str, stamps: np.ndarray, what: str) -> None:
-    covered = int(is_known(track.at(stamps)).sum())
+def _check_coverage(
+    track: Track, source: str, stamps: np.ndarray, poses: np.ndarray, what: str
+) -> None:
+    covered = int(is_known(poses).sum())
     if covered < MIN_COVERAGE * len(stamps):
         raise InputError(
             f"{source} covers {covered} of the {len(stamps)} {what}: "

@@ -6,9 +6,11 @@ import numpy as np
 
 from vpr_ros.core.errors import InputError
 from vpr_ros.evaluation.frames import STAMP_TOLERANCE_NS, Frames, index_of, span
+from vpr_ros.evaluation.image_names import NameIndex, with_names
 from vpr_ros.evaluation.options import TruthOptions
 from vpr_ros.evaluation.pair_tables import (
     check_frame_numbers,
+    holds_names,
     later_first,
     pair_columns,
     read_pairs,
@@ -27,15 +29,14 @@ _HARD_WORDS = ("1", "true", "yes", "hard")
 _SOFT_WORDS = ("0", "false", "no", "soft")
 
 
-def from_pair_list(table: Table, frames: Frames, options: TruthOptions) -> PairTruth:
-    pairs, are_stamps = read_pairs(table)
-    hard = _read_hard_flags(table)
-    if frames.single_session and pair_columns(table) is None:
-        pairs = later_first(pairs)
-    if are_stamps:
-        pairs = _numbered(pairs + options.time_offset_ns, frames, table.path)
+def from_pair_list(
+    table: Table, frames: Frames, recording_path: Path | None, options: TruthOptions
+) -> PairTruth:
+    if holds_names(table):
+        pairs = _pairs_by_name(table, with_names(frames, recording_path))
     else:
-        check_frame_numbers(pairs, frames, table.path)
+        pairs = _pairs_by_number(table, frames, options.time_offset_ns)
+    hard = _read_hard_flags(table)
 
     used = (pairs >= 0).all(axis=1)
     truth = PairTruth(frames, "pair list", hard=pairs[used & hard], soft=pairs[used & ~hard])
@@ -102,6 +103,44 @@ def from_same_index(frames: Frames, options: TruthOptions) -> PairTruth:
     if second_start:
         truth.settings["second_pass_starts_at_frame"] = second_start
     return truth
+
+
+def _pairs_by_number(table: Table, frames: Frames, offset_ns: int) -> np.ndarray:
+    pairs, are_stamps = read_pairs(table)
+    if frames.single_session and pair_columns(table) is None:
+        pairs = later_first(pairs)
+    if are_stamps:
+        return _numbered(pairs + offset_ns, frames, table.path)
+    check_frame_numbers(pairs, frames, table.path)
+    return pairs
+
+
+def _pairs_by_name(table: Table, frames: Frames) -> np.ndarray:
+    """(N, 2) frame numbers, with -1 for a name that is none of the images."""
+    if not frames.all_names:
+        raise InputError(f"{table.path} names files, but the images' names are not known")
+
+    def numbers(column: int, images: tuple[str, ...]) -> list[int]:
+        index = NameIndex(images)
+
+        def number(cells: list[str]) -> int:
+            found = index.find(cells[column])
+            if len(found) > 1:
+                raise ValueError(f"{cells[column]!r} may be any of {len(found)} images")
+            return found[0] if found else -1
+
+        return list(table.rows(number))
+
+    query_column, match_column = pair_columns(table) or (0, 1)
+    queries = numbers(query_column, frames.query_names)
+    matches = numbers(match_column, frames.database_names)
+    pairs = np.column_stack([queries, matches])
+    if not (pairs >= 0).all(axis=1).any():
+        raise InputError(
+            f"the pairs in {table.path} are not among the images: a row names a query, such as "
+            f"{Path(frames.query_names[0]).name}, and then its match"
+        )
+    return later_first(pairs) if frames.single_session else pairs
 
 
 def _read_hard_flags(table: Table) -> np.ndarray:
@@ -176,9 +215,11 @@ def _places_in_map(frames: Frames, period_ns: float) -> np.ndarray:
     if len(frames.database) == count:
         return np.arange(count)
 
-    # A map holds only keyframes, so their stamps say which frames they were.
-    elapsed_ns = frames.database - frames.database[0]
-    places = np.round(elapsed_ns / period_ns).astype(np.int64)
+    if frames.database_names:
+        places = np.arange(len(frames.database))
+    else:  # A map holds only keyframes, so their stamps say which frames they were.
+        elapsed_ns = frames.database - frames.database[0]
+        places = np.round(elapsed_ns / period_ns).astype(np.int64)
     allowed_difference = max(_MAX_LENGTH_DIFFERENCE * count, 1)
     _check_equal_passes(places.max() + 1, count, allowed_difference)
     return places

@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 
 from vpr_ros.core.errors import BadMessage, InputError
-from vpr_ros.evaluation.truth import NEAR_NS, Track
-from vpr_ros.evaluation.truth_tracks import local_metres, position_track
+from vpr_ros.evaluation.altitude import with_altitude
+from vpr_ros.evaluation.geodesy import local_metres
+from vpr_ros.evaluation.options import TruthOptions
+from vpr_ros.evaluation.truth import NEAR_NS, Track, position_track
 from vpr_ros.io.bag import Bag
 from vpr_ros.io.tf_tree import TfTree
 from vpr_ros.io.timeline import MAX_GAP_NS, pose_values, stamp_ns
@@ -33,18 +35,19 @@ _MAX_LISTED_FRAMES = 20  # keeps an error message short
 @dataclass(frozen=True)
 class _Samples:
     stamps: np.ndarray
-    # A row is a latitude and a longitude, or x, y, z, or those followed by qx, qy, qz, qw.
+    # A row is a latitude, a longitude and an altitude; or x, y, z and perhaps qx, qy, qz, qw.
     values: np.ndarray
     child_frame: str  # "" if the messages do not name it
 
 
 def from_topic(
-    spec: str, bag_path: Path, wanted: np.ndarray, camera_frame: str, offset_ns: int
+    spec: str, bag_path: Path, wanted: np.ndarray, camera_frame: str, options: TruthOptions
 ) -> Track:
     """`spec` is TOPIC, or TOPIC:PARENT:CHILD for tf, which is looked up at the `wanted` stamps.
 
     The poses move to the camera if /tf_static says where that is.
     """
+    offset_ns = options.time_offset_ns
     bag = Bag(bag_path)
     name, *tf_frames = spec.split(":")
     topic = _find_topic(bag, name, spec)
@@ -59,10 +62,10 @@ def from_topic(
     else:
         samples = _read_samples(bag, topic)
         stamps = samples.stamps
-        width = samples.values.shape[1]
-        if width == 2:
-            return position_track(stamps + offset_ns, local_metres(samples.values, topic))
-        if width == 3:
+        if topic in bag.names("NavSatFix"):
+            ground = position_track(stamps + offset_ns, local_metres(samples.values[:, :2], topic))
+            return with_altitude(ground, samples.values[:, 2], options.ignore_altitude)
+        if samples.values.shape[1] == 3:
             return position_track(stamps + offset_ns, samples.values)
         child = samples.child_frame
         poses = poses_of(samples.values, topic)
@@ -104,7 +107,8 @@ def _read_samples(bag: Bag, topic: str) -> _Samples:
     for stamp, msg in _decoded(bag, [topic]):
         with suppress(BadMessage):
             values = _values(msg)
-            if np.isfinite(values).all():
+            needed = values[:2] if hasattr(msg, "altitude") else values
+            if np.isfinite(needed).all():
                 stamps.append(stamp)
                 rows.append(values)
                 child_frame = getattr(msg, "child_frame_id", "")
@@ -117,7 +121,7 @@ def _values(msg: Any) -> tuple[float, ...]:
     if hasattr(msg, "latitude"):
         has_fix = msg.status.status >= 0
         latitude = msg.latitude if has_fix else np.nan
-        return latitude, msg.longitude
+        return latitude, msg.longitude, msg.altitude
     if hasattr(msg, "point"):
         return msg.point.x, msg.point.y, msg.point.z
     if hasattr(msg, "transform"):
