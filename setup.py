@@ -34,6 +34,7 @@ setup(
             "gtsam>=4.3a1; python_version < '3.11'",  # No release has an Arm wheel for 3.10.
         ],
         "store": ["psycopg[binary]>=3.1"],
+        "video": ["av>=16"],  # Its FFmpeg 8 refuses an H.265 picture whose reference is missing.
         "ros": ["setuptools<80"],  # as colcon-core requires; torch alone would bring a newer one
     },
     entry_points={"console_scripts": ["vpr = vpr_ros.cli.main:main"]},

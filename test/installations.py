@@ -172,5 +172,10 @@ def resolve_for_arm(distribution, folder):
     ]
     options = ["-q", "--no-annotate", "--only-binary=:all:", *target]
     return _call(
-        *UV, "pip", "compile", *options, "-", input="\n".join([f"{wheel}[backend,ros]", *pinned])
+        *UV,
+        "pip",
+        "compile",
+        *options,
+        "-",
+        input="\n".join([f"{wheel}[backend,ros,video]", *pinned]),
     )

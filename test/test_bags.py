@@ -319,6 +319,7 @@ def test_real_sequences_open_without_options(name, count, streams):
         "frame_id",
         "zone",
         "odom_before",
+        "odom_start_ns",
         "dropped_before",
         "is_rectified",
     }

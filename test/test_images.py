@@ -179,7 +179,7 @@ def test_refusals_name_the_cause():
         (decode_image, compressed("jpeg", b""), "not JPEG"),
         (decode_image, compressed("png", png(noise())[:200]), "damaged"),
         (decode_depth, raw_image(head(0), noise(), "mono8"), "16UC1"),
-        (decode_depth, compressed("16UC1; compressedDepth rvl", bytes(40)), "RVL"),
+        (decode_depth, compressed("16UC1; compressedDepth rvl", bytes(40)), "empty"),
     ):
         with pytest.raises(BadMessage, match=cause):
             decode(msg)

@@ -1,10 +1,12 @@
 """Odometry in a bag, wherever a robot or a SLAM system puts it."""
 
+import numpy as np
 import pytest
-from bag_writing import at, grey, odom, tf, write_bag
+from bag_writing import at, grey, ns, odom, tf, write_bag
 
 from vpr_ros.io.options import InputOptions
 from vpr_ros.io.recording import open_recording
+from vpr_ros.io.sync import Synchronizer
 from vpr_ros.simulation import messages
 
 SECONDS = (0.0, 0.1, 0.2, 0.3)
@@ -59,3 +61,59 @@ def test_a_tf_without_odometry_is_remarked_on(tmp_path):
     positions, (note,) = read(tmp_path, {"/tf": on_tf}, odom_frame="odom_combined")
     assert not positions
     assert "from 'odom_combined' to 'base'" in note
+
+
+def lost(seconds, w):
+    """As rtabmap_odom sends it. `w` is 1 where the quaternion is left unset in ROS 2."""
+    message = odom(seconds, 0)
+    message.pose.pose.orientation.w = w
+    message.pose.covariance = np.eye(6).ravel() * 9999
+    return message
+
+
+def read_with_loss(tmp_path, odometry):
+    """Odometry comes every 0.1 s. There are images at its stamps, and halfway between them."""
+    records = [("/odom", index / 10, message) for index, message in enumerate(odometry)]
+    records += [("/image", index / 20, grey(index / 20)) for index in range(2 * len(odometry) - 1)]
+    bag = write_bag(tmp_path / "bag", sorted(records, key=lambda record: record[1]))
+    recording = open_recording(bag, InputOptions(base_T_camera=at(0)))
+    return list(recording.frames()), recording.notes
+
+
+@pytest.mark.parametrize("w", [0.0, 1.0])
+def test_no_pose_is_made_up_while_odometry_is_lost(tmp_path, w):
+    odometry = [odom(0, 5), odom(0.1, 5.1), lost(0.2, w), odom(0.3, 5.3), odom(0.4, 5.4)]
+    frames, (note,) = read_with_loss(tmp_path, odometry)
+    positions = [None if each.odom_T_base is None else each.odom_T_base[0, 3] for each in frames]
+    assert positions == pytest.approx([5, 5.05, 5.1, None, None, None, 5.3, 5.35, 5.4])
+    assert note == "3 images had no odometry: the odometry is lost, and its pose is all zeros"
+    assert not any(each.odom_start_ns for each in frames)
+
+
+def test_odometry_that_is_always_lost_does_not_blame_the_stamps(tmp_path):
+    _, (note,) = read_with_loss(tmp_path, [lost(index / 10, 0.0) for index in range(3)])
+    assert note.startswith("5 images had no odometry: the odometry is lost")
+
+
+@pytest.mark.parametrize(("x", "variance"), [(0.1, 0), (5.0, 9999)])
+def test_odometry_that_begins_anew_after_a_loss_says_so(tmp_path, x, variance):
+    resumed = odom(0.2, x)
+    resumed.pose.covariance = np.eye(6).ravel() * variance
+    frames, _ = read_with_loss(tmp_path, [odom(0, 5), lost(0.1, 1.0), resumed, odom(0.3, x + 0.1)])
+    assert [each.odom_start_ns for each in frames] == [0] * 4 + [ns(0.2)] * 3
+
+
+def test_a_robot_at_its_origin_is_not_lost(tmp_path):
+    at_origin = odom(0, 0)
+    at_origin.pose.covariance = np.diag([0.01, 0.01, 1e6, 1e6, 1e6, 0.01]).ravel()
+    frames, notes = read_with_loss(tmp_path, [at_origin, odom(0.1, 0)])
+    assert all(each.odom_T_base is not None for each in frames)
+    assert not notes
+
+
+def test_an_image_does_not_wait_for_odometry_that_is_lost():
+    sync = Synchronizer(0.02, {})
+    sync.add("odom", odom(0, 5))
+    assert sync.missing(grey(0.1), ["odom"])
+    sync.add("odom", lost(0.1, 0.0))
+    assert not sync.missing(grey(0.1), ["odom"])

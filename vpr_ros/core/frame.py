@@ -51,6 +51,7 @@ class Frame:
     key: Key | None = None  # A frame that has one always becomes a keyframe.
     # odom_T_base at some times since the camera's last image, oldest first, if that is long ago
     odom_before: tuple[StampedPose, ...] = ()
+    odom_start_ns: int = 0  # when odometry last began anew after it was lost; 0 if it never has
     dropped_before: int = 0  # images of this camera since its last frame, which had no time
 
     def __post_init__(self) -> None:

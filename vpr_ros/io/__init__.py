@@ -12,12 +12,16 @@ Where to add something:
 - A data set's folder layout: write a function in folders.py that returns a `Layout`, and give it a
   branch in `_recognize_layout` there.
 - An image encoding: enter it in `_PIXEL_FORMATS` in images.py.
+- An image transport: enter it in transports.py and among the choices in config.py, and decode it in
+  images.py.
 
 A bag passes through these modules in turn:
 
     bag_storage    reads the serialized messages of one file
     bag            joins the files, and decodes messages
+    image_topics   tells cameras from depth, and picks one transport of each
     topics         finds which topic plays which role, such as "image", "depth" or "odom"
+    bag_video      decodes video with video_stream, which the live node uses too
     bag_queue      picks the messages that an image needs
     sync           pairs those with the image to make a frame, as it does for the live node
     bag_recording  runs the steps above

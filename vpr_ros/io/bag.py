@@ -24,6 +24,8 @@ from rosbags.typesys.store import Typestore
 from vpr_ros.core.durations import NS_PER_S
 from vpr_ros.core.errors import BadMessage, InputError
 from vpr_ros.io.bag_storage import TF_TYPE, McapStorage, Ros1Storage, SqliteStorage, Storage, Topic
+from vpr_ros.io.transports import COMPRESSED_VIDEO, FFMPEG_PACKET
+from vpr_ros.io.zstd_image import ZSTD_MAGIC
 
 # The bag formats, by file suffix.
 _STORAGES: dict[str, type[Storage]] = {
@@ -31,13 +33,30 @@ _STORAGES: dict[str, type[Storage]] = {
     ".db3": SqliteStorage,
     ".bag": Ros1Storage,
 }
-_ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 _MAX_MESSAGE_BYTES = 2**29  # bounds the memory that unpacking one message can take
 
 # Four bytes come before a header's stamp in both serializations: ROS 1's sequence number, or the
 # CDR header, whose second byte gives the byte order. The stamp takes eight.
 _STAMP_START = 4
 _STAMP_END = 12
+
+# The fields of the types that are not in every ROS. Older bags do not carry their definitions.
+_DATA_FIRST = "std_msgs/Header header, uint8[] data, int32 width, int32 height, string encoding"
+_FIELDS = {
+    TF_TYPE: "geometry_msgs/TransformStamped[] transforms",
+    COMPRESSED_VIDEO: (
+        "builtin_interfaces/Time timestamp, string frame_id, uint8[] data, string format"
+    ),
+    FFMPEG_PACKET: (
+        "std_msgs/Header header, int32 width, int32 height, string encoding, uint64 pts, "
+        "uint8 flags, bool is_bigendian, uint8[] data"
+    ),
+    f"{FFMPEG_PACKET}DataFirst": f"{_DATA_FIRST}, uint64 pts, uint8 flags",
+    f"{FFMPEG_PACKET}WithoutPts": _DATA_FIRST,
+}
+# The types that have had several layouts under one name. A message fits only its own.
+_LAYOUTS = {FFMPEG_PACKET: [name for name in _FIELDS if name.startswith(FFMPEG_PACKET)]}
+_MISFIT = (SerdeError, AssertionError, IndexError, ValueError, struct.error)
 
 
 def natural_key(path: Path) -> list[int | str]:
@@ -69,8 +88,9 @@ def _storage_of(file: Path) -> type[Storage] | None:
 @cache
 def typestore(ros1: bool = False) -> Typestore:
     store = get_typestore(Stores.ROS1_NOETIC if ros1 else Stores.ROS2_HUMBLE)
-    if TF_TYPE not in store.types:
-        store.register(get_types_from_msg("geometry_msgs/TransformStamped[] transforms", TF_TYPE))
+    for name, fields in _FIELDS.items():
+        if name not in store.types:
+            store.register(get_types_from_msg(fields.replace(", ", "\n"), name))
     return store
 
 
@@ -97,10 +117,14 @@ class BagMessage:
         """Raises BadMessage."""
         store = typestore(self.topic.ros1)
         deserialize = store.deserialize_ros1 if self.topic.ros1 else store.deserialize_cdr
-        try:
-            return deserialize(self.data, self.topic.msgtype)
-        except (SerdeError, AssertionError, IndexError, ValueError, struct.error) as error:
-            raise BadMessage(f"a message on {self.topic.name} is damaged") from error
+        for layout in _LAYOUTS.get(self.topic.msgtype, [self.topic.msgtype]):
+            with suppress(*_MISFIT):
+                return deserialize(self.data, layout)
+        raise BadMessage(f"a message on {self.topic.name} is damaged")
+
+    @property
+    def size_bytes(self) -> int:
+        return len(self.data)
 
     @property
     def stamp_ns(self) -> int:
@@ -153,7 +177,7 @@ class Bag:
     def messages(self, names: Collection[str]) -> Iterator[BagMessage]:
         for storage in self._storages:
             for topic, arrival_ns, data in storage.records(names):
-                if not topic.ros1 and data[:4] == _ZSTD_MAGIC:
+                if not topic.ros1 and data[:4] == ZSTD_MAGIC:
                     data = _unpacked_message(data)
                 yield BagMessage(topic, arrival_ns, data)
 

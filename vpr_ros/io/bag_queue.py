@@ -38,7 +38,7 @@ class TopicQueue:
     def push(self, message: BagMessage, oldest_arrival_ns: int) -> None:
         """Add a message. Of those before `oldest_arrival_ns`, only the last one is still needed."""
         self.waiting.append(replace(message, role=self.role, camera=self.camera))
-        self._waiting_bytes += len(message.data)
+        self._waiting_bytes += message.size_bytes
         if self.role == "image":
             return
 
@@ -50,7 +50,7 @@ class TopicQueue:
 
     def pop(self) -> BagMessage:
         message = self.waiting.popleft()
-        self._waiting_bytes -= len(message.data)
+        self._waiting_bytes -= message.size_bytes
         return message
 
     def take(self, image: BagMessage, tolerance_ns: int) -> list[BagMessage]:

@@ -12,6 +12,8 @@ from vpr_ros.core.errors import BadMessage
 from vpr_ros.core.frame import Frame
 from vpr_ros.io.bag import Bag, BagMessage
 from vpr_ros.io.bag_queue import TopicQueue
+from vpr_ros.io.bag_video import messages_and_pictures
+from vpr_ros.io.image_topics import is_video_topic
 from vpr_ros.io.options import InputOptions, Recording
 from vpr_ros.io.sync import Synchronizer, is_rectified
 from vpr_ros.io.topics import find_topics
@@ -30,12 +32,14 @@ _FRAME_FIELDS = {
     "odom": "odom_T_base",
     "fix": "fix",
 }
-# For the synchronizer's counters that are not named after a role: the role, and what to say.
+_PICTURE_ROLES = ("image", "right_image")
+# What to say of the synchronizer's counters whose names do not tell.
 _COUNTER_WORDING = {
-    "zero_stamp": ("image", "images had no stamp"),
-    "no_mounting": ("tf_static", "images had no camera mounting"),
-    "unregistered_depth": ("depth", "depth images were not used"),
-    "no_fix": ("fix", "position fixes were not used"),
+    "zero_stamp": "images had no stamp",
+    "no_mounting": "images had no camera mounting",
+    "unregistered_depth": "depth images were not used",
+    "no_fix": "position fixes were not used",
+    "lost_odom": "images had no odometry",
 }
 
 
@@ -46,6 +50,8 @@ class BagRecording(Recording):
         self._options = options
         self._stream_notes: list[str] = []
         self.topics = find_topics(self._bag, options)
+        pictures = {each.name for (role, _), each in self.topics.items() if role in _PICTURE_ROLES}
+        self.videos = sorted(name for name in pictures if is_video_topic(self._bag, name))
 
         self.rectified: dict[int, bool] = {}  # by camera
         image_count = 0
@@ -60,7 +66,10 @@ class BagRecording(Recording):
         return self._bag.notes + self._stream_notes
 
     def steps(self) -> Iterator[list[BagMessage]]:
-        """For each image, the companions that no earlier step held, and last the image."""
+        """For each image, the companions that no earlier step held, and last the image.
+
+        The packets of a video come as the pictures that they were decoded to.
+        """
         queues = [TopicQueue(role, camera) for role, camera in self.topics]
         companion_queues = [queue for queue in queues if queue.role != "image"]
         tolerance_ns = to_ns(self._options.tolerance_s)
@@ -80,20 +89,16 @@ class BagRecording(Recording):
             depth_scale=self._options.depth_scale,
             odom_frame=self._options.odom_frame if self._may_use_tf_odometry() else "",
         )
-        # The synchronizer forgets a problem once its stream works again, but the notes need it.
-        causes: dict[str, str] = {}
         unused_roles = [role for role in _FRAME_FIELDS if (role, 0) in self.topics]
 
         for *companions, image in self.steps():
             _add_companions(sync, companions)
-            causes |= sync.problems
             frame = _frame_of(sync, image)
-            causes |= sync.problems
 
             unused_roles = [role for role in unused_roles if not _has_role(frame, role)]
             yield frame
 
-        self._stream_notes = self._describe_streams(sync, causes, unused_roles)
+        self._stream_notes = self._describe_streams(sync, unused_roles)
 
     def _may_use_tf_odometry(self) -> bool:
         is_chosen = ("odom", 0) in self.topics or self._options.odom_topic
@@ -118,7 +123,7 @@ class BagRecording(Recording):
         def oldest_image() -> BagMessage:
             return pending[0].waiting[0]
 
-        for message in self._bag.messages(queues_by_topic):
+        for message in messages_and_pictures(self._bag, queues_by_topic, self.videos):
             now_ns = oldest_image().arrival_ns if pending else message.arrival_ns
             for queue in queues_by_topic[message.topic.name]:
                 queue.push(message, oldest_arrival_ns=now_ns - WINDOW_NS)
@@ -157,9 +162,7 @@ class BagRecording(Recording):
         if not found_any:
             raise self._options.nothing_in_range(duration_ns)
 
-    def _describe_streams(
-        self, sync: Synchronizer, causes: dict[str, str], unused_roles: list[str]
-    ) -> list[str]:
+    def _describe_streams(self, sync: Synchronizer, unused_roles: list[str]) -> list[str]:
         has_odometry = ("odom", 0) in self.topics or sync.odometry.is_from_tf
         notes = []
         if ("tf", 0) in self.topics and self._may_use_tf_odometry() and not has_odometry:
@@ -168,9 +171,11 @@ class BagRecording(Recording):
         for counter, count in sync.counts.items():
             if counter == "no_mounting" and not has_odometry:
                 continue  # only odometry needs the mounting
-            notes.append(_counter_note(counter, count, causes))
+            notes.append(_counter_note(counter, count, sync.causes[counter]))
 
         for role in unused_roles:
+            if role == "odom" and "lost_odom" in sync.counts:
+                continue  # its note above has the cause
             name = self.topics[role, 0].name
             notes.append(f"{name} was not used for any image: check its stamps and its frame")
         return notes
@@ -196,13 +201,13 @@ def _has_role(frame: Frame, role: str) -> bool:
     return getattr(frame, _FRAME_FIELDS[role]) is not None
 
 
-def _counter_note(counter: str, count: int, causes: dict[str, str]) -> str:
+def _counter_note(counter: str, count: int, cause: str) -> str:
     """Most counters are named for a kind of fault and a role, as "unpaired_depth" is."""
     kind, _, role = counter.partition("_")
     if counter in _COUNTER_WORDING:
-        role, what = _COUNTER_WORDING[counter]
+        what = _COUNTER_WORDING[counter]
     elif kind == "unpaired":
         what = f"images had no {role}"
     else:
         what = f"{role} messages were not used"
-    return f"{count} {what}: {causes.get(role, kind)}"
+    return f"{count} {what}: {cause}"

@@ -1,4 +1,7 @@
-"""Decoding of Image and CompressedImage messages, of ROS 1 or 2, without cv_bridge."""
+"""Decoding of Image and CompressedImage messages, of ROS 1 or 2, without cv_bridge.
+
+Video has a state, so its packets go through video_stream.py first.
+"""
 
 import io
 import struct
@@ -11,8 +14,12 @@ import numpy as np
 from PIL import Image
 
 from vpr_ros.core.errors import BadMessage
+from vpr_ros.io import zstd_image
+from vpr_ros.io.image_size import MAX_PIXELS, check_size
+from vpr_ros.io.rvl import decode_rvl
+from vpr_ros.io.video_packets import is_video
+from vpr_ros.io.video_stream import Picture
 
-MAX_PIXELS = 40_000_000  # 8K video has 33 million
 DEPTH_ENCODINGS = ("16uc1", "mono16", "32fc1")
 
 _FILE_FORMATS = ["JPEG", "PNG", "BMP", "PPM", "TIFF", "WEBP"]
@@ -75,8 +82,14 @@ _PIXEL_FORMATS = {
 
 def encoding_of(msg: Any) -> str:
     """The lower-case encoding; of a compressed image, the one that it had before compression."""
+    if is_zstd(msg):
+        msg = zstd_image.read_fields(_payload(msg))
     encoding = msg.encoding if _is_raw(msg) else msg.format.split(";")[0]
     return encoding.strip().lower()
+
+
+def is_zstd(msg: Any) -> bool:
+    return not _is_raw(msg) and msg.format.strip().lower() == "zstd"
 
 
 def decode_image(msg: Any) -> np.ndarray:
@@ -84,6 +97,9 @@ def decode_image(msg: Any) -> np.ndarray:
 
     The result may share the message's memory: do not write to it.
     """
+    if isinstance(msg, Picture):
+        return msg.pixels()
+    msg = _unpacked(msg)
     encoding = encoding_of(msg)
     if _is_raw(msg):
         pixels = _raw_pixels(msg)
@@ -93,7 +109,8 @@ def decode_image(msg: Any) -> np.ndarray:
         raise BadMessage("a compressedDepth message holds depth, not a picture")
     pixels = decompress(_payload(msg), cv2.IMREAD_IGNORE_ORIENTATION)
     is_bayer = encoding.startswith("bayer") and encoding in _PIXEL_FORMATS
-    if pixels.ndim == 2 and is_bayer:
+    # ROS 2's plugin turns a mosaic into grey for JPEG, and says so. PNG and ROS 1 keep the mosaic.
+    if pixels.ndim == 2 and is_bayer and "compressed mono" not in msg.format:
         pixels = _convert(pixels, _PIXEL_FORMATS[encoding].conversion)
     elif pixels.ndim == 3 and "compressed rgb" in msg.format:
         pixels = _convert(pixels, cv2.COLOR_RGB2BGR)
@@ -107,6 +124,7 @@ def decode_file(data: bytes) -> np.ndarray:
 
 def decode_depth(msg: Any, depth_scale: float = 0.0) -> np.ndarray:
     """Return float32 metres, NaN where unknown."""
+    msg = _unpacked(msg)
     encoding = encoding_of(msg)
     if _is_raw(msg):
         if encoding not in DEPTH_ENCODINGS:
@@ -116,11 +134,8 @@ def decode_depth(msg: Any, depth_scale: float = 0.0) -> np.ndarray:
     data = _payload(msg)
     if "compresseddepth" not in msg.format.lower():
         return depth_in_metres(decompress(data), depth_scale)
-    if "rvl" in msg.format.lower():
-        raise BadMessage(
-            "RVL depth is not supported: set the compressedDepth publisher's format to png"
-        )
-    pixels = decompress(data[_DEPTH_HEADER.size :])
+    decode = decode_rvl if "rvl" in msg.format.lower() else decompress
+    pixels = decode(data[_DEPTH_HEADER.size :])
     if encoding != "32fc1":
         return depth_in_metres(pixels, depth_scale)
 
@@ -171,13 +186,6 @@ def decompress(data: bytes | memoryview, flags: int = 0) -> np.ndarray:
     return pixels
 
 
-def check_size(width: int, height: int) -> None:
-    if width <= 0 or height <= 0:
-        raise BadMessage(f"the image is empty ({width}x{height})")
-    if width * height > MAX_PIXELS:
-        raise BadMessage(f"a {width}x{height} image is above the limit of {MAX_PIXELS:,} pixels")
-
-
 def _size_in_header(data: bytes | memoryview) -> tuple[int, int]:
     """The width and height of a compressed image, read without decoding it."""
     try:
@@ -190,6 +198,13 @@ def _size_in_header(data: bytes | memoryview) -> tuple[int, int]:
         raise BadMessage(
             f"the {len(data)} bytes of image data are not JPEG, PNG, BMP, PNM, TIFF or WebP"
         ) from None
+
+
+def _unpacked(msg: Any) -> Any:
+    """The message itself, or the Image that is packed in it."""
+    if isinstance(msg, Picture) or is_video(msg):
+        raise BadMessage("a video packet holds neither depth nor a picture that stands alone")
+    return zstd_image.unpack(_payload(msg)) if is_zstd(msg) else msg
 
 
 def _is_raw(msg: Any) -> bool:

@@ -19,7 +19,7 @@ from vpr_ros.core.durations import NS_PER_S, to_ns, to_seconds
 from vpr_ros.core.errors import BadMessage
 from vpr_ros.core.frame import Fix, Frame, StampedPose
 from vpr_ros.io.images import decode_depth, decode_image
-from vpr_ros.io.odometry_source import OdometrySource
+from vpr_ros.io.odometry_source import OdometryLost, OdometrySource
 from vpr_ros.io.tf_tree import TfTree, frame_name
 from vpr_ros.io.timeline import MAX_GAP_NS, Timeline, stamp_ns
 
@@ -72,6 +72,7 @@ class Synchronizer:
         self.tf = TfTree()
         self.zone: str | None = None  # the latest, or None before the first
         self.counts: Counter[str] = Counter()  # how often each fault occurred
+        self.causes: dict[str, str] = {}  # the latest of each fault
         self.problems: dict[str, str] = {}  # by role; an entry goes when its stream works again
 
         self._tolerance_ns = to_ns(tolerance_s)
@@ -106,6 +107,8 @@ class Synchronizer:
                 self.tf.add(msg, static=True)
             else:
                 self._add_calibration(role, msg, camera)
+        except OdometryLost:
+            pass  # The message is as it was meant. The images without a pose are counted.
         except (BadMessage, AttributeError, TypeError, ValueError, IndexError) as error:
             self.reject(role, str(error))
 
@@ -133,8 +136,7 @@ class Synchronizer:
             depth = self._registered_depth(frame_id, stamp)
             right = self._paired("right_image", stamp)
 
-        odom_T_base = self.odometry.poses.pose_at(stamp, self._tolerance_ns)
-        self._check_pairing("odom", self.odometry.poses, odom_T_base, stamp)
+        odom_T_base = self._odometry_at(stamp)
         odom_covariance = None
         if odom_T_base is not None:
             within_ns = max(MAX_GAP_NS, self._tolerance_ns)
@@ -166,10 +168,20 @@ class Synchronizer:
             fix=fix,
             zone=self.zone or "",
             odom_before=self._odometry_before(stamp, camera),
+            odom_start_ns=self.odometry.start_ns(stamp + self._tolerance_ns),
         )
 
+    def _odometry_at(self, stamp: int) -> np.ndarray | None:
+        odom_T_base = self.odometry.pose_at(stamp, self._tolerance_ns)
+        cause = self.odometry.why_lost(stamp) if odom_T_base is None else ""
+        if cause:
+            self._fail("odom", "lost_odom", cause)
+        else:
+            self._check_pairing("odom", self.odometry.poses, odom_T_base, stamp)
+        return odom_T_base
+
     def _odometry_before(self, stamp: int, camera: int) -> tuple[StampedPose, ...]:
-        previous = self._image_stamps.get(camera, stamp)
+        previous = max(self._image_stamps.get(camera, stamp), self.odometry.last_gap_ns(stamp))
         self._image_stamps[camera] = stamp
         stamps = self.odometry.poses.stamps
         poses = []
@@ -202,7 +214,7 @@ class Synchronizer:
             has_fix = self._fixes.nearest(stamp, FIX_TOLERANCE_NS) is not None
             return has_fix or self._fixes.reached(stamp)
         if role == "odom":
-            return self.odometry.poses.reached(stamp)
+            return self.odometry.reached(stamp)
         return self._images[role].reached(stamp, self._tolerance_ns)
 
     def _add_calibration(self, role: str, msg: Any, camera: int) -> None:
@@ -282,4 +294,5 @@ class Synchronizer:
 
     def _fail(self, role: str, counter: str, cause: str) -> None:
         self.counts[counter] += 1
+        self.causes[counter] = cause
         self.problems[role] = cause

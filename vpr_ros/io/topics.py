@@ -5,14 +5,16 @@ A wish is the value of a topic option: a name, "" for automatic, or "none" for o
 
 import re
 
-from vpr_ros.core.errors import BadMessage, InputError
+from vpr_ros.core.errors import InputError
 from vpr_ros.io.bag import Bag
 from vpr_ros.io.bag_storage import Topic
-from vpr_ros.io.images import DEPTH_ENCODINGS, encoding_of
+from vpr_ros.io.image_topics import has_word, sort_image_topics
 from vpr_ros.io.options import InputOptions
+from vpr_ros.io.transports import THEORA_PACKET, base_topic
 
 _RIGHT_OF = {"left": "right", "cam0": "cam1", "infra1": "infra2", "fisheye1": "fisheye2"}
 _RIGHT_WORDS = "|".join(_RIGHT_OF.values())
+_VIEW_OF_DEPTH = re.compile(r"(^|/)depth(/|$)|disparity")
 _GROUND_TRUTH_WORDS = "(ground)?truth|gt|mocap|vicon"
 _ZONE_TYPE = "std_msgs/msg/String"  # Other packages have a String too.
 _MAX_NAMES_IN_ERROR = 8  # keeps the message short
@@ -20,9 +22,10 @@ _MAX_NAMES_IN_ERROR = 8  # keeps the message short
 
 def find_topics(bag: Bag, options: InputOptions) -> dict[tuple[str, int], Topic]:
     """Return the topics by role and camera."""
-    pictures = bag.names("Image", "CompressedImage")  # with depth
-    depths = [name for name in pictures if _is_depth(bag, name)]
-    images = _prefer_raw([name for name in pictures if name not in depths])
+    found = sort_image_topics(bag)
+    images = found.cameras
+    depths = found.depths
+    pictures = found.all  # with depth
     infos = bag.names("CameraInfo")
     if not images and not options.image_topics:
         raise _no_images(bag, depths)
@@ -38,14 +41,14 @@ def find_topics(bag: Bag, options: InputOptions) -> dict[tuple[str, int], Topic]
         options.camera_info_topic, main_infos, infos, "--camera-info-topic"
     )
 
-    rights = [name for name in _rights_of(main, images) if name not in cameras]
-    calibrated_rights = [name for name in rights if _info_beside(name, infos)]
-    right = _choose(options.right_topic, calibrated_rights, pictures, "--right-topic")
+    taken = [base_topic(name) for name in cameras]
+    rights = [name for name in _rights_of(main, images) if base_topic(name) not in taken]
+    right = _choose(options.right_topic, rights, pictures, "--right-topic")
     if right:
         names["right_image", 0] = right
         names["right_camera_info", 0] = _info_beside(right, infos)
 
-    free_depths = _prefer_raw([name for name in depths if name not in cameras])
+    free_depths = [name for name in depths if base_topic(name) not in taken]
     main_depths = _depths_of(main, free_depths)
     names["depth", 0] = _choose(options.depth_topic, main_depths, pictures, "--depth-topic")
 
@@ -59,6 +62,12 @@ def find_topics(bag: Bag, options: InputOptions) -> dict[tuple[str, int], Topic]
 
 
 def _no_images(bag: Bag, depths: list[str]) -> InputError:
+    theora = [name for name, topic in bag.topics.items() if topic.msgtype == THEORA_PACKET]
+    if theora:
+        return InputError(
+            f"{bag.path} holds its images only as Theora ({_listed(theora)}), which is not "
+            "supported: record another transport"
+        )
     if depths:
         return InputError(f"{bag.path} holds only depth images ({_listed(depths)})")
     return InputError(f"{bag.path} holds no images, only {_listed(sorted(bag.topics))}")
@@ -67,13 +76,15 @@ def _no_images(bag: Bag, depths: list[str]) -> InputError:
 def _choose_cameras(wishes: tuple[str, ...], images: list[str], pictures: list[str]) -> list[str]:
     if wishes:
         return [_named(wish, pictures, "--image-topic") for wish in wishes]
-    lefts = [name for name in images if not _has_word(name, _RIGHT_WORDS)]
-    return [_choose("", lefts or images, pictures, "--image-topic")]
+    # Drivers also publish depth and disparity in 8 bits or in colour, for people to look at.
+    views = [name for name in images if not _VIEW_OF_DEPTH.search(name)] or images
+    lefts = [name for name in views if not has_word(name, _RIGHT_WORDS)]
+    return [_choose("", lefts or views, pictures, "--image-topic")]
 
 
 def _choose_sensor(wish: str, possible: list[str], option: str) -> str:
     """Ground truth is used only if it is asked for by name."""
-    sensors = [name for name in possible if not _has_word(name, _GROUND_TRUTH_WORDS)]
+    sensors = [name for name in possible if not has_word(name, _GROUND_TRUTH_WORDS)]
     return _choose(wish, sensors, possible, option)
 
 
@@ -82,7 +93,7 @@ def _choose_odometry(wish: str, bag: Bag) -> str:
     odometry = bag.names("Odometry")
     poses = bag.names("PoseStamped")
     if not wish:
-        poses = [] if odometry else [name for name in poses if _has_word(name, "odom(etry)?")]
+        poses = [] if odometry else [name for name in poses if has_word(name, "odom(etry)?")]
     return _choose_sensor(wish, odometry + poses, "--odom-topic")
 
 
@@ -105,42 +116,30 @@ def _choose(wish: str, likely: list[str], possible: list[str], option: str) -> s
 
 
 def _named(wish: str, possible: list[str], option: str) -> str:
-    """The topic of that name, or else its compressed form. Outer slashes do not matter."""
+    """The topic of that name, or else its best transport. Outer slashes do not matter."""
     wanted = wish.strip().strip("/")
     for name in possible:
         if name.strip().strip("/") == wanted:
             return name
     for name in possible:
-        if _raw_name(name).strip("/") == wanted:
+        if base_topic(name).strip("/") == wanted:
             return name
 
     held = ", ".join(possible) or "none"
     raise InputError(f"{option} {wish}: the bag has no such topic of that type; it has {held}")
 
 
-def _is_depth(bag: Bag, name: str) -> bool:
-    """Judge by both name and content.
-
-    Neither is enough: a thermal camera is 16UC1 too, and /depth_camera/image_raw is in colour.
-    """
-    if not re.search("depth|disparity", name.lower()):
-        return False
-    for message in bag.messages([name]):
-        try:
-            encoding = encoding_of(message.decode())
-        except BadMessage:
-            continue
-        return name.endswith("compressedDepth") or encoding in (*DEPTH_ENCODINGS, "png")
-    return True
-
-
 def _depths_of(image: str, depths: list[str]) -> list[str]:
-    """The depth topics that fit the image best: nearest by name, then aligned, then registered."""
+    """The depth topics that fit the image best: nearest by name, then aligned, then registered.
 
-    def fit(name: str) -> tuple[int, int, bool]:
-        return _shared_parts(name, image), _alignment(name, image), "registered" in name
+    One that is called depth goes before one that only looks like it.
+    """
 
-    depths = [name for name in depths if "disparity" not in name]
+    def fit(name: str) -> tuple[int, int, bool, bool]:
+        nearness = _shared_parts(name, image)
+        return nearness, _alignment(name, image), "registered" in name, "depth" in base_topic(name)
+
+    depths = [name for name in depths if "disparity" not in name.lower()]
     best_fit = max(map(fit, depths), default=None)
     return [name for name in depths if fit(name) == best_fit]
 
@@ -155,15 +154,15 @@ def _alignment(depth: str, image: str) -> int:
 
 def _rights_of(image: str, images: list[str]) -> list[str]:
     """The topics that may be the right image of a stereo pair with this one."""
-    others = [name for name in images if name != image]
-    if len(others) == 1 and _has_word(others[0], "right"):
+    others = [name for name in images if base_topic(name) != base_topic(image)]
+    if len(others) == 1 and has_word(others[0], "right"):
         return others
 
-    twin = _raw_name(image)
+    twin = base_topic(image)
     for left, right in _RIGHT_OF.items():
         whole_word = rf"(?<![a-z0-9]){left}(?![a-z0-9])"
         twin = re.sub(whole_word, right, twin)
-    return [name for name in others if _raw_name(name) == twin]
+    return [name for name in others if base_topic(name) == twin]
 
 
 def _infos_of(image: str, infos: list[str], pictures: list[str]) -> list[str]:
@@ -177,7 +176,7 @@ def _infos_of(image: str, infos: list[str], pictures: list[str]) -> list[str]:
 
 def _info_beside(image: str, infos: list[str]) -> str:
     """The camera_info in the image's namespace or under its name; "" if there is none."""
-    raw_name = _raw_name(image)
+    raw_name = base_topic(image)
     namespace, _, _ = raw_name.rpartition("/")
     expected = (f"{namespace}/camera_info", f"{raw_name}/camera_info")
     for info in infos:
@@ -195,20 +194,6 @@ def _nearest_tf(role: str, tf_topics: list[str], image: str) -> str:
 
     found = [name for name in tf_topics if name.split("/")[-1] == role]
     return max(found, key=fit, default="")
-
-
-def _raw_name(name: str) -> str:
-    return re.sub(r"/compressed(Depth)?$", "", name)
-
-
-def _prefer_raw(names: list[str]) -> list[str]:
-    """Of a stream that was recorded both raw and compressed, keep the raw one."""
-    return [name for name in names if name == _raw_name(name) or _raw_name(name) not in names]
-
-
-def _has_word(name: str, pattern: str) -> bool:
-    words = re.split(r"[/_]", name.lower())
-    return any(re.fullmatch(pattern, word) for word in words)
 
 
 def _shared_parts(name: str, other: str) -> int:
