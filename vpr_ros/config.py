@@ -174,9 +174,13 @@ class Config:
     )
 
     autostart: bool = parameter(True, "Node: configure and activate without a lifecycle manager.")
-    image_transport: str = parameter("raw", "Node: how images arrive.", choices="raw compressed")
+    image_transport: str = parameter(
+        "raw",
+        "Node: how images arrive. `compressed` also takes H.264 and H.265.",
+        choices="raw compressed zstd ffmpeg foxglove",
+    )
     depth_transport: str = parameter(
-        "raw", "Node: how depth arrives.", choices="raw compressedDepth"
+        "raw", "Node: how depth arrives.", choices="raw compressedDepth compressed zstd"
     )
     extra_cameras: str = parameter(
         "", "Node: image topics of further cameras, separated by spaces."

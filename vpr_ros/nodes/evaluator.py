@@ -1,6 +1,7 @@
 """evaluator_node: replays a bag into a running loop_closure_node, scores the results and exits."""
 
 import argparse
+import array
 import dataclasses
 import shlex
 import struct
@@ -13,6 +14,8 @@ from geometry_msgs.msg import PoseStamped
 from rcl_interfaces.srv import GetParameters, SetParametersAtomically
 from rclpy.node import Node
 from rclpy.parameter import Parameter, parameter_value_to_python
+from rclpy.serialization import serialize_message
+from sensor_msgs.msg import Image
 from tqdm import tqdm
 
 from vpr_ros.apps.offline import check_usable
@@ -25,9 +28,12 @@ from vpr_ros.core.transforms import to_xyz_quat
 from vpr_ros.evaluation import evaluate_run, load_truth
 from vpr_ros.io.bag import BagMessage
 from vpr_ros.io.bag_recording import BagRecording
+from vpr_ros.io.images import decode_image
 from vpr_ros.io.output_folder import RUN_FILES, OutputFolder
 from vpr_ros.io.results import FrameRow
-from vpr_ros.nodes import qos, runtime
+from vpr_ros.io.timeline import stamp_ns
+from vpr_ros.io.transports import COMPRESSED_IMAGE, IMAGE
+from vpr_ros.nodes import conversions, qos, runtime
 from vpr_ros.nodes.following import FOLLOW_EVERY_S
 from vpr_ros.nodes.recorder import Recorder
 from vpr_ros.nodes.topics import MAIN_IMAGE, STAMP_BYTES, TFMessage, input_streams
@@ -39,6 +45,7 @@ _QUIET_S = 5.0  # After this long without an answer, frames replayed at a set ra
 _ASK_AGAIN_S = 3.0  # A request sent while discovery settles can get lost.
 _NOTICING_S = 3 * FOLLOW_EVERY_S  # for the detector to see which streams to wait for
 _CHECK_EVERY_S = 0.05  # Discovery does not wake the executor, so a wait has to look for itself.
+_PICTURE_ROLES = ("image", "right_image")
 _INTERRUPTED = 130  # the shell's exit status for SIGINT
 
 
@@ -172,6 +179,7 @@ class EvaluatorNode(Node):
 
     def _connect(self, recording: BagRecording, detector: Config) -> None:
         self._outlets = {}
+        self._sends_raw = detector.image_transport == "raw"
         for (role, camera), stream in input_streams(self, detector).items():
             if (role, camera) in recording.topics:
                 profile = qos.latched(qos.STREAM_QUEUE) if role == "tf_static" else qos.STREAM_QUEUE
@@ -231,8 +239,7 @@ class EvaluatorNode(Node):
     def _publish(self, message: BagMessage) -> bool:
         """Returns False for a damaged message, which is not published."""
         try:
-            message.decode()
-            data = bytes(message.cdr())
+            data = self._serialized(message)
         except BadMessage:
             return False
         if message.role == "image" and data[STAMP_BYTES] == bytes(8):
@@ -245,17 +252,34 @@ class EvaluatorNode(Node):
             self._zone.sent(message)
         return True
 
+    def _serialized(self, message: BagMessage) -> bytes:
+        """In the form that the detector was told to expect. Raises BadMessage."""
+        decoded = message.decode()
+        if self._sends_raw and message.role in _PICTURE_ROLES and message.topic.msgtype != IMAGE:
+            return bytes(serialize_message(_raw_image(decoded)))
+        return bytes(message.cdr())
+
 
 def _image_transport(recording: BagRecording) -> str:
-    transports = set()
-    for (role, _), topic in recording.topics.items():
-        if role in ("image", "right_image"):
-            transports.add("compressed" if topic.msgtype.endswith("CompressedImage") else "raw")
-    if len(transports) > 1:
-        raise InputError(
-            "the node takes either raw or compressed images, and this bag's cameras have both"
-        )
-    return "compressed" if "compressed" in transports else "raw"
+    """Video and a mixture of transports are replayed as raw images.
+
+    Packets could not be replayed in lock-step, as a picture may need later ones.
+    """
+    topics = [topic for (role, _), topic in recording.topics.items() if role in _PICTURE_ROLES]
+    is_compressed = all(topic.msgtype == COMPRESSED_IMAGE for topic in topics)
+    return "compressed" if is_compressed and not recording.videos else "raw"
+
+
+def _raw_image(message: Any) -> Image:
+    pixels = decode_image(message)
+    return Image(
+        header=conversions.header(stamp_ns(message.header), message.header.frame_id),
+        height=pixels.shape[0],
+        width=pixels.shape[1],
+        encoding="bgr8" if pixels.ndim == 3 else "mono8",
+        step=pixels[0].nbytes,
+        data=array.array("B", pixels.tobytes()),
+    )
 
 
 def _first_mounting(recording: BagRecording) -> str:
@@ -266,10 +290,10 @@ def _first_mounting(recording: BagRecording) -> str:
     return ""
 
 
-def _with_stamp(data: bytes, stamp_ns: int) -> bytes:
+def _with_stamp(data: bytes, time_ns: int) -> bytes:
     is_little_endian = data[1] != 0
     layout = "<iI" if is_little_endian else ">iI"
-    seconds, nanoseconds = divmod(stamp_ns, NS_PER_S)
+    seconds, nanoseconds = divmod(time_ns, NS_PER_S)
     stamped = bytearray(data)
     stamped[STAMP_BYTES] = struct.pack(layout, seconds, nanoseconds)
     return bytes(stamped)

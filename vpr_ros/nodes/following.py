@@ -14,6 +14,7 @@ FOLLOW_EVERY_S = 0.2  # Humble has no event for a new publisher, so they are pol
 
 @dataclass(frozen=True)
 class _Policy:
+    topic: str
     kind: Any  # the message class
     reliability: ReliabilityPolicy
     durability: DurabilityPolicy
@@ -28,6 +29,7 @@ class Followed:
         on_message: Callable[[Any], None],
         *,
         depth: int,
+        other_topic: str = "",
         can_latch: bool = False,
         is_raw: bool = False,
         group: CallbackGroup | None = None,
@@ -35,10 +37,12 @@ class Followed:
     ) -> None:
         """`topic` is resolved. If there are several `kinds`, it waits for one to be published.
 
+        `other_topic` is taken while only it has a publisher of the right kind.
         With `is_raw`, `on_message` gets the serialized bytes.
         """
         self._node = node
         self._topic = topic
+        self._other_topic = other_topic
         self._kinds = kinds
         self._on_message = on_message
         self._depth = depth
@@ -60,13 +64,24 @@ class Followed:
 
     def follow(self) -> bool:
         """Call this every FOLLOW_EVERY_S. Returns whether the topic has a publisher."""
-        publishers = self._node.get_publishers_info_by_topic(self._topic)
-        names = {publisher.topic_type.rpartition("/")[2] for publisher in publishers}
-        published = [kind for kind in self._kinds if kind.__name__ in names]
+        topic = self._topic
+        publishers = self._node.get_publishers_info_by_topic(topic)
+        if not publishers and self._other_topic:
+            others = self._node.get_publishers_info_by_topic(self._other_topic)
+            if self._kinds_of(others):
+                topic = self._other_topic
+                publishers = others
+
+        published = self._kinds_of(publishers)
         if published or (len(self._kinds) == 1 and not self._subscriptions):
             offers = [publisher.qos_profile for publisher in publishers]
-            self._subscribe(_policies((published or self._kinds)[0], offers, self._can_latch))
+            kind = (published or self._kinds)[0]
+            self._subscribe(_policies(topic, kind, offers, self._can_latch))
         return bool(publishers)
+
+    def _kinds_of(self, publishers: list[Any]) -> list[Any]:
+        names = {publisher.topic_type.rpartition("/")[2] for publisher in publishers}
+        return [kind for kind in self._kinds if kind.__name__ in names]
 
     def stop(self) -> None:
         """Until the next `follow`."""
@@ -79,7 +94,7 @@ class Followed:
         for policy in policies - self._subscriptions.keys():
             self._subscriptions[policy] = self._node.create_subscription(
                 policy.kind,
-                self._topic,
+                policy.topic,
                 self._on_message,
                 QoSProfile(
                     depth=self._depth, reliability=policy.reliability, durability=policy.durability
@@ -94,7 +109,7 @@ class Followed:
             )
 
 
-def _policies(kind: Any, offers: list[QoSProfile], can_latch: bool) -> set[_Policy]:
+def _policies(topic: str, kind: Any, offers: list[QoSProfile], can_latch: bool) -> set[_Policy]:
     """The subscriptions that it takes to get the most from these publishers.
 
     A reliable one loses no large images, but hears nothing from a best-effort publisher. A latched
@@ -106,9 +121,9 @@ def _policies(kind: Any, offers: list[QoSProfile], can_latch: bool) -> set[_Poli
 
     policies = set()
     if latched:
-        policies.add(_Policy(kind, _reliability(latched), DurabilityPolicy.TRANSIENT_LOCAL))
+        policies.add(_Policy(topic, kind, _reliability(latched), DurabilityPolicy.TRANSIENT_LOCAL))
     if not latched or len(latched) < len(offers):
-        policies.add(_Policy(kind, _reliability(offers), DurabilityPolicy.VOLATILE))
+        policies.add(_Policy(topic, kind, _reliability(offers), DurabilityPolicy.VOLATILE))
     return policies
 
 

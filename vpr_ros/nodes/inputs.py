@@ -18,6 +18,8 @@ from vpr_ros.core.durations import to_ns
 from vpr_ros.core.frame import Frame
 from vpr_ros.io.sync import Synchronizer, is_rectified
 from vpr_ros.io.timeline import stamp_ns
+from vpr_ros.io.video_packets import is_video
+from vpr_ros.io.video_stream import VideoStream
 from vpr_ros.nodes import host, qos, silence
 from vpr_ros.nodes.following import Followed
 from vpr_ros.nodes.intake import Intake, IntakeGroup, Source
@@ -29,6 +31,7 @@ from vpr_ros.nodes.topics import (
     ODOMETRY_KINDS,
     STAMP_BYTES,
     StreamKey,
+    check_transport,
     input_streams,
 )
 
@@ -90,6 +93,7 @@ class Inputs:
         self._node = node
         self._config = config
         self._on_image = on_image
+        check_transport(config)
         self.streams = input_streams(node, config)
 
         rectified = {}
@@ -109,6 +113,7 @@ class Inputs:
 
         self._hosts_pose_is_of_base = False
         self._calibration_bytes: dict[StreamKey, bytes] = {}  # the latest, without the stamp
+        self._videos: dict[StreamKey, VideoStream] = {}
         self._offered: set[StreamKey] = set()  # the streams that have a publisher
         self._late_s: dict[StreamKey, float] = {}  # when each last missed the full wait
 
@@ -122,13 +127,17 @@ class Inputs:
         role, camera = key
         stream = self.streams[key]
         is_frames = role in _FRAME_ROLES
+        receive = partial(self._receive_frame if is_frames else self._receive, role, camera)
+        if role in ("image", "right_image"):
+            receive = partial(self._receive_pictures, key, receive)
         losses = Losses()
         followed = Followed(
             self._node,
             stream.topic,
             ODOMETRY_KINDS if role == "odom" else [stream.kind],
-            partial(self._receive_frame if is_frames else self._receive, role, camera),
+            receive,
             depth=self._queue_length(role),
+            other_topic=stream.bare_topic,
             can_latch=role in _LATCHABLE_ROLES,
             is_raw=role in _CALIBRATION_ROLES,
             group=IntakeGroup(),
@@ -137,7 +146,8 @@ class Inputs:
         return Source(followed, is_frames, role in _URGENT_ROLES, losses)
 
     def _queue_length(self, role: str) -> int:
-        if role in _FRAME_ROLES:
+        may_be_video = role == "right_image" and self._config.image_transport != "raw"
+        if role in _FRAME_ROLES or may_be_video:
             return max(self._config.queue_size, _FRAME_QUEUE)
         if role in _PAIRED_IMAGE_ROLES:
             return max(self._config.queue_size, _MIN_PAIRED_IMAGE_QUEUE)
@@ -176,6 +186,18 @@ class Inputs:
             base_frame = self.sync.odometry.base_frame
             tolerance_ns = to_ns(self._config.sync_tolerance_s)
             return self.sync.tf.lookup(self._config.map_frame, base_frame, stamp_ns, tolerance_ns)
+
+    def _receive_pictures(
+        self, key: StreamKey, receive: Callable[[Any], None], message: Any
+    ) -> None:
+        """Video is decoded here, before any queue can drop a packet that later ones need."""
+        if not is_video(message):
+            receive(message)
+            return
+        if key not in self._videos:
+            self._videos[key] = VideoStream()
+        for picture in self._videos[key].add(message, self._node.get_clock().now().nanoseconds):
+            receive(picture)
 
     def _receive_frame(self, role: str, camera: int, message: Any) -> None:
         hosts = None if role == "image" else message
@@ -283,8 +305,7 @@ class Inputs:
         return problems
 
     def why_no_images(self) -> str:
-        topic = self.streams[MAIN_IMAGE].topic
-        return silence.explain(self._node, topic, self._config.image_transport)
+        return silence.explain(self._node, self.streams[MAIN_IMAGE], self._config.image_transport)
 
     def destroy(self) -> None:
         self._intake.stop()

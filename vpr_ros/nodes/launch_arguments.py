@@ -35,7 +35,7 @@ COMMON = (
     Argument("log_level", "info", "debug, info, warn or error"),
 )
 TOPICS = (
-    Argument("image", "image", "Image topic, without /compressed", topic="image"),
+    Argument("image", "image", "Image topic, without its transport", topic="image"),
     Argument(
         "camera_info", "", "Calibration. Empty takes the one beside the image.", topic="camera_info"
     ),

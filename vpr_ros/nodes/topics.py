@@ -8,10 +8,13 @@ from typing import Any
 from geometry_msgs.msg import PoseStamped
 from nav_msgs.msg import Odometry
 from rclpy.node import Node
-from sensor_msgs.msg import CameraInfo, CompressedImage, Image, NavSatFix
+from sensor_msgs.msg import CameraInfo, NavSatFix
 from std_msgs.msg import String
 
 from vpr_ros.config import Config
+from vpr_ros.core.errors import ConfigError
+from vpr_ros.io import transports
+from vpr_ros.io.video_stream import import_av
 from vpr_ros.msg import HostKeyframe
 
 # Every ROS installation has tf2_msgs; the wheels that `make setup` uses do not.
@@ -31,6 +34,14 @@ STAMP_BYTES = slice(4, 12)
 class Stream:
     topic: str
     kind: Any  # the message class
+    bare_topic: str = ""  # without the transport, which some drivers leave out
+
+
+def check_transport(config: Config) -> None:
+    """Raises ConfigError, and names the package, if images cannot be received that way here."""
+    _message_class(config.image_transport)
+    if transports.MESSAGE_TYPES[config.image_transport] in transports.VIDEO_TYPES:
+        import_av()
 
 
 def input_streams(node: Node, config: Config) -> dict[StreamKey, Stream]:
@@ -69,15 +80,30 @@ def _remapped(node: Node, name: str, otherwise: str) -> str:
     return str(resolved)
 
 
+def _message_class(transport: str) -> Any:
+    package, _, name = transports.MESSAGE_TYPES[transport].split("/")
+    try:
+        return getattr(importlib.import_module(f"{package}.msg"), name)
+    except (ImportError, AttributeError):
+        raise ConfigError(
+            f"the transport {transport} needs {name} from the ROS package {package}: "
+            f"apt install ros-$ROS_DISTRO-{package.replace('_', '-')}"
+        ) from None
+
+
 def _image_stream(node: Node, name: str, transport: str) -> Stream:
     topic = node.resolve_topic_name(name)
+    kind = _message_class(transport)
     if transport == "raw":
-        return Stream(topic, Image)
+        return Stream(topic, kind)
     suffix = f"/{transport}"
     with_suffix = topic.removesuffix(suffix) + suffix
-    return Stream(_remapped(node, name + suffix, otherwise=with_suffix), CompressedImage)
+    return Stream(_remapped(node, name + suffix, otherwise=with_suffix), kind, bare_topic=topic)
 
 
 def _info_beside(image: Stream) -> str:
-    namespace, _, _ = image.topic.removesuffix("/compressed").rpartition("/")
+    base = transports.base_topic(image.bare_topic or image.topic)
+    if not image.topic.startswith(f"{base}/"):  # The transport's own topic is remapped.
+        base = transports.base_topic(image.topic)
+    namespace, _, _ = base.rpartition("/")
     return f"{namespace}/camera_info"
