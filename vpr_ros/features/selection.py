@@ -118,6 +118,7 @@ class Selector:
         self._session_number = 0
         self._cameras: dict[int, _Camera] = {}
         self._odometer = Odometer()
+        self._odom_start_ns = 0
 
     def take_next(self) -> None:
         """Make each camera's next usable frame a keyframe, even if nothing moves."""
@@ -184,6 +185,9 @@ class Selector:
             camera.pacer.take_next()  # After a lift ride, the same view shows another place.
         reading = None
         if frame.odom_T_base is not None:
+            if frame.odom_start_ns != self._odom_start_ns:
+                self._odom_start_ns = frame.odom_start_ns
+                self._odometer.lose_track()
             is_sparse = frame.key is not None  # A SLAM system sends no keyframes while it stands.
             reading = self._odometer.follow(
                 frame.stamp_ns, frame.odom_T_base, is_sparse, frame.odom_covariance

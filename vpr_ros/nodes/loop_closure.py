@@ -27,7 +27,7 @@ from vpr_ros.nodes.match_image import MatchImage
 from vpr_ros.nodes.outputs import Outputs
 from vpr_ros.nodes.overflow import Label, Overflow
 from vpr_ros.nodes.requests import Requests
-from vpr_ros.nodes.topics import MAIN_IMAGE
+from vpr_ros.nodes.topics import MAIN_IMAGE, check_transport
 from vpr_ros.nodes.worker import Worker
 
 _TICK_S = 1.0  # the usual period of /diagnostics
@@ -67,6 +67,7 @@ class LoopClosureNode(LifecycleNode):
         try:
             _check_no_password(values)
             config = parameters.build(Config, dataclasses.asdict(self.config) | values)
+            check_transport(config)
             if self._detector:
                 _check_only_inputs_differ(self.config, config)
         except ConfigError as error:
