@@ -1,21 +1,22 @@
 """Camera models, as sensor_msgs/CameraInfo defines them."""
 
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 import cv2
 import numpy as np
 
+from vpr_ros.core.distortion import checked_distortion, distort
 from vpr_ros.core.errors import BadMessage
-
-_COEFFICIENT_COUNTS = {"plumb_bob": 5, "rational_polynomial": 8, "equidistant": 4}
-MODELS = tuple(_COEFFICIENT_COUNTS)  # Stored maps depend on their order.
 
 # cv2.undistortPoints stops pixels short in the corners of a wide lens, so Newton's method is used.
 _NEWTON_ITERATIONS = 12
 _DERIVATIVE_STEP = 1e-6  # on the plane z = 1
 _MAX_ROUND_TRIP_PX = 0.1  # A point that projects further from its pixel is no solution.
-_MIN_RADIUS = 1e-12  # prevents a division by zero on the optical axis
+_ASPECT_TOLERANCE = 0.01  # Resizing rounds an image's sides, so its aspect ratio changes a little.
+_UNTURNED_WITHIN = 1e-6  # of a rotation's entries
+_MIN_BASELINE_M = 1e-6  # across the view; prevents a division by zero
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,8 @@ class Calibration:
     rectified_R_camera: np.ndarray | None = None  # raw stereo only
     # Where the right camera of a pair sits, in the rectified left frame.
     baseline_m: tuple[float, float] = (0.0, 0.0)
+    # The calibration if images that are taken to be rectified are distorted, or the reverse.
+    alternative: "Calibration | None" = None
 
     @staticmethod
     def from_camera_info(info: Any, rectified: bool) -> "Calibration | None":
@@ -47,9 +50,12 @@ class Calibration:
 
         has_projection = projection[0, 0] > 0 and projection[1, 1] > 0
         baseline_m = _baseline_m(projection) if has_projection else (0.0, 0.0)
-        if rectified and has_projection:
-            size, matrix = _as_published(info, projection[:, :3])
-            return Calibration(size, matrix, baseline_m=baseline_m)
+        if rectified and (has_projection or coefficients.any()):
+            size, matrix = _as_published(info, projection[:, :3] if has_projection else intrinsics)
+            raw = None
+            with suppress(BadMessage):  # Rectified images need no model that is known here.
+                raw = Calibration.from_camera_info(info, False) if coefficients.any() else None
+            return Calibration(size, matrix, baseline_m=baseline_m, alternative=raw)
 
         model, distortion = checked_distortion(info.distortion_model, coefficients)
         size, matrix = _as_published(info, intrinsics)
@@ -66,6 +72,19 @@ class Calibration:
     def focal_px(self) -> float:
         focal_x, focal_y = self._focal_lengths
         return float(np.sqrt(focal_x * focal_y))
+
+    @property
+    def is_turned(self) -> bool:
+        """Whether rectifying rotates the camera."""
+        rotation = self.rectified_R_camera
+        return rotation is not None and np.abs(rotation - np.eye(3)).max() > _UNTURNED_WITHIN
+
+    def fits(self, image_shape: tuple[int, ...]) -> bool:
+        """A resized image keeps its calibration; a cropped one does not."""
+        width, height = self.size
+        image_height, image_width = image_shape[:2]
+        relative_aspect = image_width * height / max(image_height * width, 1)
+        return abs(relative_aspect - 1) <= _ASPECT_TOLERANCE
 
     @property
     def _focal_lengths(self) -> np.ndarray:
@@ -116,11 +135,39 @@ class Calibration:
         return numerators / _determinants(by_x, by_y)[:, None]
 
     def _distort(self, points: np.ndarray) -> np.ndarray:
-        if not self.distortion:
-            return points
-        if self.model == "equidistant":
-            return _distort_fisheye(points, self.distortion)
-        return _distort_rational(points, self.distortion)
+        return distort(points, self.model, self.distortion)
+
+
+def pinhole_matrix(intrinsics: Any) -> np.ndarray:
+    """From fx, fy, cx and cy. Raises ValueError."""
+    if len(intrinsics) != 4:
+        raise ValueError(f"it has {len(intrinsics)} intrinsics, not fx, fy, cx and cy")
+    fx, fy, cx, cy = intrinsics
+    is_positive = fx > 0 and fy > 0
+    if not is_positive or not np.isfinite([fx, fy, cx, cy]).all():
+        raise ValueError("the focal length is not a positive number")
+    return np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1]], float)
+
+
+def stereo_pair(
+    left: Calibration, right: Calibration, left_T_right: np.ndarray
+) -> tuple[Calibration, Calibration] | None:
+    """Both cameras, each with the rotation that rectifies it. None if they have no baseline."""
+    position = left_T_right[:3, 3]
+    across_m = np.hypot(*position[:2])
+    if not across_m > _MIN_BASELINE_M:
+        return None
+
+    # The rectified frame's x runs along the baseline, and its y is square to the left optical axis.
+    baseline_m = float(np.linalg.norm(position))
+    along = position / baseline_m
+    down = np.cross([0, 0, 1], position) / across_m
+    rectified_R_left = np.array([along, down, np.cross(along, down)])
+    rectified_R_right = rectified_R_left @ left_T_right[:3, :3]
+    return (
+        replace(left, rectified_R_camera=rectified_R_left),
+        replace(right, rectified_R_camera=rectified_R_right, baseline_m=(baseline_m, 0.0)),
+    )
 
 
 def _array(info: Any, name: str) -> np.ndarray:
@@ -142,24 +189,6 @@ def _baseline_m(projection: np.ndarray) -> tuple[float, float]:
     return x, y
 
 
-def checked_distortion(model: str, coefficients: np.ndarray) -> tuple[str, tuple[float, ...]]:
-    """The model of a raw image, and as many coefficients as it takes: none for a pinhole."""
-    if not coefficients.any():
-        if model == "equidistant":  # Zero coefficients still describe a fisheye.
-            return model, (0.0,) * _COEFFICIENT_COUNTS[model]
-        return "plumb_bob", ()
-
-    if model not in _COEFFICIENT_COUNTS:
-        known_models = ", ".join(_COEFFICIENT_COUNTS)
-        raise BadMessage(f"distortion model {model!r} is not one of {known_models}")
-    count = _COEFFICIENT_COUNTS[model]
-    if coefficients[count:].any():
-        raise BadMessage(f"{model} takes {count} coefficients, but there are {len(coefficients)}")
-
-    padded = np.append(coefficients, np.zeros(count))
-    return model, tuple(padded[:count].tolist())
-
-
 def _as_published(info: Any, full_matrix: np.ndarray) -> tuple[tuple[int, int], np.ndarray]:
     """The image's size and camera matrix after the region of interest and binning."""
     binning_x = max(info.binning_x, 1)
@@ -179,28 +208,3 @@ def _determinants(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     first_x, first_y = first.T
     second_x, second_y = second.T
     return first_x * second_y - first_y * second_x
-
-
-def _distort_fisheye(points: np.ndarray, coefficients: tuple[float, ...]) -> np.ndarray:
-    x, y = points.T
-    radius = np.maximum(np.sqrt(x * x + y * y), _MIN_RADIUS)
-    angle = np.arctan(radius)
-    polynomial = [*reversed(coefficients), 1]
-    distorted_radius = angle * np.polyval(polynomial, angle**2)
-    return points * (distorted_radius / radius)[:, None]
-
-
-def _distort_rational(points: np.ndarray, coefficients: tuple[float, ...]) -> np.ndarray:
-    """In OpenCV's notation. plumb_bob is this model without k4, k5 and k6."""
-    padded = (*coefficients, 0, 0, 0)
-    k1, k2, p1, p2, k3, k4, k5, k6 = padded[:8]
-    x, y = points.T
-    r2 = x * x + y * y
-
-    numerator = 1 + r2 * (k1 + r2 * (k2 + r2 * k3))
-    denominator = 1 + r2 * (k4 + r2 * (k5 + r2 * k6))
-    radial = numerator / denominator
-
-    tangential_x = 2 * p1 * x * y + p2 * (r2 + 2 * x * x)
-    tangential_y = p1 * (r2 + 2 * y * y) + 2 * p2 * x * y
-    return points * radial[:, None] + np.column_stack([tangential_x, tangential_y])

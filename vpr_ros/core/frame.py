@@ -52,6 +52,8 @@ class Frame:
     # odom_T_base at some times since the camera's last image, oldest first, if that is long ago
     odom_before: tuple[StampedPose, ...] = ()
     dropped_before: int = 0  # images of this camera since its last frame, which had no time
+    topic: str | None = None  # of the image, where that is known
+    right_topic: str | None = None
 
     def __post_init__(self) -> None:
         # NumPy's integers overflow in sums of stamps, and ROS messages refuse them.

@@ -6,16 +6,25 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from vpr_ros.core.camera import MODELS, Calibration, checked_distortion
+from vpr_ros.core.camera import Calibration
+from vpr_ros.core.distortion import (
+    MAX_COEFFICIENTS,
+    MODELS,
+    RATIONAL_COEFFICIENTS,
+    checked_distortion,
+)
 from vpr_ros.core.errors import BadMessage
 from vpr_ros.features.depth import rescale
 
 _JPEG_QUALITY = 50  # About 10 KB. At 25, a tenth fewer points match from day to night.
 _MAX_PIXELS = 200_000  # more than any working image has
 _MAX_JPEG_BYTES = _MAX_PIXELS  # Even pure noise takes under half a byte a pixel.
-_COEFFICIENTS = 8
 # Width, height, the model's number, fx, fy, cx, cy and the distortion. fx is 0 without calibration.
-_HEADER = struct.Struct(f"<HHB{4 + _COEFFICIENTS}d")
+_HEADER = struct.Struct(f"<HHB{4 + RATIONAL_COEFFICIENTS}d")
+# This is added to the model's number if the header goes on with a thin prism and a tilt.
+_LONG = 128
+_LONG_HEADER = struct.Struct(f"<HHB{4 + MAX_COEFFICIENTS}d")
+_MODEL_BYTE = slice(4, 5)
 
 
 @dataclass(frozen=True)
@@ -41,19 +50,24 @@ class GreyImage:
         return decoded
 
     def to_bytes(self) -> bytes:
-        numbers = np.zeros(4 + _COEFFICIENTS)
+        numbers = np.zeros(4 + MAX_COEFFICIENTS)
         model = 0
         camera = self.calibration
         if camera:
             model = MODELS.index(camera.model)
             numbers[:4] = camera.matrix[[0, 1, 0, 1], [0, 1, 2, 2]]
             numbers[4 : 4 + len(camera.distortion)] = camera.distortion
-        return _HEADER.pack(*self.size, model, *numbers) + self.jpeg
+        if numbers[4 + RATIONAL_COEFFICIENTS :].any():
+            return _LONG_HEADER.pack(*self.size, model + _LONG, *numbers) + self.jpeg
+        return _HEADER.pack(*self.size, model, *numbers[: 4 + RATIONAL_COEFFICIENTS]) + self.jpeg
 
     @staticmethod
     def from_bytes(data: bytes) -> "GreyImage":
-        width, height, model, *numbers = _HEADER.unpack_from(data.ljust(_HEADER.size, b"\0"))
-        jpeg = data[_HEADER.size :]
+        is_long = int.from_bytes(data[_MODEL_BYTE], "little") >= _LONG
+        header = _LONG_HEADER if is_long else _HEADER
+        width, height, model, *numbers = header.unpack_from(data.ljust(header.size, b"\0"))
+        model %= _LONG
+        jpeg = data[header.size :]
         is_sound = 0 < width * height <= _MAX_PIXELS and np.isfinite(numbers).all()
         if not (0 < len(jpeg) <= _MAX_JPEG_BYTES and is_sound and model < len(MODELS)):
             raise BadMessage("a keyframe's grey image is malformed")

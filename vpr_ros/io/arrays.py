@@ -7,7 +7,8 @@ from typing import Any
 import cv2
 import numpy as np
 
-from vpr_ros.core.camera import Calibration, checked_distortion
+from vpr_ros.core.camera import Calibration
+from vpr_ros.core.distortion import checked_distortion
 from vpr_ros.core.errors import InputError
 from vpr_ros.core.frame import Fix, Key, Loader
 
