@@ -11,7 +11,6 @@ from vpr_ros.core.camera import Calibration
 from vpr_ros.core.errors import BadMessage
 
 # Resizing rounds an image's sides, so two aspect ratios may differ by this share.
-_CALIBRATION_ASPECT_TOLERANCE = 0.01
 _DEPTH_ASPECT_TOLERANCE = 0.02
 
 # The numbers below were chosen on the test sequences.
@@ -29,6 +28,10 @@ _FLOW_LEVELS = 4  # Each level of the pyramid doubles the disparity that can be 
 _MAX_ROUND_TRIP_PX = 0.5  # how far from its start a point may end when it is followed back
 _MAX_EPIPOLAR_ERROR_PX = 1.5
 _DISPARITY_SIGMA_PX = 0.3
+_MIN_WITNESSES = 20  # Fewer points say nothing about the pair itself.
+# Of the points that were followed, a sound pair has nearly all on their epipolar lines.
+_MIN_SHARE_ON_LINES = 0.5
+_SAME_BASELINE_SHARE = 0.02  # Two cameras may state one baseline, each with its own focal length.
 
 
 def rescale(pixels: np.ndarray, source: tuple[int, ...], target: tuple[int, ...]) -> np.ndarray:
@@ -38,13 +41,12 @@ def rescale(pixels: np.ndarray, source: tuple[int, ...], target: tuple[int, ...]
 
 
 def check_size(calibration: Calibration, shape: tuple[int, ...]) -> None:
-    """A resized image keeps its calibration; a cropped one does not."""
-    width, height = calibration.size
-    image_height, image_width = shape[:2]
-    relative_aspect = image_width * height / max(image_height * width, 1)
-    if abs(relative_aspect - 1) > _CALIBRATION_ASPECT_TOLERANCE:
+    if not calibration.fits(shape):
+        width, height = calibration.size
+        image_height, image_width = shape[:2]
         raise BadMessage(
-            f"camera_info is for {width}x{height}, but the image is {image_width}x{image_height}"
+            f"the calibration is for {width}x{height}, "
+            f"and cannot be used for an image of {image_width}x{image_height}"
         )
 
 
@@ -92,10 +94,8 @@ def from_stereo(
     """
     left_image, right_image = images
     left_camera, right_camera = calibrations
-    baseline = np.subtract(right_camera.baseline_m, left_camera.baseline_m)
+    baseline = _stated_baseline(left_camera, right_camera)
     baseline_m = float(np.linalg.norm(baseline))
-    if not baseline_m:
-        raise BadMessage("the right camera_info has no baseline in P")
     check_size(right_camera, right_image.shape)
 
     flow_size = _flow_size(left_image, points_width=size[0])
@@ -110,10 +110,57 @@ def from_stereo(
     perpendicular = [baseline[1], -baseline[0]]
     epipolar_error_px = np.abs(shift @ perpendicular / baseline_m) * focal_px
 
-    good = followed & (epipolar_error_px < _MAX_EPIPOLAR_ERROR_PX) & (disparity > 0)
+    is_on_line = followed & (epipolar_error_px < _MAX_EPIPOLAR_ERROR_PX)
+    _check_alignment(np.sum(followed & np.isfinite(disparity)), is_on_line.sum())
+    disparity *= _side(baseline, disparity[is_on_line] * focal_px)
+
+    good = is_on_line & (disparity > 0)
     inverse_depth = disparity / baseline_m * left_rays[:, 2]
     sigma = _DISPARITY_SIGMA_PX / (focal_px * baseline_m)
     return np.where(good, inverse_depth, np.nan), np.full(len(xy), sigma)
+
+
+def _stated_baseline(left: Calibration, right: Calibration) -> np.ndarray:
+    """From the left camera to the right one. Drivers disagree on its sign: see `_side`."""
+    of_left = np.array(left.baseline_m)
+    of_right = np.array(right.baseline_m)
+    if not (of_left.any() or of_right.any()):
+        raise BadMessage("neither camera_info has a baseline in P, so the right image is not used")
+
+    tolerance_m = _SAME_BASELINE_SHARE * np.linalg.norm(of_right)
+    if np.linalg.norm(of_right - of_left) < tolerance_m:
+        return of_right
+    if np.linalg.norm(of_right + of_left) < tolerance_m:
+        raise BadMessage(
+            "the two camera_infos have opposite baselines in P, each of which may be the whole or "
+            "half, so the right image is not used: give the left one none"
+        )
+    return of_right - of_left
+
+
+def _check_alignment(followed_count: int, on_lines_count: int) -> None:
+    """The few points that a wrong calibration leaves on their lines would get wrong depths."""
+    if followed_count >= _MIN_WITNESSES and on_lines_count < _MIN_SHARE_ON_LINES * followed_count:
+        raise BadMessage(
+            "the right image does not line up with the left one, and is not used: check that "
+            "they are not swapped, their calibration, and the parameter rectified"
+        )
+
+
+def _side(baseline: np.ndarray, disparities_px: np.ndarray) -> int:
+    """1 if the second camera lies along `baseline`, or -1 if against it.
+
+    It is to the right, or below, unless the images show otherwise. If they do, P must agree, or
+    each image may have the other's calibration.
+    """
+    usual = 1 if baseline[np.abs(baseline).argmax()] > 0 else -1
+    usual_count = np.sum(usual * disparities_px > _MAX_EPIPOLAR_ERROR_PX)
+    other_count = np.sum(usual * disparities_px < -_MAX_EPIPOLAR_ERROR_PX)
+    if other_count <= usual_count:
+        return usual
+    if usual == 1 and other_count >= usual_count + _MIN_WITNESSES:
+        raise BadMessage("the left and the right image are swapped, so the right one is not used")
+    return 1
 
 
 def _flow_size(image: np.ndarray, points_width: int) -> tuple[int, int]:
