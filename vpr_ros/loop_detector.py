@@ -26,7 +26,6 @@ from vpr_ros.execution.budget import Budget
 from vpr_ros.execution.libraries import LibraryThreads
 from vpr_ros.features.selection import Selected, Skipped
 from vpr_ros.io import arrays
-from vpr_ros.io.calibration_file import read_calibration
 from vpr_ros.maps import poses
 from vpr_ros.pipeline import Pipeline
 from vpr_ros.result import Located, Result
@@ -45,11 +44,6 @@ class LoopDetector:
     def __init__(self, **parameters: Any) -> None:
         """Takes the parameters of loop_closure_node. Raises ConfigError or MapError."""
         self.config = build(Config, {name: _plain(value) for name, value in parameters.items()})
-        self._calibrations: dict[bool, Calibration] = {}  # for raw and for rectified images
-        if self.config.calibration:
-            for is_rectified in (False, True):
-                calibration = read_calibration(self.config.calibration, is_rectified)
-                self._calibrations[is_rectified] = calibration
         self.budget = Budget(self.config.cpu_share)
         self._turn = threading.RLock()
         self._library_threads = LibraryThreads()
@@ -58,6 +52,7 @@ class LoopDetector:
             self.pipeline = Pipeline(self.config)
         self.places = self.pipeline.places
         self.searched = self.pipeline.searched
+        self.calibrator = self.pipeline.calibrator
         self._earlier_sessions = {session.uid for session in self.places.file.sessions}
         # Also a detector that is dropped, or left open at exit, writes its map and lets go of it.
         self._close_pipeline = weakref.finalize(self, self.pipeline.close)
@@ -77,6 +72,11 @@ class LoopDetector:
         """What is or was wrong with the sensors since this detector was made. It never waits."""
         faults = self.places.file.faults
         return [fault for fault in faults if fault.session_uid not in self._earlier_sessions]
+
+    @property
+    def notes(self) -> list[str]:
+        """What the images' calibration lacks so far, and what is assumed of it. It never waits."""
+        return self.calibrator.notes
 
     @property
     def map_warning(self) -> str:
@@ -152,23 +152,16 @@ class LoopDetector:
     def locate_frame(self, frame: Frame) -> Located:
         """Like `locate`, with the state too."""
         with self._working():
-            return self.pipeline.locate(frame if frame.calibration else self._calibrated(frame))
-
-    def _calibrated(self, frame: Frame) -> Frame:
-        """With the parameter calibration, if it is given."""
-        if not self._calibrations or frame.camera != 0:
-            return frame
-        is_rectified = frame.is_rectified or self.config.rectified == "yes"
-        return replace(frame, calibration=self._calibrations[is_rectified])
+            return self.pipeline.locate(self.calibrator.calibrated(frame, keeps_own=True))
 
     def _depth(self, depth: Any, calibration: Any) -> Loader | None:
-        if depth is not None and calibration is None and not self._calibrations:
+        if depth is not None and calibration is None and not self.config.calibration:
             raise InputError("depth needs a calibration")
         return arrays.depth_loader(depth, self.config.depth_scale)
 
     def process(self, frame: Frame) -> Result:
         """Like `add`, for a frame whose images are decoded only if they are needed."""
-        frame = self._calibrated(frame)
+        frame = self.calibrator.calibrated(frame)
         stopwatch = Stopwatch()
         spending = self.budget.spending(frame.stamp_ns, frame.camera)
         with self._turn, spending as has_time, stopwatch.running():
@@ -184,7 +177,7 @@ class LoopDetector:
 
         The parameter cpu_share does not apply.
         """
-        frames = [self._calibrated(frame) for frame in frames]
+        frames = [self.calibrator.calibrated(frame) for frame in frames]
         stopwatches = [Stopwatch() for _ in frames]
         with self._working():
             selections = []

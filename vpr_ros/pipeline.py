@@ -16,6 +16,7 @@ import numpy as np
 
 from vpr_ros.config import Config
 from vpr_ros.core.errors import InputError, StoreError
+from vpr_ros.core.fault import Fault
 from vpr_ros.core.frame import Frame
 from vpr_ros.core.keyframe import Keyframe, Session
 from vpr_ros.core.outcome import Outcome
@@ -34,6 +35,7 @@ from vpr_ros.features.describer import Describer, Description, Points
 from vpr_ros.features.pacing import Attention
 from vpr_ros.features.selection import Pictures, Selected, Selector, Skipped, load_pictures
 from vpr_ros.features.view import View
+from vpr_ros.io.calibrator import Calibrator
 from vpr_ros.maps.place_map import PlaceMap
 from vpr_ros.maps.places import Ranking, SearchedMap
 from vpr_ros.result import Located, Result
@@ -59,6 +61,7 @@ class _Searched:
 class Pipeline:
     def __init__(self, config: Config) -> None:
         self.config = config
+        self.calibrator = Calibrator(config)
         self.describer = Describer(config)
         is_pushing = config.store and not config.localize_only
         if is_pushing:
@@ -70,6 +73,8 @@ class Pipeline:
         self._session_number: int | None = None  # as the selector counts
         self._deciders: dict[int, Decider] = {}  # by camera
         self._audits: dict[int, Audit] = defaultdict(Audit)  # They outlive a decider's error.
+        self._are_rectified: dict[int, bool] = {}  # as each camera's latest keyframe was read
+        self._ended_faults: dict[int, list[Fault]] = defaultdict(list)  # of its earlier audits
         self._hint: Hint | None = None
         self._travel_since_hint = 0.0
         self._unstored = 0  # keyframes that were only localized; their ids follow the map's
@@ -100,6 +105,8 @@ class Pipeline:
     def _process_keyframe(self, selected: Selected, tokens: np.ndarray | None) -> Result:
         pictures = selected.pictures
         frame = pictures.frame
+        self.calibrator.observe(frame, pictures.grey.shape)
+        self._follow_rectification(frame)
         decider = self._decider_of(frame.camera)
         audit = self._audits[frame.camera]
 
@@ -127,7 +134,10 @@ class Pipeline:
         is_redundant = decision.is_certain and _is_redundant(query, decision)
         is_new_view = selected.is_for_the_map and not is_redundant
         self._store(selected, keyframe, description if is_new_view else None, decision)
-        self.places.file.set_faults(keyframe.session, frame.camera, audit.faults)
+        all_faults = self._ended_faults[frame.camera] + audit.faults
+        self.places.file.set_faults(keyframe.session, frame.camera, all_faults)
+        faults = [fault for fault in audit.faults if fault.covers(keyframe)]
+        self.calibrator.reconsider(frame, faults)
 
         return Result(
             stamp_ns=frame.stamp_ns,
@@ -144,8 +154,20 @@ class Pipeline:
             retractions=decision.retractions,
             measurements=decision.measurements,
             localization=decision.localization,
-            faults=[fault for fault in audit.faults if fault.covers(keyframe)],
+            faults=faults,
         )
+
+    def _follow_rectification(self, frame: Frame) -> None:
+        """Faults that showed through one lens end when the images are read through another."""
+        camera = frame.camera
+        was_rectified = self._are_rectified.get(camera, frame.is_rectified)
+        self._are_rectified[camera] = frame.is_rectified
+        if was_rectified == frame.is_rectified or not self._audits[camera].faults:
+            return
+        self._deciders.pop(camera, None)
+        for fault in self._audits.pop(camera).faults:
+            ended = replace(fault, until_ns=fault.until_ns or frame.stamp_ns - 1)
+            self._ended_faults[camera].append(ended)
 
     def _attention(self, decider: Decider, decision: Decision) -> Attention:
         if decision.outcome is Outcome.CLOSURE:
@@ -267,6 +289,7 @@ class Pipeline:
         self._session_number = session_number
         self._deciders = {}
         self._audits.clear()
+        self._ended_faults.clear()
         self.describer.start_session()
 
     def relocalize(self, hint: Hint | None = None) -> None:

@@ -142,7 +142,7 @@ class OfflineRun:
         return notes
 
     def _notes(self) -> list[str]:
-        notes = frequent_problems(self._faults)
+        notes = self.detector.notes + frequent_problems(self._faults)
         notes += [fault.note for fault in self.detector.faults]
         notes += self._notes_on_earlier_sessions()
         if self._has_trajectory() and not poses.can_optimize():

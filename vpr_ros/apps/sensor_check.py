@@ -12,6 +12,7 @@ from vpr_ros.decision.candidates import Query
 from vpr_ros.decision.session import OpenSession
 from vpr_ros.features.describer import Describer
 from vpr_ros.features.selection import Selector, Skipped
+from vpr_ros.io.calibrator import Calibrator
 from vpr_ros.io.options import Recording
 
 
@@ -21,10 +22,11 @@ class SensorReport:
     is_cut_short: bool
     faults: list[Fault]
     ruled_out: set[FaultKind]  # for every camera
-    notes: list[str]  # on streams that could not be used
+    notes: list[str]  # on the calibration, and on streams that could not be used
 
 
 def check_sensors(recording: Recording, config: Config, max_keyframes: int | None) -> SensorReport:
+    calibrator = Calibrator(config)
     describer = Describer(replace(config, global_descriptor="none", fleet_topic=""))
     selector = Selector(config, describer.mask)
     sessions: dict[int, OpenSession] = {}
@@ -33,7 +35,7 @@ def check_sensors(recording: Recording, config: Config, max_keyframes: int | Non
 
     count = 0
     is_cut_short = False
-    for frame in recording.frames():
+    for frame in map(calibrator.calibrated, recording.frames()):
         if count == max_keyframes:
             is_cut_short = True
             break
@@ -42,6 +44,7 @@ def check_sensors(recording: Recording, config: Config, max_keyframes: int | Non
             problems[selected.detail] += 1
             continue
 
+        calibrator.observe(frame, selected.pictures.grey.shape)
         number = selected.session_number
         if number not in sessions:
             sessions[number] = OpenSession(Session(number, number, ""), config.exclude_recent_s)
@@ -63,5 +66,5 @@ def check_sensors(recording: Recording, config: Config, max_keyframes: int | Non
         is_cut_short=is_cut_short,
         faults=[fault for audit in audits.values() for fault in audit.faults],
         ruled_out=ruled_out,
-        notes=recording.notes + frequent_problems(problems),
+        notes=recording.notes + calibrator.notes + frequent_problems(problems),
     )

@@ -52,6 +52,8 @@ class Diagnostics:
         self._heard_s = time.monotonic()
         self._logged_s = -math.inf
         self._logged_faults: set[tuple[Chain, FaultKind]] = set()
+        self._heard_notes: list[str] = []  # at the previous report
+        self._logged_notes: set[str] = set()
         self._error = ""
         self._error_s = -math.inf
 
@@ -111,6 +113,7 @@ class Diagnostics:
                 values["keyframes_not_pushed"] = uplink.waiting_keyframes
             status.values = [KeyValue(key=key, value=str(value)) for key, value in values.items()]
 
+            self._log_notes(detector.notes)
             errors = self._errors(detector, inputs, now)
             faults = [frame.fault for frame in recent if frame.fault]
             warnings = [*faults[-1:], *inputs.problems().values()]
@@ -130,6 +133,14 @@ class Diagnostics:
         message = DiagnosticArray(status=[status])
         message.header.stamp = self._node.get_clock().now().to_msg()
         self._publisher.publish(message)
+
+    def _log_notes(self, notes: list[str]) -> None:
+        """Each once, if it has lasted from one report to the next: camera_info may come late."""
+        for note in notes:
+            if note in self._heard_notes and note not in self._logged_notes:
+                self._logged_notes.add(note)
+                self._node.get_logger().warning(f"Note: {note}")
+        self._heard_notes = notes
 
     def _speeds(self, recent: list[_HandledFrame], now: float) -> dict[str, object]:
         arrivals_s = list(self._arrivals_s)  # a copy, since the intake's thread adds to it

@@ -18,13 +18,15 @@ def locate(detector: LoopDetector, request: Any, main_camera: Frame | None) -> A
     config = detector.config
     image = image_of(request)
     frame_id = frame_name(image.header.frame_id)
-    is_rectified = config.rectified == "yes"
+    is_rectified = detector.calibrator.rectified == "yes"
     calibration = None
+    topic = None
     mounting = config.base_T_camera()
     if main_camera and frame_id and frame_id == main_camera.frame_id:
         is_rectified = main_camera.is_rectified
         calibration = None if config.calibration else main_camera.calibration
         mounting = main_camera.base_T_camera
+        topic = main_camera.topic
 
     has_depth = len(request.depth.data) > 0
     frame = Frame(
@@ -36,6 +38,7 @@ def locate(detector: LoopDetector, request: Any, main_camera: Frame | None) -> A
         depth=partial(decode_depth, request.depth, config.depth_scale) if has_depth else None,
         base_T_camera=mounting,
         zone=request.zone,
+        topic=topic,
     )
     located = detector.locate_frame(frame)
     return conversions.hypotheses_message(located.keyframe, located.localization, config.map_frame)

@@ -74,6 +74,8 @@ class LoopClosureNode(LifecycleNode):
 
         previous = self.config
         self.config = config
+        if self._detector:
+            self._detector.calibrator.rectified = config.rectified
         if self._inputs and config != previous:
             self._inputs.destroy()
             zone = self._inputs.sync.zone
@@ -221,7 +223,13 @@ class LoopClosureNode(LifecycleNode):
         inputs = queued.inputs
         pushed_out = self._overflow.take(arrival.camera)
         try:
-            frame = dataclasses.replace(inputs.frame(arrival), dropped_before=len(pushed_out))
+            right = inputs.streams.get(("right_image", arrival.camera))
+            frame = dataclasses.replace(
+                inputs.frame(arrival),
+                dropped_before=len(pushed_out),
+                topic=inputs.streams["image", arrival.camera].topic,
+                right_topic=right.topic if right else None,
+            )
             result = self._detector.process(frame)
             while pushed_out:
                 label = pushed_out.pop(0)
