@@ -53,6 +53,8 @@ class Frame:
     odom_before: tuple[StampedPose, ...] = ()
     odom_start_ns: int = 0  # when odometry last began anew after it was lost; 0 if it never has
     dropped_before: int = 0  # images of this camera since its last frame, which had no time
+    topic: str | None = None  # of the image, where that is known
+    right_topic: str | None = None
 
     def __post_init__(self) -> None:
         # NumPy's integers overflow in sums of stamps, and ROS messages refuse them.
