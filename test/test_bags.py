@@ -322,9 +322,11 @@ def test_real_sequences_open_without_options(name, count, streams):
         "odom_start_ns",
         "dropped_before",
         "is_rectified",
+        "topic",
     }
     covariance = {"odom_covariance"} if "odom_T_base" in streams else set()
-    assert found == [streams | always | covariance] * count
+    right = {"right_topic"} if "right_image" in streams else set()
+    assert found == [streams | always | covariance | right] * count
     assert not recording.notes
 
 

@@ -160,7 +160,7 @@ IMAGE = np.random.default_rng(0).integers(0, 256, (60, 80, 3), np.uint8)
         ({"camera": -1}, "camera must be"),
         ({"calibration": np.zeros((3, 3))}, "fx and fy"),
         ({"calibration": CALIBRATION.matrix.T}, "fx and fy"),
-        ({"calibration": Calibration((80, 60), np.eye(3), "fisheye", (0.1,))}, "not one of"),
+        ({"calibration": Calibration((80, 60), np.eye(3), "fov", (0.1,))}, "not one of"),
         ({"fix": (48.0, 2.0, 3.0)}, "must be a Fix"),
         ({"fix": Fix(500, 2, 3)}, "not a position on Earth"),
         ({"key": "caf\udce9"}, "not valid Unicode"),

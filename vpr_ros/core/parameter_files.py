@@ -43,6 +43,8 @@ _COMMON_NAMES = frozenset(
         "out",
     }
 )
+# A camera's file has one of these: ROS's, Kalibr's, EuRoC's, or a dumped CameraInfo.
+_CAMERA_NAMES = ("camera_matrix", "cam0", "intrinsics", "distortion_model")
 # What Nav2, object detectors and ORB-SLAM give under those names.
 _FOREIGN_SUFFIXES = {
     "mask": (".yaml", ".yml"),
@@ -105,8 +107,9 @@ def check_shared(kind: type, name: str, value: Any) -> None:
 
 def _is_camera_file(path: Path) -> bool:
     try:
-        return "camera_matrix" in yaml_text.read(path)
-    except (OSError, TypeError, ValueError):
+        values = yaml_text.read_documents(path)[0]
+        return any(name in values for name in _CAMERA_NAMES)
+    except (IndexError, OSError, TypeError, ValueError):
         return False
 
 

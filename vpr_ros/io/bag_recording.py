@@ -5,6 +5,7 @@ A step is one image and its companions: the messages of other topics that it nee
 
 from collections import deque
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from vpr_ros.core.durations import NS_PER_S, to_ns
@@ -96,7 +97,8 @@ class BagRecording(Recording):
             frame = _frame_of(sync, image)
 
             unused_roles = [role for role in unused_roles if not _has_role(frame, role)]
-            yield frame
+            right = self.topics.get(("right_image", image.camera))
+            yield replace(frame, topic=image.topic.name, right_topic=right.name if right else None)
 
         self._stream_notes = self._describe_streams(sync, unused_roles)
 

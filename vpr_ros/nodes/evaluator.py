@@ -28,6 +28,7 @@ from vpr_ros.core.transforms import to_xyz_quat
 from vpr_ros.evaluation import evaluate_run, load_truth
 from vpr_ros.io.bag import BagMessage
 from vpr_ros.io.bag_recording import BagRecording
+from vpr_ros.io.calibrator import Calibrator
 from vpr_ros.io.images import decode_image
 from vpr_ros.io.output_folder import RUN_FILES, OutputFolder
 from vpr_ros.io.results import FrameRow
@@ -163,7 +164,7 @@ class EvaluatorNode(Node):
         changes: dict[str, Any] = {
             "image_transport": _image_transport(recording),
             "depth_transport": "compressedDepth" if is_depth_compressed else "raw",
-            "rectified": "yes" if recording.rectified[0] else "no",
+            "rectified": "yes" if _is_rectified(recording, detector) else "no",
             "extra_cameras": " ".join(extra_cameras),
         }
         if self._args.odom_topic:
@@ -280,6 +281,12 @@ def _raw_image(message: Any) -> Image:
         step=pixels[0].nbytes,
         data=array.array("B", pixels.tobytes()),
     )
+
+
+def _is_rectified(recording: BagRecording, detector: Config) -> bool:
+    """As the command line would take the first image, since the node does not see its topic."""
+    frame = next(frame for frame in recording.frames() if frame.camera == 0)
+    return Calibrator(Config(rectified=detector.rectified)).calibrated(frame).is_rectified
 
 
 def _first_mounting(recording: BagRecording) -> str:
