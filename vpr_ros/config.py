@@ -152,15 +152,15 @@ class Config:
         0.02, "Largest stamp difference between an image and its depth or pair.", (0, 1)
     )
     rectified: str = parameter(
-        "auto", "Whether images are rectified; `auto` goes by topic name.", choices="auto yes no"
+        "auto",
+        "Whether images are rectified; `auto` goes by topic name and `camera_info`.",
+        choices="auto yes no",
     )
     base_frame: str = parameter("base_link", "The robot's frame when no odometry names it.")
     odom_frame: str = parameter(
         "odom", "Without an odometry topic, tf is asked for `base_frame` in this. `none` is off."
     )
-    calibration: str = parameter(
-        "", "The main camera's ROS calibration file, in place of its `camera_info`."
-    )
+    calibration: str = parameter("", "A ROS or Kalibr YAML file, in place of `camera_info`.")
     planar: bool = parameter(False, "The base has no height, roll or pitch in the map.")
     camera_mounting: str = parameter(
         "",

@@ -149,6 +149,8 @@ class Pipeline:
             view=description.view,
             image=pictures.working,
             before=before,
+            by_descriptor=decision.by_descriptor,
+            by_words=by_words,
             candidates=decision.candidates,
             closures=decision.closures,
             retractions=decision.retractions,

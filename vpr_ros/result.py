@@ -12,6 +12,7 @@ from vpr_ros.decision.candidates import Candidate
 from vpr_ros.decision.measurements import Measurements
 from vpr_ros.decision.relocalization import Localization
 from vpr_ros.features.view import View
+from vpr_ros.maps.places import Ranking
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,10 @@ class Result:
     view: View | None = None
     image: np.ndarray | None = None  # the grey working image that the view's points lie in
     before: int = 0  # Keyframes from this id on were too recent to be matched.
-    candidates: list[Candidate] = field(default_factory=list)  # best first
+    # What the global descriptor and the vocabulary tree have each found by themselves.
+    by_descriptor: Ranking = field(default_factory=dict)
+    by_words: Ranking = field(default_factory=dict)
+    candidates: list[Candidate] = field(default_factory=list)  # best first, once they are measured
     # Also those of earlier keyframes, which were waiting for this one to confirm them.
     closures: list[Closure] = field(default_factory=list)
     # Closures of earlier results that the images since have contradicted.

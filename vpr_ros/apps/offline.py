@@ -3,13 +3,14 @@
 import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
 
 from vpr_ros.apps.batch import SecondPass
 from vpr_ros.backend.g2o import write_g2o
-from vpr_ros.config import Config
+from vpr_ros.config import INPUT_PARAMETERS, Config
 from vpr_ros.core import parameters
 from vpr_ros.core.closure import Closure
 from vpr_ros.core.errors import InputError
@@ -30,6 +31,17 @@ from vpr_ros.result import Result
 
 _GPU_BATCH = 16  # frames; a GPU is idle with one, and more would only wait longer in memory
 _NOTED_FAULTS = 5  # kinds; more would bury the summary
+# These differ from one data set or machine to the next, and so do not make another method.
+_OF_THE_INSTALLATION = (
+    *INPUT_PARAMETERS,
+    "calibration",
+    "mask",
+    "map_path",
+    "robot",
+    "store",
+    "threads",
+    "weights",
+)
 
 
 def check_usable(recording: Recording) -> None:
@@ -43,6 +55,17 @@ def check_usable(recording: Recording) -> None:
         if not cause:
             cause = selection.detail or f"the first is {selection.outcome.value}"
     raise InputError(f"{recording.path} has no usable image: {cause or 'there are none'}")
+
+
+def method_name(config: Config) -> str:
+    """Runs with the same name are one method to `vpr compare`."""
+    defaults = asdict(Config())
+    changed = [
+        f"{name}:={value}"
+        for name, value in asdict(config).items()
+        if value != defaults[name] and name not in _OF_THE_INSTALLATION
+    ]
+    return " ".join(["detector", *changed])
 
 
 def frequent_problems(counts: Counter[str]) -> list[str]:
@@ -101,7 +124,10 @@ class OfflineRun:
             Ranked(each.keyframe.stamp_ns, each.score, each.probability)
             for each in result.candidates
         ]
-        self.files.add_candidates(stamp_ns, ranked)
+        self.files.add_ranking("verified", stamp_ns, ranked)
+        for stage, ranking in (("descriptor", result.by_descriptor), ("tree", result.by_words)):
+            ranked = [Ranked(match.stamp_ns, score) for match, score in ranking.items()]
+            self.files.add_ranking(stage, stamp_ns, ranked)
         self.closures += result.closures
         self.retractions += result.retractions
 
@@ -123,6 +149,7 @@ class OfflineRun:
         notes = notes + self._notes()
         info = {
             "input": source,
+            "method": method_name(self._config),
             "notes": notes,
             "exclude_recent_s": self._config.exclude_recent_s,
             "device": self.detector.device,

@@ -1,7 +1,7 @@
 """Recall after each stage of the pipeline, and the false closures."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 from vpr_ros.apps.offline import OfflineRun
 from vpr_ros.benchmarks.common import Setup, print_table
 from vpr_ros.core.errors import InputError
-from vpr_ros.decision.candidates import Candidate
+from vpr_ros.core.keyframe import Keyframe
 from vpr_ros.evaluation.evaluate import evaluate
 from vpr_ros.evaluation.options import TruthOptions
 from vpr_ros.evaluation.run import read_run
@@ -22,10 +22,10 @@ from vpr_ros.result import Result
 # The stamps of a query and of a match that may be matched, and whether they must be.
 Pairs = dict[tuple[int, int], bool]
 
-_RANKINGS: dict[str, Callable[[Candidate], float]] = {
-    "Descriptor": lambda candidate: candidate.descriptor_score,
-    "Tree": lambda candidate: candidate.word_score,
-    "Pooled and verified": lambda candidate: candidate.quality,
+_RANKINGS: dict[str, Callable[[Result], Iterable[Keyframe]]] = {
+    "Descriptor": lambda result: result.by_descriptor,
+    "Tree": lambda result: result.by_words,
+    "Pooled and verified": lambda result: (each.keyframe for each in result.candidates),
 }
 _AT_ONCE = "Closed at once"
 _STAGES = (*_RANKINGS, _AT_ONCE)
@@ -84,8 +84,8 @@ def _right_stages(result: Result, pairs: Pairs) -> list[str]:
     """The stages after which a keyframe's best match is a right one."""
     stages = []
     for name, ranking in _RANKINGS.items():
-        best = max(result.candidates, key=ranking)
-        if (result.stamp_ns, best.keyframe.stamp_ns) in pairs:
+        best = next(iter(ranking(result)), None)
+        if best and (result.stamp_ns, best.stamp_ns) in pairs:
             stages.append(name)
 
     matches = [closure.match for closure in result.closures if closure.query is result.keyframe]

@@ -126,8 +126,6 @@ def _read_config(args: argparse.Namespace) -> "Config":
 
 
 def _run(args: argparse.Namespace, config: "Config", recording: "Recording") -> None:
-    from tqdm import tqdm
-
     from vpr_ros.apps.offline import OfflineRun, check_usable
     from vpr_ros.execution.libraries import tune_process
     from vpr_ros.io.trajectories import read_trajectory
@@ -143,10 +141,7 @@ def _run(args: argparse.Namespace, config: "Config", recording: "Recording") -> 
     tune_process()
     with LoopDetector(**asdict(config)) as detector:
         run = OfflineRun(detector, args.batch, args.measurements)
-        progress = tqdm(
-            recording.frames(), total=recording.frame_count, unit="frame", disable=None, leave=False
-        )
-        with progress as frames:
+        with inputs.with_progress(recording) as frames:
             run.feed(frames)
         notes = run.write(out, str(args.input), recording.notes)
 
@@ -180,16 +175,8 @@ def _give_poses(path: str, run: "OfflineRun") -> InputError | None:
 
 def _output_folder(args: argparse.Namespace, config: "Config") -> OutputFolder:
     """Refuses a folder in which a result would replace one of the files that the run reads."""
-    from vpr_ros.core import parameters
-
     truth = args.truth if args.command == "evaluate" else None
-    sources = [args.input, args.map, args.poses, truth, config.mask, config.vocabulary]
-
-    # A run may be repeated with its own params.yaml, as long as that is written back unchanged.
-    if args.params:
-        written_back = parameters.to_yaml(config, inputs.NODE_NAME).encode()
-        if args.params.read_bytes() != written_back:
-            sources.append(args.params)
+    sources = [args.input, args.map, args.poses, truth, *inputs.parameter_files_read(args, config)]
     return OutputFolder(args.out, RUN_FILES, sources)
 
 

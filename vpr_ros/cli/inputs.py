@@ -1,12 +1,13 @@
 """The options of every command that reads a recording."""
 
 import argparse
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from vpr_ros.config import Config
-    from vpr_ros.io.options import Recording
+    from vpr_ros.io.options import InputOptions, Recording
 
 NODE_NAME = "loop_closure_node"  # under which a parameter file holds the detector's parameters
 # The fields of InputOptions that name what a bag holds beside the images.
@@ -101,3 +102,32 @@ def open_input(path: Path, args: argparse.Namespace, config: "Config") -> "Recor
         **topics,
     )
     return open_recording(path, options)
+
+
+def images_only(image_topics: Sequence[str], fps: float | None = None) -> "InputOptions":
+    """Options that leave out a recording's other streams."""
+    from vpr_ros.io.options import InputOptions
+
+    turned_off: dict[str, Any] = dict.fromkeys(TOPIC_FIELDS, "none")
+    return InputOptions(image_topics=tuple(image_topics), fps=fps, **turned_off)
+
+
+def with_progress(recording: "Recording") -> Any:
+    """Its frames, with a progress bar on a terminal."""
+    from tqdm import tqdm
+
+    total = recording.frame_count
+    return tqdm(recording.frames(), total=total, unit="frame", disable=None, leave=False)
+
+
+def parameter_files_read(args: argparse.Namespace, config: "Config") -> list[Path | str]:
+    """Those that no result may replace."""
+    from vpr_ros.core import parameters
+
+    files: list[Path | str] = [config.mask, config.vocabulary, config.calibration]
+    # A run may be repeated with its own params.yaml, as long as that is written back unchanged.
+    if args.params:
+        written_back = parameters.to_yaml(config, NODE_NAME).encode()
+        if args.params.read_bytes() != written_back:
+            files.append(args.params)
+    return files

@@ -7,7 +7,7 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from vpr_ros.cli import bench, detect, doctor, maps, replay, score, vocab
+from vpr_ros.cli import bench, detect, doctor, maps, replay, retrieve, score, vocab
 from vpr_ros.core import passwords
 from vpr_ros.core.errors import VprError
 
@@ -20,7 +20,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         prog="vpr", description="Visual loop closure and relocalization."
     )
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (detect, score, replay, maps, vocab, bench, doctor):
+    for module in (detect, retrieve, score, replay, maps, vocab, bench, doctor):
         module.register(subparsers)
     given = sys.argv[1:] if arguments is None else arguments
     args = parser.parse_args([passwords.hide(argument) for argument in given])

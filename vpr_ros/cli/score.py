@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from vpr_ros.cli.inputs import TOPIC_FIELDS, option_name
+from vpr_ros.cli.inputs import images_only, option_name
 from vpr_ros.core.durations import NS_PER_S
 from vpr_ros.core.errors import InputError
 
@@ -58,7 +58,8 @@ _TRUTH_OPTIONS = (
     _Option(
         "tolerance_frames",
         int,
-        "matrices and same-index: frames this much further may be matched (default: 5)",
+        "matrices and same-index: frames this much further may be matched "
+        "(default: 5; 0 for a matrix with vpr retrieve)",
     ),
     _Option(
         "exclude_recent_s",
@@ -77,13 +78,13 @@ _THRESHOLDS = (
 )
 
 
-def add_truth_arguments(parser: argparse.ArgumentParser) -> None:
+def add_truth_arguments(parser: argparse.ArgumentParser, required: bool = True) -> None:
     truth = parser.add_argument_group("ground truth")
     truth.add_argument(
         "--truth",
-        required=True,
+        required=required,
         help="a trajectory, positions, pair list or loop matrix; "
-        "a topic of the bag (/tf:PARENT:CHILD); or same-index",
+        "a topic of the bag (/tf:PARENT:CHILD); same-index; or names (@east@north@.jpg)",
     )
     for option in _TRUTH_OPTIONS:
         option.add_to(truth)
@@ -99,6 +100,14 @@ def add_truth_arguments(parser: argparse.ArgumentParser) -> None:
         metavar=("X", "Y", "Z", "QX", "QY", "QZ", "QW"),
         help="the pose of the camera's optical frame in the frame that the truth tracks",
     )
+    truth.add_argument(
+        "--quaternion-order",
+        choices=("wxyz", "xyzw"),
+        help="of a trajectory without a header (default: by the table's form)",
+    )
+    truth.add_argument(
+        "--ignore-altitude", action="store_true", help="leave out the truth's altitude, if noisy"
+    )
 
 
 def truth_options(args: argparse.Namespace) -> "TruthOptions":
@@ -113,7 +122,19 @@ def truth_options(args: argparse.Namespace) -> "TruthOptions":
     values = {option.name: getattr(args, option.name) for option in _TRUTH_OPTIONS}
     given = {name: value for name, value in values.items() if value is not None}
     truth_T_camera = tuple(args.truth_to_camera) if args.truth_to_camera else None
-    return TruthOptions(**given, truth_T_camera=truth_T_camera)
+    return TruthOptions(
+        **given,
+        truth_T_camera=truth_T_camera,
+        quaternion_order=args.quaternion_order,
+        ignore_altitude=args.ignore_altitude,
+    )
+
+
+def refuse_thresholds(args: argparse.Namespace) -> None:
+    """For a run without truth, which must not seem to have met them."""
+    for option in _THRESHOLDS:
+        if getattr(args, option.name) is not None:
+            raise InputError(f"{option_name(option.name)} needs --truth")
 
 
 def finish(metrics: dict[str, Any], args: argparse.Namespace) -> int:
@@ -153,7 +174,9 @@ def _register_score(subparsers: Any) -> None:
         "--frames", type=int, metavar="N", help="without --input: how many images there were"
     )
     score.add_argument(
-        "--fps", type=float, default=1.0, help="the rate of images that have no stamps (default: 1)"
+        "--fps",
+        type=float,
+        help="rate of the images (default: by the stamps in their names, or else 1)",
     )
     score.add_argument(
         "--two-sets", action="store_true", help="a square matrix is database (rows) against queries"
@@ -163,10 +186,13 @@ def _register_score(subparsers: Any) -> None:
 
 
 def _register_compare(subparsers: Any) -> None:
-    text = "put several scored runs in one table, with their mean, best and worst"
+    text = "put several scored runs in one table and on one page, with their mean, best and worst"
     compare = subparsers.add_parser("compare", help=text, description=text)
     compare.add_argument(
         "runs", type=Path, nargs="+", metavar="RUN", help="a run folder, or its metrics.json"
+    )
+    compare.add_argument(
+        "--out", type=Path, metavar="PAGE.html", help="also write a page that overlays their curves"
     )
     compare.set_defaults(run=_compare)
 
@@ -174,6 +200,8 @@ def _register_compare(subparsers: Any) -> None:
 def _score(args: argparse.Namespace) -> int:
     from vpr_ros.evaluation.evaluate import evaluate
     from vpr_ros.evaluation.foreign import read_foreign
+    from vpr_ros.evaluation.image_sets import sets_of
+    from vpr_ros.evaluation.retrieval_files import is_retrieval, read_retrieval
     from vpr_ros.evaluation.run import read_run
     from vpr_ros.io.output_folder import SCORE_FILES, OutputFolder
 
@@ -186,12 +214,19 @@ def _score(args: argparse.Namespace) -> int:
         sources = [args.results, args.truth, args.input]
         out = OutputFolder(args.out or args.results, SCORE_FILES, sources)
 
-    if is_run_folder:
+    database = None
+    if is_run_folder and is_retrieval(args.results):
+        run = read_retrieval(args.results)
+        paths = (Path(run.info["database"]), Path(run.info["input"]))
+        sets = sets_of(run.frames, *paths, images_only(run.info.get("image_topics", [])))
+        database = sets.database
+        recording = sets.queries
+    elif is_run_folder:
         run = read_run(args.results)
     else:
         stamps_ns = _stamps_ns(args, recording)
-        run = read_foreign(args.results, args.truth, stamps_ns, args.fps, args.two_sets)
-    metrics = evaluate(run, args.truth, options, recording, out)
+        run = read_foreign(args.results, args.truth, stamps_ns, args.fps or 1.0, args.two_sets)
+    metrics = evaluate(run, args.truth, options, recording, out, database)
     return finish(metrics, args)
 
 
@@ -200,11 +235,9 @@ def _open_images(args: argparse.Namespace) -> "Recording | None":
 
     --fps is checked even without --input, since it then spaces the stamps.
     """
-    from vpr_ros.io.options import InputOptions
     from vpr_ros.io.recording import open_recording
 
-    turned_off: dict[str, Any] = dict.fromkeys(TOPIC_FIELDS, "none")
-    options = InputOptions(image_topics=tuple(args.image_topic), fps=args.fps, **turned_off)
+    options = images_only(args.image_topic, args.fps)
     return open_recording(args.input, options) if args.input else None
 
 
@@ -216,11 +249,22 @@ def _stamps_ns(args: argparse.Namespace, recording: "Recording | None") -> list[
         return None
     if not 0 < args.frames <= _MAX_FRAMES:
         raise InputError(f"--frames must be from 1 to {_MAX_FRAMES:,}")
-    return [round(number * NS_PER_S / args.fps) for number in range(args.frames)]
+    fps = args.fps or 1.0
+    return [round(number * NS_PER_S / fps) for number in range(args.frames)]
 
 
 def _compare(args: argparse.Namespace) -> int:
-    from vpr_ros.evaluation.summaries import comparison
-
-    print(comparison(args.runs))
+    compare_runs(args.runs, args.out)
     return 0
+
+
+def compare_runs(paths: list[Path], page: Path | None) -> None:
+    """Print the tables, and write the page if one is named."""
+    from vpr_ros.evaluation import comparison
+
+    runs = [comparison.read_scored(path) for path in paths]
+    print(comparison.as_text(runs))
+    if page:
+        from vpr_ros.evaluation.comparison_page import write_page  # Matplotlib is slow to import
+
+        print(f"Page: {write_page(runs, page)}")

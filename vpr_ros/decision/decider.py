@@ -34,6 +34,7 @@ _CERTAIN_AFTER = 3
 @dataclass(frozen=True)
 class Decision:
     outcome: Outcome
+    by_descriptor: Ranking
     candidates: list[Candidate]  # best first
     closures: list[Closure]  # also those of earlier keyframes that were waiting
     retractions: list[Closure]  # closures of earlier decisions
@@ -91,7 +92,8 @@ class Decider:
 
     def decide(self, query: Query, by_words: Ranking) -> Decision:
         """`by_words` is what the vocabulary tree has found for the query."""
-        candidates = self._search.gather(query, by_words, self._leads)
+        by_descriptor = self._search.by_descriptor(query)
+        candidates = self._search.gather(query, by_descriptor, by_words, self._leads)
         latest = self._measure(query, candidates, by_words)
 
         with timed("filter"):
@@ -116,6 +118,7 @@ class Decider:
             localization = on_the_floor(localization, query.keyframe.base_T_camera)
         return Decision(
             outcome=outcome,
+            by_descriptor=by_descriptor,
             candidates=_with_probabilities(latest.candidates, position.probabilities),
             closures=closures,
             retractions=retractions,

@@ -12,6 +12,7 @@ from vpr_ros.decision.candidates import Candidate, Query
 from vpr_ros.decision.motion import DIRECTIONS
 from vpr_ros.decision.position import Position
 from vpr_ros.features.local import LocalFeatures
+from vpr_ros.io.results import REPORTED_RANKS
 from vpr_ros.maps.place_map import may_match
 from vpr_ros.maps.places import Places, Ranking
 from vpr_ros.maps.topology import SAME_PLACE
@@ -67,17 +68,21 @@ class Search:
         self._topology = places.topology
 
     @timed("retrieve")
-    def gather(self, query: Query, by_words: Ranking, leads: list[Lead]) -> list[Candidate]:
+    def by_descriptor(self, query: Query) -> Ranking:
+        if query.descriptor is None:
+            return {}
+        count = max(self._config.candidates, REPORTED_RANKS)
+        keyframe = query.keyframe
+        return self._places.by_descriptor(
+            query.descriptor, count, query.before, keyframe.fix, keyframe.zone
+        )
+
+    @timed("retrieve")
+    def gather(
+        self, query: Query, by_descriptor: Ranking, by_words: Ranking, leads: list[Lead]
+    ) -> list[Candidate]:
         """Pool what the descriptor and the words propose with where the leads are heading."""
-        by_looks: Ranking = {}
-        if query.descriptor is not None:
-            by_looks = self._places.by_descriptor(
-                query.descriptor,
-                self._config.candidates,
-                query.before,
-                query.keyframe.fix,
-                query.keyframe.zone,
-            )
+        by_looks = dict(list(by_descriptor.items())[: self._config.candidates])
         best_words = dict(list(by_words.items())[:WORDS_POOLED])
         ahead = []
         for rank, lead in enumerate(leads):

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 _REPORTED_PRECISIONS_PERCENT = (100, 99, 95)
+RECALL_LEVELS = np.linspace(0, 1, 101)  # fine enough for a plot
+_ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,12 @@ class Curve:
             recalls = self.recall[self.precision >= percent / 100]
             figures[f"recall_at_{percent}_precision"] = float(recalls.max(initial=0))
         return figures
+
+    def precision_by_recall(self) -> list[float | None]:
+        """The precision where the recall first reaches each of RECALL_LEVELS, or None if never."""
+        first = np.searchsorted(self.recall, RECALL_LEVELS - _ROUNDING).tolist()
+        count = len(self.recall)
+        return [round(float(self.precision[i]), 4) if i < count else None for i in first]
 
 
 def expected_hits(queries: np.ndarray, scores: np.ndarray, right: np.ndarray, k: int) -> np.ndarray:

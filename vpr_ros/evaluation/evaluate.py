@@ -4,10 +4,14 @@ import json
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from vpr_ros.evaluation.image_sets import ImageSets
 from vpr_ros.evaluation.metrics import compute_metrics
 from vpr_ros.evaluation.options import TruthOptions
 from vpr_ros.evaluation.run import DEFAULT_EXCLUDE_RECENT_S, Run, read_run
 from vpr_ros.evaluation.scoring import Scoring
+from vpr_ros.evaluation.truth import PairTruth
 from vpr_ros.evaluation.truth_loading import truth_for
 from vpr_ros.io.options import Recording
 from vpr_ros.io.output_folder import SCORE_FILES, OutputFolder
@@ -31,8 +35,12 @@ def evaluate(
     options: TruthOptions,
     recording: Recording | None,
     out: OutputFolder | None,
+    database: Recording | None = None,
 ) -> dict[str, Any]:
-    """The metrics of a run. With `out`, they and the report are also written there."""
+    """The metrics of a run. With `out`, they and the report are also written there.
+
+    `database` has the matched images, if `recording` has only the queries.
+    """
     path = None
     camera_frame = ""
     if recording is not None:
@@ -50,8 +58,20 @@ def evaluate(
 
     if out is not None:
         metrics["report"] = str(out.path / "report.html")
-        _write(out, scoring, metrics, recording)
+        _write(out, scoring, metrics, recording, database)
     return metrics
+
+
+def report_without_truth(run: Run, sets: ImageSets, out: OutputFolder) -> Path:
+    """Writes the report of a retrieval, and returns its path."""
+    from vpr_ros.evaluation.report import render_unscored
+
+    truth = PairTruth(run.frames, "none", hard=np.empty((0, 2), np.int64))
+    truth.known_database = 0
+    html = render_unscored(Scoring(run, truth, exclude_recent_s=0), sets.queries, sets.database)
+    with out.replacing() as folder:
+        (folder / "report.html").write_text(html, "utf-8", errors="replace")
+    return out.path / "report.html"
 
 
 def _first_camera_frame(recording: Recording) -> str:
@@ -63,12 +83,16 @@ def _first_camera_frame(recording: Recording) -> str:
 
 
 def _write(
-    out: OutputFolder, scoring: Scoring, metrics: dict[str, Any], recording: Recording | None
+    out: OutputFolder,
+    scoring: Scoring,
+    metrics: dict[str, Any],
+    recording: Recording | None,
+    database: Recording | None,
 ) -> None:
     from vpr_ros.evaluation.report import render_report  # Matplotlib is slow to import
 
     with out.replacing() as folder:
         text = json.dumps(metrics, indent=2, allow_nan=False)
         (folder / "metrics.json").write_text(text + "\n", "utf-8")
-        html = render_report(scoring, metrics, recording)
+        html = render_report(scoring, metrics, recording, database)
         (folder / "report.html").write_text(html, "utf-8", errors="replace")

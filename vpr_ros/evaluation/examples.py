@@ -1,4 +1,4 @@
-"""The pairs of images that the report shows: false closures and missed revisits."""
+"""The pairs of images that the report shows: false closures, misses and best matches."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -9,14 +9,17 @@ import numpy as np
 from vpr_ros.core.errors import BadMessage
 from vpr_ros.evaluation.frames import Frames
 from vpr_ros.evaluation.scoring import Scoring, Verdicts
+from vpr_ros.evaluation.truth import HARD, SOFT, UNKNOWN, WRONG
 from vpr_ros.io.options import Recording
 
-# The images are embedded in the report, so these three keep its file small.
+# The images are embedded in the report, so these keep its file small.
 MISSES_SHOWN = 12
+BEST_MATCHES_SHOWN = 500
 _THUMBNAIL_PX = 280  # the longer side
 _JPEG_QUALITY = 75
+_VERDICTS = {HARD: "Right, ", SOFT: "Near enough, ", WRONG: "Wrong, ", UNKNOWN: ""}
 
-Thumbnails = dict[tuple[int, int], bytes]  # JPEG data, by stamp and camera
+Thumbnails = dict[tuple[bool, int, int], bytes]  # JPEG data, by the key of a Shot
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,12 @@ class Shot:
     frame: int  # its number among the queries, or in the database
     stamp_ns: int
     camera: int = 0
-    in_map: bool = False  # if so, the recording does not hold the image
+    in_map: bool = False  # if so, the queries' recording does not hold the image
+    name: str = ""  # of its file, if that is known
+
+    @property
+    def key(self) -> tuple[bool, int, int]:
+        return self.in_map, self.stamp_ns, self.camera
 
 
 @dataclass(frozen=True)
@@ -60,12 +68,10 @@ def misses(scoring: Scoring) -> list[Example]:
 
     found = scoring.found(scoring.verdicts.right)
     missed = np.flatnonzero(scoring.is_revisit & ~found)
-    count = min(len(missed), MISSES_SHOWN)
-    chosen = np.linspace(0, len(missed) - 1, count).round().astype(int)
 
     frames = scoring.run.frames
     examples = []
-    for frame in missed[chosen]:
+    for frame in missed[_evenly(len(missed), MISSES_SHOWN)]:
         true_matches = np.sort(scoring.revisited(frame))
         middle = true_matches[len(true_matches) // 2]
         query = _query_shot(frames, frame)
@@ -75,25 +81,47 @@ def misses(scoring: Scoring) -> list[Example]:
     return examples
 
 
-def thumbnails(examples: list[Example], recording: Recording | None) -> Thumbnails:
-    """The examples' images, from one pass over the recording."""
-    wanted = set()
-    for example in examples:
-        for shot in (example.query, example.match):
-            if not shot.in_map:
-                wanted.add((shot.stamp_ns, shot.camera))
-    if not recording or not wanted:
-        return {}
+def best_matches(scoring: Scoring) -> list[Example]:
+    """Queries from all over a retrieval, each beside its most similar database image."""
+    run = scoring.run
+    if not run.ranks_every_query or run.closures is None:
+        return []
+    (ranking,) = run.rankings.values()
+    by_score = np.argsort(-ranking.scores, kind="stable")
+    _, first = np.unique(ranking.queries[by_score], return_index=True)
+    shown = by_score[first[_evenly(len(first), BEST_MATCHES_SHOWN)]]
+    labels = scoring.labels(ranking.queries[shown], ranking.matches[shown])
 
+    examples = []
+    for i, label in zip(shown.tolist(), labels.tolist(), strict=True):
+        query = _query_shot(run.frames, ranking.queries[i])
+        decision = "accepted" if query.frame in run.closures.queries else "not accepted"
+        reason = f"{_VERDICTS[label]}{decision}; similarity {ranking.scores[i]:.3g}".capitalize()
+        examples.append(Example(query, _match_shot(run.frames, ranking.matches[i]), reason))
+    return examples
+
+
+def _evenly(total: int, limit: int) -> np.ndarray:
+    """At most `limit` indices, from the first to the last."""
+    return np.linspace(0, total - 1, min(total, limit)).round().astype(int)
+
+
+def thumbnails(
+    examples: list[Example], queries: Recording | None, database: Recording | None
+) -> Thumbnails:
+    """The examples' images, from one pass over each recording."""
+    shots = [shot for example in examples for shot in (example.query, example.match)]
     found = {}
-    for frame in recording.frames():
-        key = (frame.stamp_ns, frame.camera)
-        if key in wanted:
-            wanted.remove(key)
-            with suppress(BadMessage):
-                found[key] = _small_jpeg(frame.image())
-        if not wanted:
-            break
+    for in_map, recording in ((False, queries), (True, database)):
+        wanted = {shot.key for shot in shots if shot.in_map == in_map}
+        for frame in recording.frames() if recording and wanted else ():
+            key = (in_map, frame.stamp_ns, frame.camera)
+            if key in wanted:
+                wanted.remove(key)
+                with suppress(BadMessage):
+                    found[key] = _small_jpeg(frame.image())
+            if not wanted:
+                break
     return found
 
 
@@ -116,9 +144,11 @@ def _fault(verdicts: Verdicts, closure: int) -> str:
 
 
 def _query_shot(frames: Frames, query: int, camera: int = 0) -> Shot:
-    return Shot(int(query), int(frames.queries[query]), int(camera))
+    name = frames.query_names[query] if frames.query_names else ""
+    return Shot(int(query), int(frames.queries[query]), int(camera), name=name)
 
 
 def _match_shot(frames: Frames, match: int, camera: int = 0) -> Shot:
     in_map = not frames.single_session or int(match) >= len(frames.queries)
-    return Shot(int(match), int(frames.database[match]), int(camera), in_map)
+    name = frames.database_names[match] if frames.database_names else ""
+    return Shot(int(match), int(frames.database[match]), int(camera), in_map, name)

@@ -31,7 +31,7 @@ _DARKEST = 99.9
 _GREY_MARGIN = 0.1  # of the scale, so that the lowest score is not white, like no score
 _MIN_GREY_MARGIN = 1e-9  # for scores that are all equal
 
-_AXIS_END = 1.03  # a little past 1, so that a line at 1 is not hidden by the frame
+AXIS_END = 1.03  # a little past 1, so that a line at 1 is not hidden by the frame
 _ANY_GAP_NS = 2**62  # takes the nearest stamp, however far it is
 _MAX_POSE_GAP_NS = 10**9  # a closure is drawn only if the route has a pose this near to each end
 
@@ -56,7 +56,7 @@ def precision_recall(scoring: Scoring) -> bytes | None:
     if not scoring.retrieval or not scoring.retrieval.curves:
         return None
 
-    axes = _axes("Recall", "Precision")
+    axes = new_axes("Recall", "Precision")
     curves = scoring.retrieval.curves
     for (name, curve), colour in zip(curves.items(), (BLUE, ORANGE), strict=True):
         step = len(curve.recall) // _MAX_CURVE_POINTS + 1
@@ -72,9 +72,9 @@ def precision_recall(scoring: Scoring) -> bytes | None:
         precision = verdicts.right.sum() / verdicts.scored.sum()
         axes.plot(recall, precision, "*", ms=13, c=GREEN, label="accepted closures")
 
-    axes.set(xlim=(0, _AXIS_END), ylim=(0, _AXIS_END))
+    axes.set(xlim=(0, AXIS_END), ylim=(0, AXIS_END))
     axes.legend(loc="lower left")
-    return _png(axes)
+    return as_png(axes)
 
 
 def similarity(scoring: Scoring) -> bytes:
@@ -86,21 +86,22 @@ def similarity(scoring: Scoring) -> bytes:
     x_limits = (-0.5, width - 0.5)
     y_limits = (height - 0.5, -0.5)
 
-    axes = _axes("Matched frame", "Query frame")
+    axes = new_axes("Matched frame", "Query frame")
     _draw_scores(axes, run, grid, extent=(*x_limits, *y_limits))
     _draw_revisits(axes, scoring, grid)
     axes.set(xlim=x_limits, ylim=y_limits)
 
     verdicts = scoring.verdicts
-    if run.closures is not None and verdicts:
+    if run.closures is not None and verdicts and verdicts.scored.any():
         pairs = np.column_stack([run.closures.matches, run.closures.queries])
         axes.plot(*pairs[verdicts.right].T, ".", ms=2.5, c=BLUE, label="right closures")
         axes.plot(*pairs[verdicts.false].T, "x", c=RED, label="false closures")
 
     axes.set_aspect("auto")
     axes.grid(False)
-    axes.legend(loc="upper right")
-    return _png(axes)
+    if axes.lines:
+        axes.legend(loc="upper right")
+    return as_png(axes)
 
 
 def routes(scoring: Scoring) -> dict[str, bytes]:
@@ -124,7 +125,7 @@ def routes(scoring: Scoring) -> dict[str, bytes]:
     x_name, y_name = ("xyz"[axis] for axis in plane)
     pictures = {}
     for route in shown:
-        axes = _axes(f"{x_name} (m)", f"{y_name} (m)")
+        axes = new_axes(f"{x_name} (m)", f"{y_name} (m)")
         if true_positions is not None:
             axes.plot(*true_positions[:, plane].T, c=GREY, ls="--", label="truth")
         points = route.positions[:, plane]
@@ -132,7 +133,7 @@ def routes(scoring: Scoring) -> dict[str, bytes]:
         _draw_closures_on_route(axes, scoring, route.stamps, points)
         axes.set_aspect("equal", "datalim")
         axes.legend()
-        pictures[route.title] = _png(axes)
+        pictures[route.title] = as_png(axes)
     return pictures
 
 
@@ -141,12 +142,12 @@ def latency(scoring: Scoring) -> bytes | None:
     if not times_ms:
         return None
 
-    axes = _axes("Frame", "Time (ms)")
+    axes = new_axes("Frame", "Time (ms)")
     for stage, ms in times_ms.items():
         axes.plot(ms, ".", ms=3, label=stage.replace("_", " "))
     axes.set_ylim(bottom=0)
     axes.legend(markerscale=3, ncol=2)
-    return _png(axes)
+    return as_png(axes)
 
 
 def _grid(height: int, width: int) -> _Grid:
@@ -168,10 +169,9 @@ def _cell_scores(run: Run, grid: _Grid) -> np.ndarray:
         return of_rows @ of_columns.T
 
     scores = np.full(grid.shape, -np.inf)
-    if run.candidates is not None:
-        rows = grid.rows[run.candidates.queries]
-        columns = grid.columns[run.candidates.matches]
-        np.maximum.at(scores, (rows, columns), run.candidates.scores)
+    for ranked in list(run.rankings.values())[:1]:
+        cells = (grid.rows[ranked.queries], grid.columns[ranked.matches])
+        np.maximum.at(scores, cells, ranked.scores)
     return scores
 
 
@@ -203,6 +203,8 @@ def _draw_scores(
 def _draw_revisits(axes: Axes, scoring: Scoring, grid: _Grid) -> None:
     height = len(grid.rows)
     width = len(grid.columns)
+    if not scoring.is_revisit.any():
+        return
     step = height // _MAX_DRAWN_REVISITS + 1
     has_revisit = np.zeros(grid.shape, bool)
     for query in np.flatnonzero(scoring.is_revisit)[::step]:
@@ -262,14 +264,14 @@ def _draw_closures_on_route(
             axes.plot(*lines[:, 0].T, ".", ms=4, c=colour, zorder=3, label=label)
 
 
-def _axes(x_label: str, y_label: str) -> Axes:
+def new_axes(x_label: str, y_label: str) -> Axes:
     axes = Figure(figsize=(5.6, 4.3), constrained_layout=True).subplots()
     axes.set(xlabel=x_label, ylabel=y_label)
     axes.grid(alpha=0.25)
     return axes
 
 
-def _png(axes: Axes) -> bytes:
+def as_png(axes: Axes) -> bytes:
     buffer = io.BytesIO()
     axes.figure.canvas.print_figure(buffer, format="png", dpi=140, metadata={"Software": None})
     return buffer.getvalue()

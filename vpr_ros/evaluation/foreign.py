@@ -75,7 +75,7 @@ def _run_of_matrix(
 
     queries, matches = (indices.astype(np.int32) for indices in np.nonzero(scored))
     candidates = Matches(queries, matches, matrix[scored].astype(float))
-    return Run(frames, candidates=candidates, info={"input": str(path)})
+    return Run(frames, rankings={"similarity": candidates}, info={"input": str(path)})
 
 
 def _stamps_in_lists(closures: Table, truth_path: Path) -> np.ndarray:

@@ -12,7 +12,7 @@ import numpy as np
 from vpr_ros.core import transforms
 from vpr_ros.evaluation.frames import NS_PER_S
 from vpr_ros.evaluation.scoring import Scoring, Verdicts
-from vpr_ros.evaluation.truth import SOFT, WRONG, Track
+from vpr_ros.evaluation.truth import HARD, SOFT, WRONG, Track
 
 # The 95% quantile of chi-squared, for the six or five degrees of freedom of each kind of pose.
 _BOUNDS_95 = {"metric": 12.5916, "coarse": 12.5916, "up_to_scale": 11.0705}
@@ -32,7 +32,8 @@ def compute_metrics(scoring: Scoring) -> dict[str, Any]:
     metrics |= {
         "frames": len(run.frames.queries),
         "mode": "single_session" if run.frames.single_session else "database_against_query",
-        "retrieval": _retrieval(scoring, undefined),
+        **_retrieval(scoring, undefined),
+        "at_threshold": _at_threshold(scoring),
         "pose": _pose(scoring, undefined),
         "trajectory": _trajectory(scoring, undefined),
         "relocalization": _relocalization(scoring, undefined),
@@ -40,6 +41,8 @@ def compute_metrics(scoring: Scoring) -> dict[str, Any]:
         "outcomes": dict(run.outcomes.most_common()),
         "truth": truth_settings,
         "input": str(run.info.get("input", "")),
+        "database": run.info.get("database"),
+        "method": run.info.get("method"),
         "device": run.info.get("device"),
     }
     metrics["notes"] = _notes(scoring, metrics)
@@ -140,16 +143,51 @@ def _closures(scoring: Scoring, undefined: dict[str, str]) -> dict[str, Any]:
     return metrics
 
 
-def _retrieval(scoring: Scoring, undefined: dict[str, str]) -> dict[str, Any] | None:
-    retrieval = scoring.retrieval
-    if retrieval is None:
-        undefined["retrieval"] = "there are no candidates"
+def _retrieval(scoring: Scoring, undefined: dict[str, str]) -> dict[str, Any]:
+    """The figures of the first stage, its curves, and the figures of every stage."""
+    first = scoring.retrieval
+    if first is None or not first.revisits:
+        undefined["retrieval"] = "no revisit has candidates" if first else "there are no candidates"
+        return {"retrieval": None}
+
+    stages = {}
+    for stage, retrieval in scoring.retrievals.items():
+        curves = {name: curve.figures() for name, curve in retrieval.curves.items()}
+        stages[stage] = {"revisits": retrieval.revisits, **retrieval.recall_at_k, **curves}
+    first_stage = next(iter(stages))
+    drawn = {name: curve.precision_by_recall() for name, curve in first.curves.items()}
+    return {
+        "retrieval": {"stage": first_stage, **stages[first_stage]},
+        "stages": stages,
+        "precision_by_recall": drawn,
+    }
+
+
+def _at_threshold(scoring: Scoring) -> dict[str, Any] | None:
+    """What the threshold of `vpr retrieve` accepts. A soft pair is right, but need not be found."""
+    threshold = scoring.run.info.get("threshold")
+    if threshold is None or not scoring.rankings:
         return None
-    if not retrieval.revisits:
-        undefined["retrieval"] = "no revisit has candidates"
-        return None
-    curves = {name: curve.figures() for name, curve in retrieval.curves.items()}
-    return {"revisits": retrieval.revisits, **retrieval.recall_at_k, **curves}
+    (ranking,) = scoring.rankings.values()
+    multi = ranking.subset(ranking.scores >= threshold)
+    single = multi.best_of_each_query()
+    found_revisits = (single.labels >= SOFT) & scoring.is_revisit[single.queries]
+    return {
+        "threshold": threshold,
+        "single_best": _accepted(single.labels, found_revisits, scoring.is_revisit.sum()),
+        "multi_match": _accepted(multi.labels, multi.labels == HARD, scoring.hard_counts.sum()),
+    }
+
+
+def _accepted(labels: np.ndarray, found: np.ndarray, wanted: int) -> dict[str, Any]:
+    right = int((labels >= SOFT).sum())
+    false = int((labels == WRONG).sum())
+    return {
+        "matches": len(labels),
+        "false": false,
+        "precision": right / (right + false) if right + false else None,
+        "recall": float(found.sum() / wanted) if wanted else None,
+    }
 
 
 def _pose(scoring: Scoring, undefined: dict[str, str]) -> dict[str, Any] | None:

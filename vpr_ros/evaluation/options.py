@@ -25,6 +25,7 @@ OUTDOOR = PlaceLimits(radius_m=5.0, heading_deg=30.0, soft_radius_m=25.0, soft_h
 OUTDOOR_EXTENT_M = 100.0
 DATA_SET_RADIUS_M = 25.0  # by which the data sets with positions in their names are scored
 
+_ROUTE_TOLERANCE_FRAMES = 5  # a convention too
 _MAX_VALUE = 1e9  # beyond any real setting; it keeps out infinity
 _MAX_BAND_FRAMES = 500  # the time and memory of scoring grow with the width of the band
 _MAX_OFFSET_S = 4e9  # allows a whole Unix time, and still fits 64-bit nanoseconds
@@ -47,7 +48,7 @@ class TruthOptions:
     # For same-index: pairs this near to the diagonal are hard.
     hard_frames: int = 2
     # For matrices and same-index: pairs this near to a hard one are soft.
-    tolerance_frames: int = 5
+    tolerance_frames: int | None = None
     # Younger frames are no revisit. None takes the run's own value.
     exclude_recent_s: float | None = None
     # Added to the stamps of the truth.
@@ -66,7 +67,7 @@ class TruthOptions:
             if not 0 <= value <= _MAX_VALUE:
                 option = name.replace("_", "-")
                 raise InputError(f"--{option} must be between 0 and 1e9, not {value}")
-        if max(self.hard_frames, self.tolerance_frames) > _MAX_BAND_FRAMES:
+        if max(self.hard_frames, self.tolerance_frames or 0) > _MAX_BAND_FRAMES:
             raise InputError(
                 f"--hard-frames and --tolerance-frames are limited to {_MAX_BAND_FRAMES}"
             )
@@ -84,6 +85,12 @@ class TruthOptions:
     @property
     def time_offset_ns(self) -> int:
         return round(self.time_offset_s * NS_PER_S)
+
+    def tolerance(self, is_route: bool = True) -> int:
+        """In frames. Off a route, neighbouring images may show unrelated places."""
+        if self.tolerance_frames is not None:
+            return self.tolerance_frames
+        return _ROUTE_TOLERANCE_FRAMES if is_route else 0
 
     def place_limits(self, extent_m: float, stated_radius_m: float | None = None) -> PlaceLimits:
         """The limits that were given, and for the others those that suit a route of this size.

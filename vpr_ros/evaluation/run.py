@@ -13,10 +13,17 @@ from vpr_ros.core.errors import InputError
 from vpr_ros.evaluation.frames import Frames, distinct, index_of
 from vpr_ros.evaluation.matches import Closures, Matches, frame_numbers, read_closures, read_matches
 from vpr_ros.evaluation.pair_tables import read_pairs
+from vpr_ros.io.output_folder import RANKING_FILES
 from vpr_ros.io.tables import Table, cell_at
 from vpr_ros.io.trajectories import read_trajectory
 
 DEFAULT_EXCLUDE_RECENT_S = 30.0  # for a run that does not state its own value
+_TABLE_FILES = {
+    "frames": "frames.csv",
+    "closures": "closures.csv",
+    "localization": "localization.csv",
+    **RANKING_FILES,
+}
 _TRAJECTORY_FILES = {"odometry": "odometry.txt", "optimized": "trajectory.txt"}
 _STAGE_OF_COLUMN = {"ms": "total", "latency_ms": "end_to_end"}  # the others are STAGE_ms
 
@@ -47,7 +54,9 @@ class Descriptors:
 class Run:
     frames: Frames
     closures: Closures | None = None
-    candidates: Matches | None = None
+    # The ranked matches of each stage, by its name. The first stage is the one called retrieval.
+    rankings: dict[str, Matches] = field(default_factory=dict)
+    ranks_every_query: bool = False  # If so, a query without a match is a miss.
     localization: Localization | None = None
     keyframes: np.ndarray | None = None  # a mask of the queries
     outcomes: Counter[str] = field(default_factory=Counter)
@@ -69,29 +78,31 @@ def read_run(folder: Path) -> Run:
     stamps = tables["frames"].stamps_ns(_column(tables["frames"], "stamp_ns"))
     frames = _read_frames(folder, tables, distinct(stamps))
 
-    run = Run(frames, info=_read_info(folder / "run.json"))
+    run = Run(frames, info=read_info(folder / "run.json"))
     _add_frame_columns(run, tables["frames"], stamps)
     if "closures" in tables:
         run.closures = read_closures(tables["closures"], frames)
-    if "candidates" in tables:
-        run.candidates = read_matches(tables["candidates"], frames)
+    for stage in RANKING_FILES:
+        if len(tables.get(stage, ())):
+            run.rankings[stage] = read_matches(tables[stage], frames)
     if "localization" in tables:
         run.localization = _read_localization(tables["localization"], frames)
     run.trajectories = _read_trajectories(folder)
     run.descriptors = _read_descriptors(folder / "descriptors.npz")
-
-    parameter_file = folder / "params.yaml"
-    if parameter_file.exists():
-        run.parameters = parameter_file.read_text("utf-8-sig", errors="replace")
+    run.parameters = read_parameters(folder)
     return run
+
+
+def read_parameters(folder: Path) -> str:
+    file = folder / "params.yaml"
+    return file.read_text("utf-8-sig", errors="replace") if file.exists() else ""
 
 
 def _read_tables(folder: Path) -> dict[str, Table]:
     tables = {}
-    for name in ("frames", "closures", "candidates", "localization"):
-        path = folder / f"{name}.csv"
-        if path.exists():
-            tables[name] = Table(path)
+    for name, file_name in _TABLE_FILES.items():
+        if (folder / file_name).exists():
+            tables[name] = Table(folder / file_name)
     if "frames" not in tables or len(tables) == 1:
         raise InputError(f"{folder} is not a run folder: it needs frames.csv and closures.csv")
     return tables
@@ -105,7 +116,7 @@ def _read_frames(folder: Path, tables: dict[str, Table], queries: np.ndarray) ->
 
     # A match that is none of the frames belongs to an earlier session. It follows the queries.
     database = [queries]
-    for name in ("closures", "candidates"):
+    for name in ("closures", *RANKING_FILES):
         if name in tables:
             pairs, _ = read_pairs(tables[name])
             _, matches = pairs.T
@@ -172,7 +183,7 @@ def _read_descriptors(path: Path) -> Descriptors | None:
         raise InputError(f"{path} must hold the arrays stamps_ns and descriptors") from None
 
 
-def _read_info(path: Path) -> dict[str, Any]:
+def read_info(path: Path) -> dict[str, Any]:
     try:
         info = dict(json.loads(path.read_text("utf-8-sig"))) if path.exists() else {}
         info["notes"] = [str(note) for note in info.get("notes", [])]

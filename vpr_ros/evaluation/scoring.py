@@ -41,17 +41,17 @@ class Retrieval:
 
 
 @dataclass(frozen=True)
-class _Ranking:
+class Ranking:
     """Candidates with their true labels, from the highest score down."""
 
     queries: np.ndarray
     scores: np.ndarray
     labels: np.ndarray
 
-    def subset(self, chosen: np.ndarray) -> "_Ranking":
-        return _Ranking(self.queries[chosen], self.scores[chosen], self.labels[chosen])
+    def subset(self, chosen: np.ndarray) -> "Ranking":
+        return Ranking(self.queries[chosen], self.scores[chosen], self.labels[chosen])
 
-    def best_of_each_query(self) -> "_Ranking":
+    def best_of_each_query(self) -> "Ranking":
         """A tie between a right and a wrong match goes to the wrong one."""
         _, best, group = np.unique(self.queries, return_index=True, return_inverse=True)
         ties_with_best = self.scores == self.scores[best][group]
@@ -75,7 +75,16 @@ class Scoring:
         self.hard_counts = np.array([len(self.revisited(query)) for query in queries])
         self.is_revisit = self.hard_counts > 0
         self.verdicts = None if run.closures is None else self._judge(run.closures)
-        self.retrieval = None if run.candidates is None else self._retrieval(run.candidates)
+
+        self.rankings = {stage: self._rank(matches) for stage, matches in run.rankings.items()}
+        # All stages are judged on the same queries, also those for which one has found nothing.
+        was_asked = np.full(len(queries), run.ranks_every_query)
+        for ranking in self.rankings.values():
+            was_asked[ranking.queries] = True
+        self.retrievals = {
+            stage: self._retrieval(ranking, was_asked) for stage, ranking in self.rankings.items()
+        }
+        self.retrieval = next(iter(self.retrievals.values()), None)
 
     def revisited(self, query: int) -> np.ndarray:
         """The database frames that this query should be matched to."""
@@ -158,10 +167,8 @@ class Scoring:
         comparable = np.flatnonzero(wanted & has_truth & has_pose & of_first_camera).tolist()
         return {i: transforms.between(world_T_matches[i], world_T_queries[i]) for i in comparable}
 
-    def _retrieval(self, candidates: Matches) -> Retrieval:
+    def _retrieval(self, ranking: Ranking, asked: np.ndarray) -> Retrieval:
         """As in the tutorial that `curves` follows, a match that is only soft is passed over."""
-        ranking = self._rank(candidates)
-        asked = np.unique(ranking.queries)
         revisits = int(self.is_revisit[asked].sum())
         if not revisits:
             return Retrieval(0, {}, {})
@@ -179,7 +186,7 @@ class Scoring:
         }
         return Retrieval(revisits, curves, recall_at_k)
 
-    def _rank(self, candidates: Matches) -> _Ranking:
+    def _rank(self, candidates: Matches) -> Ranking:
         """The candidates that are old enough. A pair that is listed twice counts once."""
         order = np.flatnonzero(self.is_old(candidates.queries, candidates.matches))
         order = order[np.argsort(-candidates.scores[order], kind="stable")]
@@ -190,9 +197,9 @@ class Scoring:
 
         queries = candidates.queries[order]
         labels = self.labels(queries, candidates.matches[order])
-        return _Ranking(queries, candidates.scores[order], labels)
+        return Ranking(queries, candidates.scores[order], labels)
 
-    def _recall_at_k(self, ranking: _Ranking, revisits: int) -> dict[str, float]:
+    def _recall_at_k(self, ranking: Ranking, revisits: int) -> dict[str, float]:
         ranking = ranking.subset(self.is_revisit[ranking.queries])
         right = ranking.labels >= SOFT
         recalls = {}

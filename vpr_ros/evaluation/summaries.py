@@ -1,34 +1,33 @@
-"""Metrics for a terminal: a summary, thresholds, and a table of several runs.
+"""Metrics for a terminal: a summary, and thresholds.
 
 A place is a dotted path into metrics.json, such as "pose.median_error_m".
 """
 
-import json
-import statistics
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
-
-from vpr_ros.core.errors import InputError
 
 
 @dataclass(frozen=True)
-class _Measure:
+class Measure:
     place: str
     more_is_better: bool = False
 
 
 # The columns of a comparison, by heading.
-_MEASURES = {
-    "recall": _Measure("recall", more_is_better=True),
-    "precision": _Measure("precision", more_is_better=True),
-    "false": _Measure("false_closures"),
-    "recall@1": _Measure("retrieval.recall_at_k.1", more_is_better=True),
-    "PR area": _Measure("retrieval.single_best.area", more_is_better=True),
-    "pose m": _Measure("pose.median_error_m"),
-    "trajectory m": _Measure("trajectory.optimized.rmse_m"),
-    "relocalize s": _Measure("relocalization.time_to_relocalize_s"),
-    "median ms": _Measure("latency_ms.total.median"),
+MEASURES = {
+    "recall": Measure("recall", more_is_better=True),
+    "precision": Measure("precision", more_is_better=True),
+    "false": Measure("false_closures"),
+    "recall@1": Measure("retrieval.recall_at_k.1", more_is_better=True),
+    "PR area": Measure("retrieval.single_best.area", more_is_better=True),
+    "pose m": Measure("pose.median_error_m"),
+    "trajectory m": Measure("trajectory.optimized.rmse_m"),
+    "relocalize s": Measure("relocalization.time_to_relocalize_s"),
+    "median ms": Measure("latency_ms.total.median"),
+    "multi-match area": Measure("retrieval.multi_match.area", more_is_better=True),
+    "multi-match R@100P": Measure(
+        "retrieval.multi_match.recall_at_100_precision", more_is_better=True
+    ),
 }
 
 
@@ -66,11 +65,20 @@ def summary(metrics: dict[str, Any]) -> str:
             "retracted_false_closures",
         )
     add(
-        "Retrieval: recall@1 {}, recall@10 {}, area under the curve {}",
+        "Retrieval ({}): recall@1 {}, recall@10 {}, area under the curve {}",
+        "retrieval.stage",
         "retrieval.recall_at_k.1",
         "retrieval.recall_at_k.10",
         "retrieval.single_best.area",
     )
+    if figure(metrics, "retrieval.stage") != "verified":
+        add("After verification: recall@1 {}", "stages.verified.recall_at_k.1")
+    if metrics.get("at_threshold"):
+        add(
+            "Multi-match: area under the curve {}, recall at 100% precision {}",
+            "retrieval.multi_match.area",
+            "retrieval.multi_match.recall_at_100_precision",
+        )
     add("Median pose error {} m, {} deg", "pose.median_error_m", "pose.median_error_deg")
     add("Share of errors inside the 95% bound: {}", "pose.inside_95_bound")
     add("The same for coarse poses: {}", "pose.inside_95_bound_by_kind.coarse")
@@ -117,33 +125,13 @@ def failed_thresholds(
     for heading, limit in limits.items():
         if limit is None:
             continue
-        failure = _failure(metrics, _MEASURES[heading], limit)
+        failure = _failure(metrics, MEASURES[heading], limit)
         if failure:
             failures.append(failure)
     return failures
 
 
-def comparison(runs: list[Path]) -> str:
-    """A Markdown table of scored runs.
-
-    Mean, best and worst are over the runs in which a figure is defined.
-    """
-    loaded = [_read_metrics(run) for run in runs]
-    names = [str(run).replace("|", "\\|") for run in runs]
-    columns = [["run", *names, "mean", "best", "worst"]]
-    for heading, measure in _MEASURES.items():
-        values = [figure(metrics, measure.place) for metrics in loaded]
-        known = [value for value in values if isinstance(value, int | float)]
-        if not known:
-            continue
-        best_first = sorted(known, reverse=measure.more_is_better)
-        values += [statistics.fmean(best_first), best_first[0], best_first[-1]]
-        cells = ["-" if value is None else shown(value) for value in values]
-        columns.append([heading, *cells])
-    return _markdown_table(columns)
-
-
-def _failure(metrics: dict[str, Any], measure: _Measure, limit: float) -> str | None:
+def _failure(metrics: dict[str, Any], measure: Measure, limit: float) -> str | None:
     value = figure(metrics, measure.place)
     if value is None:
         section = measure.place.split(".")[0]
@@ -155,29 +143,3 @@ def _failure(metrics: dict[str, Any], measure: _Measure, limit: float) -> str | 
         return None
     side = "below" if measure.more_is_better else "above"
     return f"{measure.place} is {value:g}, {side} the limit of {limit:g}"
-
-
-def _markdown_table(columns: list[list[str]]) -> str:
-    """Each column starts with its heading."""
-    padded = []
-    for heading, *cells in columns:
-        width = max(len(text) for text in (heading, *cells))
-        column = [heading, "-" * width, *cells]
-        padded.append([text.ljust(width) for text in column])
-    rows = zip(*padded, strict=True)
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
-
-
-def _read_metrics(run: Path) -> dict[str, Any]:
-    path = run / "metrics.json" if run.is_dir() else run
-    if not path.is_file():
-        raise InputError(
-            f"{path} does not exist: score the run first, with vpr evaluate or vpr score"
-        )
-    try:
-        metrics = json.loads(path.read_text("utf-8-sig"))
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not JSON: {error}") from None
-    if not isinstance(metrics, dict) or "recall" not in metrics:
-        raise InputError(f"{path} is not a metrics.json: it has no recall")
-    return metrics

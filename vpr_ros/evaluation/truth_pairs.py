@@ -65,9 +65,10 @@ def from_matrix(matrix: np.ndarray, path: Path, frames: Frames, options: TruthOp
     if frames.single_session:
         pairs = later_first(pairs)  # either triangle may be filled, or both
 
-    truth = PairTruth(frames, "loop matrix", pairs, tolerance=options.tolerance_frames)
+    tolerance = options.tolerance(is_route=frames.single_session or not frames.database_names)
+    truth = PairTruth(frames, "loop matrix", pairs, tolerance=tolerance)
     truth.known_database = database_count
-    truth.settings["tolerance_frames"] = options.tolerance_frames
+    truth.settings["tolerance_frames"] = tolerance
     return truth
 
 
@@ -96,10 +97,10 @@ def from_same_index(frames: Frames, options: TruthOptions) -> PairTruth:
         return np.column_stack([queries, matches])[in_second_pass]
 
     hard = band(options.hard_frames)
-    soft = band(options.hard_frames + options.tolerance_frames)
+    soft = band(options.hard_frames + options.tolerance())
     truth = PairTruth(frames, "same index", hard, soft)
     truth.settings["hard_frames"] = options.hard_frames
-    truth.settings["tolerance_frames"] = options.tolerance_frames
+    truth.settings["tolerance_frames"] = options.tolerance()
     if second_start:
         truth.settings["second_pass_starts_at_frame"] = second_start
     return truth

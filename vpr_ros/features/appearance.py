@@ -118,7 +118,7 @@ class Standardizer:
         projected = (tokens - self._mean) @ projection(TOKEN_SIZE, PATCH_SIZE)
         patches = unit(projected) * usable[:, None]
         if custom is None:
-            descriptor = unit(_pooling() @ patches).ravel()
+            descriptor = grid_descriptor(patches)
         else:
             descriptor = self._standardize_custom(custom, rate)
         return Appearance(quantize(descriptor), quantize(patches), step)
@@ -127,6 +127,11 @@ class Standardizer:
         vector = unit(np.ravel(custom))
         self._custom_mean = self._custom_mean + rate * (vector - self._custom_mean)
         return (vector - self._custom_mean) @ projection(len(vector), DESCRIPTOR_SIZE)
+
+
+def grid_descriptor(patches: np.ndarray) -> np.ndarray:
+    """The direction of the mean of one image's (patches, PATCH_SIZE) patches, in each cell."""
+    return unit(_pooling() @ patches).ravel()
 
 
 def _step_between(directions: np.ndarray, previous: np.ndarray) -> float:

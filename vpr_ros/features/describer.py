@@ -85,7 +85,7 @@ class Describer:
         """The network's output for each image. It has no memory, so it may run ahead in batches."""
         if self._backbone is None or not batch:
             return [None] * len(batch)
-        images = [self._masked(pictures, pictures.image) for pictures in batch]
+        images = [self.masked(pictures, pictures.image) for pictures in batch]
         return list(self._backbone(images))
 
     def appearance(self, pictures: Pictures, tokens: np.ndarray | None) -> Appearance | None:
@@ -101,7 +101,7 @@ class Describer:
             visible = cv2.resize(mask, GRID[::-1], interpolation=cv2.INTER_AREA).ravel()
             usable = visible >= min(visible.max(), _HALF_VISIBLE)
         standardize = self._standardizers[pictures.frame.camera]
-        return standardize(tokens, usable, self._custom_vector(pictures))
+        return standardize(tokens, usable, self.custom_vector(pictures))
 
     @timed("features")
     def points(self, pictures: Pictures) -> Points:
@@ -123,7 +123,7 @@ class Describer:
         if not self._keeps_grey:
             return found
 
-        visible = self._masked(pictures, pictures.working)
+        visible = self.masked(pictures, pictures.working)
         grey = GreyImage.of(visible, calibration if found.features.focal_px else None)
         return replace(found, grey=grey)
 
@@ -144,18 +144,18 @@ class Describer:
         """The user's mask is the main camera's."""
         return self.mask if pictures.frame.camera == 0 else None
 
-    def _masked(self, pictures: Pictures, image: np.ndarray) -> np.ndarray:
+    def masked(self, pictures: Pictures, image: np.ndarray) -> np.ndarray:
         """One of the pictures' forms, black under the user's mask."""
         mask = self._mask_of(pictures)
         if mask is None:
             return image
         return cv2.bitwise_and(image, image, mask=resize_mask(mask, _size(image)))
 
-    def _custom_vector(self, pictures: Pictures) -> np.ndarray | None:
+    def custom_vector(self, pictures: Pictures) -> np.ndarray | None:
         if self._custom is None or self._backbone is None:
             return None
         conversion = cv2.COLOR_GRAY2RGB if pictures.image.ndim == 2 else cv2.COLOR_BGR2RGB
-        rgb = cv2.cvtColor(self._masked(pictures, pictures.image), conversion)
+        rgb = cv2.cvtColor(self.masked(pictures, pictures.image), conversion)
         with self._backbone.torch_threads():
             return self._custom(rgb)
 

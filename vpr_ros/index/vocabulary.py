@@ -20,7 +20,12 @@ _TRAINING_ITERATIONS = 8
 
 
 def kmeans(points: np.ndarray, k: int, iterations: int) -> np.ndarray:
-    """(k, D) uint8 centres of (N, D) points, by deterministic Lloyd iterations.
+    """`cluster_centres`, rounded to uint8."""
+    return cluster_centres(points, k, iterations).round().astype(np.uint8)
+
+
+def cluster_centres(points: np.ndarray, k: int, iterations: int) -> np.ndarray:
+    """(k, D) centres of (N, D) points, by deterministic Lloyd iterations.
 
     For the few points of a leaf, a call to FAISS costs more than these do.
     """
@@ -29,14 +34,14 @@ def kmeans(points: np.ndarray, k: int, iterations: int) -> np.ndarray:
     centres = data[seeds]
     clusters = np.arange(k)[:, None]
     for _ in range(iterations):
-        membership = (_nearest(data, centres) == clusters).astype(np.float32)  # (k, N)
+        membership = (nearest_centre(data, centres) == clusters).astype(np.float32)  # (k, N)
         sizes = membership.sum(axis=1, keepdims=True)
         means = membership @ data / np.maximum(sizes, 1)
         centres = np.where(sizes > 0, means, centres)
-    return centres.round().astype(np.uint8)
+    return centres
 
 
-def _nearest(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
+def nearest_centre(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
     """For each point p, the centre c with the least |p - c|², which is the most p·c - |c|² / 2."""
     squared_lengths = (centres * centres).sum(axis=1)
     closeness = points @ centres.T - 0.5 * squared_lengths
@@ -146,7 +151,7 @@ class Vocabulary:
         self._centres[split] = kmeans(descriptors, self.branching, iterations)
         self._split_of[leaf] = 1 + split
         self._level[first_child : len(self)] = self._level[leaf] + 1
-        return first_child + _nearest(descriptors.astype(np.float32), self._centres[split])
+        return first_child + nearest_centre(descriptors.astype(np.float32), self._centres[split])
 
     @staticmethod
     def train(descriptors: np.ndarray, branching: int, depth: int) -> "Vocabulary":

@@ -15,12 +15,18 @@ from vpr_ros.core.errors import InputError
 
 CHECKSUMS = ".vpr_checksums"  # in the format of sha256sum
 SCORE_FILES = ("metrics.json", "report.html")
+# Each keyframe's best matches after each stage of the detector, in the order of the stages.
+RANKING_FILES = {
+    "descriptor": "descriptor_ranking.csv",
+    "tree": "tree_ranking.csv",
+    "verified": "candidates.csv",
+}
 # A run clears all of these, also those that it does not write, so that none is later taken
 # for one of its results.
 RUN_FILES = (
     "closures.csv",
     "frames.csv",
-    "candidates.csv",
+    *RANKING_FILES.values(),
     "localization.csv",
     "map_stamps.txt",
     "descriptors.npz",
@@ -28,6 +34,11 @@ RUN_FILES = (
     "trajectory.txt",
     "odometry.txt",
     "graph.g2o",
+    "similarity.npy",
+    "database.csv",
+    "queries.csv",
+    "best_matches.csv",
+    "multi_matches.csv",
     "params.yaml",
     "run.json",
     *SCORE_FILES,

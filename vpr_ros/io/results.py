@@ -17,6 +17,7 @@ import numpy as np
 from vpr_ros.core.closure import Closure
 from vpr_ros.core.keyframe import Keyframe
 from vpr_ros.core.transforms import to_xyz_quat
+from vpr_ros.io.output_folder import RANKING_FILES
 
 STAGES = (
     "decode",
@@ -31,7 +32,7 @@ STAGES = (
     "store",
 )
 POSE_COLUMNS = ("x", "y", "z", "qx", "qy", "qz", "qw")
-_WRITTEN_CANDIDATES = 10  # as many as the largest recall@k of the evaluator needs
+REPORTED_RANKS = 10  # as many as the largest recall@k of the evaluator needs
 CLOSURE_COLUMNS = (
     "query_stamp_ns",
     "match_stamp_ns",
@@ -112,7 +113,7 @@ class Ranked:
 
     stamp_ns: int
     score: float
-    probability: float
+    probability: float = math.nan  # known only after verification
 
 
 @dataclass(frozen=True)
@@ -136,13 +137,14 @@ class LocalizationRow:
 class RunFiles:
     frames: list[FrameRow] = field(default_factory=list)
     closures: list[ClosureRow] = field(default_factory=list)
-    candidates: list[CandidateRow] = field(default_factory=list)
+    rankings: dict[str, list[CandidateRow]] = field(default_factory=dict)  # by stage
     fixes: list[LocalizationRow] = field(default_factory=list)
 
-    def add_candidates(self, stamp_ns: int, ranked: Sequence[Ranked]) -> None:
-        """`ranked` has the best first."""
-        for rank, match in enumerate(ranked[:_WRITTEN_CANDIDATES], 1):
-            self.candidates.append(CandidateRow(stamp_ns, rank, match))
+    def add_ranking(self, stage: str, stamp_ns: int, ranked: Sequence[Ranked]) -> None:
+        """`stage` is one of RANKING_FILES, and `ranked` has the best first."""
+        rows = self.rankings.setdefault(stage, [])
+        for rank, match in enumerate(ranked[:REPORTED_RANKS], 1):
+            rows.append(CandidateRow(stamp_ns, rank, match))
 
     def write(self, folder: Path, parameters: str, info: dict[str, Any]) -> None:
         """`folder` is an empty one, from OutputFolder.replacing."""
@@ -157,8 +159,9 @@ class RunFiles:
         frame_rows = (_frame_cells(frame, frame.end in closed) for frame in self.frames)
         write_csv(folder / "frames.csv", _FRAME_COLUMNS, frame_rows)
 
-        candidate_rows = map(_candidate_cells, self.candidates)
-        write_csv(folder / "candidates.csv", _CANDIDATE_COLUMNS, candidate_rows)
+        for stage, name in RANKING_FILES.items():
+            candidate_rows = map(_candidate_cells, self.rankings.get(stage, []))
+            write_csv(folder / name, _CANDIDATE_COLUMNS, candidate_rows)
 
         if self.fixes:
             localization_rows = map(_localization_cells, self.fixes)
@@ -263,7 +266,7 @@ def pose_cells(pose: np.ndarray | None) -> list[str]:
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    with open(path, "w", newline="", encoding="utf-8") as file:
+    with open(path, "w", newline="", encoding="utf-8", errors="backslashreplace") as file:
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(header)
         writer.writerows(rows)

@@ -18,6 +18,7 @@ from vpr_ros.core.odometry import Odometry
 from vpr_ros.core.transforms import from_xyz_quat, inverse, to_xyz_quat
 from vpr_ros.decision.relocalization import Localization, State
 from vpr_ros.io.timeline import pose_values
+from vpr_ros.maps.places import Ranking
 from vpr_ros.maps.topology import Topology
 from vpr_ros.result import Result
 
@@ -169,7 +170,16 @@ def candidates_message(keyframe: Keyframe, result: Result) -> Any:
         header=header(keyframe.stamp_ns, keyframe.frame_id),
         query=keyframe_id(keyframe),
         candidates=entries,
+        by_descriptor=_ranked_keyframes(result.by_descriptor),
+        by_words=_ranked_keyframes(result.by_words),
     )
+
+
+def _ranked_keyframes(ranking: Ranking) -> list[Any]:
+    return [
+        msg.RankedKeyframe(match=keyframe_id(keyframe), score=score)
+        for keyframe, score in ranking.items()
+    ]
 
 
 def hypotheses_message(keyframe: Keyframe, localization: Localization, map_frame: str) -> Any:

@@ -18,7 +18,7 @@ from rclpy.serialization import serialize_message
 from sensor_msgs.msg import Image
 from tqdm import tqdm
 
-from vpr_ros.apps.offline import check_usable
+from vpr_ros.apps.offline import check_usable, method_name
 from vpr_ros.cli import inputs, score
 from vpr_ros.config import Config, EvaluatorConfig
 from vpr_ros.core import parameters
@@ -90,6 +90,7 @@ class EvaluatorNode(Node):
 
         info = {
             "input": bag,
+            "method": method_name(detector),
             "notes": recording.notes,
             "exclude_recent_s": detector.exclude_recent_s,
         }

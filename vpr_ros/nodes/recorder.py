@@ -109,7 +109,11 @@ class Recorder:
             Ranked(to_ns(each.match.stamp), each.score, each.probability)
             for each in message.candidates
         ]
-        self.files.add_candidates(to_ns(message.header.stamp), ranked)
+        stamp_ns = to_ns(message.header.stamp)
+        self.files.add_ranking("verified", stamp_ns, ranked)
+        for stage, found in (("descriptor", message.by_descriptor), ("tree", message.by_words)):
+            ranked = [Ranked(to_ns(each.match.stamp), each.score) for each in found]
+            self.files.add_ranking(stage, stamp_ns, ranked)
 
     def _on_keyframe(self, keyframe: Any) -> None:
         self._owed -= 1

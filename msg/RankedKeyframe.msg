@@ -1,0 +1,2 @@
+KeyframeId match
+float32 score
