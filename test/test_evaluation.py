@@ -4,11 +4,11 @@ import json
 import shutil
 import subprocess
 import sys
-from html.parser import HTMLParser
 
 import numpy as np
 import pytest
 from bag_writing import at, grey, ns, write_bag
+from pages import Page
 from paths import DATA, SHARED
 from run_folders import closure, write_csv, write_run
 from sklearn.metrics import average_precision_score
@@ -251,20 +251,6 @@ def test_compare(tmp_path, truth, capsys):
     ]
     with pytest.raises(InputError, match="score the run first"):
         vpr("compare", tmp_path)
-
-
-class Page(HTMLParser):
-    def __init__(self, html):
-        super().__init__()
-        self.sources = []
-        self.text = ""
-        self.feed(html)
-
-    def handle_starttag(self, tag, attrs):
-        self.sources += [value[:16] for name, value in attrs if name in ("src", "href")]
-
-    def handle_data(self, data):
-        self.text += data
 
 
 @pytest.fixture(scope="module")

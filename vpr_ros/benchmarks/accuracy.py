@@ -70,10 +70,10 @@ def _row(setup: Setup, folder: Path, recording: Recording) -> list[object]:
             offline.record(result)
             if result.stamp_ns in revisits and result.candidates:
                 right_counts.update(_right_stages(result, pairs))
-        online = _metrics(setup, offline, folder)
+        online = metrics_of(setup, offline, folder)
 
         offline.finish()
-        batch = _metrics(setup, offline, folder)
+        batch = metrics_of(setup, offline, folder)
 
     shares = [right_counts[stage] / len(revisits) if revisits else "-" for stage in _STAGES]
     false_counts = f"{online['false_closures']} ({batch['false_closures']})"
@@ -94,7 +94,7 @@ def _right_stages(result: Result, pairs: Pairs) -> list[str]:
     return stages
 
 
-def _metrics(setup: Setup, offline: OfflineRun, folder: Path) -> dict[str, Any]:
+def metrics_of(setup: Setup, offline: OfflineRun, folder: Path) -> dict[str, Any]:
     """Scores the closures so far from their files, as `vpr evaluate` does."""
     run_folder = setup.scratch / "run"
     offline.write(OutputFolder(run_folder, RUN_FILES), source=str(folder), notes=[])

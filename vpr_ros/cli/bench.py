@@ -18,6 +18,9 @@ _KINDS = {
     "accuracy": (
         "recall after each stage; each INPUT is a folder with bag/ and a pair list truth.csv"
     ),
+    "methods": "every step of `vpr retrieve`, on two passes; INPUT as for accuracy",
+    "viewpoint": "aggregations on views from the side and from the far end; INPUT as for accuracy",
+    "aggregation": "the detector with each aggregation of the patches; INPUT as for accuracy",
     "stress": (
         "recall and false closures on mirrored, reversed, darkened, blurred, thinned and joined "
         "sequences"
@@ -50,7 +53,7 @@ _KINDS = {
 
 
 def register(subparsers: Any) -> None:
-    kind_lines = [f"{kind:10}{text}" for kind, text in _KINDS.items()]
+    kind_lines = [f"{kind:13}{text}" for kind, text in _KINDS.items()]
     parser = subparsers.add_parser(
         "bench",
         help="measure speed, accuracy and scale",

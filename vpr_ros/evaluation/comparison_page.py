@@ -64,7 +64,8 @@ def _table(rows: Rows) -> str:
 
 
 def _label(run: Scored) -> str:
-    return f"{run.path} ({figure(run.metrics, 'retrieval.stage')})"
+    stage = figure(run.metrics, "retrieval.stage")
+    return str(run.path) if stage == run.path.name else f"{run.path} ({stage})"
 
 
 def _overlay(lines: dict[str, list[Scored]]) -> str:

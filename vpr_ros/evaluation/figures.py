@@ -129,7 +129,8 @@ def routes(scoring: Scoring) -> dict[str, bytes]:
         if true_positions is not None:
             axes.plot(*true_positions[:, plane].T, c=GREY, ls="--", label="truth")
         points = route.positions[:, plane]
-        axes.plot(*points.T, c=BLUE, label="route")
+        style = "." if frames.database_names else "-"  # Sets of files may be in any order.
+        axes.plot(*points.T, style, c=BLUE, label="route")
         _draw_closures_on_route(axes, scoring, route.stamps, points)
         axes.set_aspect("equal", "datalim")
         axes.legend()

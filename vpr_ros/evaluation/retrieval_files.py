@@ -2,7 +2,7 @@
 
 import csv
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,12 +11,11 @@ import numpy as np
 
 from vpr_ros.core.errors import InputError
 from vpr_ros.evaluation.foreign import MAX_SCORED_ENTRIES
-from vpr_ros.evaluation.frames import Frames
-from vpr_ros.evaluation.matches import Matches, read_closures
+from vpr_ros.evaluation.frames import Frames, index_of
+from vpr_ros.evaluation.matches import Closures, Matches
 from vpr_ros.evaluation.matrices import read_matrix
 from vpr_ros.evaluation.run import Run, read_info, read_parameters
 from vpr_ros.io.results import write_csv
-from vpr_ros.io.tables import Table
 
 _SIMILARITY = "similarity.npy"
 _SET_COLUMNS = ("number", "stamp_ns", "image")
@@ -84,7 +83,7 @@ def read_retrieval(folder: Path) -> Run:
         info["notes"].append(f"only each query's best {depth:,} database images are scored")
     return Run(
         frames=frames,
-        closures=read_closures(Table(folder / "closures.csv"), frames),
+        closures=_read_closures(folder / "closures.csv", frames),
         rankings={info["method"]: ranking_of(similarity, depth)},
         ranks_every_query=True,
         info=info,
@@ -108,10 +107,34 @@ def _write_set(path: Path, stamps_ns: np.ndarray, names: Sequence[str]) -> None:
 
 
 def _read_set(path: Path) -> tuple[np.ndarray, tuple[str, ...]]:
+    stamps_ns = np.array(_read_column(path, "stamp_ns", np.int64))
+    return stamps_ns, tuple(_read_column(path, "image", str))
+
+
+def _read_closures(path: Path, frames: Frames) -> Closures:
+    query_stamps = np.array(_read_column(path, "query_stamp_ns", np.int64), np.int64)
+    match_stamps = np.array(_read_column(path, "match_stamp_ns", np.int64), np.int64)
+    queries = index_of(frames.queries, query_stamps)
+    matches = index_of(frames.database, match_stamps)
+    if (queries < 0).any() or (matches < 0).any():
+        raise InputError(f"{path} has a stamp that is not in queries.csv or database.csv")
+    count = len(queries)
+    return Closures(
+        queries=queries,
+        matches=matches,
+        scores=np.array(_read_column(path, "score", float)),
+        kinds=np.full(count, "none"),
+        poses=np.tile(np.eye(4), (count, 1, 1)),
+        covariances=np.full((count, 6, 6), np.nan),
+        cameras=np.zeros((count, 2), int),
+        retracted=np.zeros(count, bool),
+    )
+
+
+def _read_column(path: Path, name: str, kind: Callable[[str], Any]) -> list[Any]:
+    """`Table` guesses a delimiter, and a file's name may hold any."""
     try:
         with path.open(newline="", encoding="utf-8-sig") as file:
-            rows = list(csv.DictReader(file))
-        stamps_ns = np.array([int(row["stamp_ns"]) for row in rows], np.int64)
-        return stamps_ns, tuple(row["image"] for row in rows)
+            return [kind(row[name]) for row in csv.DictReader(file)]
     except (KeyError, ValueError, TypeError, OverflowError, csv.Error):
-        raise InputError(f"{path} must have whole stamps in stamp_ns, and names in image") from None
+        raise InputError(f"{path}: the column {name} is missing or damaged") from None

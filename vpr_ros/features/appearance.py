@@ -5,6 +5,7 @@ The constants here are part of the map format, since stored descriptors depend o
 
 import functools
 import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -78,6 +79,11 @@ def projection(source: int, target: int) -> np.ndarray:
     return np.ascontiguousarray(basis, np.float32)
 
 
+def grid_descriptor(patches: np.ndarray) -> np.ndarray:
+    """The direction of the mean of one image's (patches, PATCH_SIZE) patches, in each cell."""
+    return unit(_pooling() @ patches).ravel()
+
+
 class Standardizer:
     """Subtracts, for one camera, the running mean of each patch position.
 
@@ -86,7 +92,9 @@ class Standardizer:
     neighbours.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, aggregate: Callable[[np.ndarray], np.ndarray] = grid_descriptor) -> None:
+        """`aggregate` makes the global descriptor from the patches."""
+        self._aggregate = aggregate
         self._seen = 0.0  # keyframes, each weighted by how far the view moved
         self._previous_directions: np.ndarray | None = None
         self._mean = np.zeros(0)
@@ -118,7 +126,7 @@ class Standardizer:
         projected = (tokens - self._mean) @ projection(TOKEN_SIZE, PATCH_SIZE)
         patches = unit(projected) * usable[:, None]
         if custom is None:
-            descriptor = grid_descriptor(patches)
+            descriptor = self._aggregate(patches)
         else:
             descriptor = self._standardize_custom(custom, rate)
         return Appearance(quantize(descriptor), quantize(patches), step)
@@ -127,11 +135,6 @@ class Standardizer:
         vector = unit(np.ravel(custom))
         self._custom_mean = self._custom_mean + rate * (vector - self._custom_mean)
         return (vector - self._custom_mean) @ projection(len(vector), DESCRIPTOR_SIZE)
-
-
-def grid_descriptor(patches: np.ndarray) -> np.ndarray:
-    """The direction of the mean of one image's (patches, PATCH_SIZE) patches, in each cell."""
-    return unit(_pooling() @ patches).ravel()
 
 
 def _step_between(directions: np.ndarray, previous: np.ndarray) -> float:

@@ -4,16 +4,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vpr_ros.matching.patches import agreements
+from vpr_ros.matching.patches import compare_patches
 from vpr_ros.retrieval.chance import Chance
 from vpr_ros.retrieval.refinement import AGREEMENT_PER_DEVIATION
 
 # One Gaussian value in a million lies further out, as Schubert et al. choose their threshold.
 _THRESHOLD_DEVIATIONS = 4.753
 # What the similarity and the patches must reach together. On the test sequences, wrong best
-# matches stay below it, unless the two places are built alike.
+# matches stay below it, unless the two places are built the same.
 _VERIFIED_DEVIATIONS = 13.0
 _MAX_SIMILARITY_DEVIATIONS = 7.0  # The patches must give the rest, however high the similarity.
+# Where the patches are more alike than from day to night, one place would also have more of them in
+# the same arrangement than a look-alike has. Both were chosen on the test sequences.
+_LIKENESS_IN_OTHER_LIGHT = 0.4
+_DEVIATIONS_PER_LIKENESS = 40.0
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,10 @@ def _verified(
     deviations: np.ndarray, best: np.ndarray, database: np.ndarray, queries: np.ndarray
 ) -> np.ndarray:
     pairs = zip(queries, best, strict=True)
-    agreement = np.concatenate([agreements(query, [database[match]]) for query, match in pairs])
-    by_similarity = deviations.clip(0, _MAX_SIMILARITY_DEVIATIONS)
-    return by_similarity + agreement / AGREEMENT_PER_DEVIATION >= _VERIFIED_DEVIATIONS
+    matches = [compare_patches(query, [database[match]])[0] for query, match in pairs]
+    agreement = np.array([match.agreement for match in matches])
+    likeness = np.array([match.likeness for match in matches])
+
+    evidence = deviations.clip(0, _MAX_SIMILARITY_DEVIATIONS) + agreement / AGREEMENT_PER_DEVIATION
+    in_same_light = (likeness - _LIKENESS_IN_OTHER_LIGHT).clip(min=0)
+    return evidence >= _VERIFIED_DEVIATIONS + _DEVIATIONS_PER_LIKENESS * in_same_light

@@ -45,7 +45,8 @@ STEPS = DESCRIPTORS | ON_VECTORS | ON_SIMILARITIES
 _ALTERNATIVES = (("standardize", "clusters"), ("pca", "random"))
 _STEP = re.compile(r"([a-z]+)([0-9]{0,9})")
 
-# Of the methods that need no order, this has the best mean in `vpr bench --what methods`.
+# Of the methods that rank by descriptors alone, and need no order, this has the best mean in
+# `vpr bench --what methods`.
 DEFAULT = "hdc+vlad+standardize+classifier+verify"
 
 
