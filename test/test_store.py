@@ -91,6 +91,17 @@ def test_a_map_comes_back_whole_and_a_second_push_changes_nothing(number, store,
     assert dump(store) == once
 
 
+def test_keyframes_that_a_later_push_fills_in_come_back_in_order(store, tmp_path):
+    path = copy_of(2, tmp_path)
+    push(path, store)
+    with connected(store) as connection:
+        connection.execute("DELETE FROM vpr.keyframes WHERE id IN (2, 3)")
+        connection.commit()
+    push(path, store)
+    with closing(MapFile(path, False)) as original, pull(store, tmp_path / "back.vpr") as back:
+        assert contents(back)[0] == contents(original)[0]
+
+
 def test_later_changes_arrive_and_an_old_copy_undoes_none(store, tmp_path):
     path = copy_of(2, tmp_path)
     push(path, store)
@@ -208,6 +219,10 @@ def test_any_password_is_taken_out_of_an_address_and_kept(password):
         for before, after in (("", ""), ("--map=", ""), ('store:="', '"')):
             assert passwords.hide(before + address + after) == before + rest + after
             assert passwords.secrets_of(rest) == {"password": password}
+
+
+def test_text_that_is_no_address_keeps_the_word_password():
+    assert passwords.hide("desk, password=on the wall") == "desk, password=on the wall"
 
 
 def test_no_message_or_run_folder_shows_the_password(postgres, store, tmp_path, capsys, caplog):

@@ -9,6 +9,8 @@ from urllib.parse import unquote
 _ADDRESS = re.compile(r"(postgres(?:ql)?)(?:\+\w+)?://", re.IGNORECASE)  # also SQLAlchemy's
 _QUERY = re.compile(r"\?(?=\w+=)")
 _KEYWORD = re.compile(r"\bpassword\s*=\s*('.*'|\S*)")  # libpq's other form, which is not taken
+# A label or a path may hold "password=" too, but none of these.
+_OTHER_KEYWORD = re.compile(r"\b(host|hostaddr|port|dbname|user|service)\s*=")
 _SECRET_NAMES = ("password", "sslpassword")
 _secrets: dict[str, dict[str, str]] = {}  # by address
 
@@ -21,7 +23,7 @@ def hide(text: str) -> str:
     """Any text. If it ends in an address, `secrets_of` then knows what was taken out of that."""
     scheme = _ADDRESS.search(text)
     if not scheme:
-        return _KEYWORD.sub("password=", text)
+        return _KEYWORD.sub("password=", text) if _OTHER_KEYWORD.search(text) else text
     before = text[: scheme.start()]
     quote = before[-1] if before.endswith(("'", '"')) and text.endswith(before[-1]) else ""
     rest = text[scheme.end() :].removesuffix(quote)

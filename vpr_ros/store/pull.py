@@ -102,7 +102,9 @@ def _copy(
 def _read_keyframes(connection: Connection, uids: Collection[int]) -> list[StoredKeyframe]:
     """Session by session, as a file has them."""
     sessions = rows.read_sessions(connection)
-    query = f"SELECT {rows.KEYFRAME_COLUMNS} FROM vpr.keyframes WHERE session = %s ORDER BY id"
+    # A later push may have filled a gap. Its keyframes go before the next one of their camera.
+    query = f"""SELECT {rows.KEYFRAME_COLUMNS} FROM vpr.keyframes WHERE session = %s
+        ORDER BY min(id) OVER (PARTITION BY camera ORDER BY travel DESC), travel"""
     return [
         rows.stored_keyframe(cells, sessions)
         for uid in sessions
