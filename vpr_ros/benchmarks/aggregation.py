@@ -3,18 +3,21 @@
 Each sequence is also judged with the aggregation that does best on all the others.
 """
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import numpy as np
 
 from vpr_ros.apps.offline import OfflineRun
-from vpr_ros.benchmarks.accuracy import metrics_of
+from vpr_ros.benchmarks import stress
+from vpr_ros.benchmarks.accuracy import metrics_of, read_pairs
 from vpr_ros.benchmarks.common import Setup, print_table
+from vpr_ros.benchmarks.variations import VARIATIONS, shots_of
 from vpr_ros.features.appearance import (
     DESCRIPTOR_SIZE,
     PATCH_SIZE,
+    Aggregate,
     grid_descriptor,
     projection,
     unit,
@@ -24,7 +27,8 @@ from vpr_ros.loop_detector import LoopDetector
 from vpr_ros.retrieval import descriptors, vectors
 from vpr_ros.retrieval.method import STEPS
 
-Aggregate = Callable[[np.ndarray], np.ndarray]
+_VARIATIONS = ("shifted", "rolled", "darkened", "holes", "reversed")
+_VARIED_UP_TO = 450  # frames; a longer sequence would take most of the time
 
 
 def _hdc(patches: np.ndarray) -> np.ndarray:
@@ -83,6 +87,28 @@ def run(setup: Setup) -> None:
 
     print("\nRecall of the keyframes, and false closures.")
     print_table(["Sequence", *_AGGREGATIONS, "Chosen without it"], rows)
+
+    names = list(dict.fromkeys(["grid", _best(list(by_sequence.values()))]))
+    print("\nThe same for the grid and the best, over harder versions of the shorter sequences.")
+    print_table(["Variation", *names], _varied_rows(setup, names))
+
+
+def _varied_rows(setup: Setup, names: list[str]) -> Iterator[list[object]]:
+    pairs = {folder.name: read_pairs(folder) for folder in setup.recordings}
+    played = [shots_of(recording, folder.name) for folder, recording in setup.recordings.items()]
+    for variation in _VARIATIONS:
+        varied = [VARIATIONS[variation](shots) for shots in played if len(shots) <= _VARIED_UP_TO]
+        totals = []
+        for name in names:
+            scores = []
+            for shots in varied:
+                recall, false = stress.score(
+                    setup.config, shots, pairs, aggregate=_AGGREGATIONS[name]
+                )
+                has_revisits = stress.revisits_of(shots, pairs, setup.config.exclude_recent_s)
+                scores.append(_Score(recall if has_revisits else None, false))
+            totals.append(_total(scores))
+        yield [variation, *totals]
 
 
 def _score(setup: Setup, folder: Path, recording: Recording, aggregate: Aggregate) -> _Score:

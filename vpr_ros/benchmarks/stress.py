@@ -9,6 +9,7 @@ from vpr_ros.benchmarks.variations import VARIATIONS, Shot, halves, joined, shot
 from vpr_ros.config import Config
 from vpr_ros.core.closure import Closure
 from vpr_ros.core.durations import NS_PER_S
+from vpr_ros.features.appearance import Aggregate, grid_descriptor
 from vpr_ros.loop_detector import LoopDetector
 
 PairsBySequence = dict[str, Pairs]
@@ -46,13 +47,17 @@ def _cell(config: Config, shots: list[Shot], pairs: PairsBySequence) -> str:
 
 
 def score(
-    config: Config, shots: list[Shot], pairs: PairsBySequence, batch: bool = False
+    config: Config,
+    shots: list[Shot],
+    pairs: PairsBySequence,
+    batch: bool = False,
+    aggregate: Aggregate = grid_descriptor,
 ) -> tuple[float, int]:
     """Recall and the number of false closures."""
     shot_at = {shot.frame.stamp_ns: shot for shot in shots}
     closed = set()
     false_count = 0
-    for closure in _closures(config, shots, batch):
+    for closure in _closures(config, shots, batch, aggregate):
         query = shot_at[closure.query.stamp_ns]
         match = shot_at[closure.match.stamp_ns]
         if may_match(query, match, pairs):
@@ -65,8 +70,11 @@ def score(
     return recall, false_count
 
 
-def _closures(config: Config, shots: list[Shot], batch: bool) -> list[Closure]:
+def _closures(
+    config: Config, shots: list[Shot], batch: bool, aggregate: Aggregate
+) -> list[Closure]:
     with LoopDetector(**asdict(config)) as detector:
+        detector.pipeline.describer.aggregate = aggregate
         offline = OfflineRun(detector, batch)
         offline.feed(shot.frame for shot in shots)
     return offline.closures

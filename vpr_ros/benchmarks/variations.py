@@ -18,6 +18,8 @@ _DARK_GAMMA = 1.5
 _DARK_NOISE = 2  # standard deviation, in grey levels
 _WIDTH_PER_BLUR = 160  # the image's width over the blur's standard deviation
 
+_PART_WIDTH = 0.65  # of an image, so that its left and its right part share about half their view
+
 _MAX_ROLL_DEG = 75  # to either side
 _ROLL_PERIOD_S = 37  # no multiple of any lap
 
@@ -99,6 +101,20 @@ def _thinned(shots: list[Shot]) -> list[Shot]:
 
 def _mirror(image: np.ndarray, _seed: int) -> np.ndarray:
     return cv2.flip(image, 1)
+
+
+def left_part(image: np.ndarray, _seed: int = 0) -> np.ndarray:
+    return image[:, : round(_PART_WIDTH * image.shape[1])].copy()
+
+
+def right_part(image: np.ndarray, _seed: int = 0) -> np.ndarray:
+    return image[:, -round(_PART_WIDTH * image.shape[1]) :].copy()
+
+
+def _shifted(shots: list[Shot]) -> list[Shot]:
+    """The first half looks to the left, and the second to the right."""
+    first, second = halves(shots)
+    return edited(first, left_part) + edited(second, right_part)
 
 
 def _darken(image: np.ndarray, seed: int) -> np.ndarray:
@@ -197,6 +213,7 @@ VARIATIONS: dict[str, Variation] = {
     "darkened": partial(_second_half_edited, edit=_darken),
     "blurred": partial(_second_half_edited, edit=_blur),
     "rolled": partial(_second_half_edited, edit=_roll),
+    "shifted": _shifted,
     "thinned": _thinned,
     "overlay": partial(edited, edit=_overlay),
     "holes": _with_holes,

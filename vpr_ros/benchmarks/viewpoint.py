@@ -12,6 +12,7 @@ from scipy.spatial.transform import Rotation
 from vpr_ros import simulation
 from vpr_ros.benchmarks.common import Setup, print_table
 from vpr_ros.benchmarks.passes import Passes, compared, passes_of
+from vpr_ros.benchmarks.variations import left_part, right_part
 from vpr_ros.core import transforms
 from vpr_ros.core.frame import Frame
 from vpr_ros.evaluation.truth import HARD, SOFT, WRONG
@@ -21,7 +22,6 @@ from vpr_ros.retrieval.similarity import Comparer
 from vpr_ros.simulation.warehouse import AISLE_SPACING_M, Warehouse
 
 _METHODS = ("grid+standardize", "hdc+standardize", "vlad+standardize", "hdc+vlad+standardize")
-_KEPT_WIDTH = 0.65  # of an image, so that its left and its right part share about half their view
 
 _AISLES = 4
 _SPOTS_X_M = np.arange(4, 14.1, 0.5)  # along each aisle, clear of its ends
@@ -84,20 +84,15 @@ def _shares(
 
 def _edited(frames: Sequence[Frame], edit: Callable[[np.ndarray], np.ndarray]) -> list[Frame]:
     def load(frame: Frame) -> np.ndarray:
-        return np.ascontiguousarray(edit(frame.image()))
+        return edit(frame.image())
 
     return [Frame(frame.stamp_ns, partial(load, frame)) for frame in frames]
 
 
 def _shifted(passes: Passes) -> Passes:
     """The database looks to the left, and the queries to the right."""
-
-    def kept(image: np.ndarray) -> int:
-        return round(_KEPT_WIDTH * image.shape[1])
-
-    database = _edited(passes.database, lambda image: image[:, : kept(image)])
-    queries = _edited(passes.queries, lambda image: image[:, -kept(image) :])
-    return Passes(database, queries, passes.labels)
+    database = _edited(passes.database, left_part)
+    return Passes(database, _edited(passes.queries, right_part), passes.labels)
 
 
 def _mirrored(passes: Passes) -> Passes:

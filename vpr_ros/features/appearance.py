@@ -36,6 +36,8 @@ _STEP_EXPONENT = 0.5  # A small step still counts for something. Stored maps dep
 
 _TINY = 1e-9  # keeps a vector of zeros from being divided by zero
 
+Aggregate = Callable[[np.ndarray], np.ndarray]  # from an image's patches to its global descriptor
+
 
 @dataclass(frozen=True)
 class Appearance:
@@ -92,8 +94,7 @@ class Standardizer:
     neighbours.
     """
 
-    def __init__(self, aggregate: Callable[[np.ndarray], np.ndarray] = grid_descriptor) -> None:
-        """`aggregate` makes the global descriptor from the patches."""
+    def __init__(self, aggregate: Aggregate = grid_descriptor) -> None:
         self._aggregate = aggregate
         self._seen = 0.0  # keyframes, each weighted by how far the view moved
         self._previous_directions: np.ndarray | None = None

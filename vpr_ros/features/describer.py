@@ -2,7 +2,7 @@
 
 import copy
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -14,7 +14,14 @@ from vpr_ros.core.camera import Calibration
 from vpr_ros.core.errors import BadMessage
 from vpr_ros.core.timing import timed
 from vpr_ros.features import depth
-from vpr_ros.features.appearance import GRID, MIN_STEP, Appearance, Standardizer, grid_descriptor
+from vpr_ros.features.appearance import (
+    GRID,
+    MIN_STEP,
+    Aggregate,
+    Appearance,
+    Standardizer,
+    grid_descriptor,
+)
 from vpr_ros.features.grey_image import GreyImage
 from vpr_ros.features.local import Extractor, LocalFeatures, to_grey
 from vpr_ros.features.masks import FixedParts, read_mask, resize_mask
@@ -53,9 +60,7 @@ class Describer:
         self.signature = {"local_features": config.local_features, "global_descriptor": "none"}
         self.device = "cpu, no network"
         self._keeps_grey = config.store_grey_images and config.global_descriptor != "none"
-        self.aggregate: Callable[[np.ndarray], np.ndarray] = (
-            grid_descriptor  # A benchmark tries others.
-        )
+        self.aggregate: Aggregate = grid_descriptor  # A benchmark tries others.
         self._backbone = None
         self._custom: GlobalDescriptor | None = None
         if config.global_descriptor != "none":
