@@ -28,8 +28,13 @@ def test_the_curve_is_that_of_scikit_learn(pairs):
     assert figures["average_precision"] == pytest.approx(
         metrics.average_precision_score(right, scores)
     )
-    assert figures["area"] == pytest.approx(metrics.auc(recall, precision))
     assert figures["recall_at_100_precision"] == recall[precision == 1].max()
+    precision[-1] = precision[-2]
+    assert figures["area"] == pytest.approx(metrics.auc(recall, precision))
+
+
+def test_scores_that_are_all_the_same_have_the_area_of_chance():
+    assert Curve.of(np.ones(50), np.arange(50) < 2, 2).figures()["area"] == 2 / 50
 
 
 def test_recall_at_a_precision_and_unproposed_positives():

@@ -15,7 +15,9 @@ from sequences import real_frames, rows, simulated
 from sklearn.metrics import auc, precision_recall_curve
 
 from vpr_ros.cli.main import main
-from vpr_ros.evaluation import image_sets
+from vpr_ros.core.errors import InputError
+from vpr_ros.evaluation import comparison, image_sets
+from vpr_ros.retrieval.method import Method
 
 HASH_PLUGIN = """
 import zlib
@@ -187,6 +189,7 @@ def test_unusable_images_keep_their_place_and_count_as_misses(laps, tmp_path, ca
         (["--method", "grid", "-p", "global_descriptor:=mine.pt2"], "would go unused"),
         (["--max-false", "0"], "--max-false needs --truth"),
         (["--threshold", "nan"], "must be a number"),
+        (["--threshold", "1e300"], "must be a number"),
         (["--truth", "names"], "position"),
     ],
 )
@@ -203,6 +206,52 @@ def test_a_set_past_the_limit_is_refused_unread(laps, tmp_path, capsys):
         (tmp_path / f"{number}.jpg").touch()
     assert retrieve(tmp_path, laps[1], tmp_path / "out") == 2
     assert "the limit for a set is 20,000" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "method, counts, cause",
+    [
+        ("grid", (20_000, 6_000), "120,000,000 pairs"),
+        ("grid+intra", (20_000, 10), "400,000,000 pairs"),
+        ("hdc+sequence", (20_000, 1_000), "430,080,000 numbers"),
+    ],
+)
+def test_a_method_that_would_not_fit_in_memory_is_refused(method, counts, cause):
+    Method.parse("hdc+pca+sequence").check_fits(20_000, 5_000)
+    with pytest.raises(InputError, match=cause):
+        Method.parse(method).check_fits(*counts)
+
+
+def test_sequences_follow_the_route_whichever_way_it_runs(laps, tmp_path):
+    """Names that start with a position sort from west to east, and this route zigzags."""
+    easts = 500_000 + 40 * np.random.default_rng(0).permutation(12)
+    names = [f"@{east}.00@4000000.00@@@@@{n}@@@@@@@@.bmp" for n, east in enumerate(easts)]
+    database = write_images(tmp_path / "database", simulated()[:12], names)
+    queries = write_images(tmp_path / "queries", simulated()[40:52], names)
+    assert retrieve(database, queries, tmp_path / "a", "--method", "thumbnails+sequence") == 0
+    assert retrieve(*laps, tmp_path / "b", "--method", "thumbnails+sequence") == 0
+
+    order = np.argsort(easts)
+    expected = np.load(tmp_path / "b/similarity.npy")[np.ix_(order, order)]
+    assert np.allclose(np.load(tmp_path / "a/similarity.npy"), expected, atol=1e-4)
+
+
+def test_an_earlier_runs_page_does_not_pass_for_this_ones(laps, tmp_path):
+    options = ["--truth", "same-index", "--method", "thumbnails"]
+    assert retrieve(*laps, tmp_path / "out", *options, "--method", "thumbnails+pca2") == 0
+    assert (tmp_path / "out/comparison.html").exists()
+    assert retrieve(*laps, tmp_path / "out", *options) == 0
+    assert not (tmp_path / "out/comparison.html").exists()
+
+
+def test_compare_keeps_a_verified_ranking_out_of_the_descriptors_mean():
+    def run(stage, at_one):
+        retrieval = {"stage": stage, "recall_at_k": {"1": at_one}}
+        return comparison.Scored(Path(stage), {"retrieval": retrieval})
+
+    table = comparison.table_of_runs([run("descriptor", 0.25), run("verified", 1.0)])
+    assert [row[-1] for row in table[1:3]] == ["descriptor", "verified"]
+    assert [float(row[1]) for row in table[1:]] == [0.25, 1, 0.25, 0.25, 0.25]
 
 
 def test_compare_gives_each_methods_mean_best_and_worst_over_data_sets(laps, tmp_path, capsys):

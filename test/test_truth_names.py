@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from bag_writing import at, fix, ns, odom, tf, write_bag
 
 from vpr_ros.core.errors import InputError
 from vpr_ros.evaluation import TruthOptions, load_truth
@@ -135,12 +136,40 @@ def test_tables_for_two_sets(tmp_path, text, shares_stamps):
         ("0.jpg 0 0\n1.jpg 100 0\n2.jpg 200 0\n", "which row is that of night/0.jpg"),
         ("0.jpg 0 0\n1.jpg 100 0\n", "no position for 1 images, such as 2.jpg"),
         ("a.jpg b.jpg\n", "not among the images"),
+        ("day/0.jpg night/1.jpg\n", "'day/0.jpg' is of the other set"),
     ],
 )
 def test_names_that_do_not_fit(tmp_path, text, cause):
     (tmp_path / "truth.csv").write_text(text)
     with pytest.raises(InputError, match=cause):
         table_of(tmp_path / "truth.csv", SETS)
+
+
+@pytest.mark.parametrize(
+    ("digits", "text"),
+    [(1, "query_file,match_file\n1,3\n2,1\n"), (3, "query,match\n001,003\n002,001\n")],
+)
+def test_names_that_look_like_frame_numbers(tmp_path, digits, text):
+    names = [f"{number:0{digits}}.jpg" for number in (1, 2, 3)]
+    frames = named_sets([f"day/{name}" for name in names], [f"night/{name}" for name in names[:2]])
+    (tmp_path / "truth.csv").write_text(text)
+    assert table_of(tmp_path / "truth.csv", frames) == RIGHT
+
+
+@pytest.mark.parametrize("spec", ["/true", "/tf:map:base", "/gps"])
+def test_a_topic_is_read_from_the_bag_of_each_set(tmp_path, spec):
+    def bag(name, start, xs):
+        records = []
+        for t, x in enumerate(xs, start):
+            records.append(("/true", t, odom(t, x)))
+            records.append(("/tf", t, tf(t, "map", "base", at(x))))
+            records.append(("/gps", t, fix(t, 47 + x / 111_170)))
+        return write_bag(tmp_path / name, records)
+
+    frames = Frames(np.array([ns(50), ns(51)]), np.array([ns(0), ns(1), ns(2)]), False)
+    paths = {"recording_path": bag("b", 50, QUERY_X), "database_path": bag("a", 0, DATABASE_X)}
+    truth = truth_for(spec, frames, options=TruthOptions(), **paths)
+    assert truth.labels(*np.indices((2, 3)).reshape(2, -1)).reshape(2, 3).tolist() == RIGHT
 
 
 def test_same_index_and_trajectories_for_two_sets(tmp_path):
@@ -152,6 +181,7 @@ def test_same_index_and_trajectories_for_two_sets(tmp_path):
 
     aligned = table_of("same-index", frames, hard_frames=0, tolerance_frames=0)
     assert aligned == [[HARD, WRONG, WRONG], [WRONG, HARD, WRONG]]
+    assert "have 3 and 2 images" in truth_for("same-index", frames, None, TruthOptions()).notes[0]
 
 
 def test_patch_netvlads_positions(tmp_path):

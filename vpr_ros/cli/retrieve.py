@@ -1,7 +1,6 @@
 """`vpr retrieve`."""
 
 import argparse
-import math
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,12 +8,15 @@ from typing import TYPE_CHECKING, Any
 from vpr_ros.cli import inputs, score
 from vpr_ros.core.errors import InputError
 from vpr_ros.io.file_names import names_hold_positions
-from vpr_ros.io.output_folder import RUN_FILES, OutputFolder
+from vpr_ros.io.output_folder import RUN_FILES, SCORE_FILES, OutputFolder
 from vpr_ros.retrieval.method import DEFAULT, STEPS, Method
 
 if TYPE_CHECKING:
     from vpr_ros.config import Config
     from vpr_ros.evaluation.frames import Frames
+    from vpr_ros.evaluation.image_sets import ImageSets
+
+_MAX_THRESHOLD = 1e9  # beyond any similarity
 
 
 def register(subparsers: Any) -> None:
@@ -58,12 +60,10 @@ def _retrieve(args: argparse.Namespace) -> int:
     from vpr_ros.apps.retrieve import Retriever
     from vpr_ros.core import parameters
     from vpr_ros.evaluation.comparison_page import PAGE_NAME
-    from vpr_ros.evaluation.evaluate import evaluate, report_without_truth
     from vpr_ros.evaluation.image_sets import open_sets
-    from vpr_ros.evaluation.retrieval_files import read_retrieval, write_retrieval
+    from vpr_ros.evaluation.retrieval_files import write_retrieval
     from vpr_ros.evaluation.truth_loading import truth_for
     from vpr_ros.execution.libraries import tune_process
-    from vpr_ros.io.output_folder import SCORE_FILES
 
     # Whatever is wrong should fail now, not after a long run.
     config = inputs.read_config(args, map_path="", store="", localize_only=False)
@@ -71,13 +71,16 @@ def _retrieve(args: argparse.Namespace) -> int:
     options = score.truth_options(args)
     image_topics = [args.image_topic] if args.image_topic else []
     sets = open_sets(args.database, args.queries, inputs.images_only(image_topics))
+    for method in methods:
+        method.check_fits(len(sets.frames.database), len(sets.frames.queries))
     truth = _truth(args, sets.frames)
     if truth:
-        truth_for(truth, sets.frames, args.queries, options)
-    outs = [_output_folder(args, config, method, len(methods)) for method in methods]
-    is_compared = bool(truth) and len(methods) > 1
-    if is_compared:
-        OutputFolder(args.out, [PAGE_NAME])
+        truth_for(truth, sets.frames, args.queries, options, database_path=args.database)
+
+    folders = [args.out / str(method) for method in methods] if len(methods) > 1 else [args.out]
+    outs = [OutputFolder(folder, RUN_FILES, _files_read(args, config)) for folder in folders]
+    stale_names = [PAGE_NAME] if args.out in folders else [PAGE_NAME, *RUN_FILES]
+    stale = OutputFolder(args.out, stale_names, _files_read(args, config))
 
     tune_process()
     retriever = Retriever(sets, methods, config, inputs.with_progress)
@@ -91,16 +94,11 @@ def _retrieve(args: argparse.Namespace) -> int:
             f"{method}: {len(sets.frames.queries)} queries, {len(sets.frames.database)} database "
             f"images, {retrieved.is_closure.sum()} closures; results in {out.path}"
         )
+        status |= _report(out.path, sets, truth, args)
 
-        run = read_retrieval(out.path)
-        scores = OutputFolder(out.path, SCORE_FILES)
-        if truth:
-            metrics = evaluate(run, truth, options, sets.queries, scores, sets.database)
-            status |= score.finish(metrics, args)
-        else:
-            print(f"Report: {report_without_truth(run, sets, scores)}")
-
-    if is_compared:
+    with stale.replacing():
+        pass  # An earlier run's page or results must not pass for this one's.
+    if truth and len(methods) > 1:
         score.compare_runs([out.path for out in outs], args.out / PAGE_NAME)
     if not truth:
         for note in [*retriever.info["notes"], "nothing is scored, as there is no --truth"]:
@@ -108,9 +106,25 @@ def _retrieve(args: argparse.Namespace) -> int:
     return status
 
 
+def _report(folder: Path, sets: "ImageSets", truth: str | None, args: argparse.Namespace) -> int:
+    """Scores one method's results if there is truth. Returns the exit status."""
+    from vpr_ros.evaluation.evaluate import evaluate, report_without_truth
+    from vpr_ros.evaluation.retrieval_files import read_retrieval
+
+    run = read_retrieval(folder)
+    scores = OutputFolder(folder, SCORE_FILES)
+    if not truth:
+        print(f"Report: {report_without_truth(run, sets, scores)}")
+        return 0
+    metrics = evaluate(run, truth, score.truth_options(args), sets.queries, scores, sets.database)
+    return score.finish(metrics, args)
+
+
 def _methods(args: argparse.Namespace, config: "Config") -> list[Method]:
-    if args.threshold is not None and not math.isfinite(args.threshold):
-        raise InputError(f"--threshold must be a number, not {args.threshold}")
+    if args.threshold is not None and not abs(args.threshold) <= _MAX_THRESHOLD:
+        raise InputError(
+            f"--threshold must be a number within ±{_MAX_THRESHOLD:g}, not {args.threshold}"
+        )
     by_name = {str(method): method for method in map(Method.parse, args.method)}
     return list(by_name.values()) or [Method.default(config.global_descriptor)]
 
@@ -129,8 +143,5 @@ def _truth(args: argparse.Namespace, frames: "Frames") -> str | None:
     return None
 
 
-def _output_folder(
-    args: argparse.Namespace, config: "Config", method: Method, methods: int
-) -> OutputFolder:
-    sources = [args.truth, *inputs.parameter_files_read(args, config)]
-    return OutputFolder(args.out / str(method) if methods > 1 else args.out, RUN_FILES, sources)
+def _files_read(args: argparse.Namespace, config: "Config") -> list[Path | str]:
+    return [args.truth, *inputs.parameter_files_read(args, config)]

@@ -216,6 +216,8 @@ def _score(args: argparse.Namespace) -> int:
 
     database = None
     if is_run_folder and is_retrieval(args.results):
+        if args.input:
+            raise InputError(f"{args.results} names its own images, so it takes no --input")
         run = read_retrieval(args.results)
         paths = (Path(run.info["database"]), Path(run.info["input"]))
         sets = sets_of(run.frames, *paths, images_only(run.info.get("image_topics", [])))

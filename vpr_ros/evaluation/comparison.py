@@ -13,6 +13,9 @@ from vpr_ros.evaluation.summaries import MEASURES, Measure, figure, shown
 
 _OVERALL = ("mean", "best", "worst")
 _NO_METHOD = "other runs"  # such as another system's
+_UNKNOWN_STAGE = "unknown"
+# Their figures are, or may be, those after verification, which is no match for a descriptor's.
+_LATE_STAGES = ("verified", _UNKNOWN_STAGE)
 
 Rows = list[list[str]]  # The first holds the headings.
 
@@ -25,6 +28,13 @@ class Scored:
     @property
     def method(self) -> str:
         return str(self.metrics.get("method") or _NO_METHOD)
+
+    @property
+    def stage(self) -> str | None:
+        """What its figures of retrieval measure. Version 0.2.0 did not say."""
+        if not self.metrics.get("retrieval"):
+            return None
+        return str(figure(self.metrics, "retrieval.stage") or _UNKNOWN_STAGE)
 
     @property
     def data_set(self) -> str:
@@ -60,17 +70,19 @@ def grouped(runs: Sequence[Scored], key: Callable[[Scored], str]) -> dict[str, l
 def over_data_sets(runs: Sequence[Scored]) -> dict[str, list[Scored]]:
     """The runs of each method, if any method has been run on more than one data set."""
     by_method = grouped(runs, lambda run: run.method)
-    counts = (len({run.data_set for run in group}) for group in by_method.values())
-    return by_method if max(counts) > 1 else {}
+    counts = {method: len({run.data_set for run in group}) for method, group in by_method.items()}
+    if counts.get(_NO_METHOD, 0) < len(by_method.get(_NO_METHOD, [])):
+        del by_method[_NO_METHOD]  # Two runs on one data set are not of one method.
+    return by_method if any(counts[method] > 1 for method in by_method) else {}
 
 
 def table_of_runs(runs: Sequence[Scored]) -> Rows:
     measures = _measured(runs)
-    rows = [["run", *measures]]
+    rows = [["run", *measures, "retrieval stage"]]
     for run in runs:
         values = [figure(run.metrics, measure.place) for measure in measures.values()]
-        rows.append([str(run.path), *map(_cell, values)])
-    return rows + _overall_rows(runs, measures)
+        rows.append([str(run.path), *map(_cell, values), run.stage or "-"])
+    return rows + [[*row, ""] for row in _overall_rows(runs, measures)]
 
 
 def table_of_methods(runs: Sequence[Scored]) -> Rows:
@@ -97,6 +109,9 @@ def _measured(runs: Sequence[Scored]) -> dict[str, Measure]:
 
 def _known(runs: Sequence[Scored], measure: Measure) -> list[float]:
     """The runs' figures, best first."""
+    early = [run for run in runs if run.stage and run.stage not in _LATE_STAGES]
+    if measure.place.startswith("retrieval.") and early:
+        runs = early
     values = [figure(run.metrics, measure.place) for run in runs]
     numbers = [value for value in values if isinstance(value, int | float)]
     return sorted(numbers, reverse=measure.more_is_better)

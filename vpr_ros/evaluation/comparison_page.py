@@ -48,7 +48,7 @@ def _body(runs: Sequence[Scored]) -> str:
     for title, group in (by_data_set if is_crossed else {"All runs": drawn}).items():
         parts += [f"<h2>{escape(title)}</h2>", _overlay({_label(run): [run] for run in group})]
 
-    by_method = comparison.over_data_sets(drawn) if drawn else {}
+    by_method = comparison.over_data_sets(drawn)
     if by_method:
         parts += [
             "<h2>Over the data sets</h2>",
@@ -64,8 +64,7 @@ def _table(rows: Rows) -> str:
 
 
 def _label(run: Scored) -> str:
-    stage = figure(run.metrics, "retrieval.stage")
-    return str(run.path) if stage == run.path.name else f"{run.path} ({stage})"
+    return str(run.path) if run.stage == run.path.name else f"{run.path} ({run.stage})"
 
 
 def _overlay(lines: dict[str, list[Scored]]) -> str:

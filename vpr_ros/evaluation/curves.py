@@ -36,9 +36,10 @@ class Curve:
         )
 
     def figures(self) -> dict[str, float]:
-        # The area is a sum of trapezoids, from recall 0 at precision 1.
+        # The area is a sum of trapezoids. The first is level: starting it at precision 1 would give
+        # half of the area to scores that are all the same.
         widths = np.diff(self.recall, prepend=0)
-        heights = np.append(1, self.precision)
+        heights = np.append(self.precision[:1] if len(self.precision) else 1, self.precision)
         summed_sides = heights[1:] + heights[:-1]
         figures = {
             "area": float(widths @ summed_sides / 2),

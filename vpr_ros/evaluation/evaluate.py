@@ -48,7 +48,9 @@ def evaluate(
         camera_frame = _first_camera_frame(recording)
     elif run.info.get("input"):
         path = Path(str(run.info["input"]))
-    truth = truth_for(truth_spec, run.frames, path, options, camera_frame)
+    truth = truth_for(
+        truth_spec, run.frames, path, options, camera_frame, database.path if database else None
+    )
 
     exclude_recent_s = options.exclude_recent_s
     if exclude_recent_s is None:

@@ -61,7 +61,9 @@ def precision_recall(scoring: Scoring) -> bytes | None:
     for (name, curve), colour in zip(curves.items(), (BLUE, ORANGE), strict=True):
         step = len(curve.recall) // _MAX_CURVE_POINTS + 1
         recalls = np.append(0, curve.recall[::step])
-        precisions = np.append(1, curve.precision[::step])
+        precisions = np.append(
+            curve.precision[:1] if len(curve.precision) else 1, curve.precision[::step]
+        )
         area = curve.figures()["area"]
         label = f"{name.replace('_', ' ')} (area {area:.3f})"
         axes.plot(recalls, precisions, color=colour, label=label)

@@ -15,12 +15,10 @@ from vpr_ros.io.file_names import is_image_name
 from vpr_ros.io.folders import read_layout
 from vpr_ros.io.image_files import load_image
 from vpr_ros.io.options import InputOptions, Recording
-from vpr_ros.io.plain_folder import image_files
+from vpr_ros.io.plain_folder import image_files, in_route_order
 from vpr_ros.io.recording import find_bag, open_recording
 
-# All descriptors and all similarities are in memory at once. At these limits, that takes 8 GB.
-MAX_IMAGES = 20_000  # in a set
-MAX_PAIRS = 100_000_000
+MAX_IMAGES = 20_000  # in a set, whose patches then take 1.4 GB of memory
 
 
 @dataclass(frozen=True)
@@ -31,39 +29,33 @@ class ImageSets:
 
 
 class FileList(Recording):
-    """Image files in the order given, whatever their stamps."""
+    """Image files in the order of their route if their names tell it, or else as given."""
 
     def __init__(self, path: Path, names: Sequence[str], stamps_ns: np.ndarray) -> None:
         self.path = path
         self.frame_count = len(names)
-        self._stamped_names = list(zip(stamps_ns.tolist(), names, strict=True))
+        self._stamps_ns = dict(zip(map(Path, names), stamps_ns.tolist(), strict=True))
 
     @property
     def notes(self) -> list[str]:
         return []
 
     def frames(self) -> Iterator[Frame]:
-        for stamp_ns, name in self._stamped_names:
-            yield Frame(stamp_ns, partial(load_image, Path(name)))
+        for file in in_route_order(list(self._stamps_ns)):
+            yield Frame(self._stamps_ns[file], partial(load_image, file))
 
 
 @dataclass(frozen=True)
 class _Listing:
     names: tuple[str, ...]
     stamps_ns: np.ndarray
-    is_plain: bool = False  # Its stamps are only its numbers.
+    is_plain: bool = False  # a folder of nothing but images
 
 
 def open_sets(database: Path, queries: Path, options: InputOptions) -> ImageSets:
     """An image is named by its absolute path, or by that of its bag or video, # and its number."""
     in_database = _listing(database, options)
     in_queries = _listing(queries, options)
-    pairs = len(in_database.names) * len(in_queries.names)
-    if pairs > MAX_PAIRS:
-        raise InputError(
-            f"{database} and {queries} make {pairs:,} pairs of images; the limit is {MAX_PAIRS:,}"
-        )
-
     if in_database.is_plain and in_queries.is_plain:
         frames = named_sets(in_database.names, in_queries.names)
     else:
@@ -110,7 +102,8 @@ def _listing(path: Path, options: InputOptions) -> _Listing:
     _check_count(path, len(files))
     images = read_layout(path).images if path.is_dir() else []
     if {image.path for image in images} <= set(files):
-        return _Listing(tuple(map(str, files)), np.arange(len(files)) * 10**9, is_plain=True)
+        alone = named_sets([], list(map(str, files)))
+        return _Listing(alone.query_names, alone.queries, is_plain=True)
     names = [str(image.path) for image in images]
     return _stamped(path, names, [image.stamp_ns for image in images])
 

@@ -1,5 +1,6 @@
 """Tables whose rows name a query and a match, by stamp, frame number or file name."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -12,10 +13,11 @@ PAIR_WIDTHS = (2, 3)  # without a header: the two frames, and perhaps a value
 _MAX_FRAME_NUMBER = 10**7  # a larger whole number is taken for a stamp
 _TIME_UNITS = ("s", "ms", "us", "ns")
 # What may follow "query" or "match" in the name of a column. Stamps are preferred.
+_FILE_ENDING = r"_((image|img|file)_?)?(name|path|file|img)"
 _NAME_ENDINGS = (
     r"_(time_?)?stamp(_\w+)?",
     r"(_(time(_\w+)?|[mun]?s|id|idx|index|frame|image))?",
-    r"_((image|img|file)_?)?(name|path|file|img)",
+    _FILE_ENDING,
 )
 
 
@@ -41,6 +43,20 @@ def holds_names(table: Table) -> bool:
     cells = [cell_at(first_row, column) for column in pair_columns(table) or (0, 1)]
     is_fault = any(cell.startswith("#") for cell in cells)  # such as a spreadsheet's #REF!
     return not is_fault and not any(is_number(cell) or is_missing(cell) for cell in cells)
+
+
+def may_hold_names(table: Table, frames: Frames) -> bool:
+    """Whether numbers may be the names of files without their suffix, as `0042` is.
+
+    The header may say so. For two sets of files, so do zeros in front.
+    """
+    columns = pair_columns(table)
+    if columns and columns[0] == table.column(f"query{_FILE_ENDING}"):
+        return True
+    if frames.single_session or not frames.all_names:
+        return False
+    cells = table.rows(lambda cells: cells[columns[0] if columns else 0])
+    return any(re.fullmatch(r"0\d+", cell) for cell in cells)
 
 
 def read_pairs(table: Table) -> tuple[np.ndarray, bool]:

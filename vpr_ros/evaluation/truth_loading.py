@@ -53,10 +53,12 @@ def truth_for(
     recording_path: Path | None,
     options: TruthOptions,
     camera_frame: str = "",
+    database_path: Path | None = None,
 ) -> Truth:
     """As `load_truth`. The poses of a topic are moved to the tf frame `camera_frame`.
 
     Truth that goes by file names takes those of `frames`, or else those in the recording's folder.
+    A topic is also read from `database_path`, if the database is a recording of its own.
     """
     if not len(frames.queries) or not len(frames.database):
         raise InputError("there are no images to evaluate")
@@ -72,7 +74,7 @@ def truth_for(
     elif path.exists():
         truth = _from_file(path, frames, recording_path, options)
     else:
-        truth = _from_bag(spec, frames, recording_path, options, camera_frame)
+        truth = _from_bags(spec, frames, [recording_path, database_path], options, camera_frame)
 
     _set_error_limits(truth, path, options)
     truth.settings = {"source": spec, **truth.settings}
@@ -88,21 +90,21 @@ def _truth_file(path: Path) -> Path:
     return path
 
 
-def _from_bag(
+def _from_bags(
     spec: str,
     frames: Frames,
-    recording_path: Path | None,
+    recording_paths: list[Path | None],
     options: TruthOptions,
     camera_frame: str,
 ) -> Truth:
-    bag = find_bag(recording_path) if recording_path else None
-    if not bag or Path(spec).suffix:
+    bags = [find_bag(path) for path in dict.fromkeys(recording_paths) if path]
+    if not any(bags) or Path(spec).suffix:
         raise InputError(
             f"truth {spec} does not exist; "
             "give a file, a topic of the input bag, same-index or names"
         )
     wanted = np.concatenate([frames.queries, frames.database])
-    track = from_topic(spec, bag, wanted, camera_frame, options)
+    track = from_topic(spec, [bag for bag in bags if bag], wanted, camera_frame, options)
     return _from_track(track, "topic", spec, frames, options)
 
 
@@ -198,7 +200,8 @@ def _fitted(track: Track, source: str, frames: Frames, options: TruthOptions) ->
     query_poses, database_poses = track.of_frames(frames)
     _check_coverage(track, source, frames.queries, query_poses, "images")
     if not frames.single_session:
-        _check_coverage(track, source, frames.database, database_poses, "map's keyframes")
+        what = "database's images" if frames.database_names else "map's keyframes"
+        _check_coverage(track, source, frames.database, database_poses, what)
 
     if options.truth_T_camera is None:
         return track
@@ -216,7 +219,7 @@ def _check_coverage(
         raise InputError(
             f"{source} covers {covered} of the {len(stamps)} {what}: "
             f"it runs {span(track.stamps)}, they run {span(stamps)}; "
-            "check the clock (--time-offset-s), or use --start and --end"
+            "check the clock (--time-offset-s), or leave out the others, as --start and --end do"
         )
 
 

@@ -12,6 +12,7 @@ from vpr_ros.evaluation.pair_tables import (
     check_frame_numbers,
     holds_names,
     later_first,
+    may_hold_names,
     pair_columns,
     read_pairs,
     value_column,
@@ -32,7 +33,7 @@ _SOFT_WORDS = ("0", "false", "no", "soft")
 def from_pair_list(
     table: Table, frames: Frames, recording_path: Path | None, options: TruthOptions
 ) -> PairTruth:
-    if holds_names(table):
+    if holds_names(table) or _has_numbers_for_names(table, frames, recording_path):
         pairs = _pairs_by_name(table, with_names(frames, recording_path))
     else:
         pairs = _pairs_by_number(table, frames, options.time_offset_ns)
@@ -69,6 +70,11 @@ def from_matrix(matrix: np.ndarray, path: Path, frames: Frames, options: TruthOp
     truth = PairTruth(frames, "loop matrix", pairs, tolerance=tolerance)
     truth.known_database = database_count
     truth.settings["tolerance_frames"] = tolerance
+    if tolerance and options.tolerance_frames is None and not frames.single_session:
+        truth.notes.append(
+            f"a match up to {tolerance} frames off is not counted as wrong: "
+            "give --tolerance-frames 0 if neighbouring images show unrelated places"
+        )
     return truth
 
 
@@ -103,7 +109,20 @@ def from_same_index(frames: Frames, options: TruthOptions) -> PairTruth:
     truth.settings["tolerance_frames"] = options.tolerance()
     if second_start:
         truth.settings["second_pass_starts_at_frame"] = second_start
+    if frames.database_names and not frames.single_session and len(places) != count:
+        truth.notes.append(
+            f"the sets have {len(places)} and {count} images: "
+            "same-index is right only if the missing ones are the last"
+        )
     return truth
+
+
+def _has_numbers_for_names(table: Table, frames: Frames, recording_path: Path | None) -> bool:
+    if not len(table) or not may_hold_names(table, frames):
+        return False
+    index = NameIndex(with_names(frames, recording_path).query_names)
+    query_column, _ = pair_columns(table) or (0, 1)
+    return any(table.rows(lambda cells: index.find(cells[query_column])))
 
 
 def _pairs_by_number(table: Table, frames: Frames, offset_ns: int) -> np.ndarray:
@@ -121,13 +140,19 @@ def _pairs_by_name(table: Table, frames: Frames) -> np.ndarray:
     if not frames.all_names:
         raise InputError(f"{table.path} names files, but the images' names are not known")
 
+    of_both = NameIndex(frames.all_names)
+
     def numbers(column: int, images: tuple[str, ...]) -> list[int]:
         index = NameIndex(images)
 
         def number(cells: list[str]) -> int:
-            found = index.find(cells[column])
+            name = cells[column]
+            found = index.find(name)
             if len(found) > 1:
-                raise ValueError(f"{cells[column]!r} may be any of {len(found)} images")
+                raise ValueError(f"{name!r} may be any of {len(found)} images")
+            closest = [frames.all_names[each] for each in of_both.find(name)]
+            if found and images[found[0]] not in closest:
+                raise ValueError(f"{name!r} is of the other set: name the query, then its match")
             return found[0] if found else -1
 
         return list(table.rows(number))

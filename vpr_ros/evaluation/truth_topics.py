@@ -1,6 +1,6 @@
 """Truth that was recorded in the bag: a pose, odometry, tf or NavSatFix topic."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -41,26 +41,33 @@ class _Samples:
 
 
 def from_topic(
-    spec: str, bag_path: Path, wanted: np.ndarray, camera_frame: str, options: TruthOptions
+    spec: str,
+    bag_paths: Sequence[Path],
+    wanted: np.ndarray,
+    camera_frame: str,
+    options: TruthOptions,
 ) -> Track:
     """`spec` is TOPIC, or TOPIC:PARENT:CHILD for tf, which is looked up at the `wanted` stamps.
 
-    The poses move to the camera if /tf_static says where that is.
+    Each bag must have the topic. The poses move to the camera if the first bag's /tf_static says
+    where that is.
     """
     offset_ns = options.time_offset_ns
-    bag = Bag(bag_path)
     name, *tf_frames = spec.split(":")
-    topic = _find_topic(bag, name, spec)
-    tree = _static_tree(bag)
+    topics = {bag: _find_topic(bag, name, spec) for bag in map(Bag, bag_paths)}
+    bag, topic = next(iter(topics.items()))
 
     if topic in bag.names("TFMessage"):
         if len(tf_frames) != 2:
             raise InputError(f"name the two frames of the truth, as in {topic}:map:base_link")
         parent, child = tf_frames
         stamps = np.unique(wanted) - offset_ns
-        poses = _tf_poses(bag, topic, tree, parent=parent, child=child, stamps=stamps)
+        poses = np.full((len(stamps), 4, 4), np.nan)
+        for each_bag, each_topic in topics.items():
+            found = _tf_poses(each_bag, each_topic, parent=parent, child=child, stamps=stamps)
+            poses = np.where(np.isnan(poses), found, poses)
     else:
-        samples = _read_samples(bag, topic)
+        samples = _joined([_read_samples(*source) for source in topics.items()], topic)
         stamps = samples.stamps
         if topic in bag.names("NavSatFix"):
             ground = position_track(stamps + offset_ns, local_metres(samples.values[:, :2], topic))
@@ -70,7 +77,7 @@ def from_topic(
         child = samples.child_frame
         poses = poses_of(samples.values, topic)
 
-    child_T_camera = tree.lookup(child, camera_frame, 0, 0)  # at time 0, for the static links
+    child_T_camera = _static_tree(bag).lookup(child, camera_frame, 0, 0)  # at any time
     if child_T_camera is None:
         return Track(stamps + offset_ns, poses, is_camera=False)
     return Track(stamps + offset_ns, poses @ child_T_camera)
@@ -117,6 +124,13 @@ def _read_samples(bag: Bag, topic: str) -> _Samples:
     return _Samples(np.array(stamps, np.int64), np.array(rows), child_frame)
 
 
+def _joined(parts: list[_Samples], topic: str) -> _Samples:
+    if len({part.values.shape[1] for part in parts}) > 1:
+        raise InputError(f"{topic} has another type in each bag")
+    stamps = np.concatenate([part.stamps for part in parts])
+    return _Samples(stamps, np.vstack([part.values for part in parts]), parts[0].child_frame)
+
+
 def _values(msg: Any) -> tuple[float, ...]:
     if hasattr(msg, "latitude"):
         has_fix = msg.status.status >= 0
@@ -130,13 +144,12 @@ def _values(msg: Any) -> tuple[float, ...]:
     return pose_values(pose.position, pose.orientation)
 
 
-def _tf_poses(
-    bag: Bag, topic: str, tree: TfTree, *, parent: str, child: str, stamps: np.ndarray
-) -> np.ndarray:
+def _tf_poses(bag: Bag, topic: str, *, parent: str, child: str, stamps: np.ndarray) -> np.ndarray:
     """(N, 4, 4) parent_T_child at the rising stamps; NaN where the two are not connected.
 
     Each stamp is looked up once the stream has passed it, so that the tree stays small.
     """
+    tree = _static_tree(bag)
     poses = np.full((len(stamps), 4, 4), np.nan)
     done = 0
 

@@ -33,7 +33,7 @@ def image_files(folder: Path) -> list[Path]:
 def read_plain_folder(folder: Path, fps: float | None) -> PlainFolder:
     """With `fps`, the images are evenly spaced whatever their names say."""
     natural = image_files(folder)
-    files = _in_route_order(natural)
+    files = in_route_order(natural)
     notes = []
     if files != natural:
         notes.append("the images are ordered by the times or numbers after their names' positions")
@@ -59,7 +59,7 @@ def read_plain_folder(folder: Path, fps: float | None) -> PlainFolder:
     return PlainFolder(files, stamps_ns, has_stamps=False, notes=notes)
 
 
-def _in_route_order(files: list[Path]) -> list[Path]:
+def in_route_order(files: list[Path]) -> list[Path]:
     """Names that start with a position sort from west to east, which is no route.
 
     They are ordered by what follows it, if that differs only in its numbers.

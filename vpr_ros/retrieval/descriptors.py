@@ -7,9 +7,8 @@ import numpy as np
 
 from vpr_ros.features.appearance import GRID, PATCH_SIZE, grid_descriptor, projection, unit
 from vpr_ros.index.vocabulary import cluster_centres, nearest_centre
+from vpr_ros.retrieval.method import HDC_SIZE, THUMBNAIL_SIZE
 
-# Neubert and Schubert's length for hyperdimensional vectors (2021).
-_HDC_SIZE = 4096
 # Anchors down and across the image. Patches further apart than two anchors do not match.
 _HDC_ANCHORS = (4, 5)
 _HDC_SEED = 0
@@ -17,9 +16,7 @@ _HDC_SEED = 0
 _VLAD_TRAINING_IMAGES = 300  # They have over a thousand patches for each word, by default.
 _VLAD_ITERATIONS = 10
 
-# As in Milford and Wyeth's SeqSLAM (2012).
-_THUMBNAIL_SIZE = (64, 32)
-_THUMBNAIL_PATCH_PX = 8
+_THUMBNAIL_PATCH_PX = 8  # as in SeqSLAM
 _MIN_CONTRAST = 1.0  # in grey levels; keeps the noise of a flat patch small
 
 
@@ -29,26 +26,26 @@ def grid(patches: np.ndarray) -> np.ndarray:
 
 def hdc(patches: np.ndarray) -> np.ndarray:
     """Multiplying by a code of signs binds a patch to its position, and a sum bundles them."""
-    spread = projection(PATCH_SIZE, _HDC_SIZE)
+    spread = projection(PATCH_SIZE, HDC_SIZE)
     codes = position_codes()
     return np.array([np.einsum("pd,pd->d", image @ spread, codes) for image in patches])
 
 
 @functools.cache
 def position_codes() -> np.ndarray:
-    """(patches, _HDC_SIZE) signs. The nearer two patches lie, the more of their signs agree."""
+    """(patches, HDC_SIZE) signs. The nearer two patches lie, the more of their signs agree."""
     rng = np.random.default_rng(_HDC_SEED)
     rows = _axis_codes(GRID[0], _HDC_ANCHORS[0], rng)
     columns = _axis_codes(GRID[1], _HDC_ANCHORS[1], rng)
-    return (rows[:, None] * columns).reshape(-1, _HDC_SIZE)
+    return (rows[:, None] * columns).reshape(-1, HDC_SIZE)
 
 
 def _axis_codes(positions: int, anchors: int, rng: np.random.Generator) -> np.ndarray:
     """A position takes its signs from the two anchors around it, more from the nearer."""
-    anchor_codes = rng.choice(np.array([-1, 1], np.float32), (anchors, _HDC_SIZE))
+    anchor_codes = rng.choice(np.array([-1, 1], np.float32), (anchors, HDC_SIZE))
     places = (np.arange(positions) + 0.5) / positions * (anchors - 1)
     before = places.astype(int)
-    takes_next = rng.random(_HDC_SIZE) < (places - before)[:, None]
+    takes_next = rng.random(HDC_SIZE) < (places - before)[:, None]
     return np.where(takes_next, anchor_codes[before + 1], anchor_codes[before])
 
 
@@ -73,7 +70,7 @@ def vlad(patches: np.ndarray, words: np.ndarray) -> np.ndarray:
 
 def thumbnail(grey: np.ndarray) -> np.ndarray:
     """A tiny copy of one image, in which each square patch has zero mean and unit deviation."""
-    small = cv2.resize(grey, _THUMBNAIL_SIZE, interpolation=cv2.INTER_AREA).astype(np.float32)
+    small = cv2.resize(grey, THUMBNAIL_SIZE, interpolation=cv2.INTER_AREA).astype(np.float32)
     side = _THUMBNAIL_PATCH_PX
     patches = small.reshape(len(small) // side, side, -1, side)
     centred = patches - patches.mean(axis=(1, 3), keepdims=True)

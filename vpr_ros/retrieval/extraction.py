@@ -20,7 +20,7 @@ from vpr_ros.retrieval.descriptors import thumbnail
 class ImageSet:
     """Each array and `words` has an entry for each usable image, or none if it is not needed."""
 
-    usable: np.ndarray  # the numbers of those images in the set
+    usable: np.ndarray  # the numbers of those images in the set, in the order of reading
     patches: np.ndarray  # (images, patches, PATCH_SIZE), of unit length
     plugin: np.ndarray
     thumbnails: np.ndarray
@@ -36,6 +36,7 @@ class Extraction:
             config = replace(config, global_descriptor="none")
         self._describer = Describer(replace(config, store_grey_images=False))
         self._needs = needs
+        self._plugin_length = 0
         self.device = self._describer.device
 
     def __call__(self, frames: Iterable[Frame], stamps_ns: np.ndarray) -> ImageSet:
@@ -56,15 +57,25 @@ class Extraction:
             usable.append(number)
             for need in self._needs:
                 found[need].append(_EXTRACTORS[need](self._describer, pictures))
+            if found["plugin"]:
+                self._check_length(len(found["plugin"][-1]))
 
         return ImageSet(
             usable=np.array(usable, int),
             patches=np.array(found["patches"]),
-            plugin=np.array(found["plugin"], np.float32),
+            plugin=np.array(found["plugin"]),
             thumbnails=np.array(found["thumbnails"]),
             words=found["words"],
             faults=faults,
         )
+
+    def _check_length(self, length: int) -> None:
+        self._plugin_length = self._plugin_length or length
+        if length != self._plugin_length:
+            raise ConfigError(
+                f"global_descriptor has given vectors of {self._plugin_length} and of {length} "
+                "numbers, but all must have one length"
+            )
 
 
 def _check_parameter(global_descriptor: str, needs: Collection[str]) -> None:
@@ -91,7 +102,8 @@ def _patches(describer: Describer, pictures: Pictures) -> np.ndarray:
 
 
 def _plugin(describer: Describer, pictures: Pictures) -> np.ndarray:
-    vector = np.ravel(describer.custom_vector(pictures))  # type: ignore[arg-type]
+    # A copy, since a model may write each result into the same memory.
+    vector = np.array(describer.custom_vector(pictures), np.float32).ravel()
     if not np.isfinite(vector).all():
         raise ConfigError("global_descriptor has given a vector that is not finite")
     return vector

@@ -3,10 +3,20 @@
 A number after a step's name sets its size. Steps always run in the order of STEPS.
 """
 
+import math
 import re
 from dataclasses import dataclass
 
-from vpr_ros.core.errors import ConfigError
+from vpr_ros.core.errors import ConfigError, InputError
+from vpr_ros.features.appearance import DESCRIPTOR_SIZE, PATCH_SIZE
+
+HDC_SIZE = 4096  # Neubert and Schubert's length for hyperdimensional vectors (2021)
+THUMBNAIL_SIZE = (64, 32)  # as in Milford and Wyeth's SeqSLAM (2012)
+_USUAL_PLUGIN_SIZE = 4096  # NetVLAD's; the true one is known only once the model is loaded
+
+# All vectors and all similarities are in memory at once, at 4 bytes each and in several copies.
+MAX_PAIRS = 100_000_000
+_MAX_NUMBERS = 400_000_000
 
 
 @dataclass(frozen=True)
@@ -15,17 +25,31 @@ class Step:
     needs: str = ""  # what must be extracted from the images for it
     size: int = 0  # the default; 0 if it takes none
     max_size: int = 0
+    dimensions: int = 0  # of a descriptor, for each unit of its size
 
 
-# The default sizes are usual ones in the literature, and were not tuned. The largest bound the
-# memory.
+# The default sizes are usual ones in the literature, and were not tuned.
 DESCRIPTORS = {
-    "grid": Step("DINOv2's patches, averaged in six cells, as the detector does", "patches"),
-    "hdc": Step("the patches, each bound to its position, then bundled", "patches"),
-    "vlad": Step("the patches' residuals from N words; ignores position", "patches", 32, 128),
-    "plugin": Step("your model, from -p global_descriptor:=…", "plugin"),
+    "grid": Step(
+        "DINOv2's patches, averaged in six cells, as the detector does",
+        "patches",
+        dimensions=DESCRIPTOR_SIZE,
+    ),
+    "hdc": Step(
+        "the patches, each bound to its position, then bundled", "patches", dimensions=HDC_SIZE
+    ),
+    "vlad": Step(
+        "the patches' residuals from N words; ignores position", "patches", 32, 128, PATCH_SIZE
+    ),
+    "plugin": Step(
+        "your model, from -p global_descriptor:=…", "plugin", dimensions=_USUAL_PLUGIN_SIZE
+    ),
     "tree": Step("the vocabulary tree on local features", "words"),
-    "thumbnails": Step("patch-normalized thumbnails, by absolute differences", "thumbnails"),
+    "thumbnails": Step(
+        "patch-normalized thumbnails, by absolute differences",
+        "thumbnails",
+        dimensions=math.prod(THUMBNAIL_SIZE),
+    ),
 }
 ON_VECTORS = {
     "standardize": Step("zero mean and unit deviation in each set"),
@@ -79,6 +103,31 @@ class Method:
     @property
     def needs(self) -> set[str]:
         return {STEPS[name].needs for name in self.sizes} - {""}
+
+    def check_fits(self, database_count: int, query_count: int) -> None:
+        """Refuses sets that are too large for it."""
+        pairs = (
+            max(database_count, query_count) ** 2
+            if "intra" in self
+            else database_count * query_count
+        )
+        if pairs > MAX_PAIRS:
+            raise InputError(
+                f"{self} would compare {pairs:,} pairs of images; the limit is {MAX_PAIRS:,}"
+            )
+
+        reduced = self.sizes.get("pca") or self.sizes.get("random") or math.inf
+        for_each_image = 0.0
+        for name in self.descriptors:
+            dimensions = STEPS[name].dimensions * (self.sizes[name] or 1)
+            joined = min(dimensions, reduced) * self.sizes.get("sequence", 1)
+            for_each_image += max(dimensions, joined)
+        numbers = round(for_each_image * (database_count + query_count))
+        if numbers > _MAX_NUMBERS:
+            raise InputError(
+                f"the vectors of {self} would hold {numbers:,} numbers; "
+                f"the limit is {_MAX_NUMBERS:,}"
+            )
 
     def __contains__(self, name: str) -> bool:
         return name in self.sizes
