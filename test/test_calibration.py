@@ -171,6 +171,28 @@ def test_an_image_rect_topic_may_be_distorted(name, fields, setting, is_distorte
     assert [note in each for each in calibrator.notes] == ([True] if note else [])
 
 
+@pytest.mark.parametrize("name", ["image_rect", "image_rect_raw"])
+@pytest.mark.parametrize("is_raw", [False, True])
+def test_a_stereo_pair_shows_at_once_whether_it_is_rectified(name, is_raw):
+    left = shot(is_raw=is_raw)
+    right = shot(BASELINE_M)
+    turn = shot(is_raw=True)[2][:3, :3]
+    left_info = info(r=turn.ravel())
+    right_info = info(coefficients=[0] * 5, p=np.column_stack([K, K[:, 0] * -BASELINE_M]).ravel())
+    frame = stereo(
+        left,
+        right,
+        calibration=Calibration.from_camera_info(left_info, rectified=True),
+        right_calibration=Calibration.from_camera_info(right_info, rectified=True),
+        topic=f"/left/{name}",
+        is_rectified=True,
+    )
+    result, notes = described(frame)
+    assert_true_depths(result, left[1], BARREL if is_raw else CALIBRATION)
+    is_against_its_name = is_raw == (name == "image_rect")
+    assert any("the right camera has shown" in note for note in notes) == is_against_its_name
+
+
 @pytest.mark.data
 def test_motion_shows_that_images_are_distorted_after_all():
     raw = real_frames("euroc_v101")[0].calibration

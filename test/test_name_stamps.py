@@ -85,6 +85,8 @@ def test_images_that_share_a_second_divide_it(form):
         [f"frame_{i * 1000}.png" for i in range(40)],
         [f"{number}.jpg" for number in IDS],
         [f"20240101_120000_{i:03d}.jpg" for i in range(40)],
+        [f"20240101_120000_{i * 10:03d}.jpg" for i in range(40)],
+        [f"run_{NEW_YEAR_S + i // 20 * 600}_{i % 20 * 5:03d}.jpg" for i in range(40)],
         [f"20240101_12{i // 20}000_{i % 20:04d}.jpg" for i in range(40)],
         [f"20240101_{i:06d}.jpg" for i in range(200)],
         [f"{i // 4}.{i % 4}.jpg" for i in range(40)],

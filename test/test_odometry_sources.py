@@ -3,7 +3,10 @@
 import numpy as np
 import pytest
 from bag_writing import at, grey, ns, odom, tf, write_bag
+from sequences import still
 
+from vpr_ros.config import Config
+from vpr_ros.features.selection import Selector
 from vpr_ros.io.options import InputOptions
 from vpr_ros.io.recording import open_recording
 from vpr_ros.io.sync import Synchronizer
@@ -101,6 +104,21 @@ def test_odometry_that_begins_anew_after_a_loss_says_so(tmp_path, x, variance):
     resumed.pose.covariance = np.eye(6).ravel() * variance
     frames, _ = read_with_loss(tmp_path, [odom(0, 5), lost(0.1, 1.0), resumed, odom(0.3, x + 0.1)])
     assert [each.odom_start_ns for each in frames] == [0] * 4 + [ns(0.2)] * 3
+
+
+def test_poses_before_and_after_a_new_start_are_never_compared():
+    """The robot moves 0.1 m a frame throughout, so nothing but the new start parts them."""
+    selector = Selector(Config(), mask=None)
+    image = (
+        np.random.default_rng(0).integers(0, 256, (12, 16), np.uint8).repeat(10, 0).repeat(10, 1)
+    )
+    segments = []
+    for second, start_ns in enumerate([0, 0, ns(2), ns(2), ns(4)]):
+        pose = at(5 + 0.1 * second)
+        view = np.roll(image, 10 * second, axis=1)
+        frame = still(second, view, odom_T_base=pose, odom_start_ns=start_ns, key=second)
+        segments.append(selector.select(frame).reading.segment)
+    assert segments == [0, 0, 1, 1, 2]
 
 
 def test_a_robot_at_its_origin_is_not_lost(tmp_path):

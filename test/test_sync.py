@@ -3,7 +3,8 @@ import pytest
 from bag_writing import at, depth, fix, grey, info, ns, odom, serialized, tf
 
 from vpr_ros.core.frame import Fix
-from vpr_ros.io.sync import Synchronizer, is_rectified
+from vpr_ros.io.rectification import counts_as_rectified
+from vpr_ros.io.sync import Synchronizer
 from vpr_ros.simulation import messages
 
 
@@ -146,8 +147,8 @@ def test_fixes():
 
 
 def test_rectified_by_name():
-    assert is_rectified("/left/image_rect_color/compressed")
-    assert not is_rectified("/rect/image_raw")
+    assert counts_as_rectified("/left/image_rect_color/compressed", "auto")
+    assert not counts_as_rectified("/rect/image_raw", "auto")
 
 
 @pytest.mark.ros

@@ -88,7 +88,7 @@ def test_a_stream_that_starts_between_key_pictures(kind):
 def test_after_a_loss_there_is_no_picture_until_the_next_key(kind):
     """Ten packets are a whole group, and after sixteen H.264's counter repeats."""
     packets = encoded(kind)
-    losses = [(first, 1) for first in range(5, 13)] + [(6, 10), (10, 10), (5, 16)]
+    losses = [(first, 1) for first in range(5, 13)] + [(6, 10), (10, 10), (5, 16), (11, 10)]
     for first, count in losses:
         numbers = shown(kind, map(as_foxglove, packets[:first] + packets[first + count :]))
         assert numbers[:5] == ALL[:5]
@@ -98,6 +98,20 @@ def test_after_a_loss_there_is_no_picture_until_the_next_key(kind):
 
 def test_a_picture_that_the_camera_skipped_is_no_loss():
     packets = [replace(each, number=each.number + (each.number > 5)) for each in encoded("h264")]
+    assert not any(each.fault for each in pictures_of(map(as_foxglove, packets)))
+
+
+@pytest.mark.parametrize("kind", ["h264", "h265"])
+def test_a_pause_that_is_much_shorter_than_a_group_is_no_loss(kind):
+    """The camera skips three pictures directly after a key picture."""
+    packets = [replace(each, number=each.number + 3 * (each.number > 20)) for each in encoded(kind)]
+    assert not any(each.fault for each in pictures_of(map(as_foxglove, packets)))
+
+
+def test_a_camera_that_is_slow_to_start_loses_nothing():
+    packets = [
+        replace(each, number=each.number + 7 * (each.number > 0)) for each in encoded("h264")
+    ]
     assert not any(each.fault for each in pictures_of(map(as_foxglove, packets)))
 
 

@@ -16,13 +16,12 @@ import numpy as np
 
 from vpr_ros.config import Config
 from vpr_ros.core.errors import InputError, StoreError
-from vpr_ros.core.fault import Fault
 from vpr_ros.core.frame import Frame
 from vpr_ros.core.keyframe import Keyframe, Session
 from vpr_ros.core.outcome import Outcome
 from vpr_ros.core.passwords import is_store
 from vpr_ros.core.timing import timed
-from vpr_ros.decision.audit import Audit
+from vpr_ros.decision.audit_log import AuditLog
 from vpr_ros.decision.candidates import Hint, Query
 from vpr_ros.decision.decider import Decider, Decision
 from vpr_ros.decision.hint import HOLDS_FOR_TRAVEL
@@ -34,6 +33,7 @@ from vpr_ros.features.appearance import MIN_STEP
 from vpr_ros.features.describer import Describer, Description, Points
 from vpr_ros.features.pacing import Attention
 from vpr_ros.features.selection import Pictures, Selected, Selector, Skipped, load_pictures
+from vpr_ros.features.stereo_reading import read_as_shown
 from vpr_ros.features.view import View
 from vpr_ros.io.calibrator import Calibrator
 from vpr_ros.maps.place_map import PlaceMap
@@ -72,9 +72,7 @@ class Pipeline:
         self.current = OpenSession(_NO_SESSION, config.exclude_recent_s)
         self._session_number: int | None = None  # as the selector counts
         self._deciders: dict[int, Decider] = {}  # by camera
-        self._audits: dict[int, Audit] = defaultdict(Audit)  # They outlive a decider's error.
-        self._are_rectified: dict[int, bool] = {}  # as each camera's latest keyframe was read
-        self._ended_faults: dict[int, list[Fault]] = defaultdict(list)  # of its earlier audits
+        self._audits: dict[int, AuditLog] = defaultdict(AuditLog)  # They outlive a decider's error.
         self._hint: Hint | None = None
         self._travel_since_hint = 0.0
         self._unstored = 0  # keyframes that were only localized; their ids follow the map's
@@ -103,12 +101,14 @@ class Pipeline:
             raise
 
     def _process_keyframe(self, selected: Selected, tokens: np.ndarray | None) -> Result:
-        pictures = selected.pictures
+        pictures = read_as_shown(selected.pictures, self.calibrator)
         frame = pictures.frame
         self.calibrator.observe(frame, pictures.grey.shape)
-        self._follow_rectification(frame)
+        audits = self._audits[frame.camera]
+        if audits.starts_anew(frame):
+            self._deciders.pop(frame.camera, None)
         decider = self._decider_of(frame.camera)
-        audit = self._audits[frame.camera]
+        audit = audits.audit
 
         # Leave out the recent keyframes: they look alike, but are no loop.
         before = self.current.first_recent(selected.moving_ns, self.searched.end_id)
@@ -134,8 +134,7 @@ class Pipeline:
         is_redundant = decision.is_certain and _is_redundant(query, decision)
         is_new_view = selected.is_for_the_map and not is_redundant
         self._store(selected, keyframe, description if is_new_view else None, decision)
-        all_faults = self._ended_faults[frame.camera] + audit.faults
-        self.places.file.set_faults(keyframe.session, frame.camera, all_faults)
+        self.places.file.set_faults(keyframe.session, frame.camera, audits.faults)
         faults = [fault for fault in audit.faults if fault.covers(keyframe)]
         self.calibrator.reconsider(frame, faults)
 
@@ -158,18 +157,6 @@ class Pipeline:
             localization=decision.localization,
             faults=faults,
         )
-
-    def _follow_rectification(self, frame: Frame) -> None:
-        """Faults that showed through one lens end when the images are read through another."""
-        camera = frame.camera
-        was_rectified = self._are_rectified.get(camera, frame.is_rectified)
-        self._are_rectified[camera] = frame.is_rectified
-        if was_rectified == frame.is_rectified or not self._audits[camera].faults:
-            return
-        self._deciders.pop(camera, None)
-        for fault in self._audits.pop(camera).faults:
-            ended = replace(fault, until_ns=fault.until_ns or frame.stamp_ns - 1)
-            self._ended_faults[camera].append(ended)
 
     def _attention(self, decider: Decider, decision: Decision) -> Attention:
         if decision.outcome is Outcome.CLOSURE:
@@ -276,7 +263,7 @@ class Pipeline:
     def _decider_of(self, camera: int) -> Decider:
         if camera not in self._deciders:
             self._deciders[camera] = Decider(
-                self.config, self.searched, self.config.localize_only, self._audits[camera]
+                self.config, self.searched, self.config.localize_only, self._audits[camera].audit
             )
         return self._deciders[camera]
 
@@ -291,7 +278,6 @@ class Pipeline:
         self._session_number = session_number
         self._deciders = {}
         self._audits.clear()
-        self._ended_faults.clear()
         self.describer.start_session()
 
     def relocalize(self, hint: Hint | None = None) -> None:

@@ -4,6 +4,8 @@ Points are (N, 2) pixels, and sizes are (width, height). An inverse depth is 1 /
 or NaN where it is unknown.
 """
 
+from dataclasses import dataclass
+
 import cv2
 import numpy as np
 
@@ -28,10 +30,29 @@ _FLOW_LEVELS = 4  # Each level of the pyramid doubles the disparity that can be 
 _MAX_ROUND_TRIP_PX = 0.5  # how far from its start a point may end when it is followed back
 _MAX_EPIPOLAR_ERROR_PX = 1.5
 _DISPARITY_SIGMA_PX = 0.3
-_MIN_WITNESSES = 20  # Fewer points say nothing about the pair itself.
+MIN_WITNESSES = 20  # Fewer points say nothing about the pair itself.
 # Of the points that were followed, a sound pair has nearly all on their epipolar lines.
 _MIN_SHARE_ON_LINES = 0.5
 _SAME_BASELINE_SHARE = 0.02  # Two cameras may state one baseline, each with its own focal length.
+
+
+@dataclass(frozen=True)
+class Flow:
+    """Points that were followed from the left image into the right one."""
+
+    size: tuple[int, int]  # of the images in which these are pixels
+    left_xy: np.ndarray
+    right_xy: np.ndarray
+    followed: np.ndarray  # which of them lead back to their start
+
+
+@dataclass(frozen=True)
+class _Shifts:
+    """A flow as one calibration reads it."""
+
+    disparity: np.ndarray  # along the baseline, on the rectified plane z = 1
+    is_on_line: np.ndarray
+    left_rays: np.ndarray
 
 
 def rescale(pixels: np.ndarray, source: tuple[int, ...], target: tuple[int, ...]) -> np.ndarray:
@@ -92,32 +113,45 @@ def from_stereo(
 
     `images` and `calibrations` hold the left camera's first. The images may be raw or rectified.
     """
-    left_image, right_image = images
     left_camera, right_camera = calibrations
     baseline = _stated_baseline(left_camera, right_camera)
     baseline_m = float(np.linalg.norm(baseline))
-    check_size(right_camera, right_image.shape)
+    check_size(right_camera, images[1].shape)
 
-    flow_size = _flow_size(left_image, points_width=size[0])
-    focal_px = left_camera.focal_px * flow_size[0] / left_camera.size[0]
-    left_xy = rescale(xy, size, flow_size).astype(np.float32)
-    right_xy, followed = _follow(left_xy, left_image, right_image, flow_size)
-
-    left_rays = _rectified_rays(left_xy, flow_size, left_camera)
-    right_rays = _rectified_rays(right_xy, flow_size, right_camera)
-    shift = _on_image_plane(left_rays) - _on_image_plane(right_rays)
-    disparity = shift @ baseline / baseline_m
-    perpendicular = [baseline[1], -baseline[0]]
-    epipolar_error_px = np.abs(shift @ perpendicular / baseline_m) * focal_px
-
-    is_on_line = followed & (epipolar_error_px < _MAX_EPIPOLAR_ERROR_PX)
-    _check_alignment(np.sum(followed & np.isfinite(disparity)), is_on_line.sum())
-    disparity *= _side(baseline, disparity[is_on_line] * focal_px)
+    flow = follow(xy, size, images)
+    focal_px = _focal_px(left_camera, flow)
+    shifts = _shifts(flow, calibrations)
+    is_on_line = shifts.is_on_line
+    _check_alignment(np.sum(flow.followed & np.isfinite(shifts.disparity)), is_on_line.sum())
+    disparity = shifts.disparity * _side(baseline, shifts.disparity[is_on_line] * focal_px)
 
     good = is_on_line & (disparity > 0)
-    inverse_depth = disparity / baseline_m * left_rays[:, 2]
+    inverse_depth = disparity / baseline_m * shifts.left_rays[:, 2]
     sigma = _DISPARITY_SIGMA_PX / (focal_px * baseline_m)
     return np.where(good, inverse_depth, np.nan), np.full(len(xy), sigma)
+
+
+def count_on_lines(flow: Flow, calibrations: tuple[Calibration, Calibration]) -> int:
+    """How many points this calibration puts on their epipolar lines. Raises BadMessage."""
+    return int(_shifts(flow, calibrations).is_on_line.sum())
+
+
+def _shifts(flow: Flow, calibrations: tuple[Calibration, Calibration]) -> _Shifts:
+    left_camera, right_camera = calibrations
+    baseline = _stated_baseline(left_camera, right_camera)
+    along = baseline / np.linalg.norm(baseline)
+    across = [along[1], -along[0]]
+
+    left_rays = _rectified_rays(flow.left_xy, flow.size, left_camera)
+    right_rays = _rectified_rays(flow.right_xy, flow.size, right_camera)
+    shift = _on_image_plane(left_rays) - _on_image_plane(right_rays)
+    error_px = np.abs(shift @ across) * _focal_px(left_camera, flow)
+    is_on_line = flow.followed & (error_px < _MAX_EPIPOLAR_ERROR_PX)
+    return _Shifts(shift @ along, is_on_line, left_rays)
+
+
+def _focal_px(camera: Calibration, flow: Flow) -> float:
+    return camera.focal_px * flow.size[0] / camera.size[0]
 
 
 def _stated_baseline(left: Calibration, right: Calibration) -> np.ndarray:
@@ -133,14 +167,15 @@ def _stated_baseline(left: Calibration, right: Calibration) -> np.ndarray:
     if np.linalg.norm(of_right + of_left) < tolerance_m:
         raise BadMessage(
             "the two camera_infos have opposite baselines in P, each of which may be the whole or "
-            "half, so the right image is not used: give the left one none"
+            "half, so the right image is not used: give the left one none, or give a Kalibr file "
+            "as calibration:=FILE"
         )
     return of_right - of_left
 
 
 def _check_alignment(followed_count: int, on_lines_count: int) -> None:
     """The few points that a wrong calibration leaves on their lines would get wrong depths."""
-    if followed_count >= _MIN_WITNESSES and on_lines_count < _MIN_SHARE_ON_LINES * followed_count:
+    if followed_count >= MIN_WITNESSES and on_lines_count < _MIN_SHARE_ON_LINES * followed_count:
         raise BadMessage(
             "the right image does not line up with the left one, and is not used: check that "
             "they are not swapped, their calibration, and the parameter rectified"
@@ -158,7 +193,7 @@ def _side(baseline: np.ndarray, disparities_px: np.ndarray) -> int:
     other_count = np.sum(usual * disparities_px < -_MAX_EPIPOLAR_ERROR_PX)
     if other_count <= usual_count:
         return usual
-    if usual == 1 and other_count >= usual_count + _MIN_WITNESSES:
+    if usual == 1 and other_count >= usual_count + MIN_WITNESSES:
         raise BadMessage("the left and the right image are swapped, so the right one is not used")
     return 1
 
@@ -170,19 +205,18 @@ def _flow_size(image: np.ndarray, points_width: int) -> tuple[int, int]:
     return round(width * scale), round(height * scale)
 
 
-def _follow(
-    left_xy: np.ndarray, left: np.ndarray, right: np.ndarray, size: tuple[int, int]
-) -> tuple[np.ndarray, np.ndarray]:
-    """Where points are in the right image, and which of them lead back. Pixels are at `size`."""
-    left = cv2.resize(left, size, interpolation=cv2.INTER_AREA)
-    right = cv2.resize(right, size, interpolation=cv2.INTER_AREA)
+def follow(xy: np.ndarray, size: tuple[int, int], images: tuple[np.ndarray, np.ndarray]) -> Flow:
+    """Find points of the left image, which are pixels at `size`, in the right one."""
+    flow_size = _flow_size(images[0], points_width=size[0])
+    left_xy = rescale(xy, size, flow_size).astype(np.float32)
+    left, right = (cv2.resize(each, flow_size, interpolation=cv2.INTER_AREA) for each in images)
     gain = left.mean() / max(right.mean(), 1)  # The two cameras may expose differently.
     right = cv2.convertScaleAbs(right, alpha=gain)
 
     right_xy, found = _flow(left, right, left_xy)
     back_xy, _ = _flow(right, left, right_xy)
     round_trip_px = np.linalg.norm(back_xy - left_xy, axis=1)
-    return right_xy, found & (round_trip_px < _MAX_ROUND_TRIP_PX)
+    return Flow(flow_size, left_xy, right_xy, found & (round_trip_px < _MAX_ROUND_TRIP_PX))
 
 
 def _flow(source: np.ndarray, target: np.ndarray, xy: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -16,7 +16,8 @@ from vpr_ros.io.bag_queue import TopicQueue
 from vpr_ros.io.bag_video import messages_and_pictures
 from vpr_ros.io.image_topics import is_video_topic
 from vpr_ros.io.options import InputOptions, Recording
-from vpr_ros.io.sync import Synchronizer, is_rectified
+from vpr_ros.io.rectification import counts_as_rectified
+from vpr_ros.io.sync import Synchronizer
 from vpr_ros.io.topics import find_topics
 
 # How much earlier or later than its image a companion may have been recorded. Twice this much of
@@ -33,7 +34,7 @@ _FRAME_FIELDS = {
     "odom": "odom_T_base",
     "fix": "fix",
 }
-_PICTURE_ROLES = ("image", "right_image")
+PICTURE_ROLES = ("image", "right_image")
 # What to say of the synchronizer's counters whose names do not tell.
 _COUNTER_WORDING = {
     "zero_stamp": "images had no stamp",
@@ -51,14 +52,14 @@ class BagRecording(Recording):
         self._options = options
         self._stream_notes: list[str] = []
         self.topics = find_topics(self._bag, options)
-        pictures = {each.name for (role, _), each in self.topics.items() if role in _PICTURE_ROLES}
+        pictures = {each.name for (role, _), each in self.topics.items() if role in PICTURE_ROLES}
         self.videos = sorted(name for name in pictures if is_video_topic(self._bag, name))
 
         self.rectified: dict[int, bool] = {}  # by camera
         image_count = 0
         for (role, camera), topic in self.topics.items():
             if role == "image":
-                self.rectified[camera] = self._is_rectified(topic.name)
+                self.rectified[camera] = counts_as_rectified(topic.name, options.rectified)
                 image_count += self._bag.counts[topic.name]
         self.frame_count = None if options.is_trimmed else image_count
 
@@ -105,11 +106,6 @@ class BagRecording(Recording):
     def _may_use_tf_odometry(self) -> bool:
         is_chosen = ("odom", 0) in self.topics or self._options.odom_topic
         return self._options.odom_frame not in ("", "none") and not is_chosen
-
-    def _is_rectified(self, topic_name: str) -> bool:
-        if self._options.rectified == "auto":
-            return is_rectified(topic_name)
-        return self._options.rectified == "yes"
 
     def _images(self, queues: list[TopicQueue]) -> Iterator[BagMessage]:
         """Yield each image once the messages recorded shortly after it are in their queues."""

@@ -31,13 +31,22 @@ class _Camera:
     assumptions: list[str] = field(default_factory=list)  # at its latest calibrated keyframe
 
 
+@dataclass(frozen=True)
+class _Shown:
+    """A reading that the images have shown, against the one that was likely."""
+
+    is_rectified: bool
+    evidence: str
+
+
 class Calibrator:
     def __init__(self, config: Config) -> None:
         """Raises ConfigError."""
         self.rectified = config.rectified  # The node's may change while it runs.
         self._file = read_calibration(config.calibration) if config.calibration else None
         self._cameras: dict[int, _Camera] = defaultdict(_Camera)
-        self._shown_rectified: dict[int, bool] = {}  # by camera, where its motion has shown it
+        self._shown: dict[int, _Shown] = {}  # by camera
+        self._has_heard_stereo = False
 
     def calibrated(self, frame: Frame, keeps_own: bool = False) -> Frame:
         """With `keeps_own`, the parameter calibration serves only a frame that has none."""
@@ -45,24 +54,37 @@ class Calibrator:
             frame = replace(frame, is_rectified=True)
         if self._file and not (keeps_own and frame.calibration):
             frame = self._file.apply(frame)
+        return self.as_shown(frame)
+
+    def as_shown(self, frame: Frame) -> Frame:
+        """A calibrated frame in the reading that the images have shown, or else the likely one."""
         if not self._is_in_doubt(frame):
             return frame
-
-        is_rectified = self._shown_rectified.get(frame.camera)
-        if is_rectified is None:
-            is_rectified = rectification.is_likely(frame)
+        shown = self._shown.get(frame.camera)
+        is_rectified = shown.is_rectified if shown else rectification.is_likely(frame)
         return frame if is_rectified == frame.is_rectified else rectification.read_otherwise(frame)
 
     def _is_in_doubt(self, frame: Frame) -> bool:
         return self.rectified == "auto" and rectification.is_in_doubt(frame)
 
+    def asks_stereo(self, frame: Frame) -> bool:
+        """Whether the frame's reading is still open, and it has a right image that may show it."""
+        if self._has_heard_stereo or frame.camera in self._shown:
+            return False
+        return bool(frame.right_image and frame.right_calibration and self._is_in_doubt(frame))
+
+    def hear_stereo(self, frame: Frame, is_contradicted: bool) -> None:
+        self._has_heard_stereo = True
+        if is_contradicted:
+            self._shown[frame.camera] = _Shown(not frame.is_rectified, "the right camera")
+
     def reconsider(self, frame: Frame, faults: Sequence[Fault]) -> None:
         """Takes a keyframe's frame and its faults. A camera's reading changes at most once."""
-        if frame.camera in self._shown_rectified or not self._is_in_doubt(frame):
+        if frame.camera in self._shown or not self._is_in_doubt(frame):
             return
         lenses = [each.effect.lens for each in faults if each.kind is FaultKind.CALIBRATION]
         if any(rectification.is_contradicted(frame, lens) for lens in lenses):
-            self._shown_rectified[frame.camera] = not frame.is_rectified
+            self._shown[frame.camera] = _Shown(not frame.is_rectified, "their motion")
 
     def observe(self, frame: Frame, image_shape: tuple[int, ...]) -> None:
         """Takes each keyframe's frame, as `calibrated` gave it."""
@@ -77,8 +99,8 @@ class Calibrator:
     def _of_reading(self, frame: Frame) -> list[str]:
         if not self._is_in_doubt(frame):
             return []
-        is_shown = self._shown_rectified.get(frame.camera) == frame.is_rectified
-        return rectification.assumptions(frame, is_shown)
+        shown = self._shown.get(frame.camera)
+        return rectification.assumptions(frame, shown.evidence if shown else "")
 
     def _of_file(self, frame: Frame, image_shape: tuple[int, ...]) -> list[str]:
         if self._file is None:

@@ -24,6 +24,7 @@ _LAST_DATE_NS = 2_524_608_000 * NS_PER_S
 _MIN_STEP_NS = 2 * 10**6  # A counter that is read as milliseconds has steps of half this.
 _MAX_STEP_NS = 3600 * NS_PER_S  # Ids that are read as stamps lie days apart.
 _MAX_IMAGES_A_SECOND = 120  # More are a clip's frames, which all bear the time of its start.
+_MAX_BURST = 10  # images that a camera takes at one press of its button
 _MIN_DECIMALS = 3  # of seconds from the start; fewer are as likely "place.view"
 # Nanoseconds from the start are known by a steady rate. Few steps between ids are this alike.
 _STEADY_SHARE_OF_STEP = 0.1
@@ -63,6 +64,7 @@ class _Reading:
     read: _Reader  # gives None for a match that is no stamp
     max_step_ns: int = _MAX_STEP_NS
     needs_steady_rate: bool = False
+    may_be_counter: bool = False  # Its fraction may count the frames of a clip that starts then.
 
 
 def stamps_in_names(names: Sequence[str]) -> NameStamps | None:
@@ -91,12 +93,16 @@ def _readings(texts: list[str]) -> Iterator[_Reading]:
     """From the surest to the least sure."""
     if _has_unpadded_nanoseconds(texts):
         yield _Reading("seconds and nanoseconds since 1970", _SECONDS_AND_NS, _seconds_and_ns)
-    yield _Reading("seconds since 1970", _SECONDS_AND_FRACTION, _seconds_and_fraction)
+    yield _Reading(
+        "seconds since 1970", _SECONDS_AND_FRACTION, _seconds_and_fraction, may_be_counter=True
+    )
     for unit, word in _UNIT_WORDS.items():
         yield _Reading(f"{word} since 1970", _NUMBER, partial(_date_in_unit, unit=unit))
 
     for read in (_date_with_fraction, _date_and_time):
-        yield _Reading("dates and times in UTC", _DATE_AND_TIME, read, max_step_ns=MAX_STAMP_NS)
+        yield _Reading(
+            "dates and times in UTC", _DATE_AND_TIME, read, MAX_STAMP_NS, may_be_counter=True
+        )
 
     for unit, word in _UNIT_WORDS.items():
         yield _Reading(word, _WITH_UNIT, partial(_in_named_unit, unit=unit))
@@ -208,7 +214,16 @@ def _is_spaced_like_images(stamps: list[int], reading: _Reading) -> bool:
         steady = sum(abs(step - usual) <= _STEADY_SHARE_OF_STEP * usual for step in steps)
         if steady < max(_MIN_STEADY_STEPS, len(steps) / 2):
             return False
+    if reading.may_be_counter and _are_clips(stamps):
+        return False
     return _MIN_STEP_NS <= usual <= reading.max_step_ns
+
+
+def _are_clips(stamps: list[int]) -> bool:
+    """Whether many images share each second, and yet do not go on into the next one."""
+    counts = Counter(stamp // NS_PER_S for stamp in stamps)
+    goes_on = len(counts) > 1 and median_low(_steps(list(counts))) == 1
+    return median_low(counts.values()) > _MAX_BURST and not goes_on
 
 
 def _steps(stamps: list[int]) -> list[int]:

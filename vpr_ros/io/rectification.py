@@ -21,6 +21,13 @@ _CLEARLY_NEARER = 0.5
 _COMPARED_AT = np.linspace(0.1, 0.9, 7)  # shares of the image's sides; few points lie further out
 
 
+def counts_as_rectified(topic: str, setting: str) -> bool:
+    """By the parameter rectified and the topic's name, before camera_info is looked at."""
+    if setting == "auto":
+        return any(part.startswith("image_rect") for part in topic.split("/"))
+    return setting == "yes"
+
+
 def is_in_doubt(frame: Frame) -> bool:
     return bool(frame.calibration and frame.calibration.alternative)
 
@@ -77,14 +84,14 @@ def _centred_rays(calibration: Calibration, pixels: np.ndarray) -> np.ndarray:
     return calibration.normalize(pixels) - calibration.normalize(centre)
 
 
-def assumptions(frame: Frame, is_shown: bool) -> list[str]:
-    """`is_shown` if the images' motion has decided the frame's reading."""
+def assumptions(frame: Frame, evidence: str) -> list[str]:
+    """`evidence` is what has shown the frame's reading, if anything has."""
     images = f"the images on {frame.topic}" if frame.topic else "the images"
     reading = "rectified" if frame.is_rectified else "distorted"
-    if is_shown:
+    if evidence:
         setting = "yes" if frame.is_rectified else "no"
         return [
-            f"{images} are {reading}, as their motion has shown, and have since been read so: "
+            f"{images} are {reading}, as {evidence} has shown, and have since been read so: "
             f"rectified:={setting} does that from the start"
         ]
     if not frame.is_rectified:

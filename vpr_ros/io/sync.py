@@ -51,10 +51,6 @@ _REGISTERED_WITHIN_M = 0.003
 _REGISTERED_WITHIN_RAD = 0.003
 
 
-def is_rectified(topic: str) -> bool:
-    return any(part.startswith("image_rect") for part in topic.split("/"))
-
-
 class Synchronizer:
     """Give it the other streams' messages with `add`, and then each image with `frame`."""
 

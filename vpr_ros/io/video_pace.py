@@ -46,8 +46,6 @@ class Pace:
         is_counted = last.pts is not None and packet.pts == last.pts + 1
         if is_counted or not earlier_ns:
             return 0
-        if len(earlier_ns) == 1 and earlier_ns[0] > interval_ns:
-            return round(earlier_ns[0] / interval_ns) - 1  # The first could not be judged before.
         if interval_ns < _PAUSE_FACTOR * earlier_ns[int(_USUAL_SHARE * len(earlier_ns))]:
             return 0
         return round(interval_ns / statistics.median(earlier_ns)) - 1

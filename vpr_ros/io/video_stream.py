@@ -26,6 +26,7 @@ _PAUSED = "video packets may have been lost in a pause, so the next key picture 
 
 _MAX_IN_DECODER = 32  # twice as many pictures as either standard lets it hold back
 _MAX_PARAMETER_SETS = 16  # A stream seldom has more than three.
+_COUNTED_SHARE = 0.75  # Stamps jitter, so a pause may seem to hold only this share of its pictures.
 
 
 def import_av() -> ModuleType:
@@ -79,6 +80,7 @@ class VideoStream:
         self._spoiled_group = 0  # the latest
         self._fault = _NO_START  # what spoiled it
         self._since_key: int | None = None  # pictures; None before the first one after an entry
+        self._shortest_group: int | None = None  # in pictures, of those that were seen whole
         self._has_stamps_in_order = True
 
     def add(self, msg: Any, arrival_ns: int) -> list[Picture]:
@@ -192,12 +194,12 @@ class VideoStream:
             return
         packet = self._take_waiting(frame.pts)
         missing = self._pace.missing_before(packet)
-        since_key = self._since_key or 0
-        self._since_key = 0 if packet.is_key else since_key + 1
+        may_hide_loss = not packet.is_key and missing >= self._least_traceless_loss()
+        if packet.is_key and self._since_key is not None:
+            length = self._since_key + 1
+            self._shortest_group = min(self._shortest_group or length, length)
+        self._since_key = 0 if packet.is_key else (self._since_key or 0) + 1
 
-        # Both codecs count from each key picture on. If the next one is lost, with as many behind
-        # it as have come since the last, their numbers go on as if nothing were missing.
-        may_hide_loss = not packet.is_key and missing > since_key % self._reader.cycle
         if packet.group > self._spoiled_group and (frame.is_corrupt or may_hide_loss):
             self._spoiled_group = packet.group
             self._fault = _DAMAGED if frame.is_corrupt else _PAUSED
@@ -206,6 +208,17 @@ class VideoStream:
             self._answer(packet, fault=self._fault)
         else:
             self._answer(packet, frame)
+
+    def _least_traceless_loss(self) -> float:
+        """Both codecs count from each key picture on, in cycles.
+
+        If the rest of a group is lost, and as much of the next as had come of this one, the numbers
+        go on as if nothing were missing. That is as long as a group, or else as a cycle.
+        """
+        cycle = self._reader.cycle
+        if_next_was_key = (self._since_key or 0) % cycle + 1
+        usual_group = self._shortest_group or 0
+        return max(if_next_was_key, _COUNTED_SHARE * min(usual_group, cycle))
 
     def _deals_stamps(self) -> bool:
         """Whether pictures are reordered, while their packets are stamped as they are sent."""

@@ -1,10 +1,8 @@
 """evaluator_node: replays a bag into a running loop_closure_node, scores the results and exits."""
 
 import argparse
-import array
 import dataclasses
 import shlex
-import struct
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -14,30 +12,23 @@ from geometry_msgs.msg import PoseStamped
 from rcl_interfaces.srv import GetParameters, SetParametersAtomically
 from rclpy.node import Node
 from rclpy.parameter import Parameter, parameter_value_to_python
-from rclpy.serialization import serialize_message
-from sensor_msgs.msg import Image
 from tqdm import tqdm
 
 from vpr_ros.apps.offline import check_usable, method_name
 from vpr_ros.cli import inputs, score
 from vpr_ros.config import Config, EvaluatorConfig
 from vpr_ros.core import parameters
-from vpr_ros.core.durations import NS_PER_S, to_seconds
+from vpr_ros.core.durations import to_seconds
 from vpr_ros.core.errors import BadMessage, ConfigError, InputError, VprError
-from vpr_ros.core.transforms import to_xyz_quat
 from vpr_ros.evaluation import evaluate_run, load_truth
 from vpr_ros.io.bag import BagMessage
 from vpr_ros.io.bag_recording import BagRecording
-from vpr_ros.io.calibrator import Calibrator
-from vpr_ros.io.images import decode_image
 from vpr_ros.io.output_folder import RUN_FILES, OutputFolder
 from vpr_ros.io.results import FrameRow
-from vpr_ros.io.timeline import stamp_ns
-from vpr_ros.io.transports import COMPRESSED_IMAGE, IMAGE
-from vpr_ros.nodes import conversions, qos, runtime
+from vpr_ros.nodes import qos, replay_form, runtime
 from vpr_ros.nodes.following import FOLLOW_EVERY_S
 from vpr_ros.nodes.recorder import Recorder
-from vpr_ros.nodes.topics import MAIN_IMAGE, STAMP_BYTES, TFMessage, input_streams
+from vpr_ros.nodes.topics import MAIN_IMAGE, input_streams
 from vpr_ros.nodes.zone_replay import ZoneWatch
 
 # Fast DDS resends a lost reliable message only at its next heartbeat, up to 3 s later.
@@ -46,7 +37,6 @@ _QUIET_S = 5.0  # After this long without an answer, frames replayed at a set ra
 _ASK_AGAIN_S = 3.0  # A request sent while discovery settles can get lost.
 _NOTICING_S = 3 * FOLLOW_EVERY_S  # for the detector to see which streams to wait for
 _CHECK_EVERY_S = 0.05  # Discovery does not wake the executor, so a wait has to look for itself.
-_PICTURE_ROLES = ("image", "right_image")
 _INTERRUPTED = 130  # the shell's exit status for SIGINT
 
 
@@ -158,25 +148,12 @@ class EvaluatorNode(Node):
             raise ConfigError(reply.result.reason)
 
     def _input_parameters(self, recording: BagRecording, detector: Config) -> dict[str, Any]:
-        """The parameters that tell the detector in what form this bag's images come."""
-        depth = recording.topics.get(("depth", 0))
-        is_depth_compressed = depth is not None and depth.msgtype.endswith("CompressedImage")
-        extra_cameras = [f"camera{number}/image" for number in range(1, len(recording.rectified))]
-        changes: dict[str, Any] = {
-            "image_transport": _image_transport(recording),
-            "depth_transport": "compressedDepth" if is_depth_compressed else "raw",
-            "rectified": "yes" if _is_rectified(recording, detector) else "no",
-            "extra_cameras": " ".join(extra_cameras),
-        }
+        changes = replay_form.parameters(recording, detector)
         if self._args.odom_topic:
             changes["odom_frame"] = "none"  # Odometry that is turned off must not come in by tf.
         if not self._config.rate:
             # In lock-step a busy machine must not separate an image from its other streams.
             changes["sync_wait_s"] = max(detector.sync_wait_s, _RESEND_S)
-        if TFMessage is None and ("tf_static", 0) in recording.topics:
-            mounting = _first_mounting(recording)
-            if mounting:
-                changes["camera_mounting"] = mounting
         return changes
 
     def _connect(self, recording: BagRecording, detector: Config) -> None:
@@ -241,70 +218,15 @@ class EvaluatorNode(Node):
     def _publish(self, message: BagMessage) -> bool:
         """Returns False for a damaged message, which is not published."""
         try:
-            data = self._serialized(message)
+            data = replay_form.serialized(message, self._sends_raw)
         except BadMessage:
             return False
-        if message.role == "image" and data[STAMP_BYTES] == bytes(8):
-            # The stamp is zero: use the bag's time, as `vpr` does.
-            data = _with_stamp(data, message.stamp_ns)
 
         outlet = self._outlets.get((message.role, message.camera))
         if outlet:
             outlet.publish(data)
             self._zone.sent(message)
         return True
-
-    def _serialized(self, message: BagMessage) -> bytes:
-        """In the form that the detector was told to expect. Raises BadMessage."""
-        decoded = message.decode()
-        if self._sends_raw and message.role in _PICTURE_ROLES and message.topic.msgtype != IMAGE:
-            return bytes(serialize_message(_raw_image(decoded)))
-        return bytes(message.cdr())
-
-
-def _image_transport(recording: BagRecording) -> str:
-    """Video and a mixture of transports are replayed as raw images.
-
-    Packets could not be replayed in lock-step, as a picture may need later ones.
-    """
-    topics = [topic for (role, _), topic in recording.topics.items() if role in _PICTURE_ROLES]
-    is_compressed = all(topic.msgtype == COMPRESSED_IMAGE for topic in topics)
-    return "compressed" if is_compressed and not recording.videos else "raw"
-
-
-def _raw_image(message: Any) -> Image:
-    pixels = decode_image(message)
-    return Image(
-        header=conversions.header(stamp_ns(message.header), message.header.frame_id),
-        height=pixels.shape[0],
-        width=pixels.shape[1],
-        encoding="bgr8" if pixels.ndim == 3 else "mono8",
-        step=pixels[0].nbytes,
-        data=array.array("B", pixels.tobytes()),
-    )
-
-
-def _is_rectified(recording: BagRecording, detector: Config) -> bool:
-    """As the command line would take the first image, since the node does not see its topic."""
-    frame = next(frame for frame in recording.frames() if frame.camera == 0)
-    return Calibrator(Config(rectified=detector.rectified)).calibrated(frame).is_rectified
-
-
-def _first_mounting(recording: BagRecording) -> str:
-    """The main camera's, as the parameter camera_mounting takes it. Empty if there is none."""
-    for frame in recording.frames():
-        if frame.camera == 0 and frame.base_T_camera is not None:
-            return " ".join(map(repr, to_xyz_quat(frame.base_T_camera)))
-    return ""
-
-
-def _with_stamp(data: bytes, time_ns: int) -> bytes:
-    is_little_endian = data[1] != 0
-    layout = "<iI" if is_little_endian else ">iI"
-    seconds, nanoseconds = divmod(time_ns, NS_PER_S)
-    stamped = bytearray(data)
-    stamped[STAMP_BYTES] = struct.pack(layout, seconds, nanoseconds)
-    return bytes(stamped)
 
 
 def main() -> int:

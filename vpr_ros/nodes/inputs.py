@@ -16,7 +16,8 @@ from sensor_msgs.msg import CameraInfo
 from vpr_ros.config import Config
 from vpr_ros.core.durations import to_ns
 from vpr_ros.core.frame import Frame
-from vpr_ros.io.sync import Synchronizer, is_rectified
+from vpr_ros.io.rectification import counts_as_rectified
+from vpr_ros.io.sync import Synchronizer
 from vpr_ros.io.timeline import stamp_ns
 from vpr_ros.io.video_packets import is_video
 from vpr_ros.io.video_stream import VideoStream
@@ -72,12 +73,6 @@ class Arrival:
         return Label(stamp_ns(header), self.camera, header.frame_id, key)
 
 
-def _is_rectified(topic: str, setting: str) -> bool:
-    if setting == "auto":
-        return is_rectified(topic)
-    return setting == "yes"
-
-
 class Inputs:
     """Its callbacks run on the intake's thread."""
 
@@ -99,7 +94,7 @@ class Inputs:
         rectified = {}
         for (role, camera), stream in self.streams.items():
             if role == "image":
-                rectified[camera] = _is_rectified(stream.topic, config.rectified)
+                rectified[camera] = counts_as_rectified(stream.topic, config.rectified)
         self.sync = Synchronizer(
             config.sync_tolerance_s,
             rectified,
