@@ -1,13 +1,15 @@
 """Cameras, depths and poses against OpenCV and known geometry."""
 
+import itertools
 from dataclasses import replace
 
 import cv2
 import numpy as np
 import pytest
+from paths import DATA
 from scipy.spatial.transform import Rotation
 from scipy.stats import chi2
-from sequences import WORLD
+from sequences import WORLD, real_frames
 
 from vpr_ros import simulation
 from vpr_ros.config import Config
@@ -19,9 +21,11 @@ from vpr_ros.core.frame import Frame
 from vpr_ros.features.describer import Describer
 from vpr_ros.features.local import LocalFeatures, point_type
 from vpr_ros.features.selection import load_pictures
+from vpr_ros.io.trajectories import read_trajectory
 from vpr_ros.matching import solvers
 from vpr_ros.matching.bundle import adjust
 from vpr_ros.matching.pose import relative_pose
+from vpr_ros.matching.verification import verify
 from vpr_ros.simulation import messages
 
 K = np.array([[400.0, 0, 330], [0, 410, 235], [0, 0, 1]])
@@ -176,6 +180,34 @@ def test_a_narrow_bundle_of_rays_gives_no_pose_without_depth():
     narrow = cloud(rng, 300) * [0.3, 0.3, 1]
     assert relative_pose(*views(rng, MOTION, narrow, depth=False)).kind is PoseKind.NONE
     assert relative_pose(*views(rng, MOTION, narrow, depth=True)).kind is PoseKind.METRIC
+
+
+@pytest.mark.data
+@pytest.mark.parametrize(
+    ("sequence", "queries", "matches"),
+    [
+        ("hololens", range(181, 187), range(124, 129)),
+        ("euroc_v101", range(88, 94), (13, 14, 31)),
+    ],
+)
+def test_views_from_far_apart_give_a_right_metric_pose_or_none(sequence, queries, matches):
+    frames = real_frames(sequence)
+    truth = dict(zip(*read_trajectory(DATA / sequence / "groundtruth.txt"), strict=True))
+    describer = Describer(Config(global_descriptor="none"))
+    features = {
+        number: describer.points(load_pictures(frames[number])).features
+        for number in (*queries, *matches)
+    }
+
+    errors_m = []
+    for query, match in itertools.product(queries, matches):
+        both = features[query], features[match]
+        pose = relative_pose(*both, verify(*both).pairs)
+        if pose.kind is PoseKind.METRIC:
+            true = tf.between(truth[frames[match].stamp_ns], truth[frames[query].stamp_ns])
+            errors_m.append(tf.distance_m(tf.between(true, pose.match_T_query)))
+    assert len(errors_m) >= 5
+    assert max(errors_m) < 0.3
 
 
 @pytest.mark.parametrize("is_flat", [False, True])

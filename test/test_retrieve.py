@@ -308,6 +308,7 @@ def test_gardens_point_beats_hdc_delf_under_the_tutorials_protocol(tmp_path):
     assert auc(np.linspace(0, 1, 101), drawn) == pytest.approx(curve["area"], abs=0.01)
 
 
+@pytest.mark.data
 @pytest.mark.slow
 def test_one_wing_of_a_building_is_not_taken_for_its_twin(tmp_path):
     frames = real_frames("courthouse")
@@ -323,6 +324,7 @@ def test_one_wing_of_a_building_is_not_taken_for_its_twin(tmp_path):
     assert closures <= allowed_pairs("courthouse")
 
 
+@pytest.mark.data
 @pytest.mark.slow
 def test_the_table_of_methods_has_every_step(capsys):
     assert vpr("bench", DATA / "rtabmap_samples", "--what", "methods") == 0

@@ -37,7 +37,9 @@ _MIN_INLIERS = 22
 _MIN_INLIERS_IF_TRIANGULATED = 3 * _MIN_INLIERS
 _MIN_INLIERS_WITH_DEPTH = 12
 _MIN_METRIC_INLIER_SHARE = 0.35
-_MAX_TRANSLATION_SIGMA = 0.025  # as a share of the distance to the scene
+# As a share of the distance to the scene. Beyond it, few depths or a wide baseline let a pose slide
+# around the scene by several times its own deviation.
+_MAX_TRANSLATION_SIGMA = 0.01
 _MIN_INVERSE_DEPTH = 1e-3  # A scene counts as at most 1 km away.
 
 # For a metric pose from guided points, whose covariance is multiplied by two more factors.
