@@ -159,6 +159,13 @@ def test_harder_versions(variation):
     assert recall >= 0.7
 
 
+def test_a_rolling_camera_closes_no_loop_between_look_alike_floors():
+    name = "tower_floors"
+    shots = VARIATIONS["rolled"]([Shot(frame, name, frame.stamp_ns) for frame in real_frames(name)])
+    _, false = stress.score(Config(), shots[:260], {name: read_pairs(DATA / name)})
+    assert false == 0
+
+
 @pytest.mark.parametrize("seed", [54, 202, 216, 232, 296])
 def test_look_alike_doors_close_nothing_where_the_map_has_a_hole(seed):
     name = "rtabmap_samples"

@@ -20,8 +20,7 @@ _WAREHOUSE = "warehouse"
 
 # A long sequence would take most of the time, so it is varied less.
 _VARIED_UP_TO = 450  # frames
-_VARIATIONS = ("reversed", "thinned", "holes", "darkened", "blurred")
-_ROLLED_UP_TO = 300
+_VARIATIONS = ("reversed", "thinned", "holes", "darkened", "blurred", "rolled")
 _FRAMES_WITH_HOLES = 1200  # in all the trials with random holes of one sequence
 _MAX_HOLE_TRIALS = 6
 _TRAPS_EACH = 2  # posters, and leaders
@@ -69,8 +68,7 @@ def trials_of(sequences: dict[str, list[Shot]], pairs: stress.PairsBySequence) -
 
 def _varied(name: str, shots: list[Shot]) -> Iterator[Trial]:
     yield Trial(name, AS_RECORDED, shots.copy)
-    kinds = [*_VARIATIONS] if len(shots) <= _VARIED_UP_TO else []
-    kinds += ["rolled"] if len(shots) <= _ROLLED_UP_TO else []
+    kinds = _VARIATIONS if len(shots) <= _VARIED_UP_TO else ()
     for kind in kinds:
         yield Trial(name, kind, functools.partial(VARIATIONS[kind], shots))
     for seed in range(np.clip(_FRAMES_WITH_HOLES // len(shots), 1, _MAX_HOLE_TRIALS)):
