@@ -3,7 +3,7 @@
 Each sequence is also judged with the aggregation that does best on all the others.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -88,8 +88,9 @@ def run(setup: Setup) -> None:
     print("\nRecall of the keyframes, and false closures.")
     print_table(["Sequence", *_AGGREGATIONS, "Chosen without it"], rows)
 
-    names = list(dict.fromkeys(["grid", _best(list(by_sequence.values()))]))
-    print("\nThe same for the grid and the best, over harder versions of the shorter sequences.")
+    others = [name for name in _AGGREGATIONS if name != "grid"]
+    names = ["grid", _best(list(by_sequence.values()), among=others)]
+    print("\nThe grid and the best other, over harder versions of the shorter sequences.")
     print_table(["Variation", *names], _varied_rows(setup, names))
 
 
@@ -126,11 +127,11 @@ def _total(scores: list[_Score]) -> _Score:
     return _Score(mean, sum(score.false_closures for score in scores))
 
 
-def _best(sequences: list[Scores]) -> str:
+def _best(sequences: list[Scores], among: Iterable[str] = _AGGREGATIONS) -> str:
     """The fewest false closures, and then the most recall. A tie goes to the grid."""
 
     def rank(name: str) -> tuple[int, float]:
         total = _total([scores[name] for scores in sequences])
         return total.false_closures, -(total.recall or 0)
 
-    return min(_AGGREGATIONS, key=rank)
+    return min(among, key=rank)
