@@ -160,9 +160,10 @@ def test_harder_versions(variation):
 
 
 def test_a_rolling_camera_closes_no_loop_between_look_alike_floors():
+    """It holds at a far lower threshold too, so that no processor's rounding can undo it."""
     name = "tower_floors"
     shots = VARIATIONS["rolled"]([Shot(frame, name, frame.stamp_ns) for frame in real_frames(name)])
-    _, false = stress.score(Config(), shots[:260], {name: read_pairs(DATA / name)})
+    _, false = stress.score(Config(min_evidence=1), shots[:260], {name: read_pairs(DATA / name)})
     assert false == 0
 
 

@@ -123,6 +123,10 @@ def cues(
     excellence = ramp(own.inliers, _EXCELLENT_INLIERS) * ramp(lead, _EXCELLENT_LEAD)
     if measurements.has_patches:
         excellence *= ramp(own.likeness, _EXCELLENT_LIKENESS)
+    roll = has_shape * ramp(shape["roll_rad"], _ROLLS_RAD)
+    agreement_deficit = _deficit(
+        _log_agreement(step * measurements.neighbour_agreement) - agreement
+    )
     everywhere = np.ones(len(pairs))
 
     values = Cues(
@@ -134,7 +138,7 @@ def cues(
         standing=_ratio(agreement - average_rival),
         inlier_lead=lead,
         excellence=_EXCELLENCE_UNIT * excellence,
-        roll=has_shape * ramp(shape["roll_rad"], _ROLLS_RAD),
+        roll=roll,
         near=NEAR_UNIT * pairs["nearness"] * ramp(own.quality, _NEAR_QUALITIES),
         shortfall=_ratio(_log_quality(_best(own.quality, is_here)) - _log_quality(own.quality)),
         unevenness=(pairs["top_likeness"] - pairs["likeness"] - _USUAL_UNEVENNESS) / _LIKENESS_UNIT,
@@ -142,9 +146,8 @@ def cues(
         mirror=2 * np.clip(mirrored_share - _UNMIRRORED, 0, _MAX_LOG_RATIO),
         # A neighbour that is less than a step away matches better than a revisit need.
         inlier_deficit=_deficit(_log_inliers(step * measurements.neighbour_inliers) - inliers),
-        agreement_deficit=_deficit(
-            _log_agreement(step * measurements.neighbour_agreement) - agreement
-        ),
+        # Turned patches fail at a look-alike too, so their failure must not rule one out.
+        agreement_deficit=(1 - roll) * agreement_deficit,
         drop=_deficit(_log_quality(surroundings.level) - _log_quality(own.quality)),
         background=everywhere * np.log(surroundings.background / _USUAL_BACKGROUND),
         repetition=everywhere * np.log1p(surroundings.repetition / _REPETITION_UNIT),
