@@ -64,6 +64,8 @@ def test_a_new_run_replaces_all_of_the_earlier_one_and_nothing_else(demo, tmp_pa
         "closures.csv",
         "frames.csv",
         "candidates.csv",
+        "descriptor_ranking.csv",
+        "tree_ranking.csv",
         "params.yaml",
         "run.json",
     }
