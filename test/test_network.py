@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 
+import cv2
 import numpy as np
 import pytest
 import torch
@@ -11,9 +12,10 @@ from paths import ROOT
 from sequences import closures_of, run, simulated
 
 from vpr_ros.core.errors import ConfigError, MapError
-from vpr_ros.features import engine, int8, weights
+from vpr_ros.features import int8, weights
 from vpr_ros.features.appearance import unit
 from vpr_ros.features.backbone import Backbone
+from vpr_ros.features.cuda_graph import resampling
 from vpr_ros.features.dinov2 import BLOCKS, INPUT_SIZE
 
 
@@ -31,16 +33,15 @@ def test_tokens_equal_those_of_transformers():
         states = model(
             torch.tensor(rgb).float().permute(2, 0, 1)[None], output_hidden_states=True
         ).hidden_states
-    expected = torch.nn.functional.layer_norm(states[BLOCKS][:, 1:], [384], eps=1e-6).numpy()
-    assert Backbone(device="cpu", precision="float32")([image]) == pytest.approx(expected, abs=2e-3)
+    expected = torch.nn.functional.layer_norm(states[BLOCKS][0, 1:], [384], eps=1e-6).numpy()
+    assert Backbone(device="cpu", precision="float32")(image) == pytest.approx(expected, abs=2e-3)
 
 
 @pytest.mark.parametrize("precision", ["auto", "bfloat16"])
 def test_faster_number_formats_stay_close(precision):
-    images = [simulated()[0].image()]
+    image = simulated()[0].image()
     assert (
-        cosine(Backbone("", "cpu", precision)(images), Backbone("", "cpu", "float32")(images))
-        > 0.93
+        cosine(Backbone("", "cpu", precision)(image), Backbone("", "cpu", "float32")(image)) > 0.93
     )
 
 
@@ -64,27 +65,18 @@ def test_auto_leaves_a_gpu_that_torch_sees_but_cannot_use(monkeypatch, caplog):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     backbone, image = Backbone(), simulated()[0].image()
     assert (backbone.device, backbone.precision) == ("cpu", expected.precision)
-    assert np.array_equal(backbone([image]), expected([image]))
+    assert np.array_equal(backbone(image), expected(image))
     assert "does not run in float16 on cuda" in caplog.text
     with pytest.raises(ConfigError, match="does not run in float32 on cuda"):
         Backbone(device="cuda")
 
 
-def test_batches_of_any_size_share_three_graphs(monkeypatch):
-    recorded = []
-
-    def record_on_the_cpu(network, batch, shape):
-        """Like a graph, it always gives `batch` results. Each is its image's first pixel."""
-        recorded.append(batch)
-        return lambda images: np.resize([image[0, 0] for image in images], batch)
-
-    monkeypatch.setattr(engine, "CudaGraph", record_on_the_cpu)
-    network = Backbone(device="cpu", precision="float32")._engine
-    network.device = "cuda"
-    for count in [*range(1, 17)] * 2:
-        images = [np.full((4, 4), number, np.uint8) for number in range(count)]
-        assert network(images).tolist() == list(range(count))
-    assert recorded == [1, 4, 16]
+@pytest.mark.parametrize("shape", [(480, 640), (188, 620), (32, 64), (100, 1000), (640, 150)])
+def test_the_gpus_matrices_resize_as_opencv_does(shape):
+    image = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
+    rows, columns = resampling(shape)
+    expected = cv2.resize(image, INPUT_SIZE, interpolation=cv2.INTER_AREA)
+    assert np.abs(rows @ image @ columns.T - expected).max() < 1
 
 
 def unknown_engine(layer, x):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from sequences import SECOND, camera_pose, closures_of, noisy, run, shot, simulated, still
 
-from vpr_ros import LoopDetector, simulation
+from vpr_ros import simulation
 from vpr_ros.config import Config
 from vpr_ros.core.closure import PoseKind
 from vpr_ros.core.errors import BadMessage
@@ -63,16 +63,6 @@ def test_no_result_depends_on_a_later_frame_or_on_threads(results):
         return [(r.outcome, [(c.query.id, c.match.id, c.score) for c in r.closures]) for r in some]
 
     assert facts(run(simulated()[:44], threads=2)) == facts(results[:44])
-
-
-def test_a_batch_gives_what_single_frames_do(results):
-    with LoopDetector() as detector:
-        batched = [
-            r
-            for start in range(0, 52, 16)
-            for r in detector.process_batch(simulated()[start : start + 16])
-        ]
-    assert [r.outcome for r in batched] == [r.outcome for r in results]
 
 
 @pytest.mark.parametrize(

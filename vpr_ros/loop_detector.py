@@ -3,7 +3,7 @@
 import os
 import threading
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from os.path import expanduser
@@ -172,41 +172,10 @@ class LoopDetector:
                 result = self._process(frame, selection)
         return _with_times(result, stopwatch)
 
-    def process_batch(self, frames: Sequence[Frame]) -> list[Result]:
-        """Like `process` for each frame, but the network sees all their keyframes at once.
-
-        The parameter cpu_share does not apply.
-        """
-        frames = [self.calibrator.calibrated(frame) for frame in frames]
-        stopwatches = [Stopwatch() for _ in frames]
-        with self._working():
-            selections = []
-            for frame, stopwatch in zip(frames, stopwatches, strict=True):
-                with stopwatch.running():
-                    selections.append(self.pipeline.selector.select(frame))
-
-            batch = [each.pictures for each in selections if isinstance(each, Selected)]
-            network = Stopwatch()
-            with network.running():
-                remaining_tokens = iter(self.pipeline.describer.tokens(batch))
-
-            results = []
-            for frame, selection, stopwatch in zip(frames, selections, stopwatches, strict=True):
-                tokens = None
-                if isinstance(selection, Selected):
-                    tokens = next(remaining_tokens)
-                    stopwatch.total_ms += network.total_ms / len(batch)
-                with stopwatch.running():
-                    result = self._process(frame, selection, tokens)
-                results.append(_with_times(result, stopwatch))
-        return results
-
-    def _process(
-        self, frame: Frame, selection: Selected | Skipped, tokens: np.ndarray | None = None
-    ) -> Result:
+    def _process(self, frame: Frame, selection: Selected | Skipped) -> Result:
         """A retraction takes away the poses that its closure has shaped. They are made anew."""
         pose_count = len(self.places.file.poses)
-        result = self.pipeline.process(frame, selection, tokens)
+        result = self.pipeline.process(frame, selection)
         if len(self.places.file.poses) < pose_count and self._is_quick_to_optimize():
             self.optimize()
         return result

@@ -78,10 +78,8 @@ class Pipeline:
         self._unstored = 0  # keyframes that were only localized; their ids follow the map's
         self.uplink = Uplink(config.store, self.places.file) if is_pushing else None
 
-    def process(
-        self, frame: Frame, selection: Selected | Skipped, tokens: np.ndarray | None = None
-    ) -> Result:
-        """Takes what `selector` has made of a frame, and the network's output if that ran ahead.
+    def process(self, frame: Frame, selection: Selected | Skipped) -> Result:
+        """Takes what `selector` has made of a frame.
 
         After an error, the map is sound and the next frame can follow.
         """
@@ -92,7 +90,7 @@ class Pipeline:
         if selection.is_blank:
             return self._keep_blank(selection)
         try:
-            return self._process_keyframe(selection, tokens)
+            return self._process_keyframe(selection)
         except BaseException as error:
             # The decider might later close a loop with this keyframe, which the map never got.
             self._deciders.pop(frame.camera, None)
@@ -100,7 +98,7 @@ class Pipeline:
                 self.selector.take_next()  # Even a robot that stands still must try again.
             raise
 
-    def _process_keyframe(self, selected: Selected, tokens: np.ndarray | None) -> Result:
+    def _process_keyframe(self, selected: Selected) -> Result:
         pictures = read_as_shown(selected.pictures, self.calibrator)
         frame = pictures.frame
         self.calibrator.observe(frame, pictures.grey.shape)
@@ -115,7 +113,7 @@ class Pipeline:
 
         # Describe the image by the network's patches and by local features.
         description, by_words = self._describe(
-            self.describer, decider, pictures, selected.change, before, tokens
+            self.describer, decider, pictures, selected.change, before
         )
 
         # Give it its place on the route.
@@ -202,7 +200,6 @@ class Pipeline:
         pictures: Pictures,
         change: float,
         before: int,
-        tokens: np.ndarray | None = None,
     ) -> tuple[Description, Ranking]:
         """The vocabulary tree needs only the points, so it is searched while the network runs."""
 
@@ -215,7 +212,7 @@ class Pipeline:
             return _Searched(points, by_words)
 
         appearance, searched = self.second_core.run_both(
-            long=partial(describer.appearance, pictures, tokens),
+            long=partial(describer.appearance, pictures),
             short=search_by_points,
             in_spare_time=lambda found: decider.prepare(found.points.features, found.by_words),
         )

@@ -1,8 +1,7 @@
 """Runs the detector over a recording, and writes a run folder."""
 
-import itertools
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
 
@@ -29,7 +28,6 @@ from vpr_ros.loop_detector import LoopDetector
 from vpr_ros.maps import poses
 from vpr_ros.result import Result
 
-_GPU_BATCH = 16  # frames; a GPU is idle with one, and more would only wait longer in memory
 _NOTED_FAULTS = 5  # kinds; more would bury the summary
 # These differ from one data set or machine to the next, and so do not make another method.
 _OF_THE_INSTALLATION = (
@@ -90,8 +88,8 @@ class OfflineRun:
         self._measurements: list[Measurements] | None = [] if keeps_measurements else None
 
     def feed(self, frames: Iterable[Frame]) -> None:
-        for result in self._results(iter(frames)):
-            self.record(result)
+        for frame in frames:
+            self.record(self.detector.process(frame))
         self.finish()
 
     def finish(self) -> None:
@@ -101,16 +99,6 @@ class OfflineRun:
     def _retracted_ids(self) -> set[int]:
         """A retraction is the very Closure that an earlier result held."""
         return {id(closure) for closure in self.retractions}
-
-    def _results(self, frames: Iterator[Frame]) -> Iterator[Result]:
-        if not self._second_pass or not self.detector.device.startswith("cuda"):
-            yield from map(self.detector.process, frames)
-            return
-        while True:
-            chunk = list(itertools.islice(frames, _GPU_BATCH))
-            if not chunk:
-                return
-            yield from self.detector.process_batch(chunk)
 
     def record(self, result: Result) -> None:
         stamp_ns = result.stamp_ns

@@ -1,7 +1,7 @@
 """Loads DINOv2, and finds the fastest device and number format that give right results here."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
@@ -45,7 +45,7 @@ class Backbone:
             with safe_open(path, "pt") as file:
                 tensors = {name: file.get_tensor(name) for name in filter(is_used, file.keys())}
             reference = Engine(tensors, _REFERENCE.device, _REFERENCE.precision, threads)
-            expected = reference([_test_image()])
+            expected = reference(_test_image())
         except (SafetensorError, KeyError, ValueError, RuntimeError) as error:
             raise ConfigError(
                 f"weights: cannot run {path} as DINOv2-small: {one_line(error)}"
@@ -54,9 +54,9 @@ class Backbone:
         self.device = self._engine.device
         self.precision = self._engine.precision
 
-    def __call__(self, images: Sequence[np.ndarray]) -> np.ndarray:
-        """(B, patches, TOKEN_SIZE) float32 tokens of grey or BGR images, as Engine gives them."""
-        return self._engine(images)
+    def __call__(self, image: np.ndarray) -> np.ndarray:
+        """(patches, TOKEN_SIZE) float32 tokens of a grey or BGR image."""
+        return self._engine(image)
 
     def torch_threads(self) -> AbstractContextManager:
         """Within this block, torch computes on the threads that it is allowed."""
@@ -92,7 +92,7 @@ def _first_that_works(
             _log.warning("%s; trying %s", fault, choice)
         try:
             engine = Engine(tensors, choice.device, choice.precision, threads)
-            tokens = engine([_test_image()])
+            tokens = engine(_test_image())
         except Exception as error:  # Drivers and torch's builds fail with every kind of exception.
             fault = f"the network does not run in {choice}: {one_line(error)}"
             continue

@@ -2,7 +2,6 @@
 
 import copy
 from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -92,17 +91,15 @@ class Describer:
         other.start_session()
         return other
 
-    def tokens(self, batch: Sequence[Pictures]) -> Sequence[np.ndarray | None]:
-        """The network's output for each image. It has no memory, so it may run ahead in batches."""
-        if self._backbone is None or not batch:
-            return [None] * len(batch)
-        images = [self.masked(pictures, pictures.image) for pictures in batch]
-        return list(self._backbone(images))
+    def tokens(self, pictures: Pictures) -> np.ndarray | None:
+        """The network's output, if there is a network."""
+        if self._backbone is None:
+            return None
+        return self._backbone(self.masked(pictures, pictures.image))
 
-    def appearance(self, pictures: Pictures, tokens: np.ndarray | None) -> Appearance | None:
-        """The patches and the global descriptor. `tokens` are given if the network ran ahead."""
-        if tokens is None:
-            (tokens,) = self.tokens([pictures])
+    def appearance(self, pictures: Pictures) -> Appearance | None:
+        """The patches and the global descriptor."""
+        tokens = self.tokens(pictures)
         if tokens is None:
             return None
 

@@ -41,7 +41,7 @@ def is_used(name: str) -> bool:
 
 @dataclass(frozen=True)
 class _Block:
-    """One transformer block. Its layers take the tokens of all images as the rows of one matrix."""
+    """One transformer block. Its layers take the tokens as the rows of one matrix."""
 
     attend: Layer  # gives the queries, keys and values
     mix: Layer  # joins the heads' outputs
@@ -49,7 +49,7 @@ class _Block:
     contract: Layer
 
     def __call__(self, x: Tensor) -> Tensor:
-        """Updates (B * _TOKENS, TOKEN_SIZE) tokens in place."""
+        """Updates (_TOKENS, TOKEN_SIZE) tokens in place."""
         x += self.mix(_attention(self.attend(_norm(x))))
 
         hidden = torch.ops.aten.gelu_.default(self.expand(_norm(x)))
@@ -97,7 +97,7 @@ class Dinov2:
         positions = checkpoint["embeddings.position_embeddings"][0]
         patch_bias = checkpoint["embeddings.patch_embeddings.projection.bias"]
         self._positions = self._to_device(_resized_to_grid(positions[1:]) + patch_bias)
-        self._class_token = self._to_device(checkpoint["embeddings.cls_token"] + positions[0])
+        self._class_token = self._to_device(checkpoint["embeddings.cls_token"][0] + positions[0])
 
         self._blocks = [self._block(_BlockWeights(checkpoint, number)) for number in range(BLOCKS)]
 
@@ -120,33 +120,30 @@ class Dinov2:
     def _to_device(self, tensor: Tensor) -> Tensor:
         return tensor.to(self._device, self.dtype)
 
-    def __call__(self, images: Tensor) -> Tensor:
-        """(B, patches, TOKEN_SIZE) layer-normed float32 tokens.
+    def __call__(self, image: Tensor) -> Tensor:
+        """(patches, TOKEN_SIZE) layer-normed float32 tokens.
 
-        `images` are (B, H, W, 3) BGR images of INPUT_SIZE, with values from 0 to 255.
+        `image` is an (H, W, 3) BGR image of INPUT_SIZE, with values from 0 to 255.
         """
-        x = self._embed(images)
+        x = self._embed(image)
         for block in self._blocks:
             x = block(x)
-        tokens = x.view(len(images), _TOKENS, TOKEN_SIZE)
-        patch_tokens = tokens[:, 1:]
+        patch_tokens = x[1:]
         return _norm(patch_tokens.float())
 
-    def _embed(self, images: Tensor) -> Tensor:
-        """(B * _TOKENS, TOKEN_SIZE) tokens: each image's class token, then its patches'."""
-        batch = len(images)
-        pixels = (images.flatten(2) / 255 - self._mean).to(self.dtype)
-        pixels = pixels.reshape(batch, _ROWS, PATCH_PX, _COLUMNS, PATCH_PX * 3)
-        patches = pixels.transpose(2, 3).reshape(batch, _ROWS * _COLUMNS, -1)
+    def _embed(self, image: Tensor) -> Tensor:
+        """(_TOKENS, TOKEN_SIZE) tokens: the class token, then the patches'."""
+        pixels = (image.flatten(1) / 255 - self._mean).to(self.dtype)
+        pixels = pixels.reshape(_ROWS, PATCH_PX, _COLUMNS, PATCH_PX * 3)
+        patches = pixels.transpose(1, 2).reshape(_ROWS * _COLUMNS, -1)
 
         patch_tokens = functional.linear(patches, self._kernel) + self._positions
-        class_tokens = self._class_token.expand(batch, -1, -1)
-        return torch.cat([class_tokens, patch_tokens], dim=1).flatten(0, 1)
+        return torch.cat([self._class_token, patch_tokens])
 
 
 def _attention(projected: Tensor) -> Tensor:
-    """From each token's query, key and value, to (B * _TOKENS, TOKEN_SIZE)."""
-    heads_shape = (-1, _TOKENS, 3, _HEADS, TOKEN_SIZE // _HEADS)
+    """From each token's query, key and value, to (_TOKENS, TOKEN_SIZE)."""
+    heads_shape = (1, _TOKENS, 3, _HEADS, TOKEN_SIZE // _HEADS)
     heads_first = (2, 0, 3, 1, 4)
     if projected.is_cuda or projected.dtype != torch.float32:
         query, key, value = projected.view(heads_shape).permute(heads_first).unbind()

@@ -1,7 +1,7 @@
 """Runs DINOv2 on one device, in one number format."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
 
 import cv2
@@ -12,8 +12,7 @@ from threadpoolctl import ThreadpoolController
 from vpr_ros.features.cuda_graph import CudaGraph
 from vpr_ros.features.dinov2 import INPUT_SIZE, Dinov2
 
-_CACHED_GRAPHS = 8  # Each pair of batch size and image shape needs its own.
-_BATCH_GROWTH = 4  # Batches are filled up to 1, 4, 16... images, so that few graphs serve all.
+_CACHED_GRAPHS = 8  # Each image shape needs its own.
 
 
 class Engine:
@@ -39,32 +38,15 @@ class Engine:
         return self._openmp.limit(limits=self._threads)
 
     @torch.inference_mode()
-    def __call__(self, images: Sequence[np.ndarray]) -> np.ndarray:
-        """(B, patches, TOKEN_SIZE) float32 tokens of grey or BGR images."""
+    def __call__(self, image: np.ndarray) -> np.ndarray:
+        """(patches, TOKEN_SIZE) float32 tokens of a grey or BGR image.
+
+        There are no batches, since an image would be rounded differently in each.
+        """
         with self.torch_threads():
-            return self._on_gpu(images) if self.device == "cuda" else self._on_cpu(images)
-
-    def _on_gpu(self, images: Sequence[np.ndarray]) -> np.ndarray:
-        shapes = {image.shape for image in images}
-        if len(shapes) > 1:
-            return np.concatenate([self._on_gpu([image]) for image in images])
-        graph = self._graph(_graph_batch(len(images)), images[0].shape)
-        return graph(images)[: len(images)]
-
-    def _on_cpu(self, images: Sequence[np.ndarray]) -> np.ndarray:
-        # One at a time: a batch would share its int8 scales, and each result depend on the others.
-        tokens = []
-        for image in images:
-            batch = torch.from_numpy(_resized(image))[None]
-            tokens.append(self._network(batch).numpy())
-        return np.concatenate(tokens)
-
-
-def _graph_batch(images: int) -> int:
-    batch = 1
-    while batch < images:
-        batch *= _BATCH_GROWTH
-    return batch
+            if self.device == "cuda":
+                return self._graph(image.shape)(image)
+            return self._network(torch.from_numpy(_resized(image))).numpy()
 
 
 def _resized(image: np.ndarray) -> np.ndarray:

@@ -97,7 +97,7 @@ def _load(frame: Frame) -> Pictures:
 
 
 def _patches(describer: Describer, pictures: Pictures) -> np.ndarray:
-    (tokens,) = describer.tokens([pictures])
+    tokens = describer.tokens(pictures)
     return unit(tokens @ projection(TOKEN_SIZE, PATCH_SIZE))
 
 
