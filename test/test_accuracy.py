@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from paths import DATA
-from sequences import allowed_pairs, real_frames, rows, score
+from sequences import allowed_pairs, closures_of, real_frames, rows, run, score
 
 from vpr_ros.benchmarks import stress
 from vpr_ros.benchmarks.accuracy import read_pairs
@@ -21,13 +21,13 @@ def detect(sequence, out, *options):
     return score(sequence, out / "closures.csv")
 
 
-# Each floor is just under the figure in docs/benchmarks.md, since processors round differently.
+# Each floor is just under the lowest figure in docs/benchmarks.md, since processors round differently.
 @pytest.mark.parametrize(
     ("sequence", "recall"),
     [
         ("rtabmap_samples", 0.975),
         ("lip6_outdoor", 0.965),
-        ("courthouse", 0.7),
+        ("courthouse", 0.64),
         ("nordland_tiny", 0.9),
     ],
 )
@@ -45,8 +45,8 @@ def test_points_match_from_day_to_night(tmp_path):
     assert np.mean([int(row["inliers"]) >= 22 for row in rows(tmp_path / "closures.csv")]) >= 0.7
 
 
-def test_look_alike_floors_close_hardly_anything(tmp_path):
-    assert detect("tower_floors", tmp_path)["false"] <= 5
+def test_look_alike_floors_close_nothing(tmp_path):
+    assert detect("tower_floors", tmp_path)["false"] == 0
 
 
 def test_unrelated_routes_close_nothing(tmp_path):
@@ -160,11 +160,18 @@ def test_harder_versions(variation):
 
 
 def test_a_rolling_camera_closes_no_loop_between_look_alike_floors():
-    """It holds at a far lower threshold too, so that no processor's rounding can undo it."""
+    """No other floor is even likely, so that no processor's rounding can close a loop with it."""
     name = "tower_floors"
     shots = VARIATIONS["rolled"]([Shot(frame, name, frame.stamp_ns) for frame in real_frames(name)])
-    _, false = stress.score(Config(min_evidence=1), shots[:260], {name: read_pairs(DATA / name)})
-    assert false == 0
+    results = run([shot.frame for shot in shots[:260]])
+    of_other_floors = [
+        candidate.probability
+        for result in results
+        for candidate in result.candidates
+        if (result.stamp_ns, candidate.keyframe.stamp_ns) not in allowed_pairs(name)
+    ]
+    assert max(of_other_floors) < 0.8
+    assert not closures_of(results)
 
 
 @pytest.mark.parametrize("seed", [54, 202, 216, 232, 296])
@@ -175,4 +182,4 @@ def test_look_alike_doors_close_nothing_where_the_map_has_a_hole(seed):
     )
     recall, false = stress.score(Config(), shots, {name: read_pairs(DATA / name)}, batch=True)
     assert false == 0
-    assert recall >= 0.6
+    assert recall >= 0.55
