@@ -13,7 +13,7 @@ from vpr_ros.apps.offline import OfflineRun
 from vpr_ros.benchmarks import stress
 from vpr_ros.benchmarks.accuracy import metrics_of, read_pairs
 from vpr_ros.benchmarks.common import Setup, print_table
-from vpr_ros.benchmarks.variations import VARIATIONS, shots_of
+from vpr_ros.benchmarks.variations import VARIATIONS, VARIED_UP_TO, shots_of
 from vpr_ros.features.appearance import (
     DESCRIPTOR_SIZE,
     PATCH_SIZE,
@@ -28,7 +28,6 @@ from vpr_ros.retrieval import descriptors, vectors
 from vpr_ros.retrieval.method import STEPS
 
 _VARIATIONS = ("shifted", "rolled", "darkened", "holes", "reversed")
-_VARIED_UP_TO = 450  # frames; a longer sequence would take most of the time
 
 
 def _hdc(patches: np.ndarray) -> np.ndarray:
@@ -98,7 +97,7 @@ def _varied_rows(setup: Setup, names: list[str]) -> Iterator[list[object]]:
     pairs = {folder.name: read_pairs(folder) for folder in setup.recordings}
     played = [shots_of(recording, folder.name) for folder, recording in setup.recordings.items()]
     for variation in _VARIATIONS:
-        varied = [VARIATIONS[variation](shots) for shots in played if len(shots) <= _VARIED_UP_TO]
+        varied = [VARIATIONS[variation](shots) for shots in played if len(shots) <= VARIED_UP_TO]
         totals = []
         for name in names:
             scores = []

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from vpr_ros.benchmarks import aisles, stress, traps
-from vpr_ros.benchmarks.variations import VARIATIONS, Shot, with_random_holes
+from vpr_ros.benchmarks.variations import VARIATIONS, VARIED_UP_TO, Shot, with_random_holes
 from vpr_ros.config import Config
 from vpr_ros.decision import replay
 from vpr_ros.decision.measurements import Measurements
@@ -18,8 +18,6 @@ from vpr_ros.loop_detector import LoopDetector
 AS_RECORDED = "as recorded"
 _WAREHOUSE = "warehouse"
 
-# A long sequence would take most of the time, so it is varied less.
-_VARIED_UP_TO = 450  # frames
 _VARIATIONS = ("reversed", "thinned", "holes", "darkened", "blurred", "rolled")
 _FRAMES_WITH_HOLES = 1200  # in all the trials with random holes of one sequence
 _MAX_HOLE_TRIALS = 6
@@ -68,7 +66,7 @@ def trials_of(sequences: dict[str, list[Shot]], pairs: stress.PairsBySequence) -
 
 def _varied(name: str, shots: list[Shot]) -> Iterator[Trial]:
     yield Trial(name, AS_RECORDED, shots.copy)
-    kinds = _VARIATIONS if len(shots) <= _VARIED_UP_TO else ()
+    kinds = _VARIATIONS if len(shots) <= VARIED_UP_TO else ()
     for kind in kinds:
         yield Trial(name, kind, functools.partial(VARIATIONS[kind], shots))
     for seed in range(np.clip(_FRAMES_WITH_HOLES // len(shots), 1, _MAX_HOLE_TRIALS)):

@@ -12,6 +12,8 @@ from vpr_ros.core.durations import NS_PER_S
 from vpr_ros.core.frame import Frame
 from vpr_ros.io.options import Recording
 
+VARIED_UP_TO = 450  # frames; varying a longer sequence would take most of a benchmark's time
+
 # The numbers below were simply chosen, to make the test sequences harder.
 _DARK_WHITE = 70  # the grey level that white is darkened to
 _DARK_GAMMA = 1.5
