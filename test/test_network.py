@@ -15,8 +15,8 @@ from vpr_ros.core.errors import ConfigError, MapError
 from vpr_ros.features import int8, weights
 from vpr_ros.features.appearance import unit
 from vpr_ros.features.backbone import Backbone
-from vpr_ros.features.cuda_graph import resampling
 from vpr_ros.features.dinov2 import BLOCKS, INPUT_SIZE
+from vpr_ros.features.engine import resampling
 
 
 def cosine(a, b):

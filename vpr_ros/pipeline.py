@@ -18,6 +18,7 @@ from vpr_ros.config import Config
 from vpr_ros.core.errors import InputError, StoreError
 from vpr_ros.core.frame import Frame
 from vpr_ros.core.keyframe import Keyframe, Session
+from vpr_ros.core.offload import StandIns, offloaded
 from vpr_ros.core.outcome import Outcome
 from vpr_ros.core.passwords import is_store
 from vpr_ros.core.timing import timed
@@ -63,6 +64,7 @@ class Pipeline:
         self.config = config
         self.calibrator = Calibrator(config)
         self.describer = Describer(config)
+        self.stand_ins = _stand_ins(self.describer)
         is_pushing = config.store and not config.localize_only
         if is_pushing:
             check_store(config.store, self.describer.signature)
@@ -90,7 +92,8 @@ class Pipeline:
         if selection.is_blank:
             return self._keep_blank(selection)
         try:
-            return self._process_keyframe(selection)
+            with offloaded(self.stand_ins):
+                return self._process_keyframe(selection)
         except BaseException as error:
             # The decider might later close a loop with this keyframe, which the map never got.
             self._deciders.pop(frame.camera, None)
@@ -183,14 +186,15 @@ class Pipeline:
 
         describer = self.describer.without_memory()
         decider = Decider(self.config, self.searched, is_localizing=True)
-        description, by_words = self._describe(
-            describer, decider, pictures, change=1.0, before=everything
-        )
-        if description.fault:
-            raise InputError(description.fault)
+        with offloaded(self.stand_ins):
+            description, by_words = self._describe(
+                describer, decider, pictures, change=1.0, before=everything
+            )
+            if description.fault:
+                raise InputError(description.fault)
 
-        query = Query(keyframe, description.view, description.descriptor, everything)
-        return Located(keyframe, decider.decide(query, by_words).localization)
+            query = Query(keyframe, description.view, description.descriptor, everything)
+            return Located(keyframe, decider.decide(query, by_words).localization)
 
     @timed("describe")
     def _describe(
@@ -292,6 +296,16 @@ class Pipeline:
         if self.searched is not self.places:
             self.searched.close()
         self.places.close()
+
+
+def _stand_ins(describer: Describer) -> StandIns:
+    """The steps that follow the network onto the GPU."""
+    if not describer.is_on_gpu:
+        return {}
+    # Imported only here, so that the vocabulary tree alone never loads torch.
+    from vpr_ros.gpu.stand_ins import checked_stand_ins
+
+    return checked_stand_ins("cuda")
 
 
 def _open_maps(config: Config, signature: dict[str, str]) -> tuple[PlaceMap, SearchedMap]:

@@ -1,73 +1,92 @@
-"""The network on a GPU, as one recorded launch."""
+"""Runs a function of tensors on NumPy arrays: on a GPU, as one recorded launch and one wait."""
 
+import functools
 import threading
+from collections.abc import Callable, Sequence
 
-import cv2
 import numpy as np
 import torch
+from torch import Tensor
 
-from vpr_ros.features.dinov2 import INPUT_SIZE, Dinov2
+Shape = tuple[int, ...]
+# It may not wait for the device, so no shape or branch in it may depend on its inputs' values.
+TensorFunction = Callable[..., Sequence[Tensor]]
 
-_RECORDING = threading.Lock()  # torch can record only one graph at a time in a process.
+_CACHED_SHAPES = 8  # Each camera may have its own.
+# torch records one graph at a time, and all graphs share one stream and its scratch memory.
+_TURN = threading.Lock()
 
 
-class CudaGraph:
-    """Upload, resizing, network and download for one image shape.
+class Recorded:
+    def __init__(self, build: Callable[[Shape], TensorFunction], device: str) -> None:
+        """`build` makes the function for one shape of the first array, which fixes the others'.
 
-    They are recorded once, and replayed as a single launch.
-    """
+        On the CPU that function is simply called, which lets tests run it without a GPU.
+        """
+        runner = _Graph if device == "cuda" else _Plain
+        self._for_shape = functools.lru_cache(_CACHED_SHAPES)(lambda shape: runner(build(shape)))
 
-    def __init__(self, network: Dinov2, shape: tuple[int, ...]) -> None:
-        """`shape` is (H, W) for grey, or (H, W, 3) for BGR."""
-        self._network = network
-        with _RECORDING:
-            self._input = torch.empty(shape, dtype=torch.uint8, pin_memory=True)
-            self._rows, self._columns = (
-                torch.from_numpy(matrix).to("cuda", torch.float16) for matrix in resampling(shape)
-            )
-            self._record()
+    @torch.inference_mode()
+    def __call__(self, *arrays: np.ndarray) -> list[np.ndarray]:
+        with _TURN:
+            return self._for_shape(arrays[0].shape)(arrays)
 
-    def _record(self) -> None:
-        # One ordinary run warms the stream up, and gives the output's shape.
-        stream = torch.cuda.Stream()
+
+class _Plain:
+    def __init__(self, function: TensorFunction) -> None:
+        self._function = function
+
+    def __call__(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+        inputs = [torch.from_numpy(array.copy()) for array in arrays]
+        return [output.numpy() for output in self._function(*inputs)]
+
+
+class _Graph:
+    """The upload, the function and the download, recorded at the first call."""
+
+    def __init__(self, function: TensorFunction) -> None:
+        self._function = function  # The graph reads the constants that this keeps alive.
+        self._graph: torch.cuda.CUDAGraph | None = None
+        self._inputs: list[np.ndarray] = []
+        self._outputs: list[np.ndarray] = []
+
+    def __call__(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+        stream = _stream()
         with torch.cuda.stream(stream):
-            self._output = torch.empty(self._tokens().shape, pin_memory=True)
+            if self._graph is None:
+                self._graph = self._record(arrays)
+            for pinned, array in zip(self._inputs, arrays, strict=True):
+                np.copyto(pinned, array)
+            self._graph.replay()
         stream.synchronize()
+        return [output.copy() for output in self._outputs]
 
-        self._graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(self._graph, stream=stream, capture_error_mode="thread_local"):
-            self._output.copy_(self._tokens(), non_blocking=True)
+    def _record(self, arrays: Sequence[np.ndarray]) -> "torch.cuda.CUDAGraph":
+        inputs = [torch.from_numpy(array.copy()).pin_memory() for array in arrays]
 
-    def _tokens(self) -> torch.Tensor:
-        image = self._input.to("cuda", non_blocking=True)
-        is_grey = image.ndim == 2
-        planes = image[None] if is_grey else image.permute(2, 0, 1)  # (channels, H, W)
-        small = self._resized(planes)
-        bgr = small.permute(1, 2, 0).expand(-1, -1, 3)
-        return self._network(bgr)
+        def compute() -> Sequence[Tensor]:
+            return self._function(*(each.to("cuda", non_blocking=True) for each in inputs))
 
-    def _resized(self, planes: torch.Tensor) -> torch.Tensor:
-        planes = planes.to(torch.float16, memory_format=torch.contiguous_format)
-        return self._rows @ planes @ self._columns.T
+        # One ordinary run warms the stream up, and gives the outputs' shapes.
+        torch.cuda.synchronize()
+        outputs = [each.contiguous().cpu().pin_memory() for each in compute()]
 
-    def __call__(self, image: np.ndarray) -> np.ndarray:
-        """(patches, TOKEN_SIZE) float32 tokens."""
-        np.copyto(self._input.numpy(), image)
-        self._graph.replay()
-        torch.cuda.current_stream().synchronize()
-        return self._output.numpy().copy()
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph, stream=_stream(), capture_error_mode="thread_local"):
+            for pinned, result in zip(outputs, compute(), strict=True):
+                pinned.copy_(result, non_blocking=True)
+        self._inputs = [each.numpy() for each in inputs]
+        self._outputs = [each.numpy() for each in outputs]
+        return graph
 
 
-def resampling(shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
-    """`rows @ plane @ columns.T` resizes as OpenCV does, so that the GPU sees the CPU's image."""
-    height, width = shape[:2]
-    input_width, input_height = INPUT_SIZE
-    # If either axis grows, OpenCV interpolates along both. Doubling the columns has that effect.
-    repeats = 2 if height < input_height or width < input_width else 1
+@functools.cache
+def _stream() -> "torch.cuda.Stream":
+    return torch.cuda.Stream()
 
-    def matrix(source: int, target: int) -> np.ndarray:
-        identity = np.eye(source, dtype=np.float32)
-        resized = cv2.resize(identity, (repeats * source, target), interpolation=cv2.INTER_AREA)
-        return resized[:, ::repeats].copy()
 
-    return matrix(height, input_height), matrix(width, input_width)
+def padded(rows: np.ndarray, count: int) -> np.ndarray:
+    """With zeros up to `count` rows, so that one graph serves any number of them."""
+    result = np.zeros((count, *rows.shape[1:]), rows.dtype)
+    result[: len(rows)] = rows
+    return result

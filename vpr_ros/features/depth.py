@@ -11,6 +11,7 @@ import numpy as np
 
 from vpr_ros.core.camera import Calibration
 from vpr_ros.core.errors import BadMessage
+from vpr_ros.core.offload import offloadable
 
 # Resizing rounds an image's sides, so two aspect ratios may differ by this share.
 _DEPTH_ASPECT_TOLERANCE = 0.02
@@ -25,8 +26,8 @@ _SIGMA_SHARE_OF_VALUE = 0.01
 _SIGMA_SHARE_OF_SPREAD = 0.3
 
 _STEREO_ENLARGEMENT = 2  # Stereo images are matched at up to this many times the points' scale.
-_FLOW_WINDOW_PX = (15, 15)
-_FLOW_LEVELS = 4  # Each level of the pyramid doubles the disparity that can be followed.
+FLOW_WINDOW_PX = 15
+FLOW_LEVELS = 4  # Each level of the pyramid doubles the disparity that can be followed.
 _MAX_ROUND_TRIP_PX = 0.5  # how far from its start a point may end when it is followed back
 _MAX_EPIPOLAR_ERROR_PX = 1.5
 _DISPARITY_SIGMA_PX = 0.3
@@ -213,15 +214,27 @@ def follow(xy: np.ndarray, size: tuple[int, int], images: tuple[np.ndarray, np.n
     gain = left.mean() / max(right.mean(), 1)  # The two cameras may expose differently.
     right = cv2.convertScaleAbs(right, alpha=gain)
 
-    right_xy, found = _flow(left, right, left_xy)
+    right_xy, round_trip_px = there_and_back(left, right, left_xy)
+    return Flow(flow_size, left_xy, right_xy, round_trip_px < _MAX_ROUND_TRIP_PX)
+
+
+@offloadable
+def there_and_back(
+    left: np.ndarray, right: np.ndarray, xy: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Where points of `left` are in `right`, and how far from its start each ends on its way back.
+
+    That is infinite for a point that was lost.
+    """
+    right_xy, found = _flow(left, right, xy)
     back_xy, _ = _flow(right, left, right_xy)
-    round_trip_px = np.linalg.norm(back_xy - left_xy, axis=1)
-    return Flow(flow_size, left_xy, right_xy, found & (round_trip_px < _MAX_ROUND_TRIP_PX))
+    return right_xy, np.where(found, np.linalg.norm(back_xy - xy, axis=1), np.inf)
 
 
 def _flow(source: np.ndarray, target: np.ndarray, xy: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    window = (FLOW_WINDOW_PX, FLOW_WINDOW_PX)
     moved, status, _ = cv2.calcOpticalFlowPyrLK(
-        source, target, xy, None, winSize=_FLOW_WINDOW_PX, maxLevel=_FLOW_LEVELS
+        source, target, xy, None, winSize=window, maxLevel=FLOW_LEVELS
     )
     return moved, status[:, 0] > 0
 

@@ -58,6 +58,7 @@ class Describer:
         # Names the descriptors. Only maps with the same signature can be used.
         self.signature = {"local_features": config.local_features, "global_descriptor": "none"}
         self.device = "cpu, no network"
+        self.is_on_gpu = False
         self._keeps_grey = config.store_grey_images and config.global_descriptor != "none"
         self.aggregate: Aggregate = grid_descriptor  # A benchmark tries others.
         self._backbone = None
@@ -72,6 +73,7 @@ class Describer:
             backbone = Backbone(config.weights, config.device, config.precision, threads)
             self._backbone = backbone
             self.device = f"{backbone.device}, {backbone.precision}"
+            self.is_on_gpu = backbone.device == "cuda"
             self.signature.update(global_descriptor="dinov2", weights=backbone.weights_hash)
             if config.global_descriptor != "dinov2":
                 self._custom = load_descriptor(config.global_descriptor, backbone.device)

@@ -9,10 +9,8 @@ import numpy as np
 import torch
 from threadpoolctl import ThreadpoolController
 
-from vpr_ros.features.cuda_graph import CudaGraph
+from vpr_ros.features.cuda_graph import Recorded, Shape, TensorFunction
 from vpr_ros.features.dinov2 import INPUT_SIZE, Dinov2
-
-_CACHED_GRAPHS = 8  # Each image shape needs its own.
 
 
 class Engine:
@@ -25,8 +23,7 @@ class Engine:
         self._openmp = ThreadpoolController().select(user_api="openmp")
         with self.torch_threads():
             self._network = Dinov2(tensors, device, precision)
-        record_graph = functools.partial(CudaGraph, self._network)
-        self._graph = functools.lru_cache(_CACHED_GRAPHS)(record_graph)
+        self._on_gpu = Recorded(functools.partial(_with_resizing, self._network), device)
 
     def torch_threads(self) -> AbstractContextManager:
         """Within this block, torch computes on the threads that it is allowed.
@@ -45,10 +42,41 @@ class Engine:
         """
         with self.torch_threads():
             if self.device == "cuda":
-                return self._graph(image.shape)(image)
+                (tokens,) = self._on_gpu(image)
+                return tokens
             return self._network(torch.from_numpy(_resized(image))).numpy()
 
 
 def _resized(image: np.ndarray) -> np.ndarray:
     small = cv2.resize(image, INPUT_SIZE, interpolation=cv2.INTER_AREA)
     return cv2.cvtColor(small, cv2.COLOR_GRAY2BGR) if small.ndim == 2 else small
+
+
+def _with_resizing(network: Dinov2, shape: Shape) -> TensorFunction:
+    """The network on the GPU, for images of (H, W) grey or (H, W, 3) BGR pixels."""
+    rows, columns = (torch.from_numpy(each).to("cuda", torch.float16) for each in resampling(shape))
+
+    def tokens(image: torch.Tensor) -> list[torch.Tensor]:
+        is_grey = image.ndim == 2
+        planes = image[None] if is_grey else image.permute(2, 0, 1)  # (channels, H, W)
+        planes = planes.to(torch.float16, memory_format=torch.contiguous_format)
+        small = rows @ planes @ columns.T
+        bgr = small.permute(1, 2, 0).expand(-1, -1, 3)
+        return [network(bgr)]
+
+    return tokens
+
+
+def resampling(shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """`rows @ plane @ columns.T` resizes as OpenCV does, so that the GPU sees the CPU's image."""
+    height, width = shape[:2]
+    input_width, input_height = INPUT_SIZE
+    # If either axis grows, OpenCV interpolates along both. Doubling the columns has that effect.
+    repeats = 2 if height < input_height or width < input_width else 1
+
+    def matrix(source: int, target: int) -> np.ndarray:
+        identity = np.eye(source, dtype=np.float32)
+        resized = cv2.resize(identity, (repeats * source, target), interpolation=cv2.INTER_AREA)
+        return resized[:, ::repeats].copy()
+
+    return matrix(height, input_height), matrix(width, input_width)

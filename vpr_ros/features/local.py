@@ -8,12 +8,12 @@ import cv2
 import numpy as np
 
 from vpr_ros.features import sift
-from vpr_ros.features.scale_space import find_blobs
 
 # Every image is scaled to about this many pixels, so that one set of thresholds serves every
 # camera. The result is called the working image.
 WORKING_PIXELS = 120_000
 _MAX_ENLARGEMENT = 2.0  # Enlarging a small image adds work but no detail.
+MAX_POINTS = 1023  # the limit of the parameter max_features
 CODE_BYTES = {"sift": 64, "mser": 64, "orb": 32}
 DIMENSIONS = {"sift": 128, "mser": 128, "orb": 256}
 
@@ -140,22 +140,9 @@ class Extractor:
         return np.zeros(0, point_type(CODE_BYTES[self._kind]))
 
     def _sift_points(self, grey: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
-        blobs = find_blobs(grey)
-        if mask is not None:
-            xy, _ = blobs.in_image()
-            x, y = np.rint(xy).astype(int).T
-            blobs = blobs[mask[y, x] > 0]
-        if not len(blobs.sigma):
-            return self._no_points()
-
-        blobs, angle = sift.orient(blobs[: self._count])
-        # A blob with two directions now appears twice, so there may be too many again.
-        blobs = blobs[: self._count]
-        angle = angle[: self._count]
-
-        xy, diameter = blobs.in_image()
-        codes = _pack_root_sift(sift.describe(blobs, angle))
-        return _points(xy, diameter, np.degrees(angle), codes)
+        found = sift.keypoints(grey, mask, self._count)
+        codes = _pack_root_sift(found.histograms)
+        return _points(found.xy, found.diameter, np.degrees(found.angle_rad), codes)
 
     def _mser_keypoints(self, grey: np.ndarray, mask: np.ndarray | None) -> list[cv2.KeyPoint]:
         """A keypoint at the centre of each MSER region, with the region's mean radius as size."""

@@ -10,11 +10,22 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from vpr_ros.features.scale_space import Blobs
+from vpr_ros.core.offload import offloadable
+from vpr_ros.features.scale_space import Array, Blobs, find_blobs
 
 
 @dataclass(frozen=True)
-class _Grid:
+class Keypoints:
+    """Strongest first, in the pixels of the image."""
+
+    xy: np.ndarray  # (N, 2)
+    diameter: np.ndarray
+    angle_rad: np.ndarray
+    histograms: np.ndarray  # (N, 128)
+
+
+@dataclass(frozen=True)
+class Grid:
     """A square of samples around a blob. Lengths are in the blob's sigmas."""
 
     side: int  # samples along a side
@@ -40,20 +51,39 @@ class _Grid:
 _OUT_OF_REACH = 1e3  # sigmas
 
 # These were chosen on the test sequences. More samples take more time.
-_ORIENTATION_GRID = _Grid(side=9, spacing=1.0)
-_DESCRIPTOR_GRID = _Grid(side=12, spacing=1.2)
-_ANGLES = 72  # bins of the orientation histogram
+ORIENTATION_GRID = Grid(side=9, spacing=1.0)
+DESCRIPTOR_GRID = Grid(side=12, spacing=1.2)
+ANGLES = 72  # bins of the orientation histogram
 _SMOOTHING_DEG = 11  # sigma of the blur on that histogram
-_SECOND_PEAK = 0.9  # share of the highest peak at which another direction makes a keypoint too
+SECOND_PEAK = 0.9  # share of the highest peak at which another direction makes a keypoint too
 
 # These are Lowe's, and OpenCV's.
 _ORIENTATION_WINDOW_SIGMAS = 1.5
 _CELLS = 4  # along a side of the descriptor
 _CELL_SIGMAS = 3.0  # a cell's width
 _DIRECTIONS = 8  # bins in a cell
-_MAX_COMPONENT = 0.2  # share of the descriptor's length, so that no one edge dominates it
+MAX_COMPONENT = 0.2  # share of the descriptor's length, so that no one edge dominates it
 
-_RAW_BINS = _ANGLES + 1  # A direction may be rounded up to a full turn.
+_RAW_BINS = ANGLES + 1  # A direction may be rounded up to a full turn.
+
+
+@offloadable
+def keypoints(grey: np.ndarray, mask: np.ndarray | None, count: int) -> Keypoints:
+    """Up to `count` of them, outside the zeros of `mask`."""
+    blobs = find_blobs(grey)
+    if mask is not None:
+        xy, _ = blobs.in_image()
+        x, y = np.rint(xy).astype(int).T
+        blobs = blobs[mask[y, x] > 0]
+    if not len(blobs.sigma):
+        no_histograms = np.zeros((0, _CELLS * _CELLS * _DIRECTIONS))
+        return Keypoints(blobs.xy, blobs.sigma, np.zeros(0), no_histograms)
+
+    blobs, angle = orient(blobs[:count])
+    # A blob with two directions now appears twice, so there may be too many again.
+    blobs = blobs[:count]
+    angle = angle[:count]
+    return Keypoints(*blobs.in_image(), angle, describe(blobs, angle))
 
 
 def orient(blobs: Blobs) -> tuple[Blobs, np.ndarray]:
@@ -66,48 +96,48 @@ def orient(blobs: Blobs) -> tuple[Blobs, np.ndarray]:
     here = histograms[:, 1:-1]
     after = histograms[:, 2:]
     is_peak = (here > before) & (here >= after)
-    is_high = here >= _SECOND_PEAK * here.max(axis=1, keepdims=True)
+    is_high = here >= SECOND_PEAK * here.max(axis=1, keepdims=True)
     peaks = np.nonzero(is_peak & is_high)
 
     rows, bins = peaks
-    top = bins + _parabola_top(before[peaks], here[peaks], after[peaks])
-    return blobs[rows], top % _ANGLES * (2 * np.pi / _ANGLES)
+    top = bins + parabola_top(before[peaks], here[peaks], after[peaks])
+    return blobs[rows], top % ANGLES * (2 * np.pi / ANGLES)
 
 
 def _orientation_histograms(blobs: Blobs) -> np.ndarray:
-    """(N, _ANGLES + 2) smoothed histograms. The bin at each end repeats one from the other end."""
+    """(N, ANGLES + 2) smoothed histograms. The bin at each end repeats one from the other end."""
     count = len(blobs.sigma)
-    magnitude, direction = _gradients(blobs, np.zeros(count), _ORIENTATION_GRID)
-    votes = magnitude * _orientation_window()
+    magnitude, direction = _gradients(blobs, np.zeros(count), ORIENTATION_GRID)
+    votes = magnitude * orientation_window()
 
     # All the histograms are counted at once, laid end to end.
     starts = np.arange(count)[:, None] * _RAW_BINS
-    bins = (direction * (_ANGLES / 2 / np.pi)).astype(np.intp) + starts
+    bins = (direction * (ANGLES / 2 / np.pi)).astype(np.intp) + starts
     sums = np.bincount(bins.ravel(), weights=votes.ravel(), minlength=count * _RAW_BINS)
-    return sums.reshape(count, -1).astype(np.float32) @ _orientation_smoothing()
+    return sums.reshape(count, -1).astype(np.float32) @ orientation_smoothing()
 
 
-def _parabola_top(before: np.ndarray, here: np.ndarray, after: np.ndarray) -> np.ndarray:
+def parabola_top(before: Array, here: Array, after: Array) -> Array:
     """How far from the middle one of three values the parabola through them has its top."""
     return (before - after) / (before + after - 2 * here) / 2
 
 
 def describe(blobs: Blobs, angle: np.ndarray) -> np.ndarray:
     """(N, 128) gradient histograms: 4 rows of 4 cells of 8 directions."""
-    magnitude, direction = _gradients(blobs, angle, _DESCRIPTOR_GRID)
+    magnitude, direction = _gradients(blobs, angle, DESCRIPTOR_GRID)
     direction_byte = cv2.convertScaleAbs(direction, alpha=255 / 2 / np.pi)
 
     by_direction = []
-    for shares in _direction_shares():
+    for shares in direction_shares():
         votes = cv2.LUT(direction_byte, shares) * magnitude
-        by_direction.append(votes @ _cell_shares())
+        by_direction.append(votes @ cell_shares())
     histograms = np.stack(by_direction, axis=2).reshape(-1, _CELLS * _CELLS * _DIRECTIONS)
 
     lengths = np.linalg.norm(histograms, axis=1, keepdims=True)
-    return np.minimum(histograms, _MAX_COMPONENT * lengths)
+    return np.minimum(histograms, MAX_COMPONENT * lengths)
 
 
-def _gradients(blobs: Blobs, angle: np.ndarray, grid: _Grid) -> tuple[np.ndarray, np.ndarray]:
+def _gradients(blobs: Blobs, angle: np.ndarray, grid: Grid) -> tuple[np.ndarray, np.ndarray]:
     """(N, side²) magnitudes and directions, on a grid that is turned by `angle`.
 
     Each is for the square that has a sample at its top left. The differences run along the
@@ -129,7 +159,7 @@ def _gradients(blobs: Blobs, angle: np.ndarray, grid: _Grid) -> tuple[np.ndarray
     return cv2.cartToPolar(down_right, down_left)
 
 
-def _sample(blobs: Blobs, angle: np.ndarray, grid: _Grid) -> np.ndarray:
+def _sample(blobs: Blobs, angle: np.ndarray, grid: Grid) -> np.ndarray:
     """(N + 1, side²) grey values on each blob's turned grid, with NaN outside the image.
 
     The last row is zeros, so that the others can be read shifted.
@@ -171,24 +201,24 @@ def _shortest_way(difference: np.ndarray, full_turn: int) -> np.ndarray:
 
 
 @functools.cache
-def _orientation_window() -> np.ndarray:
+def orientation_window() -> np.ndarray:
     """(side²,) weights of the squares in the orientation grid."""
-    along = _gaussian(_ORIENTATION_GRID.square_centres(), _ORIENTATION_WINDOW_SIGMAS)
+    along = _gaussian(ORIENTATION_GRID.square_centres(), _ORIENTATION_WINDOW_SIGMAS)
     return np.kron(along, along).astype(np.float32)
 
 
 @functools.cache
-def _orientation_smoothing() -> np.ndarray:
+def orientation_smoothing() -> np.ndarray:
     """The matrix that smooths a raw histogram, turns it by 45° and wraps its two ends."""
-    eighth_turn = _ANGLES / 8
+    eighth_turn = ANGLES / 8
     source = np.arange(_RAW_BINS) + 0.5 + eighth_turn
-    target = np.arange(-1, _ANGLES + 1)
-    apart_deg = _shortest_way((source[:, None] - target) * 360 / _ANGLES, full_turn=360)
+    target = np.arange(-1, ANGLES + 1)
+    apart_deg = _shortest_way((source[:, None] - target) * 360 / ANGLES, full_turn=360)
     return _gaussian(apart_deg, _SMOOTHING_DEG).astype(np.float32)
 
 
 @functools.cache
-def _direction_shares() -> np.ndarray:
+def direction_shares() -> np.ndarray:
     """(8, 256) shares that each bin gets of a direction, where 255 stands for a full turn."""
     # One bin is added for the 45° of the diagonals. OpenCV's bins count from x towards -y.
     in_bins = -(np.arange(256) * _DIRECTIONS / 255 + 1)
@@ -198,9 +228,9 @@ def _direction_shares() -> np.ndarray:
 
 
 @functools.cache
-def _cell_shares() -> np.ndarray:
+def cell_shares() -> np.ndarray:
     """(side², 16) shares that each cell gets of each square in the descriptor grid."""
-    in_cells = _DESCRIPTOR_GRID.square_centres()[:, None] / _CELL_SIGMAS
+    in_cells = DESCRIPTOR_GRID.square_centres()[:, None] / _CELL_SIGMAS
     cell_centres = np.arange(_CELLS) - (_CELLS - 1) / 2
     along = _triangle(in_cells - cell_centres) * _gaussian(in_cells, sigma=_CELLS / 2)
     return np.kron(along, along).astype(np.float32)

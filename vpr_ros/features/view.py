@@ -9,9 +9,8 @@ from vpr_ros.core.errors import BadMessage
 from vpr_ros.features import packing
 from vpr_ros.features.appearance import GRID, PATCH_SIZE
 from vpr_ros.features.grey_image import GreyImage
-from vpr_ros.features.local import CODE_BYTES, LocalFeatures, point_type
+from vpr_ros.features.local import CODE_BYTES, MAX_POINTS, LocalFeatures, point_type
 
-_MAX_POINTS = 1023  # the limit of the parameter max_features
 _MAX_MAGNITUDE = 1e4  # far beyond any real position, size, angle or ray in a working image
 _PATCH_COUNT = GRID[0] * GRID[1]
 # The focal length, the numbers of patches and of points, the bytes in a point's code, and whether
@@ -62,7 +61,7 @@ class View:
         if (
             code_bytes not in CODE_BYTES.values()
             or patch_count not in (0, _PATCH_COUNT)
-            or point_count > _MAX_POINTS
+            or point_count > MAX_POINTS
             or not 0 <= focal_px < np.inf
             or is_packed > 1
         ):

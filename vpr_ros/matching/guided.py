@@ -21,7 +21,6 @@ from vpr_ros.matching.verification import position_numbers
 FAILED_BELOW_INLIERS = 30  # Descriptors that give fewer seldom give a pose.
 
 _CELL_PX = 14  # One point is taken from each. Nearer ones would share most of their template.
-_MAX_POINTS = 250
 _BORDER_PX = 4
 _MIN_MATCHES = 12
 _EPIPOLAR_PX = 1.5
@@ -132,7 +131,7 @@ def _in_turns(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 def _spread_out(xy: np.ndarray) -> np.ndarray:
     """The first point of each cell."""
     _, firsts = np.unique(position_numbers(xy // _CELL_PX), return_index=True)
-    return xy[np.sort(firsts)[:_MAX_POINTS]]
+    return xy[np.sort(firsts)[: templates.MAX_TEMPLATES]]
 
 
 def _is_supported(xy: np.ndarray, found: np.ndarray) -> np.ndarray:

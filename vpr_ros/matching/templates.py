@@ -9,14 +9,18 @@ import cv2
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from vpr_ros.core.offload import offloadable
+
+MAX_TEMPLATES = 250  # in one search
+
 _DARK = 3.0  # grey levels added before the logarithm, which would else make much of noise
 _LOGARITHMS = np.log(np.arange(256, dtype=np.float32) + _DARK)
 _BLUR_PX = 0.7
 _CELL_PX = 2  # Edges are pooled in cells, which quarters the work.
 _POOLING_CELLS = 0.5
-_TEMPLATE = 16  # cells
-_WINDOW = 32  # cells, so that a template may lie 16 px from where it is expected
-_SHIFTS = _WINDOW - _TEMPLATE + 1
+TEMPLATE = 16  # cells
+WINDOW = 32  # cells, so that a template may lie 16 px from where it is expected
+_SHIFTS = WINDOW - TEMPLATE + 1
 
 _MIN_CORRELATION = 0.2
 _MAX_RIVAL_SHARE = 0.85  # of the peak, for the best shift that is not part of it
@@ -25,9 +29,9 @@ _FLAT_ENERGY = 0.01  # keeps a blank part of the image from correlating
 
 # Fourier transforms this short are fastest as matrix products, a cache's worth of points at a time.
 _POINTS_AT_ONCE = 64
-_TURNS = np.outer(np.arange(_WINDOW), np.arange(_WINDOW)) / _WINDOW
+_TURNS = np.outer(np.arange(WINDOW), np.arange(WINDOW)) / WINDOW
 _FOURIER = np.exp(-2j * np.pi * _TURNS).astype(np.complex64)
-_HALF_SPECTRUM = _WINDOW // 2 + 1  # frequencies; a real row's others are their mirror images
+_HALF_SPECTRUM = WINDOW // 2 + 1  # frequencies; a real row's others are their mirror images
 _MULTIPLICITY = np.array([1, *[2] * (_HALF_SPECTRUM - 2), 1], np.float32)
 
 
@@ -58,10 +62,9 @@ def _edges(grey: np.ndarray) -> np.ndarray:
 
 def _correlations(source: np.ndarray, target: np.ndarray, cells: np.ndarray) -> np.ndarray:
     """(N, shifts, shifts): the normalized correlation of each template at each shift."""
-    source = _padded(source, _TEMPLATE)
-    target = _padded(target, _WINDOW)
-    groups = np.split(cells, range(_POINTS_AT_ONCE, len(cells), _POINTS_AT_ONCE))
-    products = np.concatenate([_products(source, target, group) for group in groups])
+    source = _padded(source, TEMPLATE)
+    target = _padded(target, WINDOW)
+    products = shifted_products(source, target, cells)
 
     columns, rows = cells.T
     template_energy = _energy(source)[rows, columns]
@@ -69,14 +72,23 @@ def _correlations(source: np.ndarray, target: np.ndarray, cells: np.ndarray) -> 
     return products / np.sqrt(template_energy[:, None, None] * window_energy + _FLAT_ENERGY)
 
 
+@offloadable
+def shifted_products(source: np.ndarray, target: np.ndarray, cells: np.ndarray) -> np.ndarray:
+    """(N, shifts, shifts): each template, less its mean, times the target at each shift.
+
+    A template starts at its cell of the padded `source`, and its window at that of `target`.
+    """
+    groups = np.split(cells, range(_POINTS_AT_ONCE, len(cells), _POINTS_AT_ONCE))
+    return np.concatenate([_products(source, target, group) for group in groups])
+
+
 def _products(source: np.ndarray, target: np.ndarray, cells: np.ndarray) -> np.ndarray:
-    """(N, shifts, shifts): each template, less its mean, times the target at each shift."""
-    spectra = _spectra(_squares(target, cells, _WINDOW), _FOURIER)
-    spectra *= _spectra(_centred(_squares(source, cells, _TEMPLATE)), _FOURIER.conj())
-    summed = spectra.reshape(_WINDOW, len(source), -1).sum(1)
+    spectra = _spectra(_squares(target, cells, WINDOW), _FOURIER)
+    spectra *= _spectra(_centred(_squares(source, cells, TEMPLATE)), _FOURIER.conj())
+    summed = spectra.reshape(WINDOW, len(source), -1).sum(1)
 
     rows = _FOURIER[:_SHIFTS].conj() @ summed
-    inverse = _FOURIER[:_SHIFTS, :_HALF_SPECTRUM] * (_MULTIPLICITY / _WINDOW**2)
+    inverse = _FOURIER[:_SHIFTS, :_HALF_SPECTRUM] * (_MULTIPLICITY / WINDOW**2)
     products = _as_real(rows.reshape(-1, _HALF_SPECTRUM)) @ _as_real(inverse).T
     return products.reshape(_SHIFTS, len(cells), _SHIFTS).swapaxes(0, 1)
 
@@ -86,7 +98,7 @@ def _centred(squares: np.ndarray) -> np.ndarray:
 
 
 def _spectra(squares: np.ndarray, fourier: np.ndarray) -> np.ndarray:
-    """(_WINDOW, 4 * N * _HALF_SPECTRUM), of the squares filled up with zeros to a window's size."""
+    """(WINDOW, 4 * N * _HALF_SPECTRUM), of the squares filled up with zeros to a window's size."""
     side = len(squares)
     rows = squares.reshape(-1, side) @ _as_real(fourier[:side, :_HALF_SPECTRUM])
     return fourier[:, :side] @ rows.view(np.complex64).reshape(side, -1)
@@ -112,12 +124,12 @@ def _squares(planes: np.ndarray, cells: np.ndarray, side: int) -> np.ndarray:
 
 def _energy(planes: np.ndarray) -> np.ndarray:
     """Of the template that starts at each cell: its squared differences from its planes' means."""
-    squared_means = sum(_template_sums(plane) ** 2 for plane in planes) / _TEMPLATE**2
+    squared_means = sum(_template_sums(plane) ** 2 for plane in planes) / TEMPLATE**2
     return (_template_sums((planes**2).sum(0)) - squared_means).clip(0)
 
 
 def _template_sums(plane: np.ndarray) -> np.ndarray:
-    return cv2.boxFilter(plane, -1, (_TEMPLATE, _TEMPLATE), anchor=(0, 0), normalize=False)
+    return cv2.boxFilter(plane, -1, (TEMPLATE, TEMPLATE), anchor=(0, 0), normalize=False)
 
 
 def _peaks(scores: np.ndarray) -> np.ndarray:

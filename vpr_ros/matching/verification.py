@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from vpr_ros.core.offload import offloadable
 from vpr_ros.features.appearance import unit
 from vpr_ros.features.local import LocalFeatures
 from vpr_ros.matching import solvers
@@ -44,6 +45,16 @@ class Verification:
     is_copy: bool = False  # The two are one picture: nothing in it has moved.
 
 
+@dataclass(frozen=True)
+class Nearest:
+    """For each of the query's descriptors, the nearest of the match's."""
+
+    index: np.ndarray
+    cosine: np.ndarray
+    second_cosine: np.ndarray  # that of the next nearest
+    is_mutual: np.ndarray
+
+
 def match_features(query: LocalFeatures, match: LocalFeatures, ratio: float = _RATIO) -> np.ndarray:
     """(N, 2) plausible matches: index in the query, index in the match.
 
@@ -75,8 +86,8 @@ def _directions(features: LocalFeatures) -> np.ndarray:
     return unit(features.descriptors)
 
 
-def _distinctive_pairs(query: LocalFeatures, match: LocalFeatures, ratio: float) -> np.ndarray:
-    """The mutual nearest neighbours that pass the ratio test."""
+@offloadable
+def nearest_descriptors(query: LocalFeatures, match: LocalFeatures) -> Nearest:
     similarity = _directions(query) @ _directions(match).T
     rows = np.arange(len(similarity))
     nearest = similarity.argmax(1)
@@ -84,10 +95,16 @@ def _distinctive_pairs(query: LocalFeatures, match: LocalFeatures, ratio: float)
     is_mutual = top >= similarity.max(0)[nearest]
 
     similarity[rows, nearest] = 0
-    second = similarity.max(1)
-    # Between unit vectors, 1 - similarity is half the squared distance.
-    is_distinctive = 1 - top < ratio**2 * (1 - second)
-    return np.column_stack([rows, nearest])[is_mutual & is_distinctive]
+    return Nearest(nearest, top, similarity.max(1), is_mutual)
+
+
+def _distinctive_pairs(query: LocalFeatures, match: LocalFeatures, ratio: float) -> np.ndarray:
+    """The mutual nearest neighbours that pass the ratio test."""
+    nearest = nearest_descriptors(query, match)
+    # Between unit vectors, 1 - cosine is half the squared distance.
+    is_distinctive = 1 - nearest.cosine < ratio**2 * (1 - nearest.second_cosine)
+    rows = np.flatnonzero(nearest.is_mutual & is_distinctive)
+    return np.column_stack([rows, nearest.index[rows]])
 
 
 def _without_overlay(query: LocalFeatures, match: LocalFeatures, pairs: np.ndarray) -> np.ndarray:
