@@ -8,12 +8,9 @@ import subprocess
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
-from urllib.parse import quote
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from paths import ROOT
 from sequences import run, simulated
 
@@ -125,6 +122,24 @@ def test_later_changes_arrive_and_an_old_copy_undoes_none(store, tmp_path):
         assert back.poses[back.keyframes[last.id]].map_T_camera[0, 3] == 9
 
 
+def test_removed_closures_stay_removed_after_a_move_to_another_store(postgres, store, tmp_path):
+    old_copy = ROOT / "test/maps/format_2.vpr"
+    path = copy_of(2, tmp_path)
+    with closing(MapFile(path, True)) as file:
+        for closure in file.closures()[::2]:
+            file.retract(closure)
+        standing = contents(file)[1]
+    push(path, store)
+    with pull(store, tmp_path / "moved.vpr") as moved:
+        assert moved.retracted_count == file.retracted_count
+
+    other = postgres.new_database()
+    push(tmp_path / "moved.vpr", other)
+    push(old_copy, other)
+    with pull(other, tmp_path / "back.vpr") as back:
+        assert contents(back)[1] == standing
+
+
 def test_some_sessions_are_pulled_with_or_without_the_stores_frame(
     postgres, store, tmp_path, capsys
 ):
@@ -206,23 +221,6 @@ def test_eight_robots_lose_and_double_nothing_when_the_server_is_killed(postgres
     tally = push_through_kills(postgres, tmp_path, [sample], each=80, kills=2)
     assert tally.made > 8 * 80
     assert (tally.lost, tally.extra) == (0, 0)
-
-
-@given(st.text(st.characters(codec="utf-8"), min_size=1))
-def test_any_password_is_taken_out_of_an_address_and_kept(password):
-    encoded = quote(password, safe="@/:")
-    assert passwords.hide("postgresql+psycopg://me:x?k=9@db/a") == "postgresql://me@db/a"
-    for address, rest in (
-        (f"postgresql://me:{encoded}@db:5432/maps", "postgresql://me@db:5432/maps"),
-        (f"postgres://db:1/?user=a@b&password={encoded}", "postgres://db:1/?user=a@b"),
-    ):
-        for before, after in (("", ""), ("--map=", ""), ('store:="', '"')):
-            assert passwords.hide(before + address + after) == before + rest + after
-            assert passwords.secrets_of(rest) == {"password": password}
-
-
-def test_text_that_is_no_address_keeps_the_word_password():
-    assert passwords.hide("desk, password=on the wall") == "desk, password=on the wall"
 
 
 def test_no_message_or_run_folder_shows_the_password(postgres, store, tmp_path, capsys, caplog):

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from vpr_ros.core.errors import ConfigError
 from vpr_ros.core.parameters import parameter
-from vpr_ros.core.passwords import is_store
+from vpr_ros.core.passwords import check_readable, is_store
 
 if TYPE_CHECKING:
     import numpy as np
@@ -202,6 +202,8 @@ class Config:
 
     def __post_init__(self) -> None:
         self._mounting_values()
+        for address in filter(is_store, (self.store, self.map_path)):
+            check_readable(address)
         if self.localize_only and not self.map_path:
             raise ConfigError("parameter localize_only needs a map_path")
         if self.store and not is_store(self.store):

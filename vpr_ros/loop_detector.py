@@ -29,6 +29,7 @@ from vpr_ros.io import arrays
 from vpr_ros.maps import poses
 from vpr_ros.pipeline import Pipeline
 from vpr_ros.result import Located, Result
+from vpr_ros.store.store_map import StoreMap
 
 # Optimizing more keyframes would delay a frame or the exit. They wait for `optimize` or `save`.
 _OPTIMIZE_UNASKED_UP_TO = 20_000
@@ -83,6 +84,11 @@ class LoopDetector:
         """Why the map cannot keep to the parameter max_map_mb, or else empty. It never waits."""
         limit = None if self.config.localize_only else self.places.limit
         return limit.warning if limit else ""
+
+    @property
+    def store_problem(self) -> str:
+        """Why the store that it searches does not answer, or else empty. It never waits."""
+        return self.searched.problem if isinstance(self.searched, StoreMap) else ""
 
     def add(
         self,

@@ -27,6 +27,7 @@ def join(address: str) -> int:
     """
     with connected(address) as connection:
         signature = schema.read_signature(connection, {})
+        schema.allow_for_size(connection)
         joining.wait_for_turn(connection)
         found = 0
         for session in joining.waiting_sessions(connection):

@@ -1,7 +1,9 @@
 """Runs the detector over a recording, and writes a run folder."""
 
+import time
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
@@ -12,9 +14,10 @@ from vpr_ros.backend.g2o import write_g2o
 from vpr_ros.config import INPUT_PARAMETERS, Config
 from vpr_ros.core import parameters
 from vpr_ros.core.closure import Closure
-from vpr_ros.core.errors import InputError
+from vpr_ros.core.errors import InputError, StoreError
 from vpr_ros.core.frame import Frame
 from vpr_ros.core.keyframe import Keyframe
+from vpr_ros.core.outcome import Outcome
 from vpr_ros.decision import replay
 from vpr_ros.decision.measurements import Measurements
 from vpr_ros.decision.relocalization import Localization
@@ -29,6 +32,7 @@ from vpr_ros.maps import poses
 from vpr_ros.result import Result
 
 _NOTED_FAULTS = 5  # kinds; more would bury the summary
+_OUTAGE_WAITS_S = (1, 3, 6)  # after frames that a store has failed: enough for it to restart
 # These differ from one data set or machine to the next, and so do not make another method.
 _OF_THE_INSTALLATION = (
     *INPUT_PARAMETERS,
@@ -81,15 +85,31 @@ class OfflineRun:
         self.keyframes: list[Keyframe] = []
         self.closures: list[Closure] = []  # with those that were retracted
         self.retractions: list[Closure] = []
+        self.outage: StoreError | None = None
         self._config = detector.config
+        self._map_stamps_ns = self._read_map_stamps()  # A store may be gone by the end.
         self._descriptors: dict[int, np.ndarray] = {}  # by stamp
         self._faults: Counter[str] = Counter()
         self._second_pass = SecondPass(detector.config, detector.places) if batch else None
         self._measurements: list[Measurements] | None = [] if keeps_measurements else None
 
     def feed(self, frames: Iterable[Frame]) -> None:
+        """If a store stays away, this ends early, and `outage` says why."""
+        failures = 0  # in a row
         for frame in frames:
-            self.record(self.detector.process(frame))
+            try:
+                result = self.detector.process(frame)
+            except StoreError as error:
+                self.record(Result(frame.stamp_ns, frame.camera, Outcome.FAILED, str(error)))
+                failures += 1
+                if failures > len(_OUTAGE_WAITS_S):
+                    self.outage = error
+                    break
+                time.sleep(_OUTAGE_WAITS_S[failures - 1])
+                continue
+            self.record(result)
+            if result.localization:
+                failures = 0
         self.finish()
 
     def finish(self) -> None:
@@ -187,9 +207,15 @@ class OfflineRun:
         descriptors = unit(np.array(list(self._descriptors.values()))).astype(np.float16)
         np.savez(folder / "descriptors.npz", stamps_ns=stamps_ns, descriptors=descriptors)
 
+    def _read_map_stamps(self) -> list[int]:
+        return list(self.detector.searched.stamps_ns()) if self._config.localize_only else []
+
     def _write_map_stamps(self, folder: Path) -> None:
+        if not self.outage:
+            with suppress(StoreError):
+                self._map_stamps_ns = self._read_map_stamps()  # A store may have grown.
         with (folder / "map_stamps.txt").open("w") as file:
-            file.writelines(f"{stamp_ns}\n" for stamp_ns in self.detector.searched.stamps_ns())
+            file.writelines(f"{stamp_ns}\n" for stamp_ns in self._map_stamps_ns)
 
     def _write_trajectories(self, folder: Path) -> None:
         """Both are those of the main camera."""

@@ -86,7 +86,7 @@ def _halves(folder: Path) -> tuple[list[Frame], list[Frame]]:
 
 def _give_distractors_views(address: str, real: list[View]) -> None:
     """They share a few, which the client cannot know. The real descriptors without views go."""
-    with connected(address) as connection:
+    with connected(address, store_index.BULK_PATIENCE_S) as connection:
         connection.execute("DELETE FROM vpr.sessions WHERE uid = %s", [store_index.REAL_SESSION])
         connection.execute("CREATE TABLE vpr.shared_views (number bigint PRIMARY KEY, data bytea)")
         views = itertools.islice(distractors.views(real), _DISTRACTOR_VIEWS)

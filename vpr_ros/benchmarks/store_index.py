@@ -14,6 +14,7 @@ from vpr_ros.benchmarks.store_filling import add_session
 from vpr_ros.store import schema, search
 from vpr_ros.store.connection import Connection, connected
 
+BULK_PATIENCE_S = 86_400  # Building the graph of a large store takes hours.
 REAL_SESSION = 0  # the uid of the one that holds the real descriptors
 _TOP = 10  # The exact best match should be among so many of the store's.
 _INSERTIONS = 200
@@ -37,7 +38,7 @@ def measure(
     with ExitStack() as stack:
         stores = []
         for size, address in addresses.items():
-            connection = stack.enter_context(connected(address))
+            connection = stack.enter_context(connected(address, BULK_PATIENCE_S))
             schema.create_if_empty(connection, signature)
             stores.append(_fill(connection, size, stored, queries))
         _search(stores, queries)

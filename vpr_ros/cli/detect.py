@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 # own. These parameters are therefore overridden in a file, and refused after -p.
 _MAP_PARAMETERS = ("map_path", "localize_only")
 # The outcomes of skipped frames, which the summary counts.
-_SKIPPED_FOR_IMAGE = ("stationary", "over_budget", "blank", "bad_image")
+_SKIPPED_FOR_IMAGE = ("stationary", "over_budget", "blank", "bad_image", "failed")
 _SKIPPED_FOR_STAMP = ("repeated_stamp", "out_of_order")
 
 
@@ -156,6 +156,8 @@ def _run(args: argparse.Namespace, config: "Config", recording: "Recording") -> 
     for note in filter(None, [*notes, detector.map_warning]):
         print(f"Note: {note}", file=sys.stderr)
     print(f"{_summary(run)}; results in {args.out}")
+    if run.outage:
+        raise MapError(f"{run.outage}; the results end there")
     if refusal:
         raise InputError(
             f"{refusal}; the session is in the map, and `vpr map poses` can give it other poses"

@@ -102,6 +102,7 @@ def _pull(args: argparse.Namespace) -> int:
 
     with connected(args.store) as connection:
         schema.read_signature(connection, {})
+        schema.allow_for_size(connection)
         sessions = list(rows.read_sessions(connection).values())
         uids = _chosen(sessions, args.session, args.robot)
         pull(connection, args.out, uids, args.keep_frame)
@@ -133,6 +134,7 @@ def info(args: argparse.Namespace) -> int:
 
     with connected(args.file) as connection, snapshot(connection):
         signature = schema.read_signature(connection, {})
+        schema.allow_for_size(connection)
         counts = {uid: cells for uid, *cells in connection.execute(_SESSIONS)}
         query = "SELECT count(*) FROM vpr.closures WHERE NOT retracted"
         (closure_count,) = connection.execute(query).fetchone()

@@ -262,11 +262,14 @@ class MapFile:
         self._closures.add(closure)
         self.graph_revision += 1
 
+    def add_retracted(self, closure: Closure) -> None:
+        """A store may still have it standing, and learns otherwise by a push."""
+        self._closures.add_retracted(closure)
+
     def copy_retractions(self, source: "MapFile", copies: Mapping[Keyframe, Keyframe]) -> None:
-        """A store may still have these closures standing, and learns of them by a push."""
         for closure in source._closures.retracted():
             copy = replace(closure, query=copies[closure.query], match=copies[closure.match])
-            self._closures.add_retracted(copy)
+            self.add_retracted(copy)
 
     def retract(self, closure: Closure) -> None:
         """The file keeps the closure, marked, but nothing uses it any more. Raises MapError.

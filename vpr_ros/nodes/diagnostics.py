@@ -179,7 +179,10 @@ class Diagnostics:
         map_problem = detector.places.file.database.problem
         if map_problem:
             errors.append(map_problem)
-        if now - self._error_s < _WINDOW_S:
+        store_problem = detector.store_problem
+        if store_problem:
+            errors.append(store_problem)
+        if now - self._error_s < _WINDOW_S and self._error != store_problem:
             errors.append(self._error)
         if now - self._heard_s > _SILENCE_S and not inputs.has_host:
             errors.append(f"no images: {inputs.why_no_images()}")

@@ -1,5 +1,6 @@
 """What a join reads from a store and writes to it."""
 
+import time
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -13,6 +14,7 @@ from vpr_ros.store.connection import Connection
 from vpr_ros.store.rows import StoredKeyframe
 
 _LOCK = 0x56505232  # It ends with its connection, so a join that is killed holds up no other.
+_ASK_AGAIN_S = 0.2  # short beside a join
 
 # All that the poses depend on. Keyframes and closures never change but in these ways.
 _GRAPH = """SELECT concat_ws(' ',
@@ -33,7 +35,9 @@ _RETRACT = f"""UPDATE vpr.closures SET retracted = true
 
 
 def wait_for_turn(connection: Connection) -> None:
-    connection.execute("SELECT pg_advisory_lock(%s)", [_LOCK])
+    """It asks again and again, since a server that makes it wait would look like a frozen one."""
+    while not connection.execute("SELECT WHERE pg_try_advisory_lock(%s)", [_LOCK]).rowcount:
+        time.sleep(_ASK_AGAIN_S)
 
 
 def waiting_sessions(connection: Connection) -> list[Session]:

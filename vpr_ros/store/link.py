@@ -1,13 +1,15 @@
 """A connection for reading that comes back after it was lost."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
+from vpr_ros.core.errors import StoreError, VprError
 from vpr_ros.store import schema, search
-from vpr_ros.store.connection import Connection, connect, reporting
+from vpr_ros.store.connection import Connection, connect, reporting, silence
 
-_TIMEOUT = "SET statement_timeout = '10s'"  # Nothing that a frame asks for should take this long.
+T = TypeVar("T")
+
+_PATIENCE_S = 10.0  # Nothing that a frame asks for should take this long.
 
 
 class Link:
@@ -15,25 +17,44 @@ class Link:
         self._address = address
         self._signature = signature
         self._connection: Connection | None = None
+        self._failure = ""  # of the latest call
 
-    @contextmanager
-    def open(self) -> Iterator[Connection]:
-        """Raises MapError. After any error, the next call connects anew."""
+    @property
+    def problem(self) -> str:
+        """Why the store is not answering, or else empty. It never waits."""
+        return self._failure or silence(self._connection)
+
+    def ask(self, question: Callable[[Connection], T]) -> T:
+        """Raises MapError. A connection that was dropped since the last call is made anew."""
+        earlier = self._connection
         try:
-            with reporting(self._address):
-                if self._connection is None:
-                    self._connection = connect(self._address)
-                    self._connection.execute(_TIMEOUT)
-                    schema.read_signature(self._connection, self._signature)
-                    search.prepare(self._connection)
-                yield self._connection
-        except BaseException:
-            self.close()
-            raise
+            return self._attempt(question)
+        except StoreError:
+            if earlier is None or not earlier.was_dropped:
+                raise
+        return self._attempt(question)
 
     def read(self, query: str, **values: Any) -> list[tuple]:
-        with self.open() as connection:
-            return connection.execute(query, values, binary=True).fetchall()
+        return self.ask(
+            lambda connection: connection.execute(query, values, binary=True).fetchall()
+        )
+
+    def _attempt(self, question: Callable[[Connection], T]) -> T:
+        try:
+            with reporting(self._address):
+                answer = question(self._connection or self._connect())
+        except BaseException as error:
+            self.close()
+            self._failure = str(error) if isinstance(error, VprError) else ""
+            raise
+        self._failure = ""
+        return answer
+
+    def _connect(self) -> Connection:
+        self._connection = connect(self._address, _PATIENCE_S)
+        schema.read_signature(self._connection, self._signature)
+        search.prepare(self._connection)
+        return self._connection
 
     def close(self) -> None:
         if self._connection is not None:

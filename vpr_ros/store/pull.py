@@ -149,12 +149,14 @@ def _read_views(
 
 
 def _copy_closures(connection: Connection, file: MapFile, copies: dict[int, Keyframe]) -> None:
-    query = f"SELECT {rows.CLOSURE_COLUMNS} FROM vpr.closures WHERE NOT retracted ORDER BY id"
+    """With the retracted ones, or the next store to get this map would take them from old files."""
+    query = f"SELECT {rows.CLOSURE_COLUMNS} FROM vpr.closures ORDER BY id"
     for cells in _stream(connection, query, []):
         row = ClosureRow(*cells)
         if row.query in copies and row.match in copies:
             row = row._replace(query=copies[row.query].id, match=copies[row.match].id)
-            file.add_closure(tables.closure_of(row, file.keyframes))
+            add = file.add_retracted if row.retracted else file.add_closure
+            add(tables.closure_of(row, file.keyframes))
 
 
 def _stream(connection: Connection, query: str, values: list[Any]) -> Iterator[tuple]:

@@ -18,10 +18,17 @@ from vpr_ros.maps.map_file import MapFile
 from vpr_ros.maps.tables import ClosureRow, KeyframeRow
 from vpr_ros.maps.topology import StoredPose
 from vpr_ros.store import rows, schema
-from vpr_ros.store.connection import Connection
+from vpr_ros.store.connection import Connection, set_known
 
-_KEYFRAMES_AT_ONCE = 32  # about 2 MB, which a poor link gets through between two failures
-_ROWS_AT_ONCE = 2000  # of the small ones
+_KEYFRAMES_AT_ONCE = 8  # about 0.5 MB, which a poor link gets through within the deadline
+_ROWS_AT_ONCE = 1000  # of the small ones
+# A push whose link has died must not keep its rows locked, nor its next attempts wait behind it.
+# Behind a proxy, TCP cannot tell the server. Only PostgreSQL 17 and later has the last of these.
+_LIMITS = {
+    "lock_timeout": "10s",
+    "idle_in_transaction_session_timeout": "15s",
+    "transaction_timeout": "20s",
+}
 
 _KEYFRAME_COLUMNS = [*KeyframeRow._fields[1:], "key", "has_view"]
 _ADD_KEYFRAME = f"""
@@ -60,6 +67,7 @@ class Push:
 
     def __init__(self, connection: Connection, file: MapFile) -> None:
         """Raises MapError for a store with other descriptors."""
+        set_known(connection, _LIMITS)
         schema.create_if_empty(connection, file.signature)
         schema.read_signature(connection, file.signature)
         self._connection = connection

@@ -8,6 +8,8 @@ from vpr_ros.store.connection import Connection
 
 _FORMAT = "1"
 _CREATION_LOCK = 0x56505231  # Robots that find the store empty at once take turns.
+# Reading or rewriting the rows of all keyframes takes well under this for each of them.
+_WAIT_PER_KEYFRAME_S = 0.001
 
 IS_PLACED = "(odom_T_camera IS NOT NULL OR given_pose IS NOT NULL)"
 SIGNS = f"binary_quantize(vector)::bit({DESCRIPTOR_SIZE})"
@@ -96,6 +98,12 @@ def read_signature(connection: Connection, expected: Mapping[str, str]) -> dict[
         if found != value:
             raise MapError(f"{name} was made with {setting} {found}, not {value}")
     return signature
+
+
+def allow_for_size(connection: Connection) -> None:
+    """Before statements that go through the whole store, and say nothing meanwhile."""
+    (keyframes,) = connection.execute("SELECT coalesce(max(id), 0) FROM vpr.keyframes").fetchone()
+    connection.patience_s += _WAIT_PER_KEYFRAME_S * keyframes
 
 
 def exists(connection: Connection) -> bool:

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 
 import numpy as np
+from packaging.version import Version
 
+from vpr_ros.core.errors import MapError
 from vpr_ros.core.frame import Fix
 from vpr_ros.index.descriptor_index import EXACT_UP_TO
 from vpr_ros.store import rows
@@ -17,6 +19,7 @@ _FINALISTS_PER_RESULT = 10
 _NEIGHBOURS = 2  # on each side
 _NEAREST_ON_EARTH = 1000  # keyframes that are compared too, if the query has a fix
 
+_FIRST_WITH_ITERATIVE_SCAN = Version("0.8")
 # One walk of the graph gives 1000 rows at most, so it goes on until enough have passed the filter.
 # A plan that is made without the values cannot know how many will. Compiling takes too long.
 _SETTINGS = """
@@ -40,6 +43,13 @@ _NEARBY = f"""SELECT id FROM vpr.keyframes WHERE has_view AND latitude_deg IS NO
 
 def prepare(connection: Connection) -> None:
     """Once for each connection that will search."""
+    query = "SELECT extversion FROM pg_extension WHERE extname = 'vector'"
+    (version,) = connection.execute(query).fetchone()
+    if Version(version) < _FIRST_WITH_ITERATIVE_SCAN:
+        raise MapError(
+            f"the store has pgvector {version}, which would shorten its searches: install "
+            f"{_FIRST_WITH_ITERATIVE_SCAN} or later, and run ALTER EXTENSION vector UPDATE"
+        )
     connection.execute(_SETTINGS)
 
 

@@ -10,6 +10,7 @@ from vpr_ros.core.errors import MapError, StoreError
 from vpr_ros.core.fault import Fault
 from vpr_ros.core.frame import Fix
 from vpr_ros.core.keyframe import Keyframe, Session
+from vpr_ros.core.passwords import hide
 from vpr_ros.features.local import LocalFeatures
 from vpr_ros.features.view import View
 from vpr_ros.index.positions import may_coincide
@@ -54,7 +55,12 @@ class StoreMap:
         self._count()
         if not self.view_count:
             self.close()
-            raise MapError(f"store {address} is empty: `vpr map push` fills it")
+            raise MapError(f"store {hide(address)} is empty: `vpr map push` fills it")
+
+    @property
+    def problem(self) -> str:
+        """Why the store is not answering, or else empty. It never waits."""
+        return self._link.problem
 
     def _count(self) -> None:
         ((sessions, counted, estimated),) = self._link.read(_COUNTS)
@@ -70,8 +76,9 @@ class StoreMap:
             self._count()
 
         wanted = SPARE_DESCRIPTORS * count if fix else count
-        with self._link.open() as connection:
-            scores = search.nearest(connection, descriptor, wanted, zone, fix, self._joined_of)
+        scores = self._link.ask(
+            lambda server: search.nearest(server, descriptor, wanted, zone, fix, self._joined_of)
+        )
         self._records.renew(scores)
         found = self._records.get(list(scores))
         best = [record for record in found if may_coincide(fix, record.keyframe.fix)][:count]
@@ -129,8 +136,7 @@ class StoreMap:
 
     def read_faults_of(self, session: Session) -> None:
         """For queries that are themselves keyframes of the store."""
-        with self._link.open() as connection:
-            stored = rows.read_faults(connection)
+        stored = self._link.ask(rows.read_faults)
         self._records.faults[session] = [each for each in stored if each.session_uid == session.uid]
 
     def jpeg(self, keyframe: Keyframe) -> bytes | None:
