@@ -1,4 +1,4 @@
-.PHONY: setup demo test test-slow lint docs
+.PHONY: setup demo test test-slow test-kilted lint docs
 
 PYTEST = scripts/ros-env pytest --durations=10
 # Nodes keep deadlines, so their tests have the machine to themselves. The others take a core each.
@@ -6,8 +6,14 @@ IN_PARALLEL = --numprocesses=auto --maxprocesses=4 --dist=worksteal
 
 setup: .venv/ready
 
-.venv/ready: scripts/setup setup.py CMakeLists.txt package.xml $(wildcard requirements/* msg/* srv/* launch/*.py config/* test/interfaces/*/*)
+BUILT_FROM = scripts/setup setup.py CMakeLists.txt package.xml $(wildcard requirements/* msg/* srv/* launch/*.py config/* test/interfaces/*/*)
+
+.venv/ready: $(BUILT_FROM)
 	scripts/setup
+	touch $@
+
+.venv-kilted/ready: $(BUILT_FROM)
+	VPR_ROS_WHEELS=kilted scripts/setup
 	touch $@
 
 demo: setup
@@ -26,6 +32,9 @@ test: lint
 test-slow: setup
 	$(PYTEST) -m "slow and not ros" $(IN_PARALLEL)
 	$(PYTEST) -m "slow and ros"
+
+test-kilted: .venv-kilted/ready
+	VPR_ROS_WHEELS=kilted $(PYTEST) -m "ros and not slow"
 
 docs: setup
 	scripts/ros-env python -m vpr_ros.apps.parameter_reference > docs/parameters.md

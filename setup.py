@@ -13,6 +13,7 @@ setup(
     install_requires=[
         "faiss-cpu>=1.8",
         "huggingface_hub>=0.23",
+        "lz4>=3.1",
         "matplotlib>=3.5",
         "mcap>=1.1",
         "numpy>=1.21",

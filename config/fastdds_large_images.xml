@@ -1,6 +1,7 @@
 <?xml version="1.0" encoding="UTF-8"?>
 <!-- Fast DDS's default shared-memory segment (512 KB) is smaller than one raw image, so best-effort images get lost.
-     Set FASTRTPS_DEFAULT_PROFILES_FILE to this file for the camera driver, which matters most, and for the node.
+     Set FASTRTPS_DEFAULT_PROFILES_FILE and FASTDDS_DEFAULT_PROFILES_FILE, its name from Kilted on, to this file:
+     for the camera driver, which matters most, and for the node.
      It changes shared memory only. Which machines are reached is still up to ROS_AUTOMATIC_DISCOVERY_RANGE. -->
 <profiles xmlns="http://www.eprosima.com/XMLSchemas/fastRTPS_Profiles">
   <transport_descriptors>

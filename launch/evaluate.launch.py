@@ -32,7 +32,13 @@ def nodes(given: launching.Given) -> list[Node]:
 
     # A robot's parameter file must not make a replay write to its map, or talk to its fleet.
     detector = launching.detector(
-        given, map_path="", store="", fleet_topic="", localize_only=False, autostart=True
+        given,
+        map_path="",
+        kept_maps=0,
+        store="",
+        fleet_topic="",
+        localize_only=False,
+        autostart=True,
     )
     return [detector, evaluator]
 

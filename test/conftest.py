@@ -18,6 +18,12 @@ isolate()
 os.environ["ROS_PYTHON_CHECK_FIELDS"] = "1"
 
 
+@pytest.fixture(scope="session", autouse=True)
+def ros_home(tmp_path_factory):
+    """Nodes keep their maps there, and must not push out the developer's own."""
+    os.environ["ROS_HOME"] = str(tmp_path_factory.mktemp("ros_home"))
+
+
 def pytest_configure(config):
     """A parallel worker keeps to one core, or its threads would spin against the others'."""
     if hasattr(config, "workerinput"):

@@ -85,7 +85,7 @@ class Machine:
     def add_ros(self):
         """Jazzy's rclpy and colcon, from wheels, beside the system's libraries."""
         self._install(
-            self.system, "-r", ROOT / "requirements/ros-wheels.txt", *self._distribution.libraries
+            self.system, "-r", ROOT / "requirements/ros-jazzy.txt", *self._distribution.libraries
         )
         self.shell(f"{self.source}/scripts/mend-ros-wheels")
         libraries = [self.system / "lib", *self.system.glob("lib/python*/site-packages/ros_*.libs")]

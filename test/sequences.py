@@ -83,3 +83,12 @@ def noisy(image, seed, sigma=3):
     return np.clip(
         image + np.random.default_rng(seed).normal(0, sigma, image.shape), 0, 255
     ).astype(np.uint8)
+
+
+def make_case(folder, name, **options):
+    """One of the shared failing inputs, or with `options` another example of its kind."""
+    script = (
+        f"import more_cases, pathlib; more_cases.{name}(pathlib.Path(r'{folder}'), **{options})"
+    )
+    subprocess.run([sys.executable, "-B", "-c", script], cwd=SHARED, check=True)
+    return folder

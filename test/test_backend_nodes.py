@@ -1,6 +1,7 @@
 """pose_graph_node, the RTAB-Map adapter, and the example subscriber, over real DDS."""
 
 import runpy
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -46,6 +47,13 @@ def closure(match, query, error=0 * DELTA):
     return closure_message(found, Topology(poses={}))
 
 
+def publish_keyframes(peer, numbers):
+    from vpr_ros.nodes.conversions import keyframe_message
+
+    for n in numbers:
+        peer.publish("keyframes", keyframe_message(replace(keyframe(0), id=n), Topology(poses={})))
+
+
 def test_the_example_builds_the_right_factor(peer):
     import gtsam
     import rclpy
@@ -71,7 +79,7 @@ def test_the_adapter_links_rtabmaps_own_nodes(peer):
     import rclpy
     from graph import odometry_message
     from nav_msgs.msg import Odometry
-    from vpr_ros.msg import LoopClosure
+    from vpr_ros.msg import Keyframe, LoopClosure
     from vpr_test_interfaces.msg import Info
     from vpr_test_interfaces.srv import AddLink
 
@@ -90,8 +98,9 @@ def test_the_adapter_links_rtabmaps_own_nodes(peer):
         return links
 
     peer.node.create_service(AddLink, "rtabmap/add_link", add_link)
-    peer.advertise(odom=Odometry, info=Info, loop_closures=LoopClosure)
+    peer.advertise(odom=Odometry, info=Info, loop_closures=LoopClosure, keyframes=Keyframe)
     peer.publish("loop_closures", closure(4, 70, DELTA))
+    publish_keyframes(peer, range(70, 130))
     for n, pose in enumerate(DRIVEN):
         peer.publish("odom", odometry_message((n + 1) * SECOND, pose))
         if n % 3 == 0:  # RTAB-Map's nodes are not at our keyframes.

@@ -1,3 +1,5 @@
+import shutil
+
 import cv2
 import numpy as np
 import pytest
@@ -123,6 +125,12 @@ def test_euroc_stereo_is_rectifiable(tmp_path):
             "distortion_coefficients": [-0.2, 0.07, 0, 0],
         }
         (folder / "sensor.yaml").write_text("%YAML:1.0\n" + yaml.safe_dump(sensor))
+    without_right = shutil.copytree(tmp_path / "mav0", tmp_path / "copy")
+    (without_right / "cam1/sensor.yaml").unlink()
+    recording = open_recording(without_right)
+    assert next(recording.frames()).calibration.size == (32, 24)
+    assert "cam1/sensor.yaml" in recording.notes[0]
+
     (frame,) = open_recording(tmp_path).frames()
     assert frame.stamp_ns == 1403715273262142976
     assert frame.calibration.distortion == (-0.2, 0.07, 0, 0, 0)

@@ -261,6 +261,15 @@ def test_odometry_and_map_poses_from_tf_alone(request, tmp_path):
         play(simulated()[42:46], lambda f: [("odom", "base_link", shift @ f.odom_T_base)])
         peer.until(is_the_identity)
 
+        def has_stopped():
+            """Odometry and the camera have, after the last frame."""
+            heard.clear()
+            peer.next_status()
+            peer.next_status()
+            return not heard
+
+        peer.until(has_stopped)
+
 
 def latch_mounting(peer, topic):
     from geometry_msgs.msg import TransformStamped

@@ -91,6 +91,7 @@ def test_a_localizing_node_shows_its_map_locates_photos_and_seeds_a_latecomer(pe
             peer.next_status()
     (seed,) = seeds
     assert to_matrix(seed.pose.pose) == pytest.approx(frames[46].odom_T_base, abs=0.05)
+    assert min(seed.pose.covariance) >= 0 < seed.pose.covariance[0]
     assert seed.pose.pose.position.z == pytest.approx(0, abs=1e-9)
 
 

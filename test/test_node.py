@@ -131,7 +131,7 @@ def test_it_follows_its_publisher_and_explains_silence(peer):
         peer.node.destroy_publisher(reliable)
 
         assert peer.status()["keyframes"] == "1"
-        assert "scratch" in peer.status()["map"]
+        assert peer.status()["map"].endswith(".vpr")
         assert "libtorch" not in Path(f"/proc/{node.pid}/maps").read_text()
         node.send_signal(signal.SIGINT)
         assert node.wait(60) == 0

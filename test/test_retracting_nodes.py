@@ -233,11 +233,12 @@ def test_the_example_removes_a_factor_whichever_comes_first(peer):
     assert backend.graph.keyVector() == [3, 71]
 
 
-def test_the_adapter_sends_no_link_that_was_retracted_while_it_waited(peer):
+def test_the_adapter_sends_no_link_that_may_still_be_retracted(peer):
     import rclpy
     from graph import odometry_message
     from nav_msgs.msg import Odometry
-    from vpr_ros.msg import LoopClosure
+    from test_backend_nodes import publish_keyframes
+    from vpr_ros.msg import Keyframe, LoopClosure
     from vpr_test_interfaces.msg import Info
     from vpr_test_interfaces.srv import AddLink
 
@@ -258,13 +259,19 @@ def test_the_adapter_sends_no_link_that_was_retracted_while_it_waited(peer):
     peer.node.create_service(AddLink, "rtabmap/add_link", add_link)
     peer.advertise(odom=Odometry, info=Info)
     peer.advertise(loop_closures=LoopClosure, loop_retractions=LoopClosure)
-    peer.publish("loop_closures", closure(4, 70))
-    peer.publish("loop_closures", closure(8, 74))
-    peer.publish("loop_retractions", closure(4, 70))
-    for n in (4, 8, 70, 74):
+    peer.advertise(keyframes=Keyframe)
+    for ends in ((4, 70), (8, 74), (4, 60)):
+        peer.publish("loop_closures", closure(*ends))
+    for n in (4, 8, 60, 70, 74):
         peer.publish("odom", odometry_message((n + 1) * SECOND, DRIVEN[n]))
         peer.publish("info", Info(header=header((n + 1) * SECOND, "map"), ref_id=n))
-    assert peer.until(links_after_a_spin) == [(8, 74)]
+    publish_keyframes(peer, range(60, 70 + 48))  # The last of them may still retract.
+    assert peer.until(links_after_a_spin) == [(4, 60)]
+
+    peer.publish("loop_retractions", closure(4, 70))
+    publish_keyframes(peer, range(70 + 48, 130))
+    peer.until(lambda: len(links_after_a_spin()) > 1)
+    assert links == [(4, 60), (8, 74)]
     adapter.destroy_node()
 
 

@@ -123,6 +123,27 @@ def test_neither_the_robots_body_nor_hung_odometry_leaves_holes(body_share, odom
     assert np.diff([*stamps_ns, 20 * SECOND]).max() < 0.8 * WIDTH / 100 * SECOND
 
 
+@pytest.mark.parametrize("free_side", range(4))
+def test_hung_odometry_is_not_believed_while_one_side_of_the_view_changes(free_side):
+    is_free = np.zeros((100, 100), np.uint8)
+    is_free[:80, 15:85] = 1
+    is_free = cv2.resize(np.rot90(is_free, free_side).copy(), (WIDTH, 300))
+
+    def within_body(n):
+        return np.where(is_free, window(100 * n), window(2600))
+
+    frames = [
+        Frame(n * SECOND, lambda n=n: within_body(n), odom_T_base=np.eye(4)) for n in range(20)
+    ]
+    assert len(selected(frames)) >= 18
+
+
+def test_a_localizing_robot_on_its_dock_looks_again_each_minute():
+    frames = panning(0, 200, rate_hz=1, odom_T_base=np.eye(4))
+    looks = selected(frames, localize_only=True, map_path="site.vpr")
+    assert [each.pictures.frame.stamp_ns // SECOND for each in looks] == [0, 1, 2, 3, 63, 123, 183]
+
+
 def test_odometry_holds_against_a_screen_that_fills_most_of_the_view():
     def before_screen(n):
         image = window(0).copy()
@@ -133,6 +154,7 @@ def test_odometry_holds_against_a_screen_that_fills_most_of_the_view():
         Frame(n * SECOND, lambda n=n: before_screen(n), odom_T_base=np.eye(4)) for n in range(20)
     ]
     assert len(selected(frames)) == 1
+    assert "its odometry has hung" in run(frames, global_descriptor="none")[-1].detail
 
 
 def test_a_covered_lens_is_a_gap_also_after_parking():

@@ -125,7 +125,15 @@ class Config:
     )
 
     map_path: str = parameter(
-        "", "Map file to create or extend, or a store to localize in. Empty works on a scratch map."
+        "",
+        "Map file to create or extend, or a store to localize in. Empty works on a scratch map, "
+        "or in the node on one of `kept_maps`.",
+    )
+    kept_maps: int = parameter(
+        5,
+        "Node: without `map_path`, the maps of so many runs are kept under the ROS home folder. 0 "
+        "works on a scratch map.",
+        (0, 1000),
     )
     localize_only: bool = parameter(
         False, "Only relocalize against the map, which stays unchanged."
@@ -268,6 +276,12 @@ class LocalizationConfig:
 
     publish_tf: bool = parameter(False, "Publish map→odom. Only one node may do so.")
     planar: bool = parameter(False, "The base has no height, roll or pitch in the map.")
+    max_sigma_m: float = parameter(
+        1.5,
+        "Standard deviation of the position beyond which map→odom is no longer refreshed. A fix "
+        "without a measured pose has 1 m or more.",
+        (0.01, 10000),
+    )
     map_frame: str = parameter("map", "Frame of the fixes, the hints and the pose.")
     odom_frame: str = parameter(
         "odom", "Without an odometry topic, tf is asked for `base_frame` in this. `none` is off."

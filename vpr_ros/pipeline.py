@@ -26,6 +26,7 @@ from vpr_ros.decision.audit_log import AuditLog
 from vpr_ros.decision.candidates import Hint, Query
 from vpr_ros.decision.decider import Decider, Decision
 from vpr_ros.decision.hint import HOLDS_FOR_TRAVEL
+from vpr_ros.decision.receiver import Receiver
 from vpr_ros.decision.relocalization import Localization, State
 from vpr_ros.decision.search import WORD_CANDIDATES
 from vpr_ros.decision.session import OpenSession
@@ -75,6 +76,7 @@ class Pipeline:
         self._session_number: int | None = None  # as the selector counts
         self._deciders: dict[int, Decider] = {}  # by camera
         self._audits: dict[int, AuditLog] = defaultdict(AuditLog)  # They outlive a decider's error.
+        self._receiver = Receiver()
         self._hint: Hint | None = None
         self._travel_since_hint = 0.0
         self._unstored = 0  # keyframes that were only localized; their ids follow the map's
@@ -86,14 +88,20 @@ class Pipeline:
         After an error, the map is sound and the next frame can follow.
         """
         if isinstance(selection, Skipped):
+            self._refusal_of_fix(frame)
             return Result(frame.stamp_ns, frame.camera, selection.outcome, selection.detail)
         if selection.session_number != self._session_number:
             self._start_session(selection.session_number)
+
+        refusal = self._refusal_of_fix(frame)
+        if refusal:
+            pictures = replace(selection.pictures, frame=replace(frame, fix=None))
+            selection = replace(selection, pictures=pictures)
         if selection.is_blank:
             return self._keep_blank(selection)
         try:
             with offloaded(self.stand_ins):
-                return self._process_keyframe(selection)
+                return self._process_keyframe(selection, refusal)
         except BaseException as error:
             # The decider might later close a loop with this keyframe, which the map never got.
             self._deciders.pop(frame.camera, None)
@@ -101,7 +109,17 @@ class Pipeline:
                 self.selector.take_next()  # Even a robot that stands still must try again.
             raise
 
-    def _process_keyframe(self, selected: Selected) -> Result:
+    def _refusal_of_fix(self, frame: Frame) -> str:
+        """Why the frame's coarse position must not be used, or else nothing."""
+        if frame.fix is None:
+            return ""
+        was_broken = self._receiver.is_broken
+        refusal = self._receiver.refusal(frame.stamp_ns, frame.fix)
+        if self._receiver.is_broken and not was_broken and self._session_number is not None:
+            self.places.file.drop_fixes(self.current.session)
+        return refusal
+
+    def _process_keyframe(self, selected: Selected, refusal_of_fix: str) -> Result:
         pictures = read_as_shown(selected.pictures, self.calibrator)
         frame = pictures.frame
         self.calibrator.observe(frame, pictures.grey.shape)
@@ -130,6 +148,7 @@ class Pipeline:
         self._travel_since_hint += description.step
         if decision.closures or self._travel_since_hint > HOLDS_FOR_TRAVEL:
             self._hint = None
+        doubt_of_fix = self._receiver.doubt(query, self.searched, bool(decision.closures))
 
         # Store the keyframe, its closures and its sensors' faults. No other step adds any.
         is_redundant = decision.is_certain and _is_redundant(query, decision)
@@ -143,7 +162,7 @@ class Pipeline:
             stamp_ns=frame.stamp_ns,
             camera=frame.camera,
             outcome=decision.outcome,
-            detail=description.fault,
+            detail=description.fault or refusal_of_fix or doubt_of_fix,
             keyframe=keyframe,
             descriptor=description.descriptor,
             view=description.view,
@@ -279,6 +298,7 @@ class Pipeline:
         self._session_number = session_number
         self._deciders = {}
         self._audits.clear()
+        self._receiver = Receiver()
         self.describer.start_session()
 
     def relocalize(self, hint: Hint | None = None) -> None:

@@ -132,8 +132,8 @@ def _check_fast_dds_profile(middleware: str) -> list[Finding]:
     if not profile:
         profile = os.environ.get("FASTDDS_DEFAULT_PROFILES_FILE")
     remedy = (
-        "set FASTRTPS_DEFAULT_PROFILES_FILE to config/fastdds_large_images.xml "
-        "for the camera driver and the node"
+        "set FASTRTPS_DEFAULT_PROFILES_FILE and FASTDDS_DEFAULT_PROFILES_FILE to "
+        "config/fastdds_large_images.xml for the camera driver and the node"
     )
 
     if "fastrtps" in middleware and not profile:

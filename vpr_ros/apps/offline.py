@@ -37,6 +37,7 @@ _OUTAGE_WAITS_S = (1, 3, 6)  # after frames that a store has failed: enough for 
 _OF_THE_INSTALLATION = (
     *INPUT_PARAMETERS,
     "calibration",
+    "kept_maps",
     "mask",
     "map_path",
     "robot",

@@ -56,7 +56,7 @@ def odometry_edge(a: Hashable, b: Hashable, start: Odometry, end: Odometry) -> E
         guess = motion if distance_m(motion) < _MAX_LOST_MOTION_M else np.eye(4)
         return Edge(a, b, guess, diagonal_covariance(_LOST_SIGMA_M**2, _LOST_SIGMA_RAD**2))
 
-    metres = end.path_m - start.path_m
+    metres = abs(end.path_m - start.path_m)  # In a salvaged map, either may be the larger.
     translation_variance = _STILL_SIGMA_M**2 + _SIGMA_M_AFTER_A_METRE**2 * metres
     from_driving = _SIGMA_RAD_AFTER_A_METRE**2 * min(metres, metres**0.5)
     from_turning = _SIGMA_RAD_AFTER_A_RADIAN**2 * angle_rad(motion)

@@ -134,17 +134,19 @@ class Fusion:
             self._moments[later] = functools.reduce(_fixed, moved.fixes, moved)
         return fixed.challenger is None
 
-    def recall(self, fix: Estimate, odom_T_base: np.ndarray, is_measured: bool) -> None:
+    def recall(self, fix: Estimate, odom_T_base: np.ndarray, is_measured: bool) -> bool:
         """Takes a fix from before odometry was heard, and the pose by odometry at that time.
 
         A robot that stands still gets no new fix. One that has driven far soon does, and its
-        odometry may have been reset meanwhile.
+        odometry may have been reset meanwhile. Returns whether it was used.
         """
         latest = self._moments[-1]
         is_needed = latest.estimate is None or (latest.is_hint and is_measured)
         if is_needed and distance_m(between(odom_T_base, latest.odom_T_base)) < _RECALL_WITHIN_M:
             then = _Moment(latest.stamp_ns, odom_T_base, latest.segment, fix, is_hint=True)
             self._moments[-1] = _moved(then, latest)
+            return True
+        return False
 
     def hint(self, hint: Estimate) -> None:
         """Where the user says that the robot is now. The next fix may overrule it."""

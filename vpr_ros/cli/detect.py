@@ -145,7 +145,7 @@ def _run(args: argparse.Namespace, config: "Config", recording: "Recording") -> 
             run.feed(frames)
         notes = run.write(out, str(args.input), recording.notes)
 
-        refusal = _give_poses(args.poses, run) if args.poses else None
+        refusal = _give_poses(args.poses, run, notes) if args.poses else None
         if args.map:
             detector.optimize()  # Closing the detector would optimize only a small map.
         try:
@@ -164,14 +164,16 @@ def _run(args: argparse.Namespace, config: "Config", recording: "Recording") -> 
         )
 
 
-def _give_poses(path: str, run: "OfflineRun") -> InputError | None:
+def _give_poses(path: str, run: "OfflineRun", notes: list[str]) -> InputError | None:
     """Returns why they are refused, so that the run can still be finished."""
-    from vpr_ros.maps import poses
+    from vpr_ros.apps.giving import Giving
 
+    giving = Giving(run.detector.places.file)
     try:
-        poses.give_trajectory(run.detector.places.file, run.keyframes, path, of_base=False)
+        giving.trajectory(run.keyframes, path, of_base=False)
     except InputError as error:
         return error
+    notes += giving.notes
     return None
 
 

@@ -1,11 +1,15 @@
 """`vpr map`."""
 
 import argparse
+import sys
 from contextlib import closing
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from vpr_ros.cli import map_editing, map_store, map_viewing
 from vpr_ros.core.errors import InputError, MapError
+
+if TYPE_CHECKING:
+    from vpr_ros.maps.topology import StoredPose
 
 
 def register(subparsers: Any) -> None:
@@ -56,12 +60,9 @@ def _poses(args: argparse.Namespace) -> int:
     from vpr_ros.maps import poses
     from vpr_ros.maps.map_file import MapFile
 
+    given = _checked_poses(args) if args.trajectory else {}
     with closing(MapFile(args.file, writable=True)) as file:
-        if args.trajectory:
-            chosen = list(file.keyframes)
-            if args.session is not None:
-                chosen = [each for each in chosen if each.session.number == args.session]
-            poses.give_trajectory(file, chosen, args.trajectory, of_base=args.of_base)
+        file.set_poses({file.keyframes[number]: pose for number, pose in given.items()})
         # A trajectory is stored even without GTSAM. Without either, `optimize` raises the error.
         if poses.can_optimize() or not args.trajectory:
             poses.optimize(file)
@@ -70,3 +71,17 @@ def _poses(args: argparse.Namespace) -> int:
         raise MapError(file.database.problem)
     print(f"{len(file.poses)} of {len(file.keyframes)} keyframes have a pose")
     return 0
+
+
+def _checked_poses(args: argparse.Namespace) -> dict[int, "StoredPose"]:
+    """By keyframe. The map is only read, so that one of an earlier format stays so if they fail."""
+    from vpr_ros.apps.giving import Giving
+    from vpr_ros.maps.map_file import MapFile
+
+    with closing(MapFile(args.file, writable=False)) as file:
+        chosen = [each for each in file.keyframes if args.session in (None, each.session.number)]
+        giving = Giving(file)
+        giving.trajectory(chosen, args.trajectory, of_base=args.of_base)
+    for note in giving.notes:
+        print(f"Note: {note}", file=sys.stderr)
+    return {keyframe.id: pose for keyframe, pose in file.poses.items() if pose.is_given}

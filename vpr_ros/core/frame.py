@@ -22,6 +22,11 @@ class Fix:
     longitude_deg: float
     sigma_m: float
 
+    @property
+    def is_unset(self) -> bool:
+        """Drivers send zeros until they have a position, often with the status of a fix."""
+        return self.latitude_deg == self.longitude_deg == 0
+
 
 @dataclass(frozen=True, slots=True)
 class StampedPose:

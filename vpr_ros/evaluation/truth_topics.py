@@ -14,6 +14,7 @@ from vpr_ros.evaluation.geodesy import local_metres
 from vpr_ros.evaluation.options import TruthOptions
 from vpr_ros.evaluation.truth import NEAR_NS, Track, position_track
 from vpr_ros.io.bag import Bag
+from vpr_ros.io.bag_stamps import Stamper
 from vpr_ros.io.tf_tree import TfTree
 from vpr_ros.io.timeline import MAX_GAP_NS, pose_values, stamp_ns
 from vpr_ros.io.trajectories import poses_of
@@ -102,9 +103,10 @@ def _static_tree(bag: Bag) -> TfTree:
 
 
 def _decoded(bag: Bag, topics: list[str]) -> Iterator[tuple[int, Any]]:
+    stamper = Stamper(bag)
     for message in bag.messages(topics):
         with suppress(BadMessage):
-            yield message.stamp_ns, message.decode()
+            yield stamper(message).stamp_ns, message.decode()
 
 
 def _read_samples(bag: Bag, topic: str) -> _Samples:

@@ -6,7 +6,9 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from vpr_ros.core.errors import ConfigError
+from vpr_ros.core.errors import BadMessage, ConfigError
+from vpr_ros.features.local import to_grey
+from vpr_ros.io.image_files import load_pixels
 
 _MIN_USABLE_SHARE = 0.1  # A mask that leaves less has probably got black and white swapped.
 
@@ -25,9 +27,12 @@ _MARGIN = np.ones((5, 5), np.uint8)  # the pixels that are masked around a fixed
 def read_mask(path: str) -> np.ndarray:
     """255 where the image counts, 0 where it does not."""
     file = Path(expanduser(path))
-    mask = cv2.imread(str(file), cv2.IMREAD_GRAYSCALE) if file.is_file() else None
-    if mask is None:
+    if not file.is_file():
         raise ConfigError(f"parameter mask: {path} is not an image file")
+    try:
+        mask = to_grey(load_pixels(file))
+    except BadMessage as error:
+        raise ConfigError(f"parameter mask: {path} is not an image file to use: {error}") from None
 
     usable = mask > mask.max() // 2
     if usable.mean() < _MIN_USABLE_SHARE:

@@ -45,10 +45,10 @@ def usable_blocks(mask: np.ndarray | None) -> np.ndarray | slice:
     return levels >= min(levels.max(), _MIN_MASK_LEVEL)
 
 
-def edge_strips(mask: np.ndarray | None) -> np.ndarray:
-    """(strips, pixels): the outer third of each usable block along the image's edge, or the mask's.
+def edge_strips(mask: np.ndarray | None) -> list[np.ndarray]:
+    """The outer third of each usable block along the image's edge, or the mask's.
 
-    The numbers are positions in the flattened usable blocks.
+    Each of the four sides is (strips, pixels) positions in the flattened usable blocks.
     """
     usable = np.zeros((_HEIGHT // _BLOCK_PX, _WIDTH // _BLOCK_PX), bool)
     usable.flat[usable_blocks(mask)] = True
@@ -61,7 +61,7 @@ def edge_strips(mask: np.ndarray | None) -> np.ndarray:
         outer = np.rot90(pixels, turns)[: _BLOCK_PX // 3].ravel()
         blocks = np.flatnonzero(~has_neighbour[usable])
         strips.append(blocks[:, None] * pixels.size + outer)
-    return np.vstack(strips)
+    return strips
 
 
 def textured_share(blocks: np.ndarray) -> float:

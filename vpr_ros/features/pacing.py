@@ -39,6 +39,8 @@ _LEAST_MAX_STEP = 0.2  # A camera that sways gains no new view, but does move.
 # before its calibration or depth.
 _SECOND_LOOKS = 3
 _SECOND_LOOK_INTERVAL_S = 1.0
+# After that it looks this often, or a robot on its dock would grow too uncertain to drive off.
+_REMINDER_INTERVAL_S = 60.0
 
 
 class Attention(Enum):
@@ -80,7 +82,7 @@ class Pacer:
         self.attention = Attention.EXPLORING
         self._config = config
         self._mask = mask
-        self._standstill = Standstill(mask)
+        self.standstill = Standstill(mask)
         self._intervals = 0
         self._short_intervals = 0
         self._is_video = False  # It then stays so.
@@ -111,7 +113,7 @@ class Pacer:
             return age_s >= _SHORTEST_INTERVAL_S
 
         since_look_s = to_seconds(frame.stamp_ns - look_ns)
-        if self._standstill.is_still_by_odometry(frame):
+        if self.standstill.is_still_by_odometry(frame):
             return since_look_s >= _PARKED_LOOK_INTERVAL_S
         is_calm = self.attention is Attention.EXPLORING and not self._has_just_moved
         return since_look_s >= (_CALM_LOOK_INTERVAL_S if is_calm else _LOOK_INTERVAL_S)
@@ -140,7 +142,7 @@ class Pacer:
         return float(np.clip(gained / self._config.keyframe_novelty, _LEAST_MAX_STEP, 1))
 
     def _has_moved(self, frame: Frame, thumbnail: np.ndarray) -> bool:
-        is_parked = self._standstill.is_parked(frame, thumbnail)
+        is_parked = self.standstill.is_parked(frame, thumbnail)
         min_change = self._config.keyframe_change
         if self._keyframe is None or self._moved is None or not min_change:
             return True
@@ -162,6 +164,8 @@ class Pacer:
                 return need
         if self._second_looks and age_s >= _SECOND_LOOK_INTERVAL_S and not has_moved:
             self._second_looks -= 1
+            return Need.MATCH
+        if self._config.localize_only and age_s >= _REMINDER_INTERVAL_S:
             return Need.MATCH
         return Need.NOTHING
 

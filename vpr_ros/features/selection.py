@@ -152,7 +152,9 @@ class Selector:
         selected = self._look_at(pictures, arrival)
         if selected.is_blank:
             return Skipped(Outcome.BLANK)
-        return selected if selected.is_new else Skipped(Outcome.STATIONARY)
+        if selected.is_new:
+            return selected
+        return Skipped(Outcome.STATIONARY, arrival.camera.pacer.standstill.doubt)
 
     def is_blank(self, pictures: Pictures) -> bool:
         return motion.is_blank(self._thumbnail(pictures))

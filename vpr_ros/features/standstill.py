@@ -16,9 +16,17 @@ from vpr_ros.features import motion
 # The odometry of a parked robot wanders by less than these.
 _PARKED_M = 0.03
 _PARKED_RAD = 0.03
-# If more than this share of the edge changes, odometry that stands still is not believed: the robot
-# is carried, or its driver has hung. The robot's own body may hold much of the rest still.
+# If more than this share of any one side changes, odometry that stands still is not believed: the
+# robot is carried, or its driver has hung. The robot's own body may hold the other three still.
 _AGAINST_ODOMETRY = 0.45
+# Within four still sides, a screen and a route look alike. The user is told once this share of the
+# view has changed in so many looks in a row, which a passer-by does not do.
+_RESTLESS_CHANGE = 0.3
+_RESTLESS_LOOKS = 5
+_RESTLESS = (
+    "the view keeps changing while odometry stands still, so the camera counts as parked before "
+    "a screen; if the robot is driving, its odometry has hung"
+)
 # The images alone show a standstill only if none of the edge changes, and this much of it has
 # texture. The black rim of a fisheye image, which never changes, has less.
 _MIN_TEXTURED_EDGE = 0.7
@@ -28,7 +36,9 @@ _CARRIED_CHANGE = 0.7
 
 class Standstill:
     def __init__(self, mask: np.ndarray | None) -> None:
-        self._strips = motion.edge_strips(mask)
+        self._sides = motion.edge_strips(mask)
+        self._latest: np.ndarray | None = None  # the thumbnail of the last look
+        self._restless_looks = 0
         # Both are from the last frame at which the camera was not parked.
         self._thumbnail: np.ndarray | None = None
         self._pose: np.ndarray | None = None
@@ -40,22 +50,35 @@ class Standstill:
         moved = between(self._pose, pose)
         return distance_m(moved) < _PARKED_M and angle_rad(moved) < _PARKED_RAD
 
+    @property
+    def doubt(self) -> str:
+        """Why the camera may not be parked after all, or else nothing."""
+        return _RESTLESS if self._restless_looks >= _RESTLESS_LOOKS else ""
+
     def is_parked(self, frame: Frame, thumbnail: np.ndarray) -> bool:
-        if self._thumbnail is not None and self._is_like(self._thumbnail, thumbnail, frame):
-            return True
-        self._thumbnail = thumbnail
-        self._pose = _pose(frame)
-        return False
+        previous = self._latest
+        self._latest = thumbnail
+        if self._thumbnail is None or not self._is_like(self._thumbnail, thumbnail, frame):
+            self._thumbnail = thumbnail
+            self._pose = _pose(frame)
+            self._restless_looks = 0
+            return False
+
+        if self._pose is not None and previous is not None:
+            is_restless = motion.changed_share(previous, thumbnail, 0) >= _RESTLESS_CHANGE
+            self._restless_looks = self._restless_looks + 1 if is_restless else 0
+        return True
 
     def _is_like(self, before: np.ndarray, after: np.ndarray, frame: Frame) -> bool:
         """Odometry leaves room for a larger screen, so with it a narrower edge is enough."""
         if self.is_still_by_odometry(frame):
-            change = motion.changed_share(
-                before.take(self._strips), after.take(self._strips), np.inf
+            return all(
+                motion.changed_share(before.take(side), after.take(side), np.inf)
+                <= _AGAINST_ODOMETRY
+                for side in self._sides
             )
-            return change <= _AGAINST_ODOMETRY
 
-        blocks = np.unique(self._strips // after.shape[1])
+        blocks = np.unique(np.vstack(self._sides) // after.shape[1])
         if (
             frame.odom_T_base is not None
             or motion.textured_share(after[blocks]) < _MIN_TEXTURED_EDGE

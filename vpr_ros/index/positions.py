@@ -28,13 +28,16 @@ def _cell(fix: Fix) -> tuple[int, ...]:
     return tuple(indices.tolist())
 
 
+def distance_m(a: Fix, b: Fix) -> float:
+    return float(np.linalg.norm(_point(a) - _point(b)))
+
+
 def may_coincide(a: Fix | None, b: Fix | None) -> bool:
     """Whether two fixes may belong to one place. A missing fix rules nothing out."""
-    if a is None or b is None:
+    if a is None or b is None or a.is_unset or b.is_unset:
         return True
-    distance_m = np.linalg.norm(_point(a) - _point(b))
     sigma_m = np.hypot(a.sigma_m, b.sigma_m)
-    return bool(distance_m <= _MARGIN_M + _MAX_SIGMAS * sigma_m)
+    return bool(distance_m(a, b) <= _MARGIN_M + _MAX_SIGMAS * sigma_m)
 
 
 class PositionIndex:

@@ -25,6 +25,7 @@ from vpr_ros.core.durations import NS_PER_S
 from vpr_ros.core.errors import BadMessage, InputError
 from vpr_ros.io.bag_storage import TF_TYPE, McapStorage, Ros1Storage, SqliteStorage, Storage, Topic
 from vpr_ros.io.transports import COMPRESSED_VIDEO, FFMPEG_PACKET
+from vpr_ros.io.unpacking import MAX_UNPACKED_BYTES
 from vpr_ros.io.zstd_image import ZSTD_MAGIC
 
 # The bag formats, by file suffix.
@@ -33,7 +34,6 @@ _STORAGES: dict[str, type[Storage]] = {
     ".db3": SqliteStorage,
     ".bag": Ros1Storage,
 }
-_MAX_MESSAGE_BYTES = 2**29  # bounds the memory that unpacking one message can take
 
 # Four bytes come before a header's stamp in both serializations: ROS 1's sequence number, or the
 # CDR header, whose second byte gives the byte order. The stamp takes eight.
@@ -103,6 +103,7 @@ class BagMessage:
     data: bytes
     role: str = ""
     camera: int = 0
+    stand_in_ns: int = 0  # for a stamp that it lacks
 
     def cdr(self) -> bytes:
         """The ROS 2 serialization. Raises BadMessage."""
@@ -128,17 +129,17 @@ class BagMessage:
 
     @property
     def stamp_ns(self) -> int:
-        """The stamp of a message that starts with a header, read without decoding the message.
+        return self.own_stamp_ns or self.stand_in_ns
 
-        If the stamp is zero, this is the time of arrival.
-        """
+    @property
+    def own_stamp_ns(self) -> int:
+        """The stamp of a message that starts with a header, read without decoding the message."""
         if len(self.data) < _STAMP_END:
-            return self.arrival_ns
+            return 0
         is_little_endian = self.topic.ros1 or self.data[1] != 0
         layout = "<iI" if is_little_endian else ">iI"
         seconds, nanoseconds = struct.unpack_from(layout, self.data, _STAMP_START)
-        stamp_ns = seconds * NS_PER_S + nanoseconds
-        return stamp_ns or self.arrival_ns
+        return seconds * NS_PER_S + nanoseconds
 
 
 class Bag:
@@ -163,16 +164,19 @@ class Bag:
         if not self.topics:
             if any(storage.cut_off for storage in self._storages):
                 raise InputError(f"{path} is damaged, or is not a bag")
-            raise InputError(f"{path} holds no messages")
+            raise InputError("; ".join([f"{path} holds no messages", *self.notes]))
 
     @property
     def notes(self) -> list[str]:
-        cut = [storage.path.name for storage in self._storages if storage.cut_off]
-        return [f"{name} is cut off or damaged, and was read up to that point" for name in cut]
+        return [note for storage in self._storages for note in storage.notes]
 
     def names(self, *msgtypes: str) -> list[str]:
-        """The topics of these types, given without their package."""
-        return sorted(name for name, topic in self.topics.items() if topic.short_type in msgtypes)
+        """The topics of these types, given without their package. Another's are left out."""
+        return sorted(
+            name
+            for name, topic in self.topics.items()
+            if topic.short_type in msgtypes and topic.msgtype in typestore(topic.ros1).types
+        )
 
     def messages(self, names: Collection[str]) -> Iterator[BagMessage]:
         for storage in self._storages:
@@ -198,6 +202,6 @@ class Bag:
 def _unpacked_message(data: bytes) -> bytes:
     """What cannot be unpacked stays as it is, and fails to decode like any damaged message."""
     with suppress(zstandard.ZstdError):
-        if zstandard.frame_content_size(data) <= _MAX_MESSAGE_BYTES:
-            return zstandard.decompress(data, _MAX_MESSAGE_BYTES)
+        if zstandard.frame_content_size(data) <= MAX_UNPACKED_BYTES:
+            return zstandard.decompress(data, MAX_UNPACKED_BYTES)
     return data

@@ -9,10 +9,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from vpr_ros.core.durations import NS_PER_S, to_ns
-from vpr_ros.core.errors import BadMessage
+from vpr_ros.core.errors import BadMessage, InputError
 from vpr_ros.core.frame import Frame
 from vpr_ros.io.bag import Bag, BagMessage
 from vpr_ros.io.bag_queue import TopicQueue
+from vpr_ros.io.bag_stamps import Stamper
 from vpr_ros.io.bag_video import messages_and_pictures
 from vpr_ros.io.image_topics import is_video_topic
 from vpr_ros.io.options import InputOptions, Recording
@@ -115,6 +116,8 @@ class BagRecording(Recording):
             topic = self.topics[queue.role, queue.camera]
             queues_by_topic.setdefault(topic.name, []).append(queue)
 
+        stampers = {name: Stamper(self._bag) for name in queues_by_topic}
+
         # The queue of each waiting image, in recorded order across the cameras.
         pending: deque[TopicQueue] = deque()
 
@@ -122,6 +125,7 @@ class BagRecording(Recording):
             return pending[0].waiting[0]
 
         for message in messages_and_pictures(self._bag, queues_by_topic, self.videos):
+            message = stampers[message.topic.name](message)
             now_ns = oldest_image().arrival_ns if pending else message.arrival_ns
             for queue in queues_by_topic[message.topic.name]:
                 queue.push(message, oldest_arrival_ns=now_ns - WINDOW_NS)
@@ -157,6 +161,8 @@ class BagRecording(Recording):
                 if images_past_end > _IMAGES_PAST_END:
                     return
 
+        if first_ns is None and self._bag.notes:
+            raise InputError(f"no image of {self.path} can be read: {self._bag.notes[0]}")
         if not found_any:
             raise self._options.nothing_in_range(duration_ns)
 
@@ -182,14 +188,14 @@ class BagRecording(Recording):
 def _add_companions(sync: Synchronizer, companions: list[BagMessage]) -> None:
     for message in companions:
         try:
-            sync.add(message.role, message.decode(), message.camera)
+            sync.add(message.role, message.decode(), message.camera, message.stand_in_ns)
         except BadMessage as error:
             sync.reject(message.role, str(error))
 
 
 def _frame_of(sync: Synchronizer, image: BagMessage) -> Frame:
     try:
-        return sync.frame(image.decode(), image.camera, image.arrival_ns)
+        return sync.frame(image.decode(), image.camera, image.stand_in_ns)
     except BadMessage:
         # A damaged image still gets a frame, whose loader raises the same error again.
         return Frame(stamp_ns=image.stamp_ns, image=image.decode, camera=image.camera)

@@ -3,23 +3,31 @@
 Each is streamed, and a file that is cut off is read up to the cut.
 """
 
+import heapq
 import io
 import sqlite3
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import closing, suppress
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from mcap.reader import NonSeekingReader, SeekingReader
-from mcap.records import Channel, Message, Schema
+from mcap.data_stream import ReadDataStream
+from mcap.reader import SeekingReader
+from mcap.records import Channel, Chunk, McapRecord, Message, Schema
+from mcap.stream_reader import StreamReader, breakup_chunk
 from rosbags.rosbag1 import reader as rosbag1
 from rosbags.typesys.msg import normalize_msgtype
+
+from vpr_ros.io.unpacking import MAX_UNPACKED_BYTES, unpack
 
 TF_TYPE = "tf2_msgs/msg/TFMessage"
 _TF_TYPE_BEFORE_TF2 = "tf/msg/tfMessage"
 _ROS1_MAGIC = b"#ROSBAG V2.0\n"
+_MCAP_PREFIX_BYTES = 9  # A record starts with its kind and its length.
 
 
 class Topic(NamedTuple):
@@ -49,6 +57,7 @@ class Storage(ABC):
     def __init__(self, path: Path) -> None:
         self.path = path
         self.cut_off = False
+        self.has_huge_chunk = False
         self.counts: Counter[Topic] = Counter()
         self._indexed = False
         with suppress(Exception):  # the libraries raise errors of any type on a damaged index
@@ -57,6 +66,16 @@ class Storage(ABC):
         if not self._indexed:
             records = self._until_damage(self._scan())
             self.counts = Counter(record.topic for record in records)
+
+    @property
+    def notes(self) -> list[str]:
+        notes = []
+        if self.has_huge_chunk:
+            limit = f"the limit of {MAX_UNPACKED_BYTES >> 20} MiB"
+            notes.append(f"{self.path.name} has a chunk above {limit}, whose messages are left out")
+        if self.cut_off:
+            notes.append(f"{self.path.name} is cut off or damaged, and was read up to that point")
+        return notes
 
     def records(self, names: Collection[str]) -> Iterator[Record]:
         """The messages on the topics with these names."""
@@ -103,15 +122,59 @@ class McapStorage(Storage):
         return +counts  # without the topics that have no messages
 
     def _read_by_index(self, names: Collection[str]) -> Iterator[Record]:
+        """Chunks may overlap in time. mcap's own readers would unpack one of any size."""
         with self.path.open("rb") as file:
-            for schema, channel, message in SeekingReader(file).iter_messages(list(names)):
-                yield _mcap_record(schema, channel, message)
+            summary = SeekingReader(file).get_summary()
+            assert summary
+            topics = {
+                key: _mcap_topic(summary.schemas.get(channel.schema_id), channel)
+                for key, channel in summary.channels.items()
+                if channel.topic in names
+            }
+            waiting: list[_Waiting] = []
+            for index in sorted(summary.chunk_indexes, key=lambda each: each.message_start_time):
+                channels = index.message_index_offsets  # empty if the recorder did not list them
+                if channels and topics.keys().isdisjoint(channels):
+                    continue
+                while waiting and waiting[0].arrival_ns < index.message_start_time:
+                    yield heapq.heappop(waiting).record
+
+                file.seek(index.chunk_start_offset + _MCAP_PREFIX_BYTES)
+                for number, each in enumerate(self._unpacked(Chunk.read(ReadDataStream(file)))):
+                    if isinstance(each, Message) and each.channel_id in topics:
+                        record = Record(topics[each.channel_id], each.log_time, each.data)
+                        entry = _Waiting(each.log_time, index.chunk_start_offset, number, record)
+                        heapq.heappush(waiting, entry)
+            yield from (each.record for each in sorted(waiting))
 
     def _scan(self) -> Iterator[Record]:
+        schemas: dict[int, Schema] = {}
+        topics: dict[int, Topic] = {}
         with _WholeReads(io.FileIO(self.path)) as file:
-            reader = NonSeekingReader(file)
-            for schema, channel, message in reader.iter_messages(log_time_order=False):
-                yield _mcap_record(schema, channel, message)
+            for outer in StreamReader(file, emit_chunks=True).records:
+                for each in self._unpacked(outer) if isinstance(outer, Chunk) else [outer]:
+                    if isinstance(each, Schema):
+                        schemas[each.id] = each
+                    elif isinstance(each, Channel):
+                        topics[each.id] = _mcap_topic(schemas.get(each.schema_id), each)
+                    elif isinstance(each, Message):
+                        yield Record(topics[each.channel_id], each.log_time, each.data)
+
+    def _unpacked(self, chunk: Chunk) -> list[McapRecord]:
+        if chunk.uncompressed_size > MAX_UNPACKED_BYTES:
+            self.has_huge_chunk = True
+            return []
+        data = unpack(chunk.compression, chunk.data, chunk.uncompressed_size)
+        return breakup_chunk(replace(chunk, compression="", data=data))
+
+
+class _Waiting(NamedTuple):
+    """Sorts by arrival, and then as in the file."""
+
+    arrival_ns: int
+    chunk_offset: int
+    number: int
+    record: Record
 
 
 class _WholeReads(io.BufferedReader):
@@ -131,10 +194,6 @@ def _mcap_topic(schema: Schema | None, channel: Channel) -> Topic:
     return Topic(channel.topic, msgtype, ros1=channel.message_encoding == "ros1")
 
 
-def _mcap_record(schema: Schema | None, channel: Channel, message: Message) -> Record:
-    return Record(_mcap_topic(schema, channel), message.log_time, message.data)
-
-
 class SqliteStorage(Storage):
     def _connect(self) -> tuple[sqlite3.Connection, dict[int, Topic]]:
         """Return the open database, and its topics by id."""
@@ -147,7 +206,8 @@ class SqliteStorage(Storage):
         # This makes SQLite accept a file that is shorter than its header says.
         database.execute("PRAGMA writable_schema=ON")
 
-        rows = database.execute("SELECT id, name, type FROM topics")
+        database.text_factory = partial(bytes.decode, errors="replace")
+        rows = database.execute("SELECT id, printf('%s', name), printf('%s', type) FROM topics")
         topics = {key: Topic(name, msgtype) for key, name, msgtype in rows}
         return database, topics
 
@@ -172,7 +232,9 @@ class SqliteStorage(Storage):
         keys = [key for key, topic in topics.items() if names is None or topic.name in names]
         key_list = ",".join(str(int(key)) for key in keys)
         query = (
-            "SELECT topic_id, timestamp, data FROM messages "
+            # A damaged cell may have any type. Cast, it spoils no more than its own message.
+            "SELECT topic_id, CAST(ifnull(timestamp, 0) AS INTEGER), "
+            "CAST(ifnull(data, '') AS BLOB) FROM messages "
             f"WHERE topic_id IN ({key_list}) ORDER BY {order}"
         )
         with closing(database):
@@ -197,6 +259,11 @@ class Ros1Storage(Storage):
 
     def _read_by_index(self, names: Collection[str]) -> Iterator[Record]:
         with rosbag1.Reader(self.path) as reader:
+            compressions = {function: name for name, function in rosbag1.decompressors.items()}
+            for position, chunk in reader.chunks.items():
+                within_limit = partial(unpack, compressions[chunk.decompressor])
+                reader.chunks[position] = chunk._replace(decompressor=within_limit)
+
             wanted = [connection for connection in reader.connections if connection.topic in names]
             for connection, arrival_ns, data in reader.messages(wanted):
                 topic = _ros1_topic(connection.topic, connection.msgtype)
@@ -228,8 +295,8 @@ class Ros1Storage(Storage):
 
             data = rosbag1.read_bytes(stream, size)
             if kind == rosbag1.RecordType.CHUNK:
-                decompress = rosbag1.decompressors[header.get_string("compression")]
-                yield from self._scan_records(io.BytesIO(decompress(data)), topics)
+                chunk = unpack(header.get_string("compression"), data)
+                yield from self._scan_records(io.BytesIO(chunk), topics)
             elif kind == rosbag1.RecordType.MSGDATA:
                 topic = topics[header.get_uint32("conn")]
                 yield Record(topic, header.get_time("time"), data)

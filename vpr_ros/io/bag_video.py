@@ -25,8 +25,8 @@ class PictureMessage(BagMessage):
         return self.picture.size_bytes
 
     @property
-    def stamp_ns(self) -> int:
-        return stamp_ns(self.picture.header) or self.arrival_ns
+    def own_stamp_ns(self) -> int:
+        return stamp_ns(self.picture.header)
 
 
 def messages_and_pictures(

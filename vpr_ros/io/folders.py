@@ -134,12 +134,13 @@ def _euroc(root: Path) -> Layout:
     rights = _listed_files(root / "cam1/data.csv", root / "cam1/data", unit="ns")
     left_file = root / "cam0/sensor.yaml"
     right_file = root / "cam1/sensor.yaml"
-    if not left_file.is_file() or (rights and not right_file.is_file()):
+    if not left_file.is_file():
         return Layout(lefts)
 
     left_sensor = yaml_text.read(left_file)
-    if not rights:
-        return Layout(lefts, calibration=folder_calibration.euroc_camera(left_sensor))
+    if not rights or not right_file.is_file():
+        notes = ["there is no cam1/sensor.yaml, so the right images are not used"] if rights else []
+        return Layout(lefts, calibration=folder_calibration.euroc_camera(left_sensor), notes=notes)
 
     left, right = folder_calibration.euroc_stereo(left_sensor, yaml_text.read(right_file))
     return Layout(lefts, calibration=left, rights=rights, right_calibration=right)

@@ -32,6 +32,9 @@ _DEPTH_HEADER = struct.Struct("<iff")
 # do not set it. To save time, it is taken from a grid of about this many rows.
 _STRETCH_PERCENTILES = [0.1, 99.9]
 _STRETCH_SAMPLES_PER_SIDE = 100
+# Nor does anything far from the bulk of the image count, such as a flame before a thermal camera.
+_BULK_PERCENTILES = [10, 90]
+_FAR_SPANS = 3  # of the bulk. The highlights of ordinary scenes lie nearer.
 # An integer image is never amplified, so that the noise of a dark frame stays dark. A float image
 # has no known scale, and its floor only prevents a division by zero.
 _LEAST_INTEGER_SPAN = 255
@@ -73,11 +76,14 @@ _PIXEL_FORMATS = {
     "yuyv": _PixelFormat("u1", 2, cv2.COLOR_YUV2BGR_YUY2),
     "nv12": _PixelFormat("u1", 1, cv2.COLOR_YUV2BGR_NV12),
     "nv21": _PixelFormat("u1", 1, cv2.COLOR_YUV2BGR_NV21),
+    "nv24": _PixelFormat("u1", 1, cv2.COLOR_YUV2BGR),
     "16sc1": _PixelFormat("i2", 1),
     "32fc1": _PixelFormat("f4", 1),
     **_formats_with(bits=8),
     **_formats_with(bits=16),
 }
+# In these, rows of colour follow those of brightness: so many rows in all for each of the image.
+_ROWS_PER_ROW = {"nv12": 1.5, "nv21": 1.5, "nv24": 3}
 
 
 def encoding_of(msg: Any) -> str:
@@ -229,8 +235,7 @@ def _raw_pixels(msg: Any) -> np.ndarray:
     channels = pixel_format.channels
     byte_order = ">" if msg.is_bigendian else "<"
     dtype = np.dtype(byte_order + pixel_format.element)
-    # In NV12 and NV21, half as many rows of colour follow the rows of brightness.
-    rows = height * 3 // 2 if encoding.startswith("nv") else height
+    rows = int(height * _ROWS_PER_ROW.get(encoding, 1))
     row_bytes = width * channels * dtype.itemsize
 
     data = _payload(msg)
@@ -247,6 +252,9 @@ def _raw_pixels(msg: Any) -> np.ndarray:
         )
 
     padded = np.frombuffer(data, np.uint8, count=total_bytes).reshape(rows, step)
+    if encoding == "nv24":
+        colour = padded[height:].reshape(height, step, 2)
+        return np.dstack([padded[:height, :width], colour[:, :width]])
     pixels = np.ascontiguousarray(padded[:, :row_bytes]).view(dtype)
     pixels = pixels.astype(dtype.newbyteorder("="), copy=False)
     return pixels.reshape(rows, width, channels) if channels > 1 else pixels
@@ -270,8 +278,11 @@ def _to_8_bits(pixels: np.ndarray) -> np.ndarray:
 
     stride = max(1, min(values.shape[:2]) // _STRETCH_SAMPLES_PER_SIDE)
     sample = values[::stride, ::stride]
-    low, high = map(float, np.percentile(sample, _STRETCH_PERCENTILES))
     least_span = _LEAST_FLOAT_SPAN if pixels.dtype.kind == "f" else _LEAST_INTEGER_SPAN
+    bulk_low, bulk_high = map(float, np.percentile(sample, _BULK_PERCENTILES))
+    reach = _FAR_SPANS * max(bulk_high - bulk_low, least_span)
+    sample = sample[(sample >= bulk_low - reach) & (sample <= bulk_high + reach)]
+    low, high = map(float, np.percentile(sample, _STRETCH_PERCENTILES))
     span = max(high - low, least_span)
 
     values -= low

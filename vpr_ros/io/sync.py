@@ -84,12 +84,13 @@ class Synchronizer:
         self._fixes: Timeline[Fix] = Timeline(_FIX_CAPACITY)
         self._image_stamps: dict[int, int] = {}  # each camera's latest
 
-    def add(self, role: str, msg: Any, camera: int = 0) -> None:
+    def add(self, role: str, msg: Any, camera: int = 0, arrival_ns: int = 0) -> None:
+        """`arrival_ns` stands in for the zero stamp of a depth image or a right image."""
         if role not in ROLES:
             raise ValueError(f"unknown role {role!r}")
         try:
             if role in self._images:
-                self._images[role].add(stamp_ns(msg.header), msg)
+                self._images[role].add(stamp_ns(msg.header) or arrival_ns, msg)
             elif role == "odom":
                 self.odometry.add_message(msg)
             elif role == "fix":
@@ -112,16 +113,18 @@ class Synchronizer:
         """Count a malformed message."""
         self._fail(role, f"bad_{role}", cause)
 
-    def missing(self, image_msg: Any, expected: Collection[str], camera: int = 0) -> set[str]:
+    def missing(
+        self, image_msg: Any, expected: Collection[str], camera: int = 0, arrival_ns: int = 0
+    ) -> set[str]:
         """The expected roles that could still arrive for this image, but have not."""
-        stamp = stamp_ns(image_msg.header)
+        stamp = stamp_ns(image_msg.header) or arrival_ns
         return {role for role in expected if not self._is_settled(role, image_msg, stamp, camera)}
 
     def frame(self, image_msg: Any, camera: int = 0, arrival_ns: int = 0) -> Frame:
         """Pair an image with what has been added. `arrival_ns` stands in for a zero stamp."""
         stamp = stamp_ns(image_msg.header)
         frame_id = frame_name(image_msg.header.frame_id)
-        if not stamp:
+        if not stamp and arrival_ns:
             stamp = arrival_ns
             cause = "the image's stamp is zero, so its time of arrival is used"
             self._fail("image", "zero_stamp", cause)

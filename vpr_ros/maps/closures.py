@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from vpr_ros.core.closure import Closure
 from vpr_ros.core.errors import MapError
 from vpr_ros.core.keyframe import Keyframe
-from vpr_ros.maps import schema, tables
+from vpr_ros.maps import schema, soundness, tables
 from vpr_ros.maps.database import Database, Statement
 from vpr_ros.maps.tables import ClosureRow
 from vpr_ros.maps.topology import Topology
@@ -66,7 +66,14 @@ class StoredClosures:
             for cells in self._select("*"):
                 row = ClosureRow(*cells)
                 rows.setdefault(row.id, row)
-        return [tables.closure_of(rows[number], self._keyframes) for number in self._standing]
+        return [self._closure_of(rows[number]) for number in self._standing]
+
+    def _closure_of(self, row: ClosureRow) -> Closure:
+        try:
+            soundness.check_closure(row)
+            return tables.closure_of(row, self._keyframes)
+        except (IndexError, TypeError, ValueError) as error:
+            raise self._database.damaged(f"a closure is malformed: {error}") from error
 
     def ids(self) -> list[int]:
         """Those in the file's table, in the order of `standing`."""
@@ -76,7 +83,7 @@ class StoredClosures:
         """Those that the disk has."""
         rows = [ClosureRow(*cells) for cells in self._select("*")]
         known = [row for row in rows if row.id <= self._last_id and row.id not in self._standing]
-        return [tables.closure_of(row, self._keyframes) for row in known]
+        return [self._closure_of(row) for row in known]
 
     def add_retracted(self, closure: Closure) -> None:
         self._last_id += 1

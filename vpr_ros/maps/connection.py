@@ -11,6 +11,8 @@ from vpr_ros.core.errors import MapError
 
 # How long reading, and the last commit, wait for another program's lock. It is SQLite's default.
 PATIENCE_MS = 5000
+# An error's text may quote a damaged part of the file, which Python then cannot decode.
+UNREADABLE = (sqlite3.Error, UnicodeDecodeError)
 # The two version bytes in SQLite's header, and their value in write-ahead mode.
 _VERSION_BYTES = slice(18, 20)
 _WRITE_AHEAD_VERSION = b"\2\2"

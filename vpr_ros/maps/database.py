@@ -18,7 +18,7 @@ from typing import Any
 from vpr_ros.core.atomic import new_file
 from vpr_ros.core.errors import MapError, one_line
 from vpr_ros.maps.claim import WriterClaim
-from vpr_ros.maps.connection import PATIENCE_MS, Connection
+from vpr_ros.maps.connection import PATIENCE_MS, UNREADABLE, Connection
 
 APPLICATION_ID = 0x56505231  # "VPR1"
 FORMAT_VERSION = 2
@@ -27,7 +27,7 @@ _LOCKED = "is locked"  # Before Python 3.11, only its text tells this error from
 _LOG_SUFFIXES = ("-wal", "-journal")
 _SIZE = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
 _FREE = "SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size"
-SALVAGE_HINT = "`vpr map salvage` saves what is left of a damaged map"
+_SALVAGE_HINT = "`vpr map salvage` saves what is left of a damaged map"
 
 
 @dataclass(frozen=True)
@@ -120,7 +120,7 @@ class Database:
                 self._writer.wait_for_locks(0)
                 self._writer.execute("PRAGMA journal_mode = WAL")
                 _apply([], self._writer.sqlite)
-            except sqlite3.Error as error:
+            except UNREADABLE as error:
                 # If a reader is there already, each commit tries again.
                 if _LOCKED not in str(error):
                     raise MapError(f"cannot write {self._name}: {error}") from error
@@ -129,11 +129,14 @@ class Database:
         """The rows."""
         try:
             return self._reader.execute(query, values)
-        except (sqlite3.Error, UnicodeDecodeError) as error:
-            cause = f"is damaged or not a map ({SALVAGE_HINT})"
+        except UNREADABLE as error:
+            cause = f"is damaged or not a map ({_SALVAGE_HINT})"
             if _LOCKED in str(error):
                 cause = "another program holds"
             raise MapError(f"cannot read {self._name}, which {cause}: {error}") from error
+
+    def damaged(self, what: str) -> MapError:
+        return MapError(f"map {self.path} is damaged: {what}; {_SALVAGE_HINT}")
 
     def value(self, query: str, *values: Any) -> Any:
         """The first cell of the first row, or None."""
@@ -184,7 +187,7 @@ class Database:
 
     def _empty_log(self) -> None:
         """If a reader or a full disk keeps a commit in the log, it is safe there until the next."""
-        with suppress(sqlite3.Error):
+        with suppress(*UNREADABLE):
             ((self.size_bytes,),) = self._writer.execute(_SIZE)
             ((free_bytes,),) = self._writer.execute(_FREE)
             self.usage = Usage(self.saved, self.size_bytes - free_bytes)
@@ -234,7 +237,7 @@ class Database:
 
     def _leave_write_ahead_mode(self) -> None:
         """This fails while another connection is open, which then does it in its turn."""
-        with suppress(sqlite3.Error):
+        with suppress(*UNREADABLE):
             self._writer.execute("PRAGMA query_only = 0")
             self._writer.wait_for_locks(0)
             self._writer.execute("PRAGMA journal_mode = DELETE")
@@ -265,7 +268,7 @@ def new_map(path: Path) -> Iterator[Path]:
                 raise MapError(f"{refusal}: there is no room to move its log into it")
     except OSError as error:
         raise MapError(f"{refusal}: {error.strerror}") from error
-    except sqlite3.Error as error:
+    except UNREADABLE as error:
         raise MapError(f"{refusal}: {error}") from error
 
 

@@ -25,7 +25,7 @@ _MIN_CONTRADICTING = 2  # A single closure may be a false one.
 
 
 class ContradictedPoses(InputError):
-    """Poses that were given for two sessions, and that their closures contradict."""
+    """Given poses that their session's sensors, or its closures with another, contradict."""
 
 
 def check_one_frame(

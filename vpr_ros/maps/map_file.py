@@ -18,9 +18,9 @@ from vpr_ros.core.fault import Fault
 from vpr_ros.core.keyframe import Keyframe, Session
 from vpr_ros.features.appearance import DESCRIPTOR_SIZE
 from vpr_ros.features.view import View
-from vpr_ros.maps import schema, tables
+from vpr_ros.maps import schema, soundness, tables
 from vpr_ros.maps.closures import StoredClosures
-from vpr_ros.maps.database import FORMAT_VERSION, SALVAGE_HINT, Database, Statement
+from vpr_ros.maps.database import FORMAT_VERSION, Database, Statement
 from vpr_ros.maps.faults import by_chain, read_faults, replacing
 from vpr_ros.maps.tables import KeyframeRow, insert
 from vpr_ros.maps.topology import StoredPose, Topology
@@ -116,8 +116,20 @@ class MapFile:
                 self.poses[self.keyframes[number]] = pose
             for number, name in self._optional_rows("labels"):
                 self.labels[self.keyframes[number]] = name
+            self._check_records()
         except (IndexError, TypeError, ValueError) as error:
-            raise self._damaged(str(error)) from error
+            raise self.database.damaged(str(error)) from error
+
+    def _check_records(self) -> None:
+        soundness.check_text(*self.signature, *self.signature.values(), *self.labels.values())
+        soundness.require("local_features" in self.signature, "the table of settings")
+        for number, session in enumerate(self.sessions):
+            soundness.require(session.number == number, f"session {number}")
+            soundness.check_session(session)
+        soundness.check_keyframes(self.keyframes)
+        soundness.check_poses(pose.map_T_camera for pose in self.poses.values())
+        for fault in self.faults:
+            soundness.check_fault(fault)
 
     def _optional_rows(self, table: str) -> list[Any]:
         exists = self.database.read("SELECT name FROM sqlite_master WHERE name = ?", table)
@@ -126,10 +138,12 @@ class MapFile:
     def _read_keyframes(self) -> None:
         read = self.database.read
         keys = dict(self._optional_rows("keys"))
+        for key in keys.values():
+            soundness.check_key(key)
         for cells in read("SELECT * FROM keyframes ORDER BY id"):
             row = KeyframeRow(*cells)
             if row.id != len(self.keyframes):
-                raise self._damaged(f"keyframe {len(self.keyframes)} is missing")
+                raise self.database.damaged(f"keyframe {len(self.keyframes)} is missing")
             session = self.sessions[row.session]
             self.keyframes.append(tables.keyframe_of(row, session, keys.get(row.id)))
 
@@ -138,13 +152,10 @@ class MapFile:
             return
         verdict = self.database.value("PRAGMA quick_check(1)")
         if verdict != "ok":
-            raise self._damaged(" ".join(verdict.split()))
+            raise self.database.damaged(" ".join(verdict.split()))
         for number in sorted(self._with_view):
             if not self._read_checked("views", number):
-                raise self._damaged(f"the view of keyframe {number} is missing")
-
-    def _damaged(self, what: str) -> MapError:
-        return MapError(f"map {self.database.path} is damaged: {what}; {SALVAGE_HINT}")
+                raise self.database.damaged(f"the view of keyframe {number} is missing")
 
     def has_view(self, keyframe: Keyframe) -> bool:
         """False for a waypoint: the map had its view already, and keeps only its place."""
@@ -183,10 +194,7 @@ class MapFile:
 
     def closures(self) -> list[Closure]:
         """Those that are not retracted, oldest first."""
-        try:
-            return self._closures.standing()
-        except (TypeError, ValueError) as error:
-            raise self._damaged(f"a closure is malformed: {error}") from error
+        return self._closures.standing()
 
     def closures_by_id(self) -> dict[int, Closure]:
         """Like `closures`, by the ids that users name them with."""
@@ -200,7 +208,7 @@ class MapFile:
 
     def _checked(self, number: int, crc: int, data: bytes) -> bytes:
         if not isinstance(data, bytes) or zlib.crc32(data) != crc:
-            raise self._damaged(f"keyframe {number} fails its checksum")
+            raise self.database.damaged(f"keyframe {number} fails its checksum")
         return data
 
     def add_session(self, uid: int, robot: str) -> Session:
@@ -258,6 +266,13 @@ class MapFile:
         ]
         self.database.write([*statements, Statement("DELETE FROM tree_cache")])
 
+    def drop_fixes(self, session: Session) -> None:
+        """Its keyframes have no coarse position when the map is next opened."""
+        columns = "latitude_deg = NULL, longitude_deg = NULL, sigma_m = NULL"
+        query = f"UPDATE keyframes SET {columns} WHERE session = ?"
+        if self.database.writable:
+            self.database.write([Statement(query, [session.number])])
+
     def add_closure(self, closure: Closure) -> None:
         self._closures.add(closure)
         self.graph_revision += 1
@@ -302,6 +317,9 @@ class MapFile:
 
     def set_poses(self, poses: Mapping[Keyframe, StoredPose | None]) -> None:
         """None takes a keyframe's pose away. A map that is only read changes only in memory."""
+        touched = [*poses.values(), *map(self.poses.get, poses)]
+        if any(pose and pose.is_given for pose in touched):
+            self.graph_revision += 1
         statements = []
         for keyframe, pose in poses.items():
             if pose is None:
@@ -311,8 +329,6 @@ class MapFile:
                 self.poses[keyframe] = pose
                 row = (keyframe.id, pose.is_given, tables.to_blob(pose.map_T_camera))
                 statements.append(insert("poses", row))
-        if any(pose and pose.is_given for pose in poses.values()):
-            self.graph_revision += 1
         if statements and self.database.writable:
             self.database.write(statements)
 

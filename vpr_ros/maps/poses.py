@@ -1,25 +1,14 @@
-"""A map's poses: optimized from its odometry and closures, or given by the user's SLAM system."""
+"""A map's poses: optimized from its odometry and closures, around those that were given."""
 
 import importlib.util
 from collections import Counter
 
-import numpy as np
-
 from vpr_ros.backend.edges import Edge
 from vpr_ros.backend.pose_graph import ANCHOR_KEYFRAMES, PoseGraph
 from vpr_ros.core.closure import PoseKind
-from vpr_ros.core.errors import InputError
 from vpr_ros.core.keyframe import Keyframe
-from vpr_ros.core.transforms import interpolate
-from vpr_ros.io.trajectories import read_trajectory
-from vpr_ros.maps.given import check_one_frame
 from vpr_ros.maps.map_file import MapFile
 from vpr_ros.maps.topology import StoredPose
-
-_MAX_GAP_NS = 2 * 10**9  # Across a longer gap in a trajectory, the robot may have turned.
-_NEAR_NS = 20_000_000  # Beside a gap, a pose this near still counts: within a frame at 50 Hz.
-# A SLAM system sends its whole path again and again. Poses that moved less are not written anew.
-_UNCHANGED = 1e-4
 
 
 def can_optimize() -> bool:
@@ -73,76 +62,3 @@ def is_outdated(file: MapFile) -> bool:
         if keyframe.odometry:
             return keyframe not in file.poses
     return False
-
-
-def give_poses(
-    file: MapFile,
-    keyframes: list[Keyframe],
-    stamps_ns: np.ndarray,
-    poses: np.ndarray,
-    of_base: bool,
-) -> int:
-    """Take (N, 4, 4) poses in the map frame, of the base or else of the main camera.
-
-    Returns how many of the keyframes the trajectory covers. Raises ContradictedPoses, and then
-    changes nothing.
-    """
-    order = np.argsort(stamps_ns, kind="stable")
-    stamps_ns = stamps_ns[order]
-    poses = poses[order]
-
-    covered = 0
-    changes = {}
-    for keyframe in keyframes:
-        pose = _pose_at(stamps_ns, poses, keyframe.stamp_ns)
-        map_T_camera = None if pose is None else _camera_pose(keyframe, pose, of_base)
-        if map_T_camera is None:
-            continue
-        covered += 1
-        if not _is_already_given(file.poses.get(keyframe), map_T_camera):
-            changes[keyframe] = StoredPose(map_T_camera, is_given=True)
-
-    after = {**file.poses, **changes}
-    given = {keyframe: each.map_T_camera for keyframe, each in after.items() if each.is_given}
-    if changes and len({keyframe.session for keyframe in given}) > 1:
-        check_one_frame(given, {keyframe.session for keyframe in changes}, file.closures())
-    file.set_poses(changes)
-    return covered
-
-
-def give_trajectory(file: MapFile, keyframes: list[Keyframe], path: str, of_base: bool) -> None:
-    """Like `give_poses`, from a file. Raises InputError if it covers no keyframe."""
-    stamps_ns, poses = read_trajectory(path)
-    if give_poses(file, keyframes, stamps_ns, poses, of_base):
-        return
-    cause = "its stamps are on another clock"
-    if of_base:
-        cause += ", or the camera's mounting is not known"
-    raise InputError(f"{path} gives a pose to none of the {len(keyframes)} keyframes: {cause}")
-
-
-def _camera_pose(keyframe: Keyframe, pose: np.ndarray, of_base: bool) -> np.ndarray | None:
-    if not of_base:
-        return pose if keyframe.camera == 0 else None
-    return None if keyframe.base_T_camera is None else pose @ keyframe.base_T_camera
-
-
-def _is_already_given(stored: StoredPose | None, map_T_camera: np.ndarray) -> bool:
-    if stored is None or not stored.is_given:
-        return False
-    return bool(np.abs(stored.map_T_camera - map_T_camera).max() <= _UNCHANGED)
-
-
-def _pose_at(stamps_ns: np.ndarray, poses: np.ndarray, stamp_ns: int) -> np.ndarray | None:
-    after = int(np.searchsorted(stamps_ns, stamp_ns))
-    before = after - 1
-    if 0 < after < len(stamps_ns):
-        gap_ns = stamps_ns[after] - stamps_ns[before]
-        if gap_ns <= _MAX_GAP_NS:
-            fraction = (stamp_ns - stamps_ns[before]) / gap_ns
-            return interpolate(poses[before], poses[after], fraction)
-
-    for number in (after, before):
-        if 0 <= number < len(stamps_ns) and abs(stamps_ns[number] - stamp_ns) <= _NEAR_NS:
-            return poses[number]
-    return None

@@ -1,15 +1,11 @@
 """Reads what is left of a damaged map, row by row, and counts what is not."""
 
-import math
 import secrets
-import sqlite3
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
-
-import numpy as np
 
 from vpr_ros.core.closure import PoseKind
 from vpr_ros.core.errors import BadMessage, MapError
@@ -17,8 +13,8 @@ from vpr_ros.core.fault import Fault
 from vpr_ros.core.keyframe import Keyframe, Session
 from vpr_ros.features.appearance import DESCRIPTOR_SIZE
 from vpr_ros.features.view import View
-from vpr_ros.maps import tables
-from vpr_ros.maps.connection import Connection
+from vpr_ros.maps import soundness, tables
+from vpr_ros.maps.connection import UNREADABLE, Connection
 from vpr_ros.maps.database import APPLICATION_ID, FORMAT_VERSION
 from vpr_ros.maps.faults import fault_of, fault_row
 from vpr_ros.maps.rewriting import Pictures, Records
@@ -27,10 +23,8 @@ from vpr_ros.maps.topology import StoredPose
 
 T = TypeVar("T")
 
-_UNREADABLE = (sqlite3.Error, UnicodeDecodeError)
 _MALFORMED = (LookupError, TypeError, ValueError, BadMessage, MapError)
 _MAX_UNREADABLE_RUN = 50_000  # rows: more than lie under one inner page of a small table
-_RIGID_WITHIN = 1e-2  # Rounded quaternions pass, and overwritten bytes hardly ever do.
 
 
 class Wreck:
@@ -58,7 +52,7 @@ class Wreck:
             ((application,),) = execute("PRAGMA application_id")
             ((self._format,),) = execute("PRAGMA user_version")
             names = execute("SELECT name FROM sqlite_master WHERE type = 'table'")
-        except _UNREADABLE as error:
+        except UNREADABLE as error:
             raise MapError(f"cannot salvage {self._path}: {error}") from error
         if application != APPLICATION_ID:
             raise MapError(f"{self._path} is not a vpr_ros map")
@@ -90,7 +84,7 @@ class Wreck:
         """Without an unreadable or malformed row to show for it, as after a DELETE."""
         known = {*self._keyframes, *self.losses.get(_bad_rows("keyframes"), ())}
         known_count = len(known)
-        described = {number for number, _ in self._rows("descriptors", "keyframe")}
+        described = {number for number, _ in self._rows("descriptors", "rowid")}
         # A garbled id may be huge, so gaps are sought only as far as they are plausible.
         end = min(max(known), 2 * known_count + _MAX_UNREADABLE_RUN)
         missing = sorted({*range(end), *described} - known)
@@ -107,7 +101,7 @@ class Wreck:
                 found = self._connection.execute(query, [start])
             except OverflowError:
                 return
-            except _UNREADABLE:
+            except UNREADABLE:
                 if table not in self.torn_tables:
                     self.torn_tables.append(table)
                 failures += 1
@@ -129,10 +123,9 @@ class Wreck:
                 self.losses[_bad_rows(table)].append(row[0])
         return parsed
 
-    def _keyframe(self, _: int, *cells: Any) -> Keyframe:
+    def _keyframe(self, rowid: int, *cells: Any) -> Keyframe:
         row = KeyframeRow(*cells)
-        _require(isinstance(row.session, int) and math.isfinite(row.travel))
-        _require(isinstance(row.frame_id, str) and isinstance(row.zone, str))
+        _require(row.id == rowid and isinstance(row.session, int))
         bare = KeyframeRow(*row[:6], base_T_camera=None, zone=row.zone)
         session = self._sessions.get(row.session) or Session(row.session, secrets.randbits(63), "")
         keyframe = _checked_keyframe(bare, session, self._keys.get(row.id))
@@ -150,29 +143,25 @@ class Wreck:
             cells = (rowid, *cells, None, False)
         row = ClosureRow(*cells)
         _require(row.query in self._keyframes and row.match in self._keyframes)
-        _require(math.isfinite(row.score) and isinstance(row.inliers, int))
-        _require(math.isfinite(row.probability or 0) and row.retracted in (0, 1))
+        _require(row.id == rowid)
+        soundness.check_closure(row)
         if PoseKind(row.pose_kind) is not PoseKind.NONE:
-            _require(_is_rigid(tables.to_matrix(row.match_T_query or b"")))
-            covariance = tables.to_matrix(row.covariance or b"", side=6)
-            _require(np.isfinite(covariance).all())
-            if PoseKind(row.pose_kind).is_in_metres:
-                np.linalg.cholesky(covariance)
             return row
         return row._replace(match_T_query=None, covariance=None)
 
     def _fault(self, _: int, session: int, *cells: Any) -> Fault:
         fault = fault_of(self._sessions[session].uid, cells)
+        soundness.check_fault(fault)
         tables.insert("faults", fault_row(session, fault))
         return fault
 
     def _pose(self, _: int, number: int, is_given: int, blob: bytes) -> tuple[Keyframe, StoredPose]:
         map_T_camera = tables.to_matrix(blob)
-        _require(_is_rigid(map_T_camera))
+        soundness.check_poses([map_T_camera])
         return self._keyframes[number], StoredPose(map_T_camera, bool(is_given))
 
     def _label(self, _: int, number: int, name: str) -> tuple[Keyframe, str]:
-        _require(isinstance(name, str))
+        soundness.check_text(name)
         return self._keyframes[number], name
 
     def pictures(self, keyframe: Keyframe) -> Pictures | None:
@@ -186,7 +175,7 @@ class Wreck:
                 raise ValueError("half of the view is missing")
             has_patches = View.from_bytes(view).patches is not None
             _require(len(descriptor) == DESCRIPTOR_SIZE * has_patches)
-        except _UNREADABLE + _MALFORMED:
+        except UNREADABLE + _MALFORMED:
             self.losses["keyframes that lost their view, and are now waypoints"] += [keyframe.id]
             return None
         return Pictures(view, descriptor, self._jpeg(keyframe))
@@ -204,7 +193,7 @@ class Wreck:
             for (jpeg,) in self._connection.execute(query, [keyframe.id]):
                 _require(isinstance(jpeg, bytes))
                 return jpeg
-        except _UNREADABLE + _MALFORMED:
+        except UNREADABLE + _MALFORMED:
             self.losses["keyframes that lost their JPEG"].append(keyframe.id)
         return None
 
@@ -217,39 +206,26 @@ def _bad_rows(table: str) -> str:
 
 
 def _require(condition: object) -> None:
-    if not condition:
-        raise ValueError("a row is malformed")
+    soundness.require(condition, "a row")
 
 
 def _setting(_: int, name: str, value: str) -> tuple[str, str]:
-    _require(isinstance(name, str) and isinstance(value, str))
+    soundness.check_text(name, value)
     return name, value
 
 
 def _session(_: int, number: int, uid: int, robot: str) -> Session:
-    _require(isinstance(uid, int) and isinstance(robot, str))
-    return Session(number, uid, robot)
+    session = Session(number, uid, robot)
+    soundness.check_session(session)
+    return session
 
 
 def _key(_: int, number: int, key: Any) -> tuple[int, Any]:
-    _require(isinstance(key, int | str))
+    soundness.check_key(key)
     return number, key
 
 
 def _checked_keyframe(row: KeyframeRow, session: Session, key: Any) -> Keyframe:
     keyframe = tables.keyframe_of(row, session, key)
-    _require(isinstance(keyframe.camera, int) and isinstance(keyframe.stamp_ns, int))
-    _require(keyframe.base_T_camera is None or _is_rigid(keyframe.base_T_camera))
-    if keyframe.odometry:
-        _require(_is_rigid(keyframe.odometry.odom_T_camera) and isinstance(row.segment, int))
-        _require(math.isfinite(row.path_m + row.spacing_m))
-    if keyframe.fix:
-        _require(math.isfinite(row.latitude_deg + row.longitude_deg + row.sigma_m))
+    soundness.check_keyframes([keyframe])
     return keyframe
-
-
-def _is_rigid(pose: np.ndarray) -> bool:
-    rotation = pose[:3, :3]
-    if not np.isfinite(pose).all() or np.abs(rotation).max() > 1 + _RIGID_WITHIN:
-        return False
-    return bool(np.abs(rotation @ rotation.T - np.eye(3)).max() < _RIGID_WITHIN)

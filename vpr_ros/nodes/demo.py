@@ -32,7 +32,10 @@ def main(out: Path) -> int:
         "out": out,
         "options": "--max-false 0",
     }
-    with running("loop_closure") as detector, running("evaluator", scoring) as evaluator:
+    with (
+        running("loop_closure", {"kept_maps": 0}) as detector,
+        running("evaluator", scoring) as evaluator,
+    ):
         while evaluator.poll() is None and detector.poll() is None:
             time.sleep(_POLL_S)
     return int(evaluator.returncode)

@@ -8,7 +8,7 @@ from collections import Counter, deque
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
+from diagnostic_msgs.msg import DiagnosticStatus
 from rclpy.node import Node
 
 from vpr_ros.core.fault import Fault, FaultKind
@@ -16,14 +16,13 @@ from vpr_ros.core.keyframe import Chain
 from vpr_ros.core.outcome import Outcome
 from vpr_ros.core.passwords import is_store
 from vpr_ros.loop_detector import LoopDetector
-from vpr_ros.nodes import qos
 from vpr_ros.nodes.inputs import Inputs
+from vpr_ros.nodes.status import Status
 from vpr_ros.result import Result
 
 _WINDOW_S = 5.0  # Rates, latencies and errors cover this time: several reports, but still current.
 _MAX_FRAMES = 1000  # enough for the window at 200 Hz
 _SILENCE_S = 3.0  # Even a slow camera should have sent an image by then.
-_LOG_EVERY_S = 30.0  # A lasting problem must not flood the log.
 
 
 @dataclass(frozen=True)
@@ -38,7 +37,7 @@ class Diagnostics:
 
     def __init__(self, node: Node) -> None:
         self._node = node
-        self._publisher = node.create_publisher(DiagnosticArray, "/diagnostics", qos.SHORT_QUEUE)
+        self._status = Status(node)
 
         self._received = 0
         self._closures = 0
@@ -50,7 +49,6 @@ class Diagnostics:
         self._handled: deque[_HandledFrame] = deque(maxlen=_MAX_FRAMES)
 
         self._heard_s = time.monotonic()
-        self._logged_s = -math.inf
         self._logged_faults: set[tuple[Chain, FaultKind]] = set()
         self._heard_notes: list[str] = []  # at the previous report
         self._logged_notes: set[str] = set()
@@ -92,47 +90,40 @@ class Diagnostics:
         detector: LoopDetector | None,
         inputs: Inputs | None,
         extra: Mapping[str, object],
-        extra_warning: str = "",
+        extra_warnings: list[str],
     ) -> None:
-        status = DiagnosticStatus(name=self._node.get_fully_qualified_name(), hardware_id="camera")
-        if detector and inputs:
-            now = time.monotonic()
-            handled = list(self._handled)  # a copy, since the worker's thread adds to it
-            recent = [frame for frame in handled if now - frame.finished_s < _WINDOW_S]
+        """Empty warnings are none."""
+        if not (detector and inputs):
+            self._status.publish(DiagnosticStatus.WARN, "not active", {})
+            return
+        now = time.monotonic()
+        handled = list(self._handled)  # a copy, since the worker's thread adds to it
+        recent = [frame for frame in handled if now - frame.finished_s < _WINDOW_S]
 
-            values = {
-                **self._speeds(recent, now),
-                **self._totals(detector),
-                "lost_in_transport": inputs.lost_frames,
-                "zone": inputs.sync.zone or "",
-                **dict(inputs.sync.counts),
-                **extra,
-            }
-            uplink = detector.pipeline.uplink
-            if uplink:
-                values["keyframes_not_pushed"] = uplink.waiting_keyframes
-            status.values = [KeyValue(key=key, value=str(value)) for key, value in values.items()]
+        values = {
+            **self._speeds(recent, now),
+            **self._totals(detector),
+            "lost_in_transport": inputs.lost_frames,
+            "zone": inputs.sync.zone or "",
+            **dict(inputs.sync.counts),
+            **extra,
+        }
+        uplink = detector.pipeline.uplink
+        if uplink:
+            values["keyframes_not_pushed"] = uplink.waiting_keyframes
 
-            self._log_notes(detector.notes)
-            errors = self._errors(detector, inputs, now)
-            faults = [frame.fault for frame in recent if frame.fault]
-            warnings = [*faults[-1:], *inputs.problems().values()]
-            warnings += [fault.note for fault in _lasting_faults(detector)]
-            warnings += [detector.map_warning] if detector.map_warning else []
-            warnings += [extra_warning] if extra_warning else []
-            warnings += [uplink.problem] if uplink and uplink.problem else []
-            status.level = _level(errors, warnings)
-            status.message = "; ".join(errors + warnings) or "running"
-            if (errors or warnings) and now - self._logged_s > _LOG_EVERY_S:
-                self._node.get_logger().warning(status.message)
-                self._logged_s = now
-        else:
-            status.level = DiagnosticStatus.WARN
-            status.message = "not active"
+        self._log_notes(detector.notes)
+        errors = self._errors(detector, inputs, now)
+        faults = [frame.fault for frame in recent if frame.fault]
+        warnings = [*faults[-1:], *inputs.problems().values()]
+        warnings += [fault.note for fault in _lasting_faults(detector)]
+        warnings += [detector.map_warning, *extra_warnings, uplink.problem if uplink else ""]
+        warnings = list(filter(None, warnings))
 
-        message = DiagnosticArray(status=[status])
-        message.header.stamp = self._node.get_clock().now().to_msg()
-        self._publisher.publish(message)
+        problems = "; ".join(errors + warnings)
+        self._status.publish(_level(errors, warnings), problems or "running", values)
+        if problems:
+            self._status.log(problems)
 
     def _log_notes(self, notes: list[str]) -> None:
         """Each once, if it has lasted from one report to the next: camera_info may come late."""

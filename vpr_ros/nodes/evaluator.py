@@ -210,7 +210,7 @@ class EvaluatorNode(Node):
 
     def _publish_image(self, image: BagMessage) -> None:
         if self._publish(image):
-            self._recorder.expect(image.stamp_ns, image.camera)
+            self._recorder.expect(replay_form.sent_stamp_ns(image), image.camera)
         else:
             row = FrameRow(image.stamp_ns, image.camera, "bad_image", ms=0.0, stage_ms={})
             self._recorder.files.frames.append(row)

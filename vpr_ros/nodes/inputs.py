@@ -209,8 +209,10 @@ class Inputs:
                 return
             self._calibration_bytes[role, camera] = content
             message = deserialize_message(message, CameraInfo)
+        is_image = role in _PAIRED_IMAGE_ROLES
+        arrival_ns = self._node.get_clock().now().nanoseconds if is_image else 0
         with self._changed:
-            self.sync.add(role, message, camera)
+            self.sync.add(role, message, camera, arrival_ns)
             # A new set, since the worker's thread may be reading the old one.
             self._offered = self._offered | {(role, camera)}
             self._changed.notify_all()
@@ -218,7 +220,8 @@ class Inputs:
     def _paired_now(self, arrival: Arrival) -> Arrival:
         """A host's keyframe may wait in the queue for longer than its depth is kept."""
         with self._changed:
-            if self.sync.missing(arrival.message, self._expected_roles(0) - {"zone"}):
+            expected = self._expected_roles(0) - {"zone"}
+            if self.sync.missing(arrival.message, expected, 0, arrival.ros_time_ns):
                 return arrival
             return replace(arrival, frame=self.sync.frame(arrival.message, 0, arrival.ros_time_ns))
 
@@ -265,7 +268,7 @@ class Inputs:
         """Returns the roles that did not come in time. The caller holds `_changed`."""
         camera = arrival.camera
         while True:
-            missing = self.sync.missing(arrival.message, expected, camera)
+            missing = self.sync.missing(arrival.message, expected, camera, arrival.ros_time_ns)
             if not missing:
                 return missing
 

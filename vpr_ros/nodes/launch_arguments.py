@@ -10,7 +10,7 @@ from os.path import expanduser
 from pathlib import Path
 from typing import Any
 
-from vpr_ros.config import TOPIC_NAME, Config, EvaluatorConfig
+from vpr_ros.config import TOPIC_NAME, Config, EvaluatorConfig, LocalizationConfig
 from vpr_ros.core import parameter_files, parameters, passwords
 from vpr_ros.core.errors import ConfigError
 from vpr_ros.core.parameter_files import Setting
@@ -141,9 +141,9 @@ def companion_parameters(given: Mapping[str, Any], node: str, kind: type) -> dic
         if setting.name in in_common:
             values[setting.name] = setting.value
 
-    for name in ("publish_tf", *in_common):
-        if name in given:
-            values[name] = given[name]
+    for field in fields(kind):
+        if field.name in given:
+            values[field.name] = given[field.name]
     return values
 
 
@@ -163,6 +163,8 @@ def _parsed(argument: Argument, text: str) -> Any:
         return _parameter(Config, name, text)
     if name == "rate":
         return _parameter(EvaluatorConfig, name, text)
+    if name == "max_sigma_m":
+        return _parameter(LocalizationConfig, name, text)
     if name in _FLAGS:
         return _flag(name, text)
     if name == "params_file":

@@ -7,20 +7,23 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
+from diagnostic_msgs.msg import DiagnosticStatus
 from geometry_msgs.msg import PoseStamped, PoseWithCovarianceStamped
 from rclpy.node import Node
 
 import vpr_ros.msg as msg
 from vpr_ros.backend.fusion import Estimate, Fusion
+from vpr_ros.backend.standing import Standing, State, Watch
 from vpr_ros.config import Config, LocalizationConfig
 from vpr_ros.core import durations
 from vpr_ros.core.errors import BadMessage
 from vpr_ros.core.frame import StampedPose
+from vpr_ros.core.outcome import Outcome
 from vpr_ros.core.transforms import inverse
 from vpr_ros.io.odometry_source import OdometrySource
 from vpr_ros.io.tf_tree import TfTree
 from vpr_ros.io.timeline import stamp_ns
-from vpr_ros.nodes import conversions, qos, runtime
+from vpr_ros.nodes import conversions, qos, runtime, status
 from vpr_ros.nodes.following import FOLLOW_EVERY_S, Followed
 from vpr_ros.nodes.hints import checked_hint
 from vpr_ros.nodes.map_to_odom import TF_PERIOD_S, MapToOdom
@@ -29,8 +32,21 @@ from vpr_ros.nodes.topics import ODOMETRY_KINDS, TFMessage
 _TF_TOLERANCE_NS = durations.to_ns(Config.sync_tolerance_s)
 _SEED_LEAD_S = 0.15  # by which the detector's seed may overtake the fix that it repeats
 _TF_LAG_POSES = 50  # of odometry, by which tf may lag
-_WATCH_EVERY_S = 1.0
 _LOG_EVERY_S = 10.0
+# With these, an image shows nothing of the present. A driver that hangs may repeat its last.
+_UNSEEN = {
+    Outcome.BAD_IMAGE,
+    Outcome.REPEATED_STAMP,
+    Outcome.OUT_OF_ORDER,
+    Outcome.DROPPED,
+    Outcome.FAILED,
+}
+_LEVELS = {
+    State.WAITING: DiagnosticStatus.WARN,
+    State.LOCALIZED: DiagnosticStatus.OK,
+    State.COASTING: DiagnosticStatus.WARN,
+    State.LOST: DiagnosticStatus.ERROR,
+}
 
 
 class LocalizationNode(Node):
@@ -38,6 +54,8 @@ class LocalizationNode(Node):
         super().__init__("localization_node")
         self._config = runtime.declare(self, LocalizationConfig)
         self._fusion = Fusion(self._config.planar)
+        self._watch = Watch(self._config.max_sigma_m)
+        self._status = status.Status(self)
         self._odometry = OdometrySource(self._config.base_frame, self._config.odom_frame)
         self._tree = TfTree()
         self._latest_ns: int | None = None  # of odometry
@@ -61,10 +79,13 @@ class LocalizationNode(Node):
             self._on_hypotheses,
             qos.latched(qos.SHORT_QUEUE),
         )
+        self.create_subscription(
+            msg.FrameOutcome, "frame_outcomes", self._on_outcome, qos.SHORT_QUEUE
+        )
         self.create_subscription(PoseWithCovarianceStamped, "initialpose", self._on_hint, 1)
 
         runtime.steady_timer(self, FOLLOW_EVERY_S, self._follow_publishers)
-        runtime.steady_timer(self, _WATCH_EVERY_S, self._watch)
+        runtime.steady_timer(self, status.PERIOD_S, self._report)
         if self._config.publish_tf:
             tf = MapToOdom(self, self._config.map_frame, self._config.tf_tolerance_s)
             runtime.steady_timer(self, TF_PERIOD_S, partial(self._publish_tf, tf))
@@ -104,10 +125,18 @@ class LocalizationNode(Node):
             if self._latest_ns is not None and sample.stamp_ns < self._latest_ns:
                 self._waiting.clear()  # They are on the clock from before.
             self._latest_ns = sample.stamp_ns
+            self._watch.odometry_ns = self._now_ns()
             self._take_what_waits()
             self._publish_pose()
 
+    def _on_outcome(self, message: Any) -> None:
+        if message.outcome not in {outcome.value for outcome in _UNSEEN}:
+            self._watch.camera_ns = self._now_ns()
+            self._watch.has_host = bool(message.id.key)
+
     def _on_hypotheses(self, message: Any) -> None:
+        self._watch.camera_ns = self._now_ns()
+        self._watch.has_missed = True  # until a fix from it is believed
         if message.state != message.LOCALIZED or not message.hypotheses:
             return
         if message.header.frame_id != self._config.map_frame:
@@ -158,14 +187,42 @@ class LocalizationNode(Node):
             return
         stamp = stamp_ns(message.header)
         is_measured = best.pose_kind == best.POSE_METRIC
+        is_believed = False
         if not self._fusion.is_too_late_for(stamp):
-            self._fusion.fix(stamp, fix, is_measured)
+            is_believed = self._fusion.fix(stamp, fix, is_measured)
         elif message.has_odometry:
-            self._fusion.recall(fix, conversions.to_matrix(message.odom_t_base), is_measured)
+            odom_T_base = conversions.to_matrix(message.odom_t_base)
+            is_believed = self._fusion.recall(fix, odom_T_base, is_measured)
+        if is_believed:
+            self._watch.take_fix(self._now_ns(), fix.map_T_base)
 
-    def _watch(self) -> None:
-        if self._waiting and self._fusion.estimate is None:
-            self._warn("Fixes wait for odometry with their stamps, on odom or on tf")
+    def _now_ns(self) -> int:
+        return self.get_clock().now().nanoseconds
+
+    def _standing(self) -> Standing:
+        return self._watch.standing(self._now_ns(), self._fusion.estimate)
+
+    def _report(self) -> None:
+        standing = self._standing()
+        causes = list(standing.causes)
+        is_stalled = self._waiting and standing.state is State.WAITING
+        if is_stalled:
+            causes.append("fixes wait for odometry with their stamps, on odom or on tf")
+        if self._config.publish_tf and not standing.may_drive:
+            causes.append("map -> odom is not published")
+
+        message = standing.state.value
+        if causes:
+            message += ": " + "; ".join(causes)
+        values = {
+            "state": standing.state.value,
+            "sigma_m": round(standing.sigma_m, 3),
+            "sigma_rad": round(standing.sigma_rad, 3),
+            "fix_age_s": round(standing.fix_age_s, 1),
+        }
+        self._status.publish(_LEVELS[standing.state], message, values)
+        if standing.state is State.LOST or is_stalled:
+            self._status.log(message)
 
     def _publish_pose(self) -> None:
         estimate = self._fusion.estimate
@@ -177,7 +234,7 @@ class LocalizationNode(Node):
     def _publish_tf(self, tf: MapToOdom) -> None:
         """The odometry on tf may be another than that on the topic, and is the one to correct."""
         map_T_odom = self._fusion.map_T_odom
-        if map_T_odom is None:
+        if map_T_odom is None or not self._standing().may_drive:
             return
         odom_frame = self._odometry.odom_frame
         for recent in islice(self._fusion.recent_poses(), _TF_LAG_POSES):
@@ -187,7 +244,7 @@ class LocalizationNode(Node):
                 map_T_odom = recent.pose @ inverse(odom_T_base)
                 odom_frame = self._config.odom_frame
                 break
-        tf.publish(map_T_odom, odom_frame, self.get_clock().now().nanoseconds)
+        tf.publish(map_T_odom, odom_frame, self._now_ns())
 
     def _warn(self, text: str) -> None:
         self.get_logger().warning(text, throttle_duration_sec=_LOG_EVERY_S)

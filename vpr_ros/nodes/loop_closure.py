@@ -16,7 +16,8 @@ from vpr_ros.core.outcome import Outcome
 from vpr_ros.execution.libraries import tune_process
 from vpr_ros.loop_detector import LoopDetector
 from vpr_ros.maps import poses
-from vpr_ros.nodes import host, runtime
+from vpr_ros.nodes import host, runtime, status
+from vpr_ros.nodes.default_map import DefaultMap
 from vpr_ros.nodes.diagnostics import Diagnostics
 from vpr_ros.nodes.fleet import FleetLink
 from vpr_ros.nodes.following import FOLLOW_EVERY_S
@@ -30,7 +31,6 @@ from vpr_ros.nodes.requests import Requests
 from vpr_ros.nodes.topics import MAIN_IMAGE, check_transport
 from vpr_ros.nodes.worker import Worker
 
-_TICK_S = 1.0  # the usual period of /diagnostics
 _HOSTS_LANE = -1  # in the worker, beside those of the cameras
 _LOG_EVERY_S = 5.0  # An error that hits every frame must not flood the log.
 
@@ -50,7 +50,8 @@ class LoopClosureNode(LifecycleNode):
         self.add_on_set_parameters_callback(self._on_parameters)
         self.failure = ""  # why the latest transition failed
 
-        self._detector: LoopDetector | None = None  # while it is configured
+        self._detector: LoopDetector | None = None  # while it is configured, like the next
+        self._map: DefaultMap | None = None
         self._inputs: Inputs | None = None  # while it is active, like the next two
         self._worker: Worker[_QueuedImage] | None = None
         self._fleet: FleetLink | None = None
@@ -59,7 +60,7 @@ class LoopClosureNode(LifecycleNode):
         self._map_poses = MapPoses(self)
         self._overflow = Overflow()
         runtime.steady_timer(self, FOLLOW_EVERY_S, self._follow_publishers)
-        runtime.steady_timer(self, _TICK_S, self._tick)
+        runtime.steady_timer(self, status.PERIOD_S, self._tick)
         self._requests = Requests(self, self._map_poses)
 
     def _on_parameters(self, changes: list[Any]) -> SetParametersResult:
@@ -105,8 +106,10 @@ class LoopClosureNode(LifecycleNode):
 
     def _configure(self) -> None:
         robot = self.config.robot or self.get_namespace().strip("/")
-        config = dataclasses.replace(self.config, robot=robot)
+        self._map = DefaultMap(self, self.config)
+        config = dataclasses.replace(self.config, robot=robot, map_path=self._map.path)
         detector = LoopDetector(**dataclasses.asdict(config))
+        self._map.opened()
         detector.budget.covers_process = True
         detector.optimize()  # After a power cut, the map may lack the poses that give it a frame.
         is_store = passwords.is_store(config.map_path)
@@ -177,6 +180,9 @@ class LoopClosureNode(LifecycleNode):
             self._outputs.destroy()
             self._markers.destroy()
             self._match_image.destroy()
+        if self._map:
+            self._map.closed()
+            self._map = None
         return TransitionCallbackReturn.SUCCESS
 
     def on_shutdown(self, state: Any) -> TransitionCallbackReturn:
@@ -260,8 +266,8 @@ class LoopClosureNode(LifecycleNode):
         if self._worker and self._outputs.seeding:
             self._worker.submit(self._outputs.seeding.look_for_subscribers)
         fleet_statistics = self._fleet.statistics() if self._fleet else {}
-        refusal = self._map_poses.refusal
-        self._diagnostics.publish(self._detector, self._inputs, fleet_statistics, refusal)
+        warnings = [self._map_poses.refusal, self._map.warning if self._map else ""]
+        self._diagnostics.publish(self._detector, self._inputs, fleet_statistics, warnings)
 
     def _store_map_poses(self) -> None:
         if self._detector:

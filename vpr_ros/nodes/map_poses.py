@@ -11,9 +11,9 @@ from geometry_msgs.msg import PoseStamped
 from nav_msgs.msg import Path
 from rclpy.node import Node
 
+from vpr_ros.apps.giving import Giving
 from vpr_ros.io.timeline import stamp_ns
 from vpr_ros.loop_detector import LoopDetector
-from vpr_ros.maps import poses
 from vpr_ros.maps.given import ContradictedPoses
 from vpr_ros.nodes.conversions import to_matrix
 from vpr_ros.nodes.following import Followed
@@ -30,7 +30,8 @@ class MapPoses:
 
     def __init__(self, node: Node) -> None:
         self._logger = node.get_logger()
-        self.refusal = ""  # why the closures contradict the latest poses, if they do
+        self.refusal = ""  # why the latest poses are contradicted, if they are
+        self._giving: Giving | None = None
         self._path: Path | None = None
         self._lock = threading.Lock()
         self._singles: dict[int, np.ndarray] = {}  # map_T_base by stamp
@@ -102,9 +103,12 @@ class MapPoses:
         session = detector.pipeline.current.session
         own = [keyframe for keyframe in file.keyframes if keyframe.session is session]
         wanting = [each for each in own if anew or not file.topology.is_pose_given(each)]
+        if self._giving is None or self._giving.file is not file:
+            self._giving = Giving(file)
         try:
-            covered = poses.give_poses(file, wanting, np.array(stamps), map_T_bases, of_base=True)
+            covered = self._giving.poses(wanting, np.array(stamps), map_T_bases, of_base=True)
         except ContradictedPoses as error:
+            self._giving.take_back_unconfirmed(session)
             self.refusal = f"map_poses is refused: {error}"
             self._warn(self.refusal)
             return

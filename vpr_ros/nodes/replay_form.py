@@ -49,10 +49,14 @@ def serialized(message: BagMessage, sends_raw: bool) -> bytes:
         data = bytes(serialize_message(_raw_image(decoded)))
     else:
         data = bytes(message.cdr())
-    if message.role == "image" and data[STAMP_BYTES] == bytes(8):
-        # The stamp is zero: use the bag's time, as `vpr` does.
-        return _with_stamp(data, message.stamp_ns)
+    if message.role in (*PICTURE_ROLES, "depth") and data[STAMP_BYTES] == bytes(8):
+        return _with_stamp(data, sent_stamp_ns(message))
     return data
+
+
+def sent_stamp_ns(message: BagMessage) -> int:
+    """As `vpr` reads it. The node would take even a true zero for a missing stamp."""
+    return message.stamp_ns or 1
 
 
 def _image_transport(recording: BagRecording) -> str:

@@ -1,6 +1,6 @@
 """rtabmap_adapter_node: hands metric closures to RTAB-Map's add_link service."""
 
-from collections import deque
+from collections import defaultdict, deque
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +13,9 @@ import vpr_ros.msg as msg
 from vpr_ros.backend.edges import Edge
 from vpr_ros.core.durations import NS_PER_S
 from vpr_ros.core.errors import BadMessage, ConfigError
+from vpr_ros.core.keyframe import Chain
 from vpr_ros.core.transforms import between, compose_covariance
+from vpr_ros.decision.policy import LAG
 from vpr_ros.io.timeline import PoseTimeline, Timeline, pose_values, stamp_ns
 from vpr_ros.nodes import conversions, qos, runtime
 
@@ -24,6 +26,9 @@ _TOLERANCE_NS = 50_000_000  # from a node to its odometry; a robot moves little 
 _ODOMETRY_CAPACITY = 4000  # 20 seconds at 200 Hz
 _NODE_CAPACITY = 1_000_000  # in effect all of them, since a closure may reach back to any
 _FORWARD_EVERY_S = 0.1  # short beside the time between two nodes
+# A closure can be retracted until its camera has had LAG more keyframes. DDS keeps no order between
+# topics, so two more pass before that retraction is taken to have come.
+_FINAL_AFTER = LAG + 2
 _LOG_EVERY_S = 10.0  # Bad odometry must not flood the log.
 
 
@@ -36,7 +41,8 @@ class _RtabmapNode:
 class RtabmapAdapter(Node):
     """RTAB-Map links base frames at the stamps of its own nodes.
 
-    So odometry carries each end of a closure to the nearest node.
+    So odometry carries each end of a closure to the nearest node. It has no service that removes
+    a link, so a closure waits until it can no longer be retracted.
     """
 
     def __init__(self, add_link: Any, info: Any, **options: Any) -> None:
@@ -48,11 +54,11 @@ class RtabmapAdapter(Node):
         self._odometry = PoseTimeline(_ODOMETRY_CAPACITY)
         self._nodes: Timeline[_RtabmapNode] = Timeline(_NODE_CAPACITY)
         self._infos: deque[Any] = deque(maxlen=qos.STREAM_QUEUE)  # waiting for odometry
-        self._closures: deque[Any] = deque(maxlen=qos.RESULT_QUEUE)  # waiting for nodes
+        self._closures: list[Any] = []  # waiting to become final, and for nodes
         self._linked: set[tuple[int, int]] = set()
-        # Both go by the ends of a closure.
-        self._sent: dict[frozenset, tuple[int, int]] = {}
-        self._retracted: set[frozenset] = set()
+        self._retracted: set[frozenset] = set()  # the ends of each
+        # For each session and camera, the numbers of its latest keyframes.
+        self._latest: dict[Chain, deque[int]] = defaultdict(lambda: deque(maxlen=_FINAL_AFTER))
 
         self.create_subscription(info, "info", self._on_info, qos.STREAM_QUEUE)
         self.create_subscription(Odometry, "odom", self._on_odometry, qos_profile_sensor_data)
@@ -62,23 +68,26 @@ class RtabmapAdapter(Node):
         self.create_subscription(
             msg.LoopClosure, "loop_retractions", self._on_retraction, qos.RESULT_QUEUE
         )
+        self.create_subscription(msg.Keyframe, "keyframes", self._on_keyframe, qos.RESULT_QUEUE)
         runtime.steady_timer(self, _FORWARD_EVERY_S, self._forward)
 
     def _on_info(self, info: Any) -> None:
         self._infos.append(info)
 
     def _on_closure(self, closure: Any) -> None:
-        self._closures.append(closure)
+        if _is_usable(closure):
+            self._closures.append(closure)
 
     def _on_retraction(self, closure: Any) -> None:
-        """RTAB-Map has no service that removes a link, so this stops only one that still waits."""
-        ends = conversions.ends_of(closure)
-        self._retracted.add(ends)
-        if ends in self._sent:
-            start_id, end_id = self._sent.pop(ends)
-            self.get_logger().warning(
-                f"Link {start_id} -> {end_id} is retracted, but RTAB-Map cannot be told so"
-            )
+        self._retracted.add(conversions.ends_of(closure))
+
+    def _on_keyframe(self, keyframe: Any) -> None:
+        self._latest[keyframe.id.session_uid, keyframe.id.camera].append(keyframe.id.keyframe)
+
+    def _is_final(self, closure: Any) -> bool:
+        query = closure.query.id
+        latest = self._latest[query.session_uid, query.camera]
+        return len(latest) == _FINAL_AFTER and latest[0] > query.keyframe
 
     def _on_odometry(self, odometry: Odometry) -> None:
         pose = odometry.pose.pose
@@ -92,10 +101,15 @@ class RtabmapAdapter(Node):
 
     def _forward(self) -> None:
         self._place_nodes()
-        while self._closures and self._client.service_is_ready():
-            if not self._nodes.reached(stamp_ns(self._closures[0].header)):
-                return
-            self._link(self._closures.popleft())
+        if not self._client.service_is_ready():
+            return
+        waiting = []
+        for closure in self._closures:
+            if self._is_final(closure) and self._nodes.reached(stamp_ns(closure.header)):
+                self._link(closure)
+            else:
+                waiting.append(closure)
+        self._closures = waiting
 
     def _place_nodes(self) -> None:
         """Give each announced node its pose, once odometry has reached its stamp."""
@@ -109,7 +123,7 @@ class RtabmapAdapter(Node):
                 self._nodes.add(stamp, _RtabmapNode(node_id, odom_T_base))
 
     def _link(self, closure: Any) -> None:
-        if not _is_usable(closure) or conversions.ends_of(closure) in self._retracted:
+        if conversions.ends_of(closure) in self._retracted:
             return
         start = self._nearest_node(closure.match)
         end = self._nearest_node(closure.query)
@@ -118,7 +132,6 @@ class RtabmapAdapter(Node):
         if start.id == end.id or (start.id, end.id) in self._linked:
             return
         self._linked.add((start.id, end.id))
-        self._sent[conversions.ends_of(closure)] = (start.id, end.id)
 
         edge = _edge_between(start, end, closure)
         request = self._request()

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from geometry_msgs.msg import PoseWithCovarianceStamped
+import numpy as np
+from geometry_msgs.msg import PoseWithCovariance, PoseWithCovarianceStamped
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy
 
@@ -51,9 +52,8 @@ class Seeding:
         best = hypotheses.hypotheses[0]
         will_do = best.pose_kind == best.POSE_METRIC or self._fixes_since_recovery >= _COARSE_FIXES
         if will_do and best.pose_kind != best.POSE_NONE:
-            self._current = PoseWithCovarianceStamped(
-                header=hypotheses.header, pose=best.map_t_base
-            )
+            seed = _uncorrelated(best.map_t_base)
+            self._current = PoseWithCovarianceStamped(header=hypotheses.header, pose=seed)
         self._send_if_due()
 
     def look_for_subscribers(self) -> None:
@@ -90,3 +90,9 @@ class Seeding:
 
     def destroy(self) -> None:
         self._node.destroy_publisher(self._publisher)
+
+
+def _uncorrelated(pose: PoseWithCovariance) -> PoseWithCovariance:
+    """From Lyrical on, AMCL rejects a covariance with any negative entry."""
+    variances = np.reshape(pose.covariance, (6, 6)).diagonal()
+    return PoseWithCovariance(pose=pose.pose, covariance=np.diag(variances).ravel().tolist())

@@ -93,7 +93,9 @@ class _Camera:
 def _camera(config: Config) -> Iterator[_Camera]:
     isolate()
     parameters = dataclasses.asdict(config) | {"image_transport": "raw", "autostart": True}
-    with running("loop_closure", parameters, stderr=subprocess.DEVNULL) as process:
+    with running(
+        "loop_closure", {**parameters, "kept_maps": 0}, stderr=subprocess.DEVNULL
+    ) as process:
         rclpy.init()
         try:
             yield _Camera(process)

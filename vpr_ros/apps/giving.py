@@ -1,0 +1,116 @@
+"""Gives a map the poses of the user's SLAM system, unless its own sensors contradict them."""
+
+import numpy as np
+
+from vpr_ros.core.errors import InputError
+from vpr_ros.core.keyframe import Keyframe, Session
+from vpr_ros.core.transforms import interpolate
+from vpr_ros.decision.given_poses import PoseCheck
+from vpr_ros.io.trajectories import read_trajectory
+from vpr_ros.maps.given import check_one_frame
+from vpr_ros.maps.map_file import MapFile
+from vpr_ros.maps.topology import StoredPose
+
+_MAX_GAP_NS = 2 * 10**9  # Across a longer gap in a trajectory, the robot may have turned.
+_NEAR_NS = 20_000_000  # Beside a gap, a pose this near still counts: within a frame at 50 Hz.
+# A SLAM system sends its whole path again and again. Poses that moved less are not written anew.
+_UNCHANGED = 1e-4
+
+
+class Giving:
+    def __init__(self, file: MapFile) -> None:
+        self.file = file
+        self._check = PoseCheck(file)
+        self._is_confirmed: dict[Session, bool] = {}  # for each that has been given poses here
+
+    @property
+    def notes(self) -> list[str]:
+        return [
+            f"the poses given for session {session.number} could not be checked: that needs a "
+            "few steps with a calibration or odometry"
+            for session, is_confirmed in self._is_confirmed.items()
+            if not is_confirmed
+        ]
+
+    def poses(
+        self, keyframes: list[Keyframe], stamps_ns: np.ndarray, poses: np.ndarray, of_base: bool
+    ) -> int:
+        """Take (N, 4, 4) poses in the map frame, of the base or else of the main camera.
+
+        Returns how many of the keyframes the trajectory covers. Raises ContradictedPoses, and then
+        changes nothing.
+        """
+        order = np.argsort(stamps_ns, kind="stable")
+        stamps_ns = stamps_ns[order]
+        poses = poses[order]
+
+        covered = 0
+        changes = {}
+        for keyframe in keyframes:
+            pose = _pose_at(stamps_ns, poses, keyframe.stamp_ns)
+            map_T_camera = None if pose is None else _camera_pose(keyframe, pose, of_base)
+            if map_T_camera is None:
+                continue
+            covered += 1
+            if not _is_already_given(self.file.poses.get(keyframe), map_T_camera):
+                changes[keyframe] = map_T_camera
+
+        if changes:
+            self._check_changes(changes)
+        self.file.set_poses({each: StoredPose(pose, True) for each, pose in changes.items()})
+        return covered
+
+    def _check_changes(self, changes: dict[Keyframe, np.ndarray]) -> None:
+        stored = self.file.poses.items()
+        given = {each: pose.map_T_camera for each, pose in stored if pose.is_given} | changes
+        sessions = {keyframe.session for keyframe in changes}
+        # Many good poses must not outvote the new ones. Those that come one by one add up.
+        is_confirmed = {
+            session: self._check.confirms(session, changes) or self._check.confirms(session, given)
+            for session in sorted(sessions, key=lambda each: each.number)
+        }
+        if len({keyframe.session for keyframe in given}) > 1:
+            check_one_frame(given, sessions, self.file.closures())
+        self._is_confirmed |= is_confirmed
+
+    def trajectory(self, keyframes: list[Keyframe], path: str, of_base: bool) -> None:
+        """Like `poses`, from a file. Raises InputError if it covers no keyframe."""
+        if self.poses(keyframes, *read_trajectory(path), of_base):
+            return
+        cause = "its stamps are on another clock"
+        if of_base:
+            cause += ", or the camera's mounting is not known"
+        raise InputError(f"{path} gives a pose to none of the {len(keyframes)} keyframes: {cause}")
+
+    def take_back_unconfirmed(self, session: Session) -> None:
+        """The first poses of a live source are stored before anything can contradict them."""
+        if not self._is_confirmed.get(session, True):
+            own = [keyframe for keyframe in self.file.poses if keyframe.session == session]
+            self.file.set_poses(dict.fromkeys(filter(self.file.topology.is_pose_given, own)))
+
+
+def _camera_pose(keyframe: Keyframe, pose: np.ndarray, of_base: bool) -> np.ndarray | None:
+    if not of_base:
+        return pose if keyframe.camera == 0 else None
+    return None if keyframe.base_T_camera is None else pose @ keyframe.base_T_camera
+
+
+def _is_already_given(stored: StoredPose | None, map_T_camera: np.ndarray) -> bool:
+    if stored is None or not stored.is_given:
+        return False
+    return bool(np.abs(stored.map_T_camera - map_T_camera).max() <= _UNCHANGED)
+
+
+def _pose_at(stamps_ns: np.ndarray, poses: np.ndarray, stamp_ns: int) -> np.ndarray | None:
+    after = int(np.searchsorted(stamps_ns, stamp_ns))
+    before = after - 1
+    if 0 < after < len(stamps_ns):
+        gap_ns = stamps_ns[after] - stamps_ns[before]
+        if gap_ns <= _MAX_GAP_NS:
+            fraction = (stamp_ns - stamps_ns[before]) / gap_ns
+            return interpolate(poses[before], poses[after], fraction)
+
+    for number in (after, before):
+        if 0 <= number < len(stamps_ns) and abs(stamps_ns[number] - stamp_ns) <= _NEAR_NS:
+            return poses[number]
+    return None
