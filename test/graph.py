@@ -31,10 +31,10 @@ from vpr_ros.simulation import camera_mounting
 MOUNTING = " ".join(map(str, to_xyz_quat(camera_mounting())))
 DETECTOR = "loop_closure_node"
 _NUMBERS = itertools.count()
-_PROFILES = {
-    "FASTRTPS_DEFAULT_PROFILES_FILE": str(Path(__file__).with_name("fastdds_peer.xml")),
-    "FASTDDS_DEFAULT_PROFILES_FILE": str(Path(__file__).with_name("fastdds_3_peer.xml")),
-}
+_PREFIXES = os.environ["AMENT_PREFIX_PATH"].split(os.pathsep)
+_HAS_FAST_DDS_3 = any(Path(prefix, "lib/libfastdds.so").exists() for prefix in _PREFIXES)
+_PROFILE = Path(__file__).with_name("fastdds_3_peer.xml" if _HAS_FAST_DDS_3 else "fastdds_peer.xml")
+_PROFILE_NAMES = ("FASTRTPS_DEFAULT_PROFILES_FILE", "FASTDDS_DEFAULT_PROFILES_FILE")
 _LIMIT_S = 90  # Only a test that fails waits this long.
 _CHECK_EVERY_S = 0.03  # Discovery does not wake the executor.
 _ASK_AGAIN_S = 0.5
@@ -68,7 +68,7 @@ class Peer:
     def __init__(self):
         self.namespace = f"/test_{os.getpid()}_{next(_NUMBERS)}"
         self.remap = [f"__ns:={self.namespace}"]
-        with mock.patch.dict(os.environ, _PROFILES):
+        with mock.patch.dict(os.environ, dict.fromkeys(_PROFILE_NAMES, str(_PROFILE))):
             self.node = rclpy.create_node("peer", namespace=self.namespace)
         self._executor = SingleThreadedExecutor()
         self._executor.add_node(self.node)
