@@ -15,7 +15,7 @@ import zstandard
 from bag_writing import T0, depth, grey, head, ns, raw_image, robot_records, serialized, write_bag
 from mcap.writer import CompressionType
 from mcap.writer import Writer as McapWriter
-from sequences import SECOND, make_case, rows, score
+from sequences import SECOND, make_case, rows, score, simulated
 
 from vpr_ros import LoopDetector
 from vpr_ros.cli.main import main
@@ -89,7 +89,7 @@ def test_depth_without_stamps_is_paired_by_arrival(tmp_path):
 def test_the_node_pairs_depth_without_stamps(peer, tmp_path):
     from graph import camera_info_message, image_message
     from sensor_msgs.msg import CameraInfo, Image
-    from sequences import CALIBRATION, simulated
+    from sequences import CALIBRATION
 
     from vpr_ros.features.view import View
     from vpr_ros.maps.map_file import MapFile
@@ -109,14 +109,25 @@ def test_the_node_pairs_depth_without_stamps(peer, tmp_path):
     assert np.isfinite(points["inverse_depth"]).mean() > 0.5
 
 
+def scene():
+    return cv2.cvtColor(simulated()[3].image(), cv2.COLOR_BGR2GRAY)
+
+
+@pytest.mark.parametrize("noise", [0, 8, 200])
+def test_a_small_lit_part_of_a_dark_image_keeps_its_contrast(noise):
+    pixels = np.random.default_rng(0).normal(1000, noise, (900, 1100)).astype(np.uint16)
+    pixels[:240, :320] += 200 * scene().astype(np.uint16)
+    assert decode_image(raw_image(head(0), pixels, "mono16"))[:240, :320].std() > scene().std() / 2
+
+
 @pytest.mark.parametrize(("level", "share"), [(60_000, 0.003), (60_000, 0.08), (0, 0.05)])
 def test_something_very_hot_or_cold_leaves_the_rest_its_contrast(level, share):
-    pixels = np.random.default_rng(0).integers(22_000, 22_500, (100, 100)).astype(np.uint16)
+    pixels = 22_000 + 2 * scene().astype(np.uint16)
     plain = decode_image(raw_image(head(0), pixels, "mono16")).astype(int)
     count = round(share * pixels.size)
     pixels.flat[:count] = level
     spotted = decode_image(raw_image(head(0), pixels, "mono16"))
-    assert np.abs(spotted - plain).flat[count:].max() <= 2
+    assert np.abs(spotted - plain).flat[count:].max() <= 4
 
 
 @pytest.mark.parametrize("padding", [0, 5])

@@ -65,7 +65,7 @@ def give(path, alter, frames=None):
 def test_wrong_poses_leave_the_good_ones_as_they_are(sensors, maps, tmp_path, capsys):
     path = shutil.copyfile(maps / sensors, tmp_path / "map")
     assert give(path, scaled(1.1)) == 0
-    assert "Note" not in capsys.readouterr().err
+    assert ("Note" in capsys.readouterr().err) == (sensors == "one camera")
     good = path.read_bytes()
 
     for alter in WRONG_SHAPES.values():
@@ -76,6 +76,14 @@ def test_wrong_poses_leave_the_good_ones_as_they_are(sensors, maps, tmp_path, ca
         assert "in metres" in capsys.readouterr().err
     assert give(path, tf.inverse, simulated()[3:9]) == 2
     assert path.read_bytes() == good
+
+
+def test_a_trajectory_whose_last_part_is_wrong_is_refused(tmp_path, capsys):
+    frames = simulated()[:30]
+    run(frames, map_path=tmp_path / "map", **TREE_ALONE)
+    alterations = iter([scaled(1)] * 21 + [tf.inverse] * 9)
+    assert give(tmp_path / "map", lambda pose: next(alterations)(pose), frames) == 2
+    assert "the images" in capsys.readouterr().err
 
 
 def test_poses_that_nothing_can_check_are_stored_with_a_note(maps, tmp_path, capsys):
@@ -167,6 +175,13 @@ def test_a_few_stray_positions_do_not_cost_the_others(wrong):
     results = run(with_fixes(lambda n: 5000 * (n in wrong)))
     assert len(closures_of(results)) >= 8
     assert results[-1].keyframe.fix and not results[-1].detail
+
+
+def test_a_glitch_that_eases_back_costs_the_map_no_other_position(tmp_path):
+    frames = with_fixes(lambda n: n + {8: 150, 9: 75}.get(n, 0))[:20]
+    run(frames, map_path=tmp_path / "map", **TREE_ALONE)
+    with closing(MapFile(tmp_path / "map", False)) as file:
+        assert sum(bool(keyframe.fix) for keyframe in file.keyframes) >= 18
 
 
 def test_a_position_that_keeps_ruling_out_the_best_match_is_reported(tmp_path):

@@ -20,7 +20,7 @@ def drive(folder, count=2, crashes=False):
     maps = KeptMaps(folder, count)
     shutil.copy(SOUND, maps.path)
     if not crashes:
-        maps.finish()
+        maps.tidy()
     return maps.path
 
 
@@ -28,18 +28,20 @@ def test_only_the_last_few_of_its_own_are_kept(tmp_path):
     from vpr_ros.maps.kept import KeptMaps, release
 
     users = shutil.copyfile(SOUND, tmp_path / "0000_users.vpr")
-    labelled = drive(tmp_path)
+    labelled = drive(tmp_path, crashes=True)
     with closing(MapFile(labelled, writable=True)) as file:
         file.set_labels({file.keyframes[0]: "dock"})
     named = drive(tmp_path)
-    release(named)
-    in_use = drive(tmp_path, crashes=True)
-    with closing(MapFile(in_use, writable=True)):
+    (tmp_path / "link").symlink_to(named)
+    release(tmp_path / "link")
+    (tmp_path / "link").unlink()
+    in_use = KeptMaps(tmp_path, 2).path
+    with closing(MapFile(in_use, True, {"local_features": "sift"})):
         own = [drive(tmp_path, crashes=n == 1) for n in range(4)]
         for _ in range(3):  # Runs without an image push out no drive.
             idle = KeptMaps(tmp_path, 2)
             MapFile(idle.path, True, {"local_features": "sift"}).close()
-            idle.finish()
+            idle.tidy()
     assert sorted(tmp_path.glob("*.vpr")) == [users, labelled, named, in_use, *own[2:]]
     assert len(list(tmp_path.iterdir())) == 6 + 3  # with the marks of those that are its own
 

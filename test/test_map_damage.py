@@ -5,13 +5,17 @@ import shutil
 import sqlite3
 import struct
 from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from paths import ROOT
+from sequences import run, simulated
 
 from vpr_ros.cli.main import main
 from vpr_ros.core.errors import MapError
+from vpr_ros.core.frame import Fix
+from vpr_ros.core.transforms import rigid
 from vpr_ros.maps.map_file import MapFile
 
 SOUND = ROOT / "test/maps/format_2.vpr"
@@ -57,6 +61,13 @@ def test_a_damaged_cell(cell, value, is_refused, tmp_path, capsys):
         closing(MapFile(tmp_path / "saved", False)) as saved,
     ):
         assert saved.view_count >= sound.view_count - 1
+
+
+def test_a_drivers_placeholders_are_no_damage(tmp_path):
+    odom_T_base = rigid(np.eye(3), [3.4e38, 0, 0])
+    frame = replace(simulated()[0], fix=Fix(48, 11, 1e154), odom_T_base=odom_T_base)
+    run([frame], map_path=tmp_path / "map", global_descriptor="none")
+    assert vpr("info", tmp_path / "map") == 0
 
 
 @pytest.mark.parametrize("text", [b"CREATE TABLE views", b"keyframe INTEGER PRIMARY KEY, crc"])

@@ -60,6 +60,12 @@ def test_an_address_that_cannot_be_read_is_refused_and_not_repeated(rest, tmp_pa
     assert "secret" not in shown + str(refusal.value)
 
 
+@pytest.mark.parametrize("scheme", ["postgresql:/", "postgress://", "postgresql//"])
+def test_a_mistyped_scheme_shows_no_password(scheme, capsys):
+    assert main(["map", "info", f"{scheme}me:secret@127.0.0.1:1/maps"]) == 2
+    assert "secret" not in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(
     "address",
     [

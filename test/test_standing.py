@@ -32,7 +32,7 @@ class Robot:
             self.now_ns += SECOND
             self.x_m += speed_m_s
             if silent != "camera":
-                self.watch.camera_ns = self.now_ns
+                self.watch.hear_camera(self.now_ns, self.fusion.estimate, is_from_host=False)
             if silent != "odometry":
                 self.fusion.move(self.now_ns, tf.rigid(np.eye(3), [self.x_m, 0, 0]))
                 self.watch.odometry_ns = self.now_ns
@@ -60,6 +60,13 @@ def test_a_silent_sensor_stops_it_until_it_is_back(sensor):
     assert robot.drive(1, 0).state == "localized"
 
 
+def test_a_host_may_be_silent_only_while_the_robot_stays_near():
+    robot = Robot()
+    robot.watch.hear_camera(robot.now_ns, robot.fusion.estimate, is_from_host=True)
+    assert robot.drive(50, 0, silent="camera").may_drive
+    assert not robot.drive(4, 1, silent="camera").may_drive
+
+
 def test_a_parked_robot_needs_no_fix_unless_it_looks_and_finds_none():
     robot = Robot()
     assert robot.drive(50, 0).state == "localized"
@@ -82,13 +89,12 @@ def test_the_node_reports_its_state(peer):
     reports = peer.listen(DiagnosticArray, "/diagnostics")
     stamps_ns = [SECOND]
 
-    def until_it_says(text, outcome="stationary", x_m=0.0):
+    def until_it_says(text, outcome="stationary"):
         """Meanwhile, the camera and odometry keep sending."""
 
         def has_said():
             stamps_ns.append(stamps_ns[-1] + SECOND // 50)
-            pose = tf.rigid(np.eye(3), [x_m, 0, 0])
-            peer.publish("odom", odometry_message(stamps_ns[-1], pose))
+            peer.publish("odom", odometry_message(stamps_ns[-1], np.eye(4)))
             peer.publish("frame_outcomes", FrameOutcome(outcome=outcome))
             own = [each.status[0] for each in reports]
             own = [each for each in own if each.name == f"{peer.namespace}/{node}"]
@@ -114,6 +120,7 @@ def test_the_node_reports_its_state(peer):
         assert 0 < float(values["sigma_m"]) < 0.1
         assert 0 <= float(values["fix_age_s"]) < 60
 
-        level, values = until_it_says("camera or the detector is silent", "repeated_stamp")
-        assert (level, values["state"]) == (DiagnosticStatus.ERROR, "lost")
-        until_it_says("localized")
+        for outcome in ("repeated_stamp", "blank"):
+            level, values = until_it_says("camera or the detector is silent", outcome)
+            assert (level, values["state"]) == (DiagnosticStatus.ERROR, "lost")
+            until_it_says("localized")

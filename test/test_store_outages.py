@@ -19,6 +19,7 @@ from vpr_ros.benchmarks import postgres as servers
 from vpr_ros.cli.main import main
 from vpr_ros.core.errors import MapError, StoreError
 from vpr_ros.nodes.processes import running
+from vpr_ros.store import joining
 from vpr_ros.store.connection import connected
 
 pytestmark = [pytest.mark.tool, pytest.mark.slow]
@@ -149,6 +150,15 @@ def test_a_node_reports_a_frozen_store_and_still_ends(is_localizing, filled, pro
         peer.until_it_says("has not answered")
         assert is_localizing or "1 keyframes wait" in peer.status()["message"]
     assert process.returncode == 0
+
+
+def test_a_join_gives_up_behind_one_that_never_ends(filled, monkeypatch, capsys, caplog):
+    monkeypatch.setattr(joining, "_LONGEST_WAIT_S", 0.5)
+    with connected(filled) as holder:
+        joining.wait_for_turn(holder)
+        assert main(["map", "join", filled]) == 2
+        assert str(holder.info.backend_pid) in capsys.readouterr().err
+    assert "waiting for another join" in caplog.text
 
 
 def test_an_old_pgvector_is_refused_for_searching_but_gives_its_map(filled, tmp_path):

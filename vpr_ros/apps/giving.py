@@ -5,7 +5,7 @@ import numpy as np
 from vpr_ros.core.errors import InputError
 from vpr_ros.core.keyframe import Keyframe, Session
 from vpr_ros.core.transforms import interpolate
-from vpr_ros.decision.given_poses import PoseCheck
+from vpr_ros.decision.given_poses import Confirmed, PoseCheck
 from vpr_ros.io.trajectories import read_trajectory
 from vpr_ros.maps.given import check_one_frame
 from vpr_ros.maps.map_file import MapFile
@@ -15,21 +15,26 @@ _MAX_GAP_NS = 2 * 10**9  # Across a longer gap in a trajectory, the robot may ha
 _NEAR_NS = 20_000_000  # Beside a gap, a pose this near still counts: within a frame at 50 Hz.
 # A SLAM system sends its whole path again and again. Poses that moved less are not written anew.
 _UNCHANGED = 1e-4
+_UNCHECKED = {
+    Confirmed.NOTHING: "the poses given for session {} could not be checked: that needs a few "
+    "steps with a calibration or odometry",
+    Confirmed.SHAPE: "the poses given for session {} are taken to be in metres: checking that "
+    "needs depth, stereo or odometry",
+}
 
 
 class Giving:
     def __init__(self, file: MapFile) -> None:
         self.file = file
         self._check = PoseCheck(file)
-        self._is_confirmed: dict[Session, bool] = {}  # for each that has been given poses here
+        self._confirmed: dict[Session, Confirmed] = {}  # for each that has been given poses here
 
     @property
     def notes(self) -> list[str]:
         return [
-            f"the poses given for session {session.number} could not be checked: that needs a "
-            "few steps with a calibration or odometry"
-            for session, is_confirmed in self._is_confirmed.items()
-            if not is_confirmed
+            _UNCHECKED[confirmed].format(session.number)
+            for session, confirmed in self._confirmed.items()
+            if confirmed is not Confirmed.ALL
         ]
 
     def poses(
@@ -65,13 +70,13 @@ class Giving:
         given = {each: pose.map_T_camera for each, pose in stored if pose.is_given} | changes
         sessions = {keyframe.session for keyframe in changes}
         # Many good poses must not outvote the new ones. Those that come one by one add up.
-        is_confirmed = {
+        confirmed = {
             session: self._check.confirms(session, changes) or self._check.confirms(session, given)
             for session in sorted(sessions, key=lambda each: each.number)
         }
         if len({keyframe.session for keyframe in given}) > 1:
             check_one_frame(given, sessions, self.file.closures())
-        self._is_confirmed |= is_confirmed
+        self._confirmed |= confirmed
 
     def trajectory(self, keyframes: list[Keyframe], path: str, of_base: bool) -> None:
         """Like `poses`, from a file. Raises InputError if it covers no keyframe."""
@@ -84,7 +89,7 @@ class Giving:
 
     def take_back_unconfirmed(self, session: Session) -> None:
         """The first poses of a live source are stored before anything can contradict them."""
-        if not self._is_confirmed.get(session, True):
+        if self._confirmed.get(session) is Confirmed.NOTHING:
             own = [keyframe for keyframe in self.file.poses if keyframe.session == session]
             self.file.set_poses(dict.fromkeys(filter(self.file.topology.is_pose_given, own)))
 

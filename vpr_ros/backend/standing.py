@@ -13,6 +13,7 @@ from vpr_ros.core.transforms import between, distance_m
 _SILENCE_S = 3.0  # Even a slow camera or odometry has sent something by then.
 _FRESH_FOR_S = 10.0  # On the mapped route, a fix comes about every second.
 _PARKED_WITHIN_M = 0.5  # A robot that stands gets no new fix, and needs none.
+_HOSTS_SPACING_M = 3.0  # A SLAM system sends no keyframes while it stands, but one within this.
 
 
 class State(str, Enum):
@@ -37,23 +38,30 @@ class Standing:
 
 class Watch:
     def __init__(self, max_sigma_m: float) -> None:
-        self.camera_ns: int | None = None  # when it was last heard of, like the next
-        self.odometry_ns: int | None = None
-        self.has_host = False  # A SLAM system sends no keyframes while the robot stands.
+        self.odometry_ns: int | None = None  # when it was last heard of
         self.has_missed = False  # A keyframe since the last fix has given none.
         self._max_sigma_m = max_sigma_m
+        self._camera_ns: int | None = None
+        self._has_host = False
+        self._pose_at_image: np.ndarray | None = None
         self._fix_ns: int | None = None
         self._pose_at_fix = np.eye(4)
+
+    def hear_camera(self, now_ns: int, estimate: Estimate | None, is_from_host: bool) -> None:
+        self._camera_ns = now_ns
+        self._has_host = is_from_host
+        self._pose_at_image = estimate.map_T_base if estimate else None
 
     def take_fix(self, now_ns: int, map_T_base: np.ndarray) -> None:
         """Takes each that was believed."""
         self._fix_ns = now_ns
         self._pose_at_fix = map_T_base
+        self._pose_at_image = map_T_base
         self.has_missed = False
 
     def standing(self, now_ns: int, estimate: Estimate | None) -> Standing:
         fix_age_s = _age_s(now_ns, self._fix_ns)
-        causes = self._silences(now_ns)
+        causes = self._silences(now_ns, estimate)
         if estimate is None:
             return Standing(State.WAITING, ["no fix yet", *causes], math.nan, math.nan, fix_age_s)
 
@@ -71,13 +79,18 @@ class Watch:
             state = State.COASTING
         return Standing(state, causes, sigma_m, sigma_rad, fix_age_s)
 
-    def _silences(self, now_ns: int) -> list[str]:
+    def _silences(self, now_ns: int, estimate: Estimate | None) -> list[str]:
         causes = []
-        if _age_s(now_ns, self.camera_ns) > _SILENCE_S and not self.has_host:
+        if _age_s(now_ns, self._camera_ns) > _SILENCE_S and not self._may_host_rest(estimate):
             causes.append("the camera or the detector is silent")
         if _age_s(now_ns, self.odometry_ns) > _SILENCE_S:
             causes.append("odometry is silent")
         return causes
+
+    def _may_host_rest(self, estimate: Estimate | None) -> bool:
+        if not self._has_host or estimate is None or self._pose_at_image is None:
+            return self._has_host
+        return distance_m(between(self._pose_at_image, estimate.map_T_base)) < _HOSTS_SPACING_M
 
     def _is_parked(self, estimate: Estimate) -> bool:
         moved_m = distance_m(between(self._pose_at_fix, estimate.map_T_base))

@@ -11,6 +11,7 @@ from urllib.parse import unquote
 from vpr_ros.core.errors import ConfigError
 
 _ADDRESS = re.compile(r"(postgres(?:ql)?)(?:\+\w+)?://", re.IGNORECASE)  # also SQLAlchemy's
+_MISTYPED = re.compile(r"\bpostgres\w*[:/]+[^/@:]*:.*@.*", re.IGNORECASE | re.DOTALL)
 _UNREADABLE = "(unreadable)"
 
 _HOST = r"(?:\[[\w:.%]+\]|[\w.%-]*)(?::\d{0,5})?"
@@ -47,6 +48,7 @@ def hide(text: str) -> str:
     """Any text. If it ends in an address, `secrets_of` then knows what was taken out of that."""
     scheme = _ADDRESS.search(text)
     if not scheme:
+        text = _MISTYPED.sub(f"postgresql://{_UNREADABLE}", text)
         return _KEYWORD.sub("password=", text) if _OTHER_KEYWORD.search(text) else text
     before = text[: scheme.start()]
     quote = before[-1] if before.endswith(("'", '"')) and text.endswith(before[-1]) else ""

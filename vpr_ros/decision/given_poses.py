@@ -9,6 +9,7 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
+from enum import IntEnum
 
 import numpy as np
 
@@ -24,6 +25,7 @@ from vpr_ros.matching.verification import verify
 
 _MAX_STEPS = 48  # of a session. Each takes about 5 ms to measure.
 _MIN_STEPS = 4  # that can tell, of which more than half must contradict
+_MIN_RUN = 6  # So many in a row show a wrong part. A SLAM system's slip spoils one or two.
 _MIN_TRAVEL = 0.5  # of a step, so that the camera has moved by more than the noise
 
 # A SLAM system errs by far less than these over one step, and a wrong convention by far more.
@@ -36,6 +38,12 @@ _SIGMAS = 3
 
 _AGAINST_IMAGES = {FaultKind.CALIBRATION, FaultKind.DEPTH}
 _AGAINST_ODOMETRY = {FaultKind.MOUNTING, FaultKind.TIME, FaultKind.ODOMETRY}
+
+
+class Confirmed(IntEnum):
+    NOTHING = 0
+    SHAPE = 1  # but not the scale
+    ALL = 2
 
 
 @dataclass(frozen=True)
@@ -62,7 +70,9 @@ class _Testimony:
         for name, verdicts in (("steps", self.is_misshapen), ("turns", in_turns)):
             if len(verdicts) >= _MIN_STEPS and 2 * sum(verdicts) > len(verdicts):
                 return f"{self.sensor} in {sum(verdicts)} of {len(verdicts)} {name}"
-        return ""
+        runs = [len(list(run)) for is_bad, run in itertools.groupby(self.is_misshapen) if is_bad]
+        longest = max(runs, default=0)
+        return f"{self.sensor} in {longest} steps in a row" if longest >= _MIN_RUN else ""
 
     def on_scale(self) -> str | None:
         """Like `on_shape`."""
@@ -80,8 +90,8 @@ class PoseCheck:
         self._file = file
         self._by_images = functools.lru_cache(4 * _MAX_STEPS)(self._measure)
 
-    def confirms(self, session: Session, given: Mapping[Keyframe, np.ndarray]) -> bool:
-        """Takes map_T_camera. False if no sensor can tell. Raises ContradictedPoses."""
+    def confirms(self, session: Session, given: Mapping[Keyframe, np.ndarray]) -> Confirmed:
+        """Takes map_T_camera. Says how much the sensors could tell. Raises ContradictedPoses."""
         steps = self._steps([keyframe for keyframe in given if keyframe.session == session])
         claimed = {step: between(given[step.start], given[step.end]) for step in steps}
         by_images = {step: self._by_images(step) for step in self._sound(steps, _AGAINST_IMAGES)}
@@ -102,7 +112,9 @@ class PoseCheck:
         on_scale = [each for each in map(_Testimony.on_scale, testimonies) if each is not None]
         if on_scale and all(on_scale):
             raise ContradictedPoses(f"{refusal} move {' and '.join(on_scale)}: give them in metres")
-        return bool(on_shape)
+        if not on_shape:
+            return Confirmed.NOTHING
+        return Confirmed.ALL if on_scale else Confirmed.SHAPE
 
     def _steps(self, keyframes: list[Keyframe]) -> list[_Step]:
         """Spread over the session. As that grows, most of them stay the same."""

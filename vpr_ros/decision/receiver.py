@@ -59,13 +59,12 @@ class Receiver:
             return _BROKEN
 
         trusted = self._trusted or _Stretch(stamp_ns, stamp_ns, fix)
-        rival = self._rival
-        goes_on_astray = rival and may_coincide(rival.latest, fix)
-        if trusted.reaches(stamp_ns, fix) and not goes_on_astray:
+        if trusted.reaches(stamp_ns, fix):
             self._trusted = _Stretch(trusted.first_ns, stamp_ns, fix)
             self._rival = None
             return ""
 
+        rival = self._rival
         first_ns = rival.first_ns if rival and rival.reaches(stamp_ns, fix) else stamp_ns
         self._rival = _Stretch(first_ns, stamp_ns, fix)
         if not self._rival.has_lasted:

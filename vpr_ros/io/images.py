@@ -35,6 +35,9 @@ _STRETCH_SAMPLES_PER_SIDE = 100
 # Nor does anything far from the bulk of the image count, such as a flame before a thermal camera.
 _BULK_PERCENTILES = [10, 90]
 _FAR_SPANS = 3  # of the bulk. The highlights of ordinary scenes lie nearer.
+# That holds only if the bulk shows something, unlike the dark around a lamp's beam.
+_MIN_BULK_SHARE = 0.1  # of the least span
+_MIN_BULK_STEPS = 5  # between neighbouring pixels. The bulk of mere noise spans under 3.
 # An integer image is never amplified, so that the noise of a dark frame stays dark. A float image
 # has no known scale, and its floor only prevents a division by zero.
 _LEAST_INTEGER_SPAN = 255
@@ -277,14 +280,23 @@ def _to_8_bits(pixels: np.ndarray) -> np.ndarray:
     values = np.nan_to_num(pixels.astype(np.float32), posinf=0, neginf=0, copy=False)
 
     stride = max(1, min(values.shape[:2]) // _STRETCH_SAMPLES_PER_SIDE)
-    sample = values[::stride, ::stride]
     least_span = _LEAST_FLOAT_SPAN if pixels.dtype.kind == "f" else _LEAST_INTEGER_SPAN
-    bulk_low, bulk_high = map(float, np.percentile(sample, _BULK_PERCENTILES))
-    reach = _FAR_SPANS * max(bulk_high - bulk_low, least_span)
-    sample = sample[(sample >= bulk_low - reach) & (sample <= bulk_high + reach)]
+    sample = _without_far_values(values, stride, least_span)
     low, high = map(float, np.percentile(sample, _STRETCH_PERCENTILES))
     span = max(high - low, least_span)
 
     values -= low
     np.maximum(values, 0, out=values)
     return cv2.convertScaleAbs(values, alpha=255 / span)
+
+
+def _without_far_values(values: np.ndarray, stride: int, least_span: float) -> np.ndarray:
+    """A sample of the image."""
+    sample = values[::stride, ::stride]
+    low, high = map(float, np.percentile(sample, _BULK_PERCENTILES))
+    steps = np.abs(np.diff(values[::stride], axis=1))[:, ::stride]
+    usual_step = float(np.median(steps)) if steps.size else 0.0
+    if high - low <= max(_MIN_BULK_SHARE * least_span, _MIN_BULK_STEPS * usual_step):
+        return sample
+    reach = _FAR_SPANS * max(high - low, least_span)
+    return sample[(sample >= low - reach) & (sample <= high + reach)]

@@ -1,6 +1,7 @@
 """The maps of a node that was given no file: one for each run, of which the last few are kept.
 
-A mark beside each shows that it is the node's own. No other file is ever deleted.
+A mark beside each shows that it is the node's own. Whoever else writes to the map, or runs a node
+on it, takes that mark away. No file without one is ever deleted.
 """
 
 import time
@@ -40,17 +41,11 @@ class KeptMaps:
         marks = self._folder.glob(f"[0-9]*_*.vpr{_MARK}")
         return sorted((mark.with_suffix("") for mark in marks), key=_number, reverse=True)
 
-    def finish(self) -> None:
-        """Call this once this run's map is closed."""
-        if self.path.exists():
-            _beside(self.path, _MARK).write_text(_state(self.path))
-        self.tidy()
-
     def tidy(self) -> None:
         """Delete the oldest maps and the empty ones. One that is being written does not count."""
         kept = 0
         for path in self._own():
-            if _is_taken_over(path):
+            if not path.exists():  # The user has moved it.
                 release(path)
                 continue
             with suppress(MapError):  # It has a writer, or it is damaged and may be salvaged.
@@ -67,18 +62,7 @@ class KeptMaps:
 def release(path: Path) -> None:
     """If this is a kept map, it is the user's from now on."""
     with suppress(OSError):
-        _beside(path, _MARK).unlink()
-
-
-def _is_taken_over(path: Path) -> bool:
-    """Whether the user has moved or changed it. After a crash the mark is empty."""
-    left_as = _beside(path, _MARK).read_text()
-    return not path.exists() or left_as not in ("", _state(path))
-
-
-def _state(path: Path) -> str:
-    status = path.stat()
-    return f"{status.st_size} {status.st_mtime_ns}"
+        _beside(path.resolve(), _MARK).unlink()
 
 
 def _is_empty(path: Path) -> bool:

@@ -18,7 +18,7 @@ from vpr_ros.core.fault import Fault
 from vpr_ros.core.keyframe import Keyframe, Session
 from vpr_ros.features.appearance import DESCRIPTOR_SIZE
 from vpr_ros.features.view import View
-from vpr_ros.maps import schema, soundness, tables
+from vpr_ros.maps import kept, schema, soundness, tables
 from vpr_ros.maps.closures import StoredClosures
 from vpr_ros.maps.database import FORMAT_VERSION, Database, Statement
 from vpr_ros.maps.faults import by_chain, read_faults, replacing
@@ -50,8 +50,11 @@ class MapFile:
 
         A map of an earlier format is migrated if it is opened for writing.
         """
-        if path and not signature and not (path.is_file() and path.stat().st_size):
+        exists = bool(path and path.is_file() and path.stat().st_size)
+        if path and not signature and not exists:
             raise MapError(f"map {path} does not exist or is empty")
+        if path and exists and writable:
+            kept.release(path)
         self.sessions: list[Session] = []
         self.keyframes: list[Keyframe] = []  # A keyframe's id is its position here.
         self.poses: dict[Keyframe, StoredPose] = {}

@@ -15,7 +15,7 @@ from vpr_ros.maps import tables
 from vpr_ros.maps.tables import ClosureRow
 
 _RIGID_WITHIN = 0.05  # Products of rounded matrices pass, and overwritten bytes hardly do.
-_LARGEST = 1e30  # of any measure. No sensor gives more, and its square is still a number.
+_LARGEST = 1e100  # of any measure. A driver's placeholder passes, and its square is still a number.
 _MAX_CAMERAS = 2**32  # as messages hold them
 
 
@@ -49,7 +49,8 @@ def check_keyframes(keyframes: Sequence[Keyframe]) -> None:
         require(_is_count(each.segment) and _is_size(each.path_m, each.spacing_m), "odometry")
         require(each.variance_m2 is None or _is_size(*each.variance_m2.tolist()), "odometry")
     for fix in fixes:
-        require(_is_number(fix.latitude_deg, fix.longitude_deg, fix.sigma_m), "a coarse position")
+        is_sound = _is_number(fix.latitude_deg, fix.longitude_deg)
+        require(is_sound and isinstance(fix.sigma_m, int | float), "a coarse position")
     check_poses(each.base_T_camera for each in keyframes if each.base_T_camera is not None)
     check_poses(each.odom_T_camera for each in odometry)
 

@@ -1,7 +1,6 @@
 """Where loop_closure_node keeps its map if map_path names none."""
 
 import os
-from collections.abc import Callable
 from os.path import expanduser
 from pathlib import Path
 
@@ -35,23 +34,18 @@ class DefaultMap:
                 "set map_path or ROS_HOME, or call ~/save_map"
             )
 
-    def opened(self) -> None:
-        """After a crash, no exit has deleted the oldest."""
-        if self._kept:
-            self._attempt(self._kept.tidy)
+    def tidy(self) -> None:
+        """Call this once the map is open. A run that crashes does not get to it at its end."""
+        try:
+            if self._kept:
+                self._kept.tidy()
+        except OSError as error:
+            self._logger.warning(f"Older maps are not deleted: {error}")
 
     def closed(self) -> None:
-        if not self._kept:
-            return
-        self._attempt(self._kept.finish)
-        if self._kept.path.exists():
+        self.tidy()
+        if self._kept and self._kept.path.exists():
             self._logger.info(
                 f"The map is in {self.path}. Only the last {self._count} there are kept: move "
                 "it, or give it as map_path, to keep it for good."
             )
-
-    def _attempt(self, chore: Callable[[], None]) -> None:
-        try:
-            chore()
-        except OSError as error:
-            self._logger.warning(f"Older maps are not deleted: {error}")

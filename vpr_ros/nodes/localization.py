@@ -35,6 +35,7 @@ _TF_LAG_POSES = 50  # of odometry, by which tf may lag
 _LOG_EVERY_S = 10.0
 # With these, an image shows nothing of the present. A driver that hangs may repeat its last.
 _UNSEEN = {
+    Outcome.BLANK,
     Outcome.BAD_IMAGE,
     Outcome.REPEATED_STAMP,
     Outcome.OUT_OF_ORDER,
@@ -131,11 +132,13 @@ class LocalizationNode(Node):
 
     def _on_outcome(self, message: Any) -> None:
         if message.outcome not in {outcome.value for outcome in _UNSEEN}:
-            self._watch.camera_ns = self._now_ns()
-            self._watch.has_host = bool(message.id.key)
+            self._hear_camera(message.id)
+
+    def _hear_camera(self, keyframe_id: Any) -> None:
+        self._watch.hear_camera(self._now_ns(), self._fusion.estimate, bool(keyframe_id.key))
 
     def _on_hypotheses(self, message: Any) -> None:
-        self._watch.camera_ns = self._now_ns()
+        self._hear_camera(message.query)
         self._watch.has_missed = True  # until a fix from it is believed
         if message.state != message.LOCALIZED or not message.hypotheses:
             return

@@ -109,7 +109,7 @@ class LoopClosureNode(LifecycleNode):
         self._map = DefaultMap(self, self.config)
         config = dataclasses.replace(self.config, robot=robot, map_path=self._map.path)
         detector = LoopDetector(**dataclasses.asdict(config))
-        self._map.opened()
+        self._map.tidy()
         detector.budget.covers_process = True
         detector.optimize()  # After a power cut, the map may lack the poses that give it a frame.
         is_store = passwords.is_store(config.map_path)

@@ -1,11 +1,13 @@
 """What a join reads from a store and writes to it."""
 
+import logging
 import time
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from vpr_ros.core.closure import Closure
+from vpr_ros.core.errors import StoreError
 from vpr_ros.core.keyframe import Keyframe, Session
 from vpr_ros.features.view import View
 from vpr_ros.maps import tables
@@ -15,6 +17,10 @@ from vpr_ros.store.rows import StoredKeyframe
 
 _LOCK = 0x56505232  # It ends with its connection, so a join that is killed holds up no other.
 _ASK_AGAIN_S = 0.2  # short beside a join
+_LONGEST_WAIT_S = 600.0  # Joins from a timer must not pile up, each with a connection.
+_HOLDER = """SELECT pid FROM pg_locks JOIN pg_database ON database = pg_database.oid
+    WHERE locktype = 'advisory' AND objid = %s AND datname = current_database()"""
+_log = logging.getLogger(__name__)
 
 # All that the poses depend on. Keyframes and closures never change but in these ways.
 _GRAPH = """SELECT concat_ws(' ',
@@ -36,7 +42,18 @@ _RETRACT = f"""UPDATE vpr.closures SET retracted = true
 
 def wait_for_turn(connection: Connection) -> None:
     """It asks again and again, since a server that makes it wait would look like a frozen one."""
+    deadline_s = time.monotonic() + _LONGEST_WAIT_S
+    has_told = False
     while not connection.execute("SELECT WHERE pg_try_advisory_lock(%s)", [_LOCK]).rowcount:
+        if time.monotonic() > deadline_s:
+            holders = [process for (process,) in connection.execute(_HOLDER, [_LOCK])]
+            raise StoreError(
+                f"another join has held the store for {_LONGEST_WAIT_S:.0f} s: try again later, "
+                f"or if it is dead, end the server's process {holders} with pg_terminate_backend"
+            )
+        if not has_told:
+            _log.warning("waiting for another join of this store to end")
+            has_told = True
         time.sleep(_ASK_AGAIN_S)
 
 
