@@ -99,7 +99,9 @@ class Config:
     weights: str = parameter(
         "", "Folder with DINOv2-small's `model.safetensors`. Empty downloads it once."
     )
-    device: str = parameter("auto", "Where the network runs.", choices="auto cpu cuda")
+    device: str = parameter(
+        "auto", "Where the network runs, and with it SIFT and matching.", choices="auto cpu cuda"
+    )
     precision: str = parameter(
         "auto",
         "Number format of the network. `auto` takes the fastest.",
