@@ -174,12 +174,22 @@ def test_fitting_learns_what_gives_a_look_alike_away():
     def record(is_revisit, **changes):
         queries = queries_of((NEW_PLACES + loop(10, **changes)) * 12)
         is_right = [is_revisit & (query.pairs["inliers"] > 0) for query in queries]
-        return Recorded(Trial("made", "", list), queries, is_right, list(map(any, is_right)))
+        revisits = frozenset(q.stamp_ns for q, r in zip(queries, is_right, strict=True) if any(r))
+        return Recorded(Trial(f"made {is_revisit}", "", list), queries, is_right, revisits)
 
     records = [record(True), record(False, inliers=55)]
     guess = weights.read(fitting._FIRST_GUESS)
     assert judging.judge(records[1], Config(), guess).false_closures > 50
-    fitted = fitting.fit(records)
+    fitter = fitting.Fitter(records)
+    assert judging.judge(records[1], Config(), fitter.without("made False")).false_closures > 50
+    fitted = fitter.on_all()
     true, false = (judging.judge(each, Config(), fitted) for each in records)
-    assert true.recall > 0.7
+    assert true.coverage > 0.7
     assert false.false_closures == 0
+
+
+def test_leaving_an_environment_out_takes_its_other_sequences_and_borrowed_pictures_along():
+    poster = Trial("corridor", "poster", list, borrows_from=("tower_revisited",))
+    assert poster.shows("corridor")
+    assert poster.shows("tower_floors")
+    assert not poster.shows("courthouse")

@@ -23,6 +23,7 @@ T = TypeVar("T")
 
 MS_PER_S = 1e3
 KB_PER_MB = 1024
+_inherited: list[Any] = []  # in a process of `on_all_cores`
 
 
 @dataclass(frozen=True)
@@ -100,3 +101,15 @@ def in_new_process(function: Callable[..., T], *arguments: Any) -> T:
     """For start-up time and memory, which earlier work in this process would falsify."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
+
+
+def on_all_cores(work: Callable[[Any], T], items: Sequence[Any], cores: int) -> list[T]:
+    """In forked processes, which inherit `work` and `items`. Only the results are sent."""
+    context = multiprocessing.get_context("fork")
+    with ProcessPoolExecutor(cores, context, _inherited.extend, ([work, items],)) as pool:
+        return list(pool.map(_work_on, range(len(items))))
+
+
+def _work_on(number: int) -> Any:
+    work, items = _inherited
+    return work(items[number])

@@ -1,20 +1,32 @@
 """Fits the weights of the decision, and judges them with each environment left out of the fit."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import torch
 
 from vpr_ros.benchmarks.accuracy import read_pairs
-from vpr_ros.benchmarks.common import Setup, print_table
-from vpr_ros.benchmarks.fitting import fit
+from vpr_ros.benchmarks.common import Setup, on_all_cores, print_table
+from vpr_ros.benchmarks.fitting import Fitter
 from vpr_ros.benchmarks.judging import Judged, calibration_error, judge, plot_reliability, pooled
-from vpr_ros.benchmarks.trials import AS_RECORDED, Recorded, Trial, recorded, trials_of
+from vpr_ros.benchmarks.trials import (
+    AS_RECORDED,
+    IMAGES_ALONE,
+    SAVED_AGAIN,
+    Recorded,
+    record,
+    recorded,
+    trials_of,
+)
 from vpr_ros.benchmarks.variations import shots_of
 from vpr_ros.decision import weights
 
 
 @dataclass(frozen=True)
 class _Outcome:
-    trial: Trial
+    sequence: str
+    kind: str
     fitted: Judged
     left_out: Judged
 
@@ -24,55 +36,67 @@ def run(setup: Setup) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     pairs = {path.name: read_pairs(path) for path in setup.recordings}
     sequences = {path.name: shots_of(each, path.name) for path, each in setup.recordings.items()}
-    records = [
-        recorded(trial, setup.config, pairs, folder) for trial in trials_of(sequences, pairs)
-    ]
+    trials = trials_of(sequences, pairs)
 
-    def fitted(name: str, some: list[Recorded]) -> weights.Weights:
-        path = folder / f"{name}.json"
+    cores = setup.config.thread_count()
+    config = replace(setup.config, threads=1)
+    on_all_cores(lambda trial: record(trial, config, folder), trials, cores)
+    records = [recorded(trial, config, pairs, folder) for trial in trials]
+    # What was saved again is nearly what was recorded, and serves only to judge.
+    fitter = Fitter([each for each in records if each.trial.kind != SAVED_AGAIN])
+
+    def fit_without(environment: str) -> None:
+        torch.set_num_threads(1)  # Each core has a fit of its own.
+        path = _weights_file(folder, environment)
         if not path.exists():
-            weights.write(fit(some), path)
-        return weights.read(path)
+            weights.write(fitter.without(environment) if environment else fitter.on_all(), path)
 
-    on_all = fitted("weights", records)
-    outcomes = []
-    for environment in sequences:
-        rest = [record for record in records if not _shows(record.trial, environment)]
-        on_rest = fitted(f"weights_without_{environment}", rest)
-        for record in records:
-            if record.trial.environment == environment:
-                judged = [judge(record, setup.config, each) for each in (on_all, on_rest)]
-                outcomes.append(_Outcome(record.trial, *judged))
+    def outcome_of(each: Recorded) -> _Outcome:
+        trial = each.trial
+        files = (_weights_file(folder, name) for name in ("", trial.environment))
+        judged = [judge(each, config, weights.read(file)) for file in files]
+        return _Outcome(trial.sequence, trial.kind, *judged)
 
-    plain = [each for each in outcomes if each.trial.kind == AS_RECORDED]
-    varied = [each for each in outcomes if each.trial.kind != AS_RECORDED]
-    print("\nEach cell is fitted, then left out.")
-    _print("Sequence", plain, lambda trial: trial.environment)
-    _print("Variation", varied, lambda trial: trial.kind)
+    on_all_cores(fit_without, ["", *sorted({trial.environment for trial in trials})], cores)
+    _report(on_all_cores(outcome_of, records, cores), folder)
+
+
+def _weights_file(folder: Path, left_out: str) -> Path:
+    return folder / (f"weights_without_{left_out}.json" if left_out else "weights.json")
+
+
+def _report(outcomes: list[_Outcome], folder: Path) -> None:
+    print("\nEach cell is left out, then fitted.")
+    whole = (AS_RECORDED, IMAGES_ALONE, SAVED_AGAIN)
+    for kind in whole:
+        of_kind = [each for each in outcomes if each.kind == kind]
+        _print(kind.capitalize(), of_kind, lambda each: each.sequence)
+    _print(
+        "Variation", [each for each in outcomes if each.kind not in whole], lambda each: each.kind
+    )
+
+    plain = [each for each in outcomes if each.kind == AS_RECORDED]
     curves = {
-        "fitted": pooled(each.fitted for each in plain),
         "left out": pooled(each.left_out for each in plain),
+        "fitted": pooled(each.fitted for each in plain),
     }
     plot_reliability(curves, folder / "reliability.png")
 
 
-def _shows(trial: Trial, environment: str) -> bool:
-    return environment in (trial.environment, *trial.borrows_from)
-
-
-def _print(title: str, outcomes: list[_Outcome], group_of: Callable[[Trial], str]) -> None:
+def _print(title: str, outcomes: list[_Outcome], group_of: Callable[[_Outcome], str]) -> None:
     groups: dict[str, list[_Outcome]] = {}
     for outcome in outcomes:
-        groups.setdefault(group_of(outcome.trial), []).append(outcome)
+        groups.setdefault(group_of(outcome), []).append(outcome)
     rows = [_row(name, group) for name, group in (groups | {"All": outcomes}).items()]
-    print_table([title, "Recall", "False closures", "Calibration error"], rows)
+    print_table([title, "Coverage", "False closures", "Not retracted", "Calibration error"], rows)
 
 
 def _row(name: str, outcomes: list[_Outcome]) -> list[str]:
-    both = [pooled(each.fitted for each in outcomes), pooled(each.left_out for each in outcomes)]
+    both = [pooled(each.left_out for each in outcomes), pooled(each.fitted for each in outcomes)]
     return [
         name,
-        ", ".join("-" if each.recall is None else f"{each.recall:.2f}" for each in both),
+        ", ".join("-" if each.coverage is None else f"{each.coverage:.2f}" for each in both),
         ", ".join(str(each.false_closures) for each in both),
+        ", ".join(str(each.false_closures - each.false_retracted) for each in both),
         ", ".join(f"{calibration_error(each):.3f}" for each in both),
     ]

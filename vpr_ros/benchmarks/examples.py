@@ -8,7 +8,7 @@ from dataclasses import dataclass, fields, replace
 import numpy as np
 import torch
 
-from vpr_ros.benchmarks.trials import AS_RECORDED, Recorded
+from vpr_ros.benchmarks.trials import AS_RECORDED, Recorded, Trial
 from vpr_ros.config import Config
 from vpr_ros.decision.cues import Surroundings, cues
 from vpr_ros.decision.likelihood import Inputs, inputs
@@ -38,6 +38,7 @@ class Examples:
     """The first axis is time, and the second counts the stretches."""
 
     tensors: dict[str, torch.Tensor]
+    trials: list[Trial]  # for each stretch
 
     @property
     def inputs(self) -> Inputs:
@@ -47,7 +48,12 @@ class Examples:
         return self.tensors["importance"].shape[1]
 
     def some(self, stretches: torch.Tensor) -> "Examples":
-        return Examples({name: tensor[:, stretches] for name, tensor in self.tensors.items()})
+        tensors = {name: tensor[:, stretches] for name, tensor in self.tensors.items()}
+        return Examples(tensors, [self.trials[number] for number in stretches.tolist()])
+
+    def without(self, environment: str) -> "Examples":
+        kept = [number for number, trial in enumerate(self.trials) if not trial.shows(environment)]
+        return self.some(torch.tensor(kept))
 
 
 def stretches(records: Sequence[Recorded]) -> Examples:
@@ -60,6 +66,7 @@ def stretches(records: Sequence[Recorded]) -> Examples:
         sizes[record.trial.environment] += len(record.queries)
 
     laid_out = []
+    trials = []
     for record in records:
         by_size = math.sqrt(_USUAL_QUERIES / sizes[record.trial.environment])
         rows = list(_rows(record, record.queries, min(by_size, _MAX_ENVIRONMENT_WEIGHT)))
@@ -70,7 +77,8 @@ def stretches(records: Sequence[Recorded]) -> Examples:
             _weigh_start(stretch[:SOON])
             padding = {name: 0 * values for name, values in stretch[0].items()}
             laid_out.append(stretch + [padding] * (_STRETCH - len(stretch)))
-    return _stacked(laid_out)
+            trials.append(record.trial)
+    return Examples(_stacked(laid_out), trials)
 
 
 def _weigh_start(rows: list[_Row]) -> None:
@@ -85,10 +93,13 @@ def _weigh_start(rows: list[_Row]) -> None:
 def first_images(records: Sequence[Recorded]) -> Examples:
     """Each query alone, as if a lost robot had nothing else."""
     laid_out = []
+    trials = []
     for record in records:
         alone = [_as_first_image(query) for query in record.queries]
-        laid_out += [[row] for row in _rows(record, alone, importance=1)]
-    return _stacked(laid_out)
+        rows = list(_rows(record, alone, importance=1))
+        laid_out += [[row] for row in rows]
+        trials += [record.trial] * len(rows)
+    return Examples(_stacked(laid_out), trials)
 
 
 def _as_first_image(query: Measurements) -> Measurements:
@@ -109,13 +120,12 @@ def _as_first_image(query: Measurements) -> Measurements:
 
 def _rows(record: Recorded, queries: list[Measurements], importance: float) -> Iterator[_Row]:
     extra = _AS_RECORDED_WEIGHT if record.trial.kind == AS_RECORDED else 1
-    by_count = math.sqrt(_USUAL_REVISITS / max(sum(record.is_revisit), 1))
+    are_revisits = [query.stamp_ns in record.revisits_ns for query in queries]
+    by_count = math.sqrt(_USUAL_REVISITS / max(sum(are_revisits), 1))
     miss_cost = extra * min(by_count, _MAX_REVISIT_WEIGHT)
 
     surroundings = Surroundings()
-    for query, is_right, is_revisit in zip(
-        queries, record.is_right, record.is_revisit, strict=True
-    ):
+    for query, is_right, is_revisit in zip(queries, record.is_right, are_revisits, strict=True):
         surroundings = Surroundings() if query.is_first else surroundings
         values, surroundings = cues(query, surroundings, Config.min_inliers)
         if not len(is_right):
@@ -144,10 +154,10 @@ def _resized(values: np.ndarray, axes: int) -> np.ndarray:
     return resized
 
 
-def _stacked(laid_out: list[list[_Row]]) -> Examples:
+def _stacked(laid_out: list[list[_Row]]) -> dict[str, torch.Tensor]:
     by_time = list(zip(*laid_out, strict=True))
     tensors = {}
     for name in laid_out[0][0]:
         values = np.array([[row[name] for row in rows] for rows in by_time], np.float32)
         tensors[name] = torch.from_numpy(values)
-    return Examples(tensors)
+    return tensors

@@ -62,22 +62,29 @@ class _Range:
     high: np.ndarray
 
 
-def fit(records: Sequence[Recorded]) -> Weights:
-    """First the weights of tracks, and then those of a lost robot's first image.
+class Fitter:
+    """Lays the records out once, for all the fits that are made from them."""
 
-    Guided points come last, so that the other weights also suit a map without grey images.
-    """
-    torch.set_flush_denormal(True)  # Beliefs fade towards 0, where arithmetic would crawl.
+    def __init__(self, records: Sequence[Recorded]) -> None:
+        self._records = records
+        self._stretches = examples.stretches(records)
+
+    def without(self, environment: str) -> Weights:
+        """Only the weights of tracks, which are all that a mapping run uses."""
+        return _for_tracks(self._stretches.without(environment))
+
+    def on_all(self) -> Weights:
+        """With the weights of a lost robot's first image."""
+        first_images = examples.first_images(self._records)
+        fitted = _descend(_for_tracks(self._stretches), _LOST_FIELDS, first_images, _LOST_EPOCHS)
+        shifts = np.array([[_LOST_SHIFTS.get(kind, 0)] for kind in fitted.kinds])
+        return replace(fitted, lost_entry=fitted.lost_entry + shifts)
+
+
+def _for_tracks(stretches: Examples) -> Weights:
+    """Guided points come last, so that the other weights also suit a map without grey images."""
     guess = weights.read(_FIRST_GUESS)
-    stretches = examples.stretches(records)
     fitted = _descend(guess, _TRACK_FIELDS, stretches, _EPOCHS, held_cues=["guided"])
-    fitted = _descend(fitted, _LOST_FIELDS, examples.first_images(records), _LOST_EPOCHS)
-    fitted = with_guided_points(fitted, stretches)
-    shifts = np.array([[_LOST_SHIFTS.get(kind, 0)] for kind in fitted.kinds])
-    return replace(fitted, lost_entry=fitted.lost_entry + shifts)
-
-
-def with_guided_points(fitted: Weights, stretches: Examples) -> Weights:
     others = [name for name in NAMES if name != "guided"]
     return _descend(fitted, ["evidence"], stretches, _GUIDED_EPOCHS, held_cues=others)
 
@@ -86,6 +93,7 @@ def _descend(
     start: Weights, names: Sequence[str], data: Examples, epochs: int, held_cues: Sequence[str] = ()
 ) -> Weights:
     """`names` are the fields that may change. The evidence of `held_cues` does not."""
+    torch.set_flush_denormal(True)  # Beliefs fade towards 0, where arithmetic would crawl.
     arrays = [field.name for field in fields(start) if field.name != "kinds"]
     first = {name: torch.tensor(getattr(start, name), dtype=torch.float32) for name in arrays}
     free = {name: first[name].clone().requires_grad_() for name in names}

@@ -1,6 +1,5 @@
 """Judges weights on recorded trials: their closures, and whether their probabilities hold."""
 
-import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,23 +8,27 @@ import numpy as np
 
 from vpr_ros.benchmarks.trials import Recorded
 from vpr_ros.config import Config
+from vpr_ros.core.durations import NS_PER_S
+from vpr_ros.decision.policy import Verdict
 from vpr_ros.decision.replay import replay
 from vpr_ros.decision.weights import Weights
 
 _BINS = 10
+_COVERS_NS = NS_PER_S // 2  # In video, frames are skipped on purpose.
 
 
 @dataclass(frozen=True)
 class Judged:
-    revisits: int
-    found: int
+    revisits: int  # frames
+    found: int  # those with a right closure within half a second
     false_closures: int
     # Of each query's best candidate, when that query was the latest.
     probabilities: list[float]
     is_right: list[bool]
+    false_retracted: int = 0
 
     @property
-    def recall(self) -> float | None:
+    def coverage(self) -> float | None:
         return self.found / self.revisits if self.revisits else None
 
 
@@ -41,16 +44,18 @@ class Bin:
 def judge(record: Recorded, config: Config, weights: Weights) -> Judged:
     replayed = replay(record.queries, config, weights)
     right_of = dict(zip(record.queries, record.is_right, strict=True))
-    closed = {
-        verdict.measurements
-        for verdict in replayed.accepted
-        if right_of[verdict.measurements][verdict.candidate]
-    }
-    revisits = set(itertools.compress(record.queries, record.is_revisit))
+
+    def is_right(verdict: Verdict) -> bool:
+        return bool(right_of[verdict.measurements][verdict.candidate])
+
+    closed_ns = np.array(
+        [each.measurements.stamp_ns for each in replayed.accepted if is_right(each)]
+    )
     return Judged(
-        revisits=len(revisits),
-        found=len(revisits & closed),
-        false_closures=len(replayed.accepted) - len(closed),
+        revisits=len(record.revisits_ns),
+        found=sum(bool((abs(closed_ns - each) <= _COVERS_NS).any()) for each in record.revisits_ns),
+        false_closures=len(replayed.accepted) - len(closed_ns),
+        false_retracted=sum(not is_right(each) for each in replayed.retracted),
         probabilities=[float(each[0]) for each in replayed.probabilities if len(each)],
         is_right=[bool(each[0]) for each in record.is_right if len(each)],
     )
@@ -62,6 +67,7 @@ def pooled(several: Iterable[Judged]) -> Judged:
         revisits=sum(part.revisits for part in parts),
         found=sum(part.found for part in parts),
         false_closures=sum(part.false_closures for part in parts),
+        false_retracted=sum(part.false_retracted for part in parts),
         probabilities=[value for part in parts for value in part.probabilities],
         is_right=[value for part in parts for value in part.is_right],
     )

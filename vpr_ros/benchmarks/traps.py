@@ -5,7 +5,7 @@ from dataclasses import replace
 import cv2
 import numpy as np
 
-from vpr_ros.benchmarks.variations import Shot, joined, played_at
+from vpr_ros.benchmarks.variations import VARIATIONS, Shot, joined, played_at
 from vpr_ros.core.durations import NS_PER_S
 from vpr_ros.core.frame import Frame
 
@@ -41,6 +41,18 @@ def poster(first: list[Shot], second: list[Shot], picture: np.ndarray, seed: int
             route[number] = _with_picture(route[number], picture, centre, size)
         routes.append(route)
     return joined(routes)
+
+
+def mirror_image(shots: list[Shot]) -> list[Shot]:
+    """A route, and then a wing that is its mirror image."""
+    route = shots[:_ROUTE_FRAMES]
+    name = mirrored_name(route[0].sequence)
+    mirrored = [replace(shot, sequence=name) for shot in VARIATIONS["mirrored"](route)]
+    return joined([route, mirrored])
+
+
+def mirrored_name(sequence: str) -> str:
+    return f"{sequence}, mirrored"
 
 
 def leader(shots: list[Shot], picture: np.ndarray, seed: int) -> list[Shot]:

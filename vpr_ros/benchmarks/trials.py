@@ -9,14 +9,29 @@ from pathlib import Path
 import numpy as np
 
 from vpr_ros.benchmarks import aisles, stress, traps
-from vpr_ros.benchmarks.variations import VARIATIONS, VARIED_UP_TO, Shot, with_random_holes
+from vpr_ros.benchmarks.variations import (
+    VARIATIONS,
+    VARIED_UP_TO,
+    Shot,
+    images_only,
+    saved_again,
+    with_random_holes,
+)
 from vpr_ros.config import Config
 from vpr_ros.decision import replay
 from vpr_ros.decision.measurements import Measurements
 from vpr_ros.loop_detector import LoopDetector
 
 AS_RECORDED = "as recorded"
+IMAGES_ALONE = "images alone"
+SAVED_AGAIN = "saved again"
 _WAREHOUSE = "warehouse"
+# These show the place of another sequence, and are left out of a fit together with it.
+_SAME_ENVIRONMENT = {
+    "tower_revisited": "tower_floors",
+    "tum_video": "tum_fr1_desk",
+    "sped_tiny": "night_gallery",
+}
 
 _VARIATIONS = ("reversed", "thinned", "holes", "darkened", "blurred", "rolled")
 _FRAMES_WITH_HOLES = 1200  # in all the trials with random holes of one sequence
@@ -33,30 +48,42 @@ _DRIVES = {
 
 @dataclass(frozen=True)
 class Trial:
-    environment: str
+    sequence: str
     kind: str
     shots: Callable[[], list[Shot]]
     seed: int = 0
-    borrows_from: tuple[str, ...] = ()  # other environments whose images it shows
+    borrows_from: tuple[str, ...] = ()  # other sequences whose images it shows
 
     @property
     def name(self) -> str:
-        return f"{self.environment}-{self.kind}-{self.seed}".replace(" ", "_")
+        return f"{self.sequence}-{self.kind}-{self.seed}".replace(" ", "_")
+
+    @property
+    def environment(self) -> str:
+        return _environment_of(self.sequence)
+
+    def shows(self, environment: str) -> bool:
+        return environment in map(_environment_of, (self.sequence, *self.borrows_from))
 
 
-@dataclass(frozen=True)
+def _environment_of(sequence: str) -> str:
+    return _SAME_ENVIRONMENT.get(sequence, sequence)
+
+
+@dataclass(frozen=True, eq=False)
 class Recorded:
     trial: Trial
     queries: list[Measurements]
     is_right: list[np.ndarray]  # for each query: which candidates may be matched
-    is_revisit: list[bool]  # for each query: whether one must be
+    revisits_ns: frozenset[int]  # the stamps of the frames that must be matched, keyframes or not
 
 
 def trials_of(sequences: dict[str, list[Shot]], pairs: stress.PairsBySequence) -> list[Trial]:
-    """The warehouse's truth is added to `pairs`."""
+    """The truth of the warehouse and of the mirror images is added to `pairs`."""
     trials: list[Trial] = []
     for name, shots in sequences.items():
         trials += _varied(name, shots)
+        pairs[traps.mirrored_name(name)] = pairs[name]
     trials += _trapped(sequences)
     for kind, plan in _DRIVES.items():
         shots, pairs[kind] = aisles.drive(kind, plan)
@@ -66,6 +93,9 @@ def trials_of(sequences: dict[str, list[Shot]], pairs: stress.PairsBySequence) -
 
 def _varied(name: str, shots: list[Shot]) -> Iterator[Trial]:
     yield Trial(name, AS_RECORDED, shots.copy)
+    if any(shot.frame.calibration or shot.frame.odom_T_base is not None for shot in shots):
+        yield Trial(name, IMAGES_ALONE, functools.partial(images_only, shots))
+    yield Trial(name, SAVED_AGAIN, functools.partial(saved_again, shots))
     kinds = _VARIATIONS if len(shots) <= VARIED_UP_TO else ()
     for kind in kinds:
         yield Trial(name, kind, functools.partial(VARIATIONS[kind], shots))
@@ -81,6 +111,8 @@ def _trapped(sequences: dict[str, list[Shot]]) -> Iterator[Trial]:
         yield Trial(name, "slow", functools.partial(traps.slow, shots, next(seeds)))
         yield Trial(name, "stale frames", functools.partial(traps.stale_frames, shots, next(seeds)))
 
+        yield Trial(name, "mirror image", functools.partial(traps.mirror_image, shots))
+
         others = names[position + 1 :] + names[:position]
         for route, source in list(itertools.pairwise(others))[:_TRAPS_EACH]:
             seed = next(seeds)
@@ -91,16 +123,23 @@ def _trapped(sequences: dict[str, list[Shot]]) -> Iterator[Trial]:
             yield Trial(name, "leader", leader, seed, borrows_from=(source,))
 
 
-def recorded(trial: Trial, config: Config, pairs: stress.PairsBySequence, folder: Path) -> Recorded:
+def record(trial: Trial, config: Config, folder: Path) -> None:
     """Runs the detector, unless the folder holds this trial's measurements already."""
-    shots = trial.shots()
     path = folder / f"{trial.name}.npz"
-    if not path.exists():
-        with LoopDetector(**asdict(config)) as detector:
-            results = (detector.process(shot.frame) for shot in shots)
-            replay.save([result.measurements for result in results if result.measurements], path)
+    if path.exists():
+        return
+    with LoopDetector(**asdict(config)) as detector:
+        results = (detector.process(shot.frame) for shot in trial.shots())
+        queries = [result.measurements for result in results if result.measurements]
+    draft = path.with_suffix(".draft.npz")  # A run that is interrupted leaves no half of a file.
+    replay.save(queries, draft)
+    draft.replace(path)
 
-    queries = replay.load(path)
+
+def recorded(trial: Trial, config: Config, pairs: stress.PairsBySequence, folder: Path) -> Recorded:
+    """What `record` has left in the folder, with its truth."""
+    shots = trial.shots()
+    queries = replay.load(folder / f"{trial.name}.npz")
     shot_at = {shot.frame.stamp_ns: shot for shot in shots}
     is_right = []
     for query in queries:
@@ -110,5 +149,6 @@ def recorded(trial: Trial, config: Config, pairs: stress.PairsBySequence, folder
 
     # At a crawl, the keyframes just passed are old enough by the clock, but are no revisits.
     revisits = stress.revisits_of(shots, pairs, config.exclude_recent_s)
-    is_revisit = [query.stamp_ns in revisits and trial.kind != "slow" for query in queries]
-    return Recorded(trial, queries, is_right, is_revisit)
+    if trial.kind == "slow":
+        revisits = set()
+    return Recorded(trial, queries, is_right, frozenset(revisits))

@@ -15,6 +15,7 @@ from vpr_ros.io.options import Recording
 VARIED_UP_TO = 450  # frames; varying a longer sequence would take most of a benchmark's time
 
 # The numbers below were simply chosen, to make the test sequences harder.
+_JPEG_QUALITY = 75
 _DARK_WHITE = 70  # the grey level that white is darkened to
 _DARK_GAMMA = 1.5
 _DARK_NOISE = 2  # standard deviation, in grey levels
@@ -77,13 +78,25 @@ def edited(shots: list[Shot], edit: Edit) -> list[Shot]:
     return [replace(shot, frame=edited_frame(shot.frame)) for shot in shots]
 
 
-def _images_only(shots: list[Shot]) -> list[Shot]:
+def images_only(shots: list[Shot]) -> list[Shot]:
     return edited(shots, lambda image, _: image)
+
+
+def saved_again(shots: list[Shot]) -> list[Shot]:
+    """As JPEG, which nobody would see, and which must change no result. The sensors are kept."""
+
+    def load(frame: Frame) -> np.ndarray:
+        _, jpeg = cv2.imencode(".jpg", frame.image(), [cv2.IMWRITE_JPEG_QUALITY, _JPEG_QUALITY])
+        return cv2.imdecode(jpeg, cv2.IMREAD_UNCHANGED)
+
+    return [
+        replace(shot, frame=replace(shot.frame, image=partial(load, shot.frame))) for shot in shots
+    ]
 
 
 def _second_half_edited(shots: list[Shot], edit: Edit) -> list[Shot]:
     first, second = halves(shots)
-    return _images_only(first) + edited(second, edit)
+    return images_only(first) + edited(second, edit)
 
 
 def played_at(shot: Shot, stamp_ns: int) -> Shot:
@@ -98,7 +111,7 @@ def _reversed(shots: list[Shot]) -> list[Shot]:
 
 
 def _thinned(shots: list[Shot]) -> list[Shot]:
-    return _images_only(shots[::2])
+    return images_only(shots[::2])
 
 
 def _mirror(image: np.ndarray, _seed: int) -> np.ndarray:
@@ -165,7 +178,7 @@ def _with_holes(shots: list[Shot]) -> list[Shot]:
     kept = []
     for start in range(0, len(first), 2 * stretch):
         kept += first[start : start + stretch]
-    return _images_only(kept + second)
+    return images_only(kept + second)
 
 
 def with_random_holes(shots: list[Shot], seed: int) -> list[Shot]:
@@ -194,7 +207,7 @@ def with_random_holes(shots: list[Shot], seed: int) -> list[Shot]:
         is_kept[:middle:2] = False
     elif thinned_half == "second":
         is_kept[middle::2] = False
-    return _images_only(list(itertools.compress(shots, is_kept)))
+    return images_only(list(itertools.compress(shots, is_kept)))
 
 
 def joined(sequences: list[list[Shot]]) -> list[Shot]:

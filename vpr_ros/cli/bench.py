@@ -30,8 +30,8 @@ _KINDS = {
         "over --keyframes (default: 5,000) an INPUT"
     ),
     "decision": (
-        "fits the decision's weights, and judges them with each INPUT left out; INPUT as for "
-        "accuracy. What --out holds already is not made again"
+        "fits the decision's weights, and judges them with each environment left out; INPUT as "
+        "for accuracy. What --out holds already is not made again"
     ),
     "sift": "our SIFT beside OpenCV's: time, recall and poses; INPUT as for accuracy",
     "ukbench": (
