@@ -46,15 +46,16 @@ class LoopClosureNode(LifecycleNode):
 
     def __init__(self) -> None:
         super().__init__("loop_closure_node")
-        self.config = runtime.declare(self, Config, read_only=False)
-        self.add_on_set_parameters_callback(self._on_parameters)
-        self.failure = ""  # why the latest transition failed
-
+        # These come first: from Kilted on, rclpy destroys even a node that refused its parameters.
         self._detector: LoopDetector | None = None  # while it is configured, like the next
         self._map: DefaultMap | None = None
         self._inputs: Inputs | None = None  # while it is active, like the next two
         self._worker: Worker[_QueuedImage] | None = None
         self._fleet: FleetLink | None = None
+
+        self.config = runtime.declare(self, Config, read_only=False)
+        self.add_on_set_parameters_callback(self._on_parameters)
+        self.failure = ""  # why the latest transition failed
 
         self._diagnostics = Diagnostics(self)
         self._map_poses = MapPoses(self)
@@ -159,10 +160,10 @@ class LoopClosureNode(LifecycleNode):
             waiting = [queued.arrival.label() for queued in self._worker.stop()]
             for label in self._overflow.take_all() + waiting:
                 self._report_unprocessed(label, Outcome.DROPPED, "the node was stopped")
+            self._requests.worker = None
         if self._fleet:
             self._fleet.destroy()
         self._worker = None
-        self._requests.worker = None
         self._inputs = None
         self._fleet = None
         return TransitionCallbackReturn.SUCCESS
