@@ -16,21 +16,34 @@ class Pair:
     travel: float
     agreement: float = 0.015
     likeness: float = 0.2
-    top_likeness: float = 0.4
+    contradicted: float = 0.45
+    mirrored: float = 0.0
     inliers: int = 0
-    extent: float = 0.9
+    confirmed: int = 0
+    coverage: float = 0.0
+    guided_points: float = np.nan
+    guided_inliers: float = np.nan
+    relighting: float = np.nan
     is_copy: bool = False
+    is_recent: bool = False
+    is_small: bool = False
     stayed_in_sight: bool = False
-    odometry_sigmas: float = np.nan
+    prior_sigmas: float = np.nan
     nearness: float = 0.0
 
 
 def by_day(travel, **changes):
-    return replace(Pair(travel, 0.22, 0.57, 0.74, inliers=130), **changes)
+    usual = Pair(travel, 0.2, 0.54, 0.17, inliers=100, confirmed=160, coverage=0.85)
+    return replace(usual, **changes)
+
+
+def amply(travel, **changes):
+    return by_day(travel, **({"inliers": 200, "confirmed": 290, "coverage": 0.94} | changes))
 
 
 def by_night(travel, **changes):
-    return replace(Pair(travel, 0.07, 0.39, 0.56), **changes)
+    guided = {"guided_points": 250, "guided_inliers": 54, "relighting": 0.33}
+    return replace(Pair(travel, 0.07, 0.39, 0.27), **(guided | changes))
 
 
 def queries_of(frames, step=1.0, spacing=1.0):
@@ -46,17 +59,12 @@ def queries_of(frames, step=1.0, spacing=1.0):
             pairs[name] = [getattr(candidate, name) for candidate in candidates]
         pairs["stamp_ns"] = np.rint(travels * 1000)
         pairs["spacing"] = spacing
-        pairs["is_verified"] = True
         query = Measurements(
             stamp_ns=number,
             camera=0,
             is_first=number == 0,
             step=step,
-            has_patches=True,
             is_lost_start=False,
-            neighbour_inliers=120,
-            neighbour_agreement=0.2,
-            passed_agreement=0.015,
             pairs=pairs,
             offsets=np.float32(travels - travels[:, None]),
             moves=np.float32(travels - previous[:, None]),

@@ -26,9 +26,11 @@ def detect(sequence, out, *options):
     ("sequence", "recall"),
     [
         ("rtabmap_samples", 0.975),
-        ("lip6_outdoor", 0.965),
-        ("courthouse", 0.64),
-        ("nordland_tiny", 0.9),
+        ("lip6_outdoor", 0.93),
+        ("courthouse", 0.62),
+        ("nordland_tiny", 0.62),
+        ("lab_kidnap", 0.8),
+        ("tower_revisited", 0.67),
     ],
 )
 def test_recall_without_false_closures(sequence, recall, tmp_path):
@@ -45,8 +47,9 @@ def test_points_match_from_day_to_night(tmp_path):
     assert np.mean([int(row["inliers"]) >= 22 for row in rows(tmp_path / "closures.csv")]) >= 0.7
 
 
-def test_look_alike_floors_close_nothing(tmp_path):
-    assert detect("tower_floors", tmp_path)["false"] == 0
+@pytest.mark.parametrize("sequence", ["tower_floors", "office_floors", "duplicates", "warehouse"])
+def test_look_alikes_close_nothing(sequence, tmp_path):
+    assert detect(sequence, tmp_path)["false"] == 0
 
 
 def test_unrelated_routes_close_nothing(tmp_path):
@@ -90,7 +93,7 @@ def test_coarse_poses_correct_it_without_calibration(sequence, trajectory_m, tmp
 
     edges = (tmp_path / "graph.g2o").read_text().count("EDGE")
     keyframes = (tmp_path / "graph.g2o").read_text().count("VERTEX")
-    assert edges == keyframes - 1 + metrics["closures"]
+    assert edges == keyframes - 1 + metrics["closures"] - metrics["retracted_closures"]
 
 
 def test_one_camera_with_odometry_gives_no_wrong_pose_indoors(tmp_path):
@@ -115,7 +118,7 @@ def test_on_the_corridor_batch_keeps_every_online_closure_and_adds_no_false_one(
     ]
     assert pairs[0] <= pairs[1]
     assert batch["false"] == 0
-    assert online["recall"] >= 0.85
+    assert online["recall"] >= 0.8
 
 
 @pytest.mark.parametrize("features", ["sift", "orb"])

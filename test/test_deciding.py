@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from measured import by_day, by_night, closed, queries_of
+from measured import Pair, amply, by_day, by_night, closed, queries_of
 
 from vpr_ros.benchmarks import fitting, judging
 from vpr_ros.benchmarks.trials import Recorded, Trial
@@ -67,8 +67,30 @@ def test_the_smoother_sums_over_every_path(sizes):
         assert belief.on_map == pytest.approx(marginal / total)
 
 
-def test_a_loop_closes_within_four_keyframes_but_never_on_one():
-    assert not closed(NEW_PLACES + loop(1, agreement=0.9, inliers=600) + NEW_PLACES)
+def test_one_image_closes_a_loop_only_with_ample_proof():
+    assert closed([*NEW_PLACES, [amply(50)], *NEW_PLACES]) == {10: 50}
+    doubts = [
+        [by_day(50, agreement=0.9, inliers=600)],
+        [amply(50, coverage=0.5)],
+        [amply(50, contradicted=0.35)],
+        [amply(50, mirrored=0.3)],
+        [amply(50, is_copy=True)],
+        [amply(50, prior_sigmas=3)],
+        [amply(50), amply(300, confirmed=260)],
+        [amply(50), Pair(300, agreement=0.19, inliers=np.nan, confirmed=np.nan)],
+        [amply(50, is_small=True)],
+    ]
+    for candidates in doubts:
+        assert not closed([*NEW_PLACES, candidates, *NEW_PLACES])
+
+
+def test_nearly_ample_proof_does_not_add_up_at_a_crawl():
+    nearly = {"confirmed": 200, "coverage": 0.8, "contradicted": 0.24}
+    frames = [[amply(50 + n / 10 + near, **nearly) for near in (0, -0.5, 0.5)] for n in range(10)]
+    assert not closed([[], *frames], step=0.1, spacing=0.5)
+
+
+def test_a_loop_closes_within_four_keyframes():
     assert closed(NEW_PLACES + loop(4))
     found = closed(NEW_PLACES + loop(12) + NEW_PLACES)
     assert found.items() <= {(10 + n, 50 + n) for n in range(12)}
@@ -93,29 +115,46 @@ def test_more_frames_of_the_same_short_glimpse_are_no_more_evidence(step):
 @pytest.mark.parametrize(
     ("length", "changes"),
     [
-        (4, {"is_copy": True, "agreement": 0.8, "likeness": 0.9, "inliers": 500}),
+        (4, {"is_copy": True, "agreement": 0.8, "likeness": 0.9, "confirmed": 500}),
         (30, {"stayed_in_sight": True}),
-        (30, {"odometry_sigmas": 4.5}),
-        (10, {"agreement": 0.1, "likeness": 0.18, "top_likeness": 0.7, "extent": 0.2}),
+        (30, {"prior_sigmas": 4.5}),
+        (30, {"contradicted": 0.42, "coverage": 0.6}),
+        (30, {"confirmed": 80, "contradicted": 0.32, "coverage": 0.35}),
+        (30, {"mirrored": 0.6}),
     ],
-    ids=["old buffers", "never out of sight", "odometry disagrees", "only a part is alike"],
+    ids=["old buffers", "never out of sight", "a prior", "one object", "one floor", "a mirror"],
 )
 def test_evidence_against_outweighs_many_inliers(length, changes):
     assert not closed(NEW_PLACES + loop(length, **changes) + NEW_PLACES)
 
 
+@pytest.mark.parametrize("changes", [{"guided_inliers": 0}, {"relighting": 0.1}])
+def test_a_layout_closes_nothing_without_guided_points_or_in_the_same_light(changes):
+    assert not closed(NEW_PLACES + loop(60, by_night, **changes))
+
+
+def test_a_track_coasts_over_an_image_that_shows_nothing_but_gives_it_no_closure():
+    frames = loop(30, by_night)
+    frames[20] = [Pair(70, agreement=0.005)]
+    assert {19, 20, 21} - closed(frames).keys() == {20}
+
+
+def test_a_recent_match_is_no_closure():
+    assert not closed(NEW_PLACES + loop(8, is_recent=True))
+
+
 def test_matches_that_jump_about_the_map_close_nothing():
-    assert not closed([[by_day(100 * (n * 7 % 9), inliers=60)] for n in range(30)])
+    assert not closed([[by_day(100 * (n * 7 % 9), confirmed=90, coverage=0.6)] for n in range(30)])
 
 
 def test_a_slightly_better_view_of_one_twin_never_adds_up_to_certainty():
-    frames = [[by_day(50 + n), by_day(300 + n, agreement=0.16, inliers=95)] for n in range(60)]
+    frames = [[by_day(50 + n), by_day(300 + n, agreement=0.16, confirmed=140)] for n in range(60)]
     assert not closed(NEW_PLACES + frames)
 
 
 @pytest.mark.parametrize(("sigmas", "closes_between"), [(np.nan, False), (6, True)])
 def test_only_odometry_tells_twins_apart(sigmas, closes_between):
-    twins = [[by_day(56 + n), by_day(300 + n, odometry_sigmas=sigmas)] for n in range(15)]
+    twins = [[by_day(56 + n), by_day(300 + n, prior_sigmas=sigmas)] for n in range(15)]
     found = closed(loop(6) + twins + loop(6, start=71))
     assert len(found) >= 10
     assert max(found.values()) < 100
@@ -124,27 +163,24 @@ def test_only_odometry_tells_twins_apart(sigmas, closes_between):
 
 @pytest.mark.parametrize(("sigmas", "is_retracted"), [(6, True), (1, False)])
 def test_a_young_loop_is_retracted_if_its_track_turns_out_to_be_a_twin(sigmas, is_retracted):
-    frames = (
-        NEW_PLACES + loop(4, inliers=80) + loop(12, start=54, inliers=70, odometry_sigmas=sigmas)
-    )
+    weak = {"confirmed": 130, "coverage": 0.7}
+    frames = NEW_PLACES + loop(4, **weak) + loop(12, start=54, prior_sigmas=sigmas, **weak)
     replayed = replay.replay(queries_of(frames), Config())
     assert replayed.accepted
     assert set(replayed.retracted) == set(replayed.accepted if is_retracted else [])
 
 
 def test_both_parameters_make_closures_rarer():
-    frames = NEW_PLACES + loop(6, inliers=90)
+    frames = NEW_PLACES + loop(6)
     assert closed(frames)
     assert not closed(frames, Config(min_evidence=30))
     assert len(closed(frames, Config(min_inliers=200))) < len(closed(frames))
 
 
-@pytest.mark.parametrize("has_patches", [True, False])
-def test_no_cue_speaks_the_wrong_way_for_a_revisit(has_patches, tmp_path):
-    shipped = weights.shipped(has_patches)
+def test_no_cue_speaks_the_wrong_way_for_a_revisit(tmp_path):
+    shipped = weights.shipped()
     signs = np.where(np.isin(NAMES, AGAINST), -1, 1)
-    for table in (shipped.evidence, shipped.entry_cues):
-        assert (shipped.is_revisit * signs * table >= 0).all()
+    assert (shipped.is_revisit * signs * shipped.evidence >= 0).all()
     weights.write(shipped, tmp_path / "copy.json")
     assert weights.read(tmp_path / "copy.json").evidence == pytest.approx(shipped.evidence)
 
@@ -177,12 +213,12 @@ def test_fitting_learns_what_gives_a_look_alike_away():
         revisits = frozenset(q.stamp_ns for q, r in zip(queries, is_right, strict=True) if any(r))
         return Recorded(Trial(f"made {is_revisit}", "", list), queries, is_right, revisits)
 
-    records = [record(True), record(False, inliers=55)]
-    guess = weights.read(fitting._FIRST_GUESS)
+    records = [record(True), record(False, confirmed=110, coverage=0.7)]
+    guess = weights.read(fitting.FIRST_GUESS)
     assert judging.judge(records[1], Config(), guess).false_closures > 50
     fitter = fitting.Fitter(records)
     assert judging.judge(records[1], Config(), fitter.without("made False")).false_closures > 50
-    fitted = fitter.on_all()
+    fitted = fitter.without()
     true, false = (judging.judge(each, Config(), fitted) for each in records)
     assert true.coverage > 0.7
     assert false.false_closures == 0

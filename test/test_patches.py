@@ -13,8 +13,13 @@ def are_within(first, second, cells):
     return np.abs(np.subtract(first, second)).max() <= cells
 
 
+def centred(view):
+    is_visible = view.any(1)
+    return unit(unit(view) - unit(view[is_visible]).mean(0)) * is_visible[:, None]
+
+
 def one_pair_at_a_time(query, match):
-    similarity = unit(query) @ unit(match).T
+    similarity = centred(query) @ centred(match).T
     moves = {}
     for patch, row in enumerate(similarity):
         partner = row.argmax()
@@ -57,6 +62,12 @@ def test_likeness_follows_a_shift_and_sees_what_does_not_match():
     elsewhere[2:8, 1:8] = scene[2:8, 4:11]  # a poster on a third of the view
     query, *matches = (quantize(v.reshape(len(CELLS), -1)) for v in (scene, shifted, elsewhere))
     whole, poster = compare_patches(query, matches)
-    assert whole.likeness == pytest.approx(1)
-    assert poster.top_likeness == pytest.approx(1)
+    assert whole.likeness == pytest.approx(1, abs=0.02)
+    assert whole.contradicted == 0
+    assert poster.contradicted > 0.5
     assert poster.likeness < 0.3
+
+    on_the_poster = np.zeros(GRID, bool)
+    on_the_poster[2:8, 4:11] = True
+    (on_a_bare_wall,) = compare_patches(query, matches[1:], on_the_poster.ravel())
+    assert on_a_bare_wall.contradicted == 0

@@ -39,14 +39,17 @@ def results():
     return run(simulated(), threads=1)
 
 
-def test_the_first_keyframe_of_a_loop_waits_and_is_published_later(results):
-    sudden = run(restamped(bare(simulated()[:28] + simulated()[43:46])))
-    assert sudden[28].outcome is Outcome.UNCONFIRMED
-    assert [[closure.query.id for closure in result.closures] for result in sudden[28:]] == [
-        [],
-        [],
-        [28, 29, 30],
-    ]
+def test_a_keyframe_with_ample_proof_closes_a_loop_at_once():
+    sudden = run(restamped(bare([*simulated()[:28], simulated()[43]])))
+    assert [closure.query.id for closure in sudden[28].closures] == [28]
+
+
+def test_the_first_keyframe_of_a_weaker_loop_waits_and_is_published_later(results):
+    frames = restamped(bare(simulated()[:28] + simulated()[43:49]))
+    sudden = run(frames, max_features=300)
+    assert sudden[28].outcome is not Outcome.CLOSURE
+    assert not sudden[28].closures
+    assert [closure.query.id for closure in closures_of(sudden)] == list(range(28, 34))
     assert {result.outcome for result in results[41:]} == {Outcome.CLOSURE}
 
 

@@ -48,7 +48,7 @@ def test_a_carried_robot_notices_and_recovers(lap):
 
 def test_one_image_of_elsewhere_does_not_move_a_localized_robot(lap):
     frames = simulated(2.0)
-    glimpse = replace(frames[65], stamp_ns=frames[46].stamp_ns)
+    glimpse = replace(frames[46], image=frames[65].image, depth=frames[65].depth)
     results = run([*frames[42:46], glimpse], map_path=str(lap), localize_only=True)
     assert [result.localization.state is State.LOCALIZED for result in results] == [True] * 4 + [
         False

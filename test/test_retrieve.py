@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import cv2
@@ -334,3 +335,15 @@ def test_the_table_of_methods_has_every_step(capsys):
     named = set(re.findall("[a-z]+", " ".join(recall_at_one)))
     assert named == set(STEPS) - {"plugin"}
     assert recall_at_one["grid"] > 0.8 > recall_at_one["thumbnails"]
+
+
+@pytest.mark.data
+@pytest.mark.slow
+def test_look_alike_floors_and_mirror_images_are_no_closures(tmp_path):
+    floors = real_frames("tower_floors")
+    route = real_frames("gardens_night")[:40]
+    mirrored = [replace(each, image=lambda of=each: of.image()[:, ::-1]) for each in route]
+    database = write_images(tmp_path / "database", floors[:213] + route)
+    queries = write_images(tmp_path / "queries", floors[227:] + mirrored)
+    assert retrieve(database, queries, tmp_path / "out") == 0
+    assert not pairs(tmp_path / "out/closures.csv")

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 from paths import DATA, SHARED
-from sequences import SECOND, closures_of, real_frames, rows, run, score
+from sequences import SECOND, closures_of, make_case, real_frames, rows, run, score
 
 from vpr_ros import LoopDetector
 from vpr_ros.benchmarks import aisles
@@ -50,6 +50,21 @@ def detect(folder, *options):
 def test_no_trap_closes_a_loop(cases, name, options, tmp_path):
     cases.CASES[name](tmp_path, **options)
     assert detect(tmp_path)["false"] == 0
+
+
+@pytest.mark.parametrize("route", ["gardens_night", "office_floors"])
+def test_a_mirror_image_closes_no_loop(route, tmp_path):
+    make_case(tmp_path, "mirror_image", route=route)
+    assert detect(tmp_path)["closures"] == 0
+
+
+def test_laps_too_short_for_a_closure_become_one_place_and_the_map_stops_growing(tmp_path):
+    make_case(tmp_path, "short_laps", laps=6)
+    result = detect(tmp_path, "--map", str(tmp_path / "map.vpr"))
+    assert result["false"] == 0
+    assert result["recall"] >= 0.9
+    with closing(MapFile(tmp_path / "map.vpr", writable=False)) as file:
+        assert sum(map(file.has_view, file.keyframes[-80:])) <= 20
 
 
 def test_a_twin_room_seen_in_stereo_is_no_loop(cases, tmp_path):

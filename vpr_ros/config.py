@@ -41,7 +41,7 @@ class Config:
 
     exclude_recent_s: float = parameter(
         30.0,
-        "Keyframes younger than this are not matched. Time spent standing still does not count.",
+        "Keyframes younger than this close no loop. Time spent standing still does not count.",
         (0, 86400),
     )
     keyframe_change: float = parameter(
@@ -70,7 +70,7 @@ class Config:
     )
     min_inliers: int = parameter(
         20,
-        "The unit in which inliers count as evidence: at 40, twice as many are needed. Higher is "
+        "The unit in which points count as evidence: at 40, twice as many are needed. Higher is "
         "safer.",
         (10, 500),
     )

@@ -23,9 +23,9 @@ from vpr_ros.core.outcome import Outcome
 from vpr_ros.core.passwords import is_store
 from vpr_ros.core.timing import timed
 from vpr_ros.decision.audit_log import AuditLog
-from vpr_ros.decision.candidates import Hint, Query
+from vpr_ros.decision.candidates import Candidate, GivenPose, Hint, Query
 from vpr_ros.decision.decider import Decider, Decision
-from vpr_ros.decision.hint import HOLDS_FOR_TRAVEL
+from vpr_ros.decision.priors import HINT_HOLDS_FOR_TRAVEL
 from vpr_ros.decision.receiver import Receiver
 from vpr_ros.decision.relocalization import Localization, State
 from vpr_ros.decision.search import WORD_CANDIDATES
@@ -78,6 +78,7 @@ class Pipeline:
         self._audits: dict[int, AuditLog] = defaultdict(AuditLog)  # They outlive a decider's error.
         self._receiver = Receiver()
         self._hint: Hint | None = None
+        self.given_pose: GivenPose | None = None
         self._travel_since_hint = 0.0
         self._unstored = 0  # keyframes that were only localized; their ids follow the map's
         self.uplink = Uplink(config.store, self.places.file) if is_pushing else None
@@ -141,17 +142,25 @@ class Pipeline:
         keyframe = self.current.new_keyframe(self._next_id(), selected, description.step)
 
         # Retrieve candidates, measure them, follow them over time, and close loops.
-        query = Query(keyframe, description.view, description.descriptor, before, self._hint)
+        query = Query(
+            keyframe,
+            description.view,
+            description.descriptor,
+            before,
+            self._hint,
+            behind=self.current.first_near(self.searched.end_id),
+            given_pose=self.given_pose,
+        )
         audit.follow_odometry(frame)
         decision = decider.decide(query, by_words)
         self.selector.attend(frame.camera, self._attention(decider, decision))
         self._travel_since_hint += description.step
-        if decision.closures or self._travel_since_hint > HOLDS_FOR_TRAVEL:
+        if decision.closures or self._travel_since_hint > HINT_HOLDS_FOR_TRAVEL:
             self._hint = None
         doubt_of_fix = self._receiver.doubt(query, self.searched, bool(decision.closures))
 
         # Store the keyframe, its closures and its sensors' faults. No other step adds any.
-        is_redundant = decision.is_certain and _is_redundant(query, decision)
+        is_redundant = _is_redundant(query.view, decision.certain_match)
         is_new_view = selected.is_for_the_map and not is_redundant
         self._store(selected, keyframe, description if is_new_view else None, decision)
         self.places.file.set_faults(keyframe.session, frame.camera, audits.faults)
@@ -268,6 +277,10 @@ class Pipeline:
             self.places.file.retract(closure)
         for closure in closures:
             self.places.file.add_closure(closure)
+        for link in decision.unlinks if decision else []:
+            self.places.topology.unlink(link.query)
+        for link in decision.links if decision else []:
+            self.places.topology.link(link.query, link.match)
         if limit:
             limit.count(keyframe, closures, retractions)
 
@@ -341,19 +354,12 @@ def _open_maps(config: Config, signature: dict[str, str]) -> tuple[PlaceMap, Sea
     return PlaceMap(scratch, signature), store
 
 
-def _is_redundant(query: Query, decision: Decision) -> bool:
-    """Whether the keyframe has closed a loop with a view much like its own."""
-    matches = [closure.match for closure in decision.closures if closure.query is query.keyframe]
-    enough_inliers = _enough_inliers(query.view)
-    return any(
-        candidate.agreement >= _REDUNDANT_AGREEMENT or candidate.inliers >= enough_inliers
-        for candidate in decision.candidates
-        if candidate.keyframe in matches
-    )
-
-
-def _enough_inliers(view: View) -> float:
-    return max(_REDUNDANT_INLIERS, _REDUNDANT_INLIER_SHARE * len(view.features.points))
+def _is_redundant(view: View, match: Candidate | None) -> bool:
+    """Whether a view is much like its match."""
+    if match is None:
+        return False
+    enough_inliers = max(_REDUNDANT_INLIERS, _REDUNDANT_INLIER_SHARE * len(view.features.points))
+    return match.agreement >= _REDUNDANT_AGREEMENT or match.inliers >= enough_inliers
 
 
 def _jpeg(image: np.ndarray) -> bytes:

@@ -16,6 +16,7 @@ from vpr_ros.decision.policy import Policy, Verdict
 from vpr_ros.decision.weights import shipped
 from vpr_ros.features.local import LocalFeatures
 from vpr_ros.features.view import View
+from vpr_ros.maps import poses
 from vpr_ros.maps.place_map import PlaceMap
 from vpr_ros.result import Result
 
@@ -26,7 +27,7 @@ _NEIGHBOURS = range(-3, 4)  # keyframes around a query, to triangulate with
 @dataclass(frozen=True)
 class _Seen:
     keyframe: Keyframe
-    candidates: list[Candidate]  # without their views, which would fill the memory
+    candidates: dict[int, Candidate]  # by their row in the table, and without their large views
 
 
 class SecondPass:
@@ -38,20 +39,25 @@ class SecondPass:
         self._runs: list[Policy] = []
         self._by_camera: dict[int, Policy] = {}
         self._seen: dict[Measurements, _Seen] = {}
-        self._closed: set[Keyframe] = set()
+        self._settled: set[int] = set()  # the ids of keyframes that get no further closure
 
     def record(self, result: Result) -> None:
         measurements = result.measurements
         if measurements is None or result.keyframe is None:
             return
         if measurements.is_first:
-            self._runs.append(Policy(self._config, shipped(measurements.has_patches), lag=None))
+            self._runs.append(Policy(self._config, shipped(), lag=None))
             self._by_camera[result.camera] = self._runs[-1]
         self._by_camera[result.camera].observe(measurements)
 
-        candidates = [replace(each, view=_NO_VIEW) for each in result.candidates]
+        rows = np.flatnonzero(~measurements.pairs["is_recent"]).tolist()
+        bare = [replace(each, view=_NO_VIEW) for each in result.candidates]
+        candidates = dict(zip(rows, bare, strict=True))
         self._seen[measurements] = _Seen(result.keyframe, candidates)
-        self._closed.update(closure.query for closure in result.closures)
+        self._settled.update(closure.query.id for closure in result.closures)
+        if result.retractions:
+            first = min(closure.query.id for closure in result.retractions)
+            self._settled.update(range(first, result.keyframe.id))
 
     def closures(self) -> list[Closure]:
         """Those that the online pass has missed. They are added to the map."""
@@ -63,10 +69,19 @@ class SecondPass:
             self._places.file.add_closure(closure)
         return added
 
+    def retractions(self, standing: list[Closure]) -> list[Closure]:
+        """Those of the run's closures that do not fit the whole map. It stops using them."""
+        file = self._places.file
+        untenable = poses.untenable(file, standing)
+        for closure in untenable:
+            file.retract(closure)
+        return untenable
+
     def _close(self, verdict: Verdict) -> Iterator[Closure]:
         places = self._places
         seen = self._seen[verdict.measurements]
-        if seen.keyframe in self._closed or not places.file.has_view(seen.keyframe):
+        is_open = seen.keyframe.id not in self._settled and places.file.has_view(seen.keyframe)
+        if verdict.is_recent or not is_open:
             return
         candidate = seen.candidates[verdict.candidate]
         if not places.file.has_view(candidate.keyframe):

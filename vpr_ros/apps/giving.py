@@ -1,10 +1,13 @@
 """Gives a map the poses of the user's SLAM system, unless its own sensors contradict them."""
 
+import functools
+
 import numpy as np
 
 from vpr_ros.core.errors import InputError
 from vpr_ros.core.keyframe import Keyframe, Session
 from vpr_ros.core.transforms import interpolate
+from vpr_ros.decision.candidates import GivenPose
 from vpr_ros.decision.given_poses import Confirmed, PoseCheck
 from vpr_ros.io.trajectories import read_trajectory
 from vpr_ros.maps.given import check_one_frame
@@ -15,6 +18,7 @@ _MAX_GAP_NS = 2 * 10**9  # Across a longer gap in a trajectory, the robot may ha
 _NEAR_NS = 20_000_000  # Beside a gap, a pose this near still counts: within a frame at 50 Hz.
 # A SLAM system sends its whole path again and again. Poses that moved less are not written anew.
 _UNCHANGED = 1e-4
+_CACHED_POSES = 256  # more than a query's candidates and its last steps
 _UNCHECKED = {
     Confirmed.NOTHING: "the poses given for session {} could not be checked: that needs a few "
     "steps with a calibration or odometry",
@@ -92,6 +96,19 @@ class Giving:
         if self._confirmed.get(session) is Confirmed.NOTHING:
             own = [keyframe for keyframe in self.file.poses if keyframe.session == session]
             self.file.set_poses(dict.fromkeys(filter(self.file.topology.is_pose_given, own)))
+
+
+def given_pose_of(path: str) -> GivenPose:
+    """Looks keyframes up in a file with the main camera's trajectory, before they are stored."""
+    stamps_ns, poses = read_trajectory(path)
+    order = np.argsort(stamps_ns, kind="stable")
+    pose_at = functools.partial(_pose_at, stamps_ns[order], poses[order])
+
+    @functools.lru_cache(_CACHED_POSES)
+    def given_pose(keyframe: Keyframe) -> np.ndarray | None:
+        return pose_at(keyframe.stamp_ns) if keyframe.camera == 0 else None
+
+    return given_pose
 
 
 def _camera_pose(keyframe: Keyframe, pose: np.ndarray, of_base: bool) -> np.ndarray | None:

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from vpr_ros.config import Config
+from vpr_ros.core.closure import Closure
 from vpr_ros.core.errors import MapError
 from vpr_ros.core.keyframe import Chain, Keyframe
 from vpr_ros.decision.candidates import Query
@@ -37,12 +38,15 @@ def merge(sources: Sequence[Path], target: Path) -> int:
         first.database.copy_to(draft)
         config = Config(map_path=str(draft), local_features=first.signature["local_features"])
         with closing(PlaceMap(config, first.signature)) as places:
-            found = sum(_append(config, places, source) for source in others)
+            found = [each for source in others for each in _append(config, places, source)]
+            untenable = poses.untenable(places.file, found)
+            for closure in untenable:
+                places.file.retract(closure)
             if any(keyframe.odometry for keyframe in places.keyframes):
                 poses.optimize(places.file)
         if places.file.database.problem:
             raise MapError(places.file.database.problem)
-    return found
+    return len(found) - len(untenable)
 
 
 def _check_compatible(files: list[MapFile]) -> None:
@@ -62,15 +66,15 @@ def _check_compatible(files: list[MapFile]) -> None:
         )
 
 
-def _append(config: Config, places: PlaceMap, source: MapFile) -> int:
-    """Replay a map's keyframes as if a camera saw them now. Returns the number of new closures."""
+def _append(config: Config, places: PlaceMap, source: MapFile) -> list[Closure]:
+    """Replay a map's keyframes as if a camera saw them now. Returns the new closures that stand."""
     first_id = len(places.keyframes)
     has_frame = bool(places.file.poses) or any(keyframe.odometry for keyframe in places.keyframes)
     copies = _copied_keyframes(places, source, keeps_frame=not has_frame)
     places.file.add_faults(source.faults)
     deciders: dict[Chain, Decider] = defaultdict(lambda: Decider(config, places))
 
-    found = 0
+    found: dict[int, Closure] = {}  # by identity
     for original, keyframe in copies.items():
         # A node with a size limit may drop a view at any time, and its descriptor with it.
         stored = source.descriptor_bytes(original)
@@ -90,9 +94,10 @@ def _append(config: Config, places: PlaceMap, source: MapFile) -> int:
         places.add(keyframe, view, descriptor, source.jpeg(original))
         for closure in decision.retractions:
             places.file.retract(closure)
+            del found[id(closure)]
         for closure in decision.closures:
             places.file.add_closure(closure)
-        found += len(decision.closures) - len(decision.retractions)
+            found[id(closure)] = closure
 
     for closure in source.closures():
         copy = replace(closure, query=copies[closure.query], match=copies[closure.match])
@@ -102,7 +107,7 @@ def _append(config: Config, places: PlaceMap, source: MapFile) -> int:
     if not has_frame:
         given = _given_poses(source)
         places.file.set_poses({copies[keyframe]: pose for keyframe, pose in given.items()})
-    return found
+    return list(found.values())
 
 
 def _copied_keyframes(

@@ -80,7 +80,7 @@ class OfflineRun:
     def __init__(
         self, detector: LoopDetector, batch: bool = False, keeps_measurements: bool = False
     ) -> None:
-        """With `batch`, later frames may add closures to earlier ones."""
+        """With `batch`, later frames may add closures to earlier ones, and retract them."""
         self.detector = detector
         self.files = RunFiles()
         self.keyframes: list[Keyframe] = []
@@ -114,8 +114,12 @@ class OfflineRun:
         self.finish()
 
     def finish(self) -> None:
-        if self._second_pass:
-            self.closures += self._second_pass.closures()
+        if not self._second_pass:
+            return
+        self.closures += self._second_pass.closures()
+        retracted = self._retracted_ids()
+        standing = [each for each in self.closures if id(each) not in retracted]
+        self.retractions += self._second_pass.retractions(standing)
 
     def _retracted_ids(self) -> set[int]:
         """A retraction is the very Closure that an earlier result held."""

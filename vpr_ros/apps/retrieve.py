@@ -12,7 +12,6 @@ from vpr_ros.evaluation.image_sets import ImageSets
 from vpr_ros.evaluation.matches import Matches
 from vpr_ros.evaluation.retrieval_files import Retrieved
 from vpr_ros.io.options import Recording
-from vpr_ros.retrieval.decisions import decide
 from vpr_ros.retrieval.extraction import Extraction, ImageSet
 from vpr_ros.retrieval.method import Method
 from vpr_ros.retrieval.similarity import Comparer
@@ -48,8 +47,7 @@ class Retriever:
     def retrieve(self, method: Method, threshold: float | None = None) -> Retrieved:
         comparer = self._comparer
         of_usable = comparer.similarity(method)
-        patches = comparer.local_patches if "verify" in method else None
-        decisions = decide(of_usable, threshold, patches)
+        decisions = comparer.decisions(method, of_usable, threshold)
 
         rows = comparer.database.usable
         columns = comparer.queries.usable

@@ -14,6 +14,7 @@ from vpr_ros.benchmarks.trials import (
     AS_RECORDED,
     IMAGES_ALONE,
     SAVED_AGAIN,
+    UNFITTED,
     Recorded,
     record,
     recorded,
@@ -42,14 +43,13 @@ def run(setup: Setup) -> None:
     config = replace(setup.config, threads=1)
     on_all_cores(lambda trial: record(trial, config, folder), trials, cores)
     records = [recorded(trial, config, pairs, folder) for trial in trials]
-    # What was saved again is nearly what was recorded, and serves only to judge.
-    fitter = Fitter([each for each in records if each.trial.kind != SAVED_AGAIN])
+    fitter = Fitter([each for each in records if each.trial.kind not in UNFITTED])
 
     def fit_without(environment: str) -> None:
         torch.set_num_threads(1)  # Each core has a fit of its own.
         path = _weights_file(folder, environment)
         if not path.exists():
-            weights.write(fitter.without(environment) if environment else fitter.on_all(), path)
+            weights.write(fitter.without(environment), path)
 
     def outcome_of(each: Recorded) -> _Outcome:
         trial = each.trial

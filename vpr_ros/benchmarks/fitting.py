@@ -1,15 +1,18 @@
-"""Fits the weights to recorded trials, by gradient descent through the smoother itself."""
+"""Fits the weights to recorded trials, by gradient descent through the smoother itself.
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields, replace
+The forward pass sums the odds of all the ways that the camera may have gone. It is run three times,
+with other rewards for some of those ways, and the differences say what a mistake would gain.
+"""
+
+from collections.abc import Sequence
+from dataclasses import fields, replace
 from pathlib import Path
 
 import numpy as np
 import torch
-from torch.nn.functional import softplus
+from scipy.optimize import Bounds, minimize
 
-from vpr_ros.benchmarks import examples
-from vpr_ros.benchmarks.examples import CANDIDATES, SOON, Examples
+from vpr_ros.benchmarks.examples import CANDIDATES, Examples, rows_by_trial
 from vpr_ros.benchmarks.trials import Recorded
 from vpr_ros.decision import smoother, weights
 from vpr_ros.decision.cues import AGAINST, NAMES
@@ -18,199 +21,117 @@ from vpr_ros.decision.motion import DIRECTIONS
 from vpr_ros.decision.smoother import Belief
 from vpr_ros.decision.weights import Array, Weights
 
-_FIRST_GUESS = Path(__file__).with_name("first_guess.json")
-_LOST_FIELDS = ("lost_entry", "lost_gain")
-_TRACK_FIELDS = ("evidence", "bias", "cap", "entry", "entry_cues", "leave", "leap", "change")
-_ENTRY_CUES = ("near", "background", "repetition")  # These tell of the place, not of the image.
+FIRST_GUESS = Path(__file__).with_name("first_guess.json")
 
-# What mistakes cost. A revisit is missed until its log-odds pass _SURE. Beyond _HOPELESS it costs
-# little more, so that images which show nothing do not drag the weights.
-_SURE = 3.0
-_HOPELESS = 3.0
-_WRONG_COST = 1.5
-_FALSE_CLOSURE_COST = 60  # for each unit of log-odds beyond _SURE
-_IDLE_COST = 0.1  # of following any track in a new place, which wastes time
-_WEIGHT_DECAY = 3e-4  # draws the cues' weights to 0
-_RATE_DECAY = 6e-5  # and the rates to the first guess
-
-_MAX_CAP = 6.0  # One image alone must not outweigh the odds against a new loop.
-# Where odometry is sure, it cancels those odds. Where it is only half sure, it must not. The trials
-# have too few such loops to leave this to the fit.
-_NEAR_ENTRY = (1.2, 1.6)
-_LEAST_LOOK_ALIKE_LEAVE = (
-    -4.0
-)  # Look-alikes that never ended would take the place of "off the map".
-
-# The trials' queries stand in for first images, but differ in two ways. A robot that localizes is
-# more often on mapped ground. And before the running mean has settled, unrelated views agree more.
-# These were chosen on real first images.
-_LOST_SHIFTS = {"points": 1.5, "appearance": -2.5}
-
-_EPOCHS = 30
-_BATCHES = 10
-_LOST_EPOCHS = 25
-_GUIDED_EPOCHS = 6
-_LEARNING_RATE = 0.06
-_MAX_GRADIENT = 0.3
-_TINY = 1e-20
-_ALMOST_ONE = 1 - 1e-6
-
-
-@dataclass(frozen=True)
-class _Range:
-    low: np.ndarray
-    high: np.ndarray
+# A wrong revisit must lose by these log-odds: for each step, and for its start.
+_WRONG_MARGIN = 0.2
+_WRONG_ENTRY_MARGIN = 2.0
+_WRONG_COST = 8.0  # beside that of a miss
+_HOPELESS = 5.0  # A stretch whose wrong ways gain more than this counts for less and less.
+# A revisit counts while it wins or loses by less than this, so that hopeless ones drag no weight.
+_RIGHT_MARGIN = 1.0
+_PULL = 20.0  # towards the first guess
+_ROUNDS = 15
 
 
 class Fitter:
     """Lays the records out once, for all the fits that are made from them."""
 
     def __init__(self, records: Sequence[Recorded]) -> None:
-        self._records = records
-        self._stretches = examples.stretches(records)
+        self._rows = rows_by_trial(records)
 
-    def without(self, environment: str) -> Weights:
-        """Only the weights of tracks, which are all that a mapping run uses."""
-        return _for_tracks(self._stretches.without(environment))
-
-    def on_all(self) -> Weights:
-        """With the weights of a lost robot's first image."""
-        first_images = examples.first_images(self._records)
-        fitted = _descend(_for_tracks(self._stretches), _LOST_FIELDS, first_images, _LOST_EPOCHS)
-        shifts = np.array([[_LOST_SHIFTS.get(kind, 0)] for kind in fitted.kinds])
-        return replace(fitted, lost_entry=fitted.lost_entry + shifts)
+    def without(self, environment: str = "") -> Weights:
+        """Fitted to all the trials that do not show this environment."""
+        kept = [rows for trial, rows in self._rows.items() if not trial.shows(environment)]
+        return _fit(Examples.of([row for rows in kept for row in rows]))
 
 
-def _for_tracks(stretches: Examples) -> Weights:
-    """Guided points come last, so that the other weights also suit a map without grey images."""
-    guess = weights.read(_FIRST_GUESS)
-    fitted = _descend(guess, _TRACK_FIELDS, stretches, _EPOCHS, held_cues=["guided"])
-    others = [name for name in NAMES if name != "guided"]
-    return _descend(fitted, ["evidence"], stretches, _GUIDED_EPOCHS, held_cues=others)
-
-
-def _descend(
-    start: Weights, names: Sequence[str], data: Examples, epochs: int, held_cues: Sequence[str] = ()
-) -> Weights:
-    """`names` are the fields that may change. The evidence of `held_cues` does not."""
+def _fit(data: Examples) -> Weights:
     torch.set_flush_denormal(True)  # Beliefs fade towards 0, where arithmetic would crawl.
-    arrays = [field.name for field in fields(start) if field.name != "kinds"]
-    first = {name: torch.tensor(getattr(start, name), dtype=torch.float32) for name in arrays}
-    free = {name: first[name].clone().requires_grad_() for name in names}
-    current = Weights(start.kinds, **(first | free))
-    ranges = _ranges(start)
-
-    optimizer = torch.optim.Adam(free.values(), _LEARNING_RATE, betas=(0.9, 0.99))
-    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, epochs * _BATCHES)
-    for batch in _batches(data, epochs):
-        decay = _WEIGHT_DECAY * (
-            current.evidence.square().sum() + current.entry_cues.square().sum()
-        )
-        drift = sum((free[name] - first[name]).square().sum() for name in names)
-        optimizer.zero_grad()
-        (_loss(current, batch) + decay + _RATE_DECAY * drift).backward()
-        for tensor in free.values():
-            assert tensor.grad is not None
-            tensor.grad.nan_to_num_(0, 0, 0)
-        if current.evidence.grad is not None:
-            current.evidence.grad[:, np.isin(NAMES, held_cues)] = 0
-        torch.nn.utils.clip_grad_norm_(free.values(), _MAX_GRADIENT)
-        optimizer.step()
-        schedule.step()
-        for name, tensor in free.items():
-            tensor.data[:] = torch.tensor(
-                tensor.data.numpy().clip(ranges[name].low, ranges[name].high)
-            )
-    fitted: dict[str, Array] = {name: each.detach().double().numpy() for name, each in free.items()}
-    return replace(start, **fitted)
-
-
-def _batches(data: Examples, epochs: int) -> Iterator[Examples]:
-    generator = torch.Generator().manual_seed(0)
-    for _ in range(epochs):
-        for stretches in torch.randperm(len(data), generator=generator).chunk(_BATCHES):
-            yield data.some(stretches)
-
-
-def _ranges(start: Weights) -> dict[str, _Range]:
-    """For a revisit, a better cue never gives less. Each rate stays that of a rare event."""
-    is_against = np.isin(NAMES, AGAINST)
-    is_revisit = start.is_revisit > 0
-    low = np.where(is_revisit & ~is_against, 0, -np.inf)
-    high = np.where(is_revisit & is_against, 0, np.inf)
-    is_entry = np.isin(NAMES, _ENTRY_CUES)
-    is_other_kind = start.change != 0
-
-    entry_low = np.where(is_entry, low, 0)
-    entry_high = np.where(is_entry, high, 0)
-    near = (start.kinds.index("points"), NAMES.index("near"))
-    entry_low[near], entry_high[near] = _NEAR_ENTRY
-
-    def between(low: float, high: float) -> _Range:
-        return _Range(np.array(low), np.array(high))
-
-    return {
-        "evidence": _Range(low, high),
-        "entry_cues": _Range(entry_low, entry_high),
-        "bias": between(-np.inf, np.inf),
-        "cap": between(0, _MAX_CAP),
-        "entry": between(-12, -4),
-        "leave": _Range(np.where(is_revisit, -6, _LEAST_LOOK_ALIKE_LEAVE), np.array(-1)),
-        "leap": between(-6, 0),
-        "change": _Range(-10.0 * is_other_kind, -1.5 * is_other_kind),
-        "lost_entry": between(-np.inf, np.inf),
-        "lost_gain": between(0, np.inf),
+    guess = weights.read(FIRST_GUESS)
+    start = _table(guess)
+    as_tensors: dict[str, Array] = {
+        name: torch.tensor(each).float() for name, each in _arrays(guess).items()
     }
+
+    def cost(changes: np.ndarray) -> tuple[float, np.ndarray]:
+        free = torch.tensor(changes.reshape(start.shape), requires_grad=True)
+        table = (torch.tensor(start) + free).float()
+        current = _with_table(replace(guess, **as_tensors), table)
+        loss = _loss(current, data) + _PULL * free.square().sum()
+        (gradient,) = torch.autograd.grad(loss, free)
+        return loss.item(), gradient.numpy().ravel()
+
+    low, high = (each - start for each in _limits(guess))
+    found = minimize(
+        cost,
+        np.zeros(start.size),
+        jac=True,
+        bounds=Bounds(low.ravel(), high.ravel()),
+        options={"maxfun": _ROUNDS},
+    )
+    return _with_table(guess, start + found.x.reshape(start.shape))
+
+
+def _arrays(of: Weights) -> dict[str, Array]:
+    return {field.name: getattr(of, field.name) for field in fields(of) if field.name != "kinds"}
+
+
+def _table(of: Weights) -> np.ndarray:
+    """The fields that are fitted, side by side."""
+    return np.hstack([of.evidence, of.bias, of.entry])
+
+
+def _with_table(start: Weights, table: Array) -> Weights:
+    return replace(start, evidence=table[:, :-2], bias=table[:, -2:-1], entry=table[:, -1:])
+
+
+def _limits(guess: Weights) -> tuple[np.ndarray, np.ndarray]:
+    """A kind uses only the cues of its first guess, and a better cue never gives a revisit less.
+
+    What speaks against a revisit may only count for more. A fit that has not seen some look-alike
+    would else give up the very cue that exposes it.
+    """
+    is_against = np.isin(NAMES, AGAINST)
+    free = np.full((len(guess.kinds), 2), np.inf)
+    low = np.hstack([np.where(is_against, -np.inf, 0 * guess.evidence), -free])
+    high = np.hstack([np.where(is_against, guess.evidence, np.inf), free])
+
+    # The look-alike is the yardstick. And `shortfall` only says where in a place the camera is.
+    start = _table(guess)
+    is_held = (start == 0) | (guess.is_revisit == 0)
+    is_held[:, NAMES.index("shortfall")] = True
+    return np.where(is_held, start, low), np.where(is_held, start, high)
 
 
 def _loss(current: Weights, data: Examples) -> torch.Tensor:
     whole = odds(current, data.inputs)
-    columns = [getattr(whole, field.name).unbind() for field in fields(whole)]
-    steps = [Odds(*values) for values in zip(*columns, strict=True)]
+    step = data.inputs.step
+    is_wrong = current.is_revisit * data.tensors["is_wrong"]
+    reward = (_RIGHT_MARGIN * step * current.is_revisit * data.tensors["worth"]).exp()
 
-    shape = (len(data), len(DIRECTIONS), len(current.kinds), CANDIDATES)
-    belief = Belief(torch.zeros(shape), torch.ones(len(data), 1, 1, 1))
-    at_once = []
-    for step in steps:
-        belief = smoother.forward(belief, step)
-        at_once.append(belief)
-    later = _smoothed(at_once, steps, lag=len(steps))
-    soon = _smoothed(at_once, steps, lag=SOON)
+    only_right = whole.likelihood * (1 - is_wrong)
+    with_wrong = whole.likelihood * (_WRONG_MARGIN * step * is_wrong).exp()
+    wrong_entry = whole.entry * (_WRONG_ENTRY_MARGIN * is_wrong).exp()
+    likelihood = torch.stack([with_wrong / reward, only_right / reward, only_right * reward], 1)
+    entry = torch.stack([wrong_entry, whole.entry, whole.entry], 1)
+    by_any, by_right, by_rewarded = _log_odds(replace(whole, entry=entry, likelihood=likelihood))
 
-    on_map = 1 - torch.stack([each.off_map.flatten() for each in at_once])
-    is_new_place = 1 - data.tensors["is_right"].amax(-1)
-    costs = _IDLE_COST * on_map * is_new_place
-    costs = (
-        costs + _costs(current, soon, data, "late_cost") + _costs(current, later, data, "miss_cost")
-    )
-    importance = data.tensors["importance"]
-    return (importance * costs).sum() / importance.sum()
+    wrong = (data.tensors["importance"] * (by_any - by_right)).sum(0)
+    found = (data.tensors["recall_weight"] * (by_rewarded - by_right)).sum(0)
+    return (_WRONG_COST * _HOPELESS * torch.log1p(wrong / _HOPELESS) - found).sum()
 
 
-def _smoothed(beliefs: list[Belief], steps: list[Odds], lag: int) -> list[Belief]:
-    """Each in the light of the rest of its block of `lag` queries."""
-    smoothed: list[Belief] = []
-    for start in range(0, len(steps), lag):
-        block = slice(start, start + lag)
-        smoothed += reversed(list(smoother.backward(beliefs[block], steps[block])))
-    return smoothed
-
-
-def _costs(current: Weights, beliefs: list[Belief], data: Examples, miss: str) -> torch.Tensor:
-    """(time, stretches). `miss` names the tensor that says what a missed revisit costs."""
-    is_right = data.tensors["is_right"]
-    on_map = torch.stack([belief.on_map for belief in beliefs])
-    revisit = (on_map * current.is_revisit).sum((-3, -2))
-
-    by_place = data.tensors["is_same_place"] @ (revisit * is_right)[..., None]
-    right = _log_odds((by_place[..., 0] * is_right).amax(-1))
-    wrong = _log_odds((revisit * (1 - is_right)).sum(-1))
-
-    missed = _HOPELESS * torch.log1p(softplus(_SURE - right) / _HOPELESS)
-    false_closure = softplus(wrong - _SURE, beta=2)
-    costs = _WRONG_COST * softplus(wrong) + _FALSE_CLOSURE_COST * false_closure
-    return costs + data.tensors[miss] * missed
-
-
-def _log_odds(probability: torch.Tensor) -> torch.Tensor:
-    return torch.logit(probability.clamp(_TINY, _ALMOST_ONE))
+def _log_odds(whole: Odds) -> torch.Tensor:
+    """(runs, time, stretches): how well each query is explained, against being off the map."""
+    runs, stretches, _, kinds, _ = whole.entry.shape[1:]
+    shape = (runs, stretches, len(DIRECTIONS), kinds, CANDIDATES)
+    belief = Belief(torch.zeros(shape), torch.ones(runs, stretches, 1, 1, 1))
+    totals = []
+    for values in zip(
+        *(getattr(whole, field.name).unbind() for field in fields(whole)), strict=True
+    ):
+        belief = smoother.weighed(belief, Odds(*values))
+        totals.append(belief.total.flatten(1))
+        belief = belief.normalized()
+    return torch.stack(totals, 1).log()

@@ -56,9 +56,15 @@ def judge(record: Recorded, config: Config, weights: Weights) -> Judged:
         found=sum(bool((abs(closed_ns - each) <= _COVERS_NS).any()) for each in record.revisits_ns),
         false_closures=len(replayed.accepted) - len(closed_ns),
         false_retracted=sum(not is_right(each) for each in replayed.retracted),
-        probabilities=[float(each[0]) for each in replayed.probabilities if len(each)],
-        is_right=[bool(each[0]) for each in record.is_right if len(each)],
+        probabilities=_of_best(record, replayed.probabilities),
+        is_right=_of_best(record, record.is_right),
     )
+
+
+def _of_best(record: Recorded, values: list[np.ndarray]) -> list:
+    """For each query, the value of its best candidate that is not too recent, if there is one."""
+    pairs = zip(record.queries, values, strict=True)
+    return [best for query, each in pairs for best in each[~query.pairs["is_recent"]][:1].tolist()]
 
 
 def pooled(several: Iterable[Judged]) -> Judged:

@@ -7,7 +7,6 @@ import numpy as np
 from vpr_ros.benchmarks.common import Setup, print_table
 from vpr_ros.benchmarks.passes import compared, passes_of, scored
 from vpr_ros.evaluation.truth import HARD, WRONG
-from vpr_ros.retrieval.decisions import decide
 from vpr_ros.retrieval.extraction import Extraction
 from vpr_ros.retrieval.method import DEFAULT, Method
 from vpr_ros.retrieval.similarity import Comparer
@@ -66,7 +65,7 @@ def _figures(method: Method, comparer: Comparer, labels: np.ndarray) -> _Figures
     curve = retrieval.curves["multi_match"].figures()
     at_one = retrieval.recall_at_k["recall_at_k"]["1"]
 
-    decisions = decide(similarity, patches=comparer.local_patches if "verify" in method else None)
+    decisions = comparer.decisions(method, similarity)
     is_wrong = labels[decisions.best, np.arange(labels.shape[1])] == WRONG
     is_revisit = (labels == HARD).any(axis=0)
     return _Figures(

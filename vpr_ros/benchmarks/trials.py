@@ -31,6 +31,7 @@ _SAME_ENVIRONMENT = {
     "tower_revisited": "tower_floors",
     "tum_video": "tum_fr1_desk",
     "sped_tiny": "night_gallery",
+    "short_laps": "rtabmap_samples",
 }
 
 _VARIATIONS = ("reversed", "thinned", "holes", "darkened", "blurred", "rolled")
@@ -38,6 +39,9 @@ _FRAMES_WITH_HOLES = 1200  # in all the trials with random holes of one sequence
 _MAX_HOLE_TRIALS = 6
 _TRAPS_EACH = 2  # posters, and leaders
 _PICTURE_FRAME = 10  # of another sequence, which serves as a poster or a leader
+# These serve only to judge. What was saved again is nearly what was recorded, and no image tells
+# such aisles apart.
+UNFITTED = (SAVED_AGAIN, "identical aisles", "similar aisles")
 # Identical aisles can be told apart only by odometry at the first visit, and later by the way in.
 _DRIVES = {
     "identical aisles": aisles.Drive((0, 1, 2, 3, 0, 1, 2, 3), 0.0, odometry_share=0.55),

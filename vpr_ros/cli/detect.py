@@ -67,7 +67,7 @@ def _add_mapping_arguments(parser: argparse.ArgumentParser) -> None:
         "--map", metavar="FILE", help="store the keyframes; adds a session to an existing map"
     )
     parser.add_argument(
-        "--batch", action="store_true", help="also use later frames, to find more closures"
+        "--batch", action="store_true", help="also use later frames, to add and to retract closures"
     )
     parser.add_argument(
         "--poses", metavar="FILE", help="store this trajectory of the camera's optical frame"
@@ -126,20 +126,20 @@ def _read_config(args: argparse.Namespace) -> "Config":
 
 
 def _run(args: argparse.Namespace, config: "Config", recording: "Recording") -> None:
+    from vpr_ros.apps.giving import given_pose_of
     from vpr_ros.apps.offline import OfflineRun, check_usable
     from vpr_ros.execution.libraries import tune_process
-    from vpr_ros.io.trajectories import read_trajectory
     from vpr_ros.loop_detector import LoopDetector
 
     # A wrong input, trajectory or output folder should fail now, not after a long run.
     check_usable(recording)
-    if args.poses:
-        read_trajectory(args.poses)
+    given_pose = given_pose_of(args.poses) if args.poses else None
     out = _output_folder(args, config)
     args.out.mkdir(parents=True, exist_ok=True)
 
     tune_process()
     with LoopDetector(**asdict(config)) as detector:
+        detector.pipeline.given_pose = given_pose
         run = OfflineRun(detector, args.batch, args.measurements)
         with inputs.with_progress(recording) as frames:
             run.feed(frames)

@@ -1,5 +1,6 @@
 """A keyframe to be matched, and the earlier keyframes that might show its place."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -14,6 +15,8 @@ from vpr_ros.matching.verification import Verification
 FULL_INLIERS = 400
 _FULL_WORD_SCORE = 100
 _HALF_SCORE_QUALITY = 0.1  # that of a modest true match, which so scores 0.5
+
+GivenPose = Callable[[Keyframe], np.ndarray | None]  # map_T_camera, by the user's SLAM system
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,10 @@ class Query:
     descriptor: np.ndarray | None
     before: int  # Keyframes from this id on are too recent to be its match.
     hint: Hint | None = None
+    # Those from `before` up to this id lie far enough back to be recognized. They make no closure,
+    # but the map learns that they show the query's place.
+    behind: int = 0
+    given_pose: GivenPose | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +50,7 @@ class Candidate:
     patches: PatchMatch = field(default_factory=PatchMatch)
     verification: Verification | None = None  # if its local features were compared
     guided: GuidedMatches | None = None  # if those failed, and the patches guided a second try
+    stayed_in_sight: bool = False  # ever since it was stored
     probability: float = 0.0  # that the camera is at its place, by the images so far
 
     @property

@@ -1,7 +1,7 @@
 """Turns an accepted match into closures, and checks what only their poses can show."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from vpr_ros.core.closure import Closure, PoseKind
 from vpr_ros.core.keyframe import Keyframe
@@ -59,11 +59,10 @@ def close(
 def passes(verdict: Verdict, candidates: Sequence[Candidate], count: int) -> list[Candidate]:
     """The accepted candidate, and the best view of its place from each other pass."""
     chosen = [candidates[verdict.candidate]]
-    offsets = verdict.measurements.offsets[verdict.candidate]
-    for candidate, offset in zip(candidates, offsets, strict=True):
+    for candidate in _beside(verdict, candidates):
         is_good = candidate.quality >= _OTHER_PASS_QUALITY * chosen[0].quality
         is_new = not any(_same_pass(candidate.keyframe, other.keyframe) for other in chosen)
-        if abs(offset) <= _OTHER_PASS_WITHIN and is_good and is_new:
+        if is_good and is_new:
             chosen.append(candidate)
     return chosen[:count]
 
@@ -71,11 +70,16 @@ def passes(verdict: Verdict, candidates: Sequence[Candidate], count: int) -> lis
 def second_choices(verdict: Verdict, candidates: Sequence[Candidate]) -> list[Candidate]:
     """The view of the same place that may give a metric pose, if the accepted one gives none."""
     accepted = candidates[verdict.candidate]
-    offsets = verdict.measurements.offsets[verdict.candidate]
-    nearby = itertools.compress(candidates, abs(offsets) <= _OTHER_PASS_WITHIN)
-    best = max(nearby, key=lambda candidate: candidate.inliers)
+    best = max(_beside(verdict, candidates), key=lambda candidate: candidate.inliers)
     is_better = best.inliers > max(accepted.inliers, FAILED_BELOW_INLIERS)
     return [best] if is_better and best.view.features.focal_px else []
+
+
+def _beside(verdict: Verdict, candidates: Sequence[Candidate]) -> Iterator[Candidate]:
+    """The accepted candidate and those right next to it, unless they are too recent."""
+    measurements = verdict.measurements
+    is_near = abs(measurements.offsets[verdict.candidate]) <= _OTHER_PASS_WITHIN
+    return itertools.compress(candidates, is_near & ~measurements.pairs["is_recent"])
 
 
 def _same_pass(a: Keyframe, b: Keyframe) -> bool:

@@ -7,182 +7,202 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
+from vpr_ros.config import Config
+from vpr_ros.decision.candidates import FULL_INLIERS
 from vpr_ros.decision.measurements import Measurements
-from vpr_ros.decision.strengths import (
-    AGREEMENT_FLOOR,
-    BEST_QUALITY,
-    DISTANT,
-    Strengths,
-    promised,
-    ramp,
-    strengths,
-    twins_among,
-)
-from vpr_ros.maps.topology import SAME_PLACE
+from vpr_ros.matching.guided import RELIGHTINGS, WEAK_SHARE
+from vpr_ros.matching.proof import ampleness
 
-# Agreement and inliers are compared as logarithms. A floor keeps noise out of them, and a ceiling
+FREE_SIGMAS = 2.25  # A prior misses a true match by this much, over its three axes, at no cost.
+RULED_OUT_SIGMAS = 3.5  # A place that the prior misses by more is no rival.
+
+# Counts and agreements are compared as logarithms. A floor keeps noise out of them, and a ceiling
 # makes all very good matches alike.
+_AGREEMENT_FLOOR = 0.01
 _AGREEMENT_CEILING = 0.3
-_INLIERS_FLOOR = 15
-_INLIERS_CEILING = 200
+_CONFIRMED_RANGE = (30, 300)
+_GUIDED_FLOOR = 10
 _MAX_LOG_RATIO = 1.5
-_MAX_LOG_DEFICIT = 2.5
 
-# Where a cue is 0: at about what a weak true match has.
+# The cues are scaled so that a weight of 1 is a large one for each.
+_COVERAGE_UNIT = 0.25
+_SHARE_UNIT = 0.1
+NEAR_UNIT = 8  # makes a prior's word about as large as the odds against a new loop
+
+# Where a cue is 0.
 _WEAK_AGREEMENT = 0.05
-_WEAK_LIKENESS = 0.35
-_USUAL_UNEVENNESS = 0.2
-_USUAL_BACKGROUND = 0.03
-_LIKENESS_CEILING = 0.65
-_LIKENESS_UNIT = 0.1
-_WEAK_GUIDED_SHARE = 0.08  # of the points that were looked for
+_USUAL_RIVAL_AGREEMENT = 0.03
+_LIKENESS_RANGE = (0.45, 0.65)  # from a revisit from aside, to one on the very spot
+_WEAK_SHARE_IF_SMALL = 0.02  # A template then covers too much of the view to follow parallax.
+_USUAL_CONTRADICTED = 0.22  # Parallax and passers-by spoil this much of a true revisit.
 _UNMIRRORED = 0.6  # Up to this share of a view agrees with its mirror image by symmetry alone.
-_NARROW_EXTENT = 0.5
-_ROLLS_RAD = (0.15, 0.65)  # The patches begin to suffer at the first, and fail at the second.
-_SHAPE_INLIERS = 30  # With fewer, their roll and their extent are partly chance.
-# From the best that a look-alike usually has to what a good revisit has.
-_EXCELLENT_INLIERS = (40, 120)
-_EXCELLENT_LIKENESS = (0.35, 0.5)
-_EXCELLENT_LEAD = (0.3, 1.0)
-_EXCELLENCE_UNIT = 3
-_NEAR_QUALITIES = (0.03, 0.07)  # Odometry vouches for no image below the first: that is noise.
-NEAR_UNIT = 8  # makes odometry's word about as large as the odds against a new loop
+_CHANCE_CONFIRMED = 35  # A layout that is alike confirms so many points in any light.
 
-# The travel over which the surroundings are remembered.
-_BACKGROUND_TRAVEL = 20
-_REPETITION_TRAVEL = 60
-_LEVEL_RISE_TRAVEL = 2  # The level rises quickly and sinks slowly, so that a sudden drop shows.
-_LEVEL_FALL_TRAVEL = 7
-_REPETITION_CEILING = 40  # inliers
-_REPETITION_UNIT = 2
+# Each pair is where a cue begins to count, and where it does fully.
+_ROLLS_RAD = (0.3, 0.7)  # Turned patches cannot be aligned,
+_ROLLED_CONTRADICTED = 0.3  # and are then taken to be doubtful.
+_WITHOUT_PATCHES = 0.25  # So, a little less, is a view that has none.
+# Of two twins, one is always seen from a better spot. That must not add up to certainty.
+_CLEAR_LEAD = (0.2, 0.5)
+_RIVAL_CONFIRMED = (45, 90)
+_TIE_TRAVEL = 6  # So a tie fades only over this much travel, as long as there is a rival.
+_NEAR_QUALITIES = (0.015, 0.04)  # A prior vouches for no image that is mere noise.
+_UNVERIFIED_SHARE = 0.7  # A rival with more of the agreement may be a twin until it is verified.
+_VOUCHED_CONFIRMED = (45, 90)  # So few are ample proof if the prior is sure.
+_VOUCHED_NEARNESS = (0.95, 1.0)
+_AMPLE_MIRROR = (0, 0.4)  # This one counts against.
 
 
 @dataclass(frozen=True)
 class Cues:
-    """Each is an (N,) array. Those up to `near` speak for a revisit, and the rest against."""
+    """Each is an (N,) array. Those before `shortfall` speak for a revisit, and the rest against."""
 
     agreement: np.ndarray
-    likeness: np.ndarray
-    inliers: np.ndarray
-    guided: np.ndarray  # guided inliers over what a weak true match has; 0 if none were sought
-    contrast: np.ndarray  # its agreement over that of the best rival place
-    standing: np.ndarray  # and over that of the average rival
-    inlier_lead: np.ndarray  # its inliers over those of the best rival place
-    excellence: np.ndarray  # Its inliers, its likeness and their lead are all high at once.
-    roll: np.ndarray  # The image is turned, which excuses its patches.
-    near: np.ndarray  # Odometry puts the camera there.
+    likeness: np.ndarray  # from 0 to 1, of its place's best proof
+    standing: np.ndarray  # its agreement over that of the average other place
+    guided: np.ndarray  # its place's guided inliers, over a weak match's, in other light
+    confirmed: np.ndarray  # keypoints, in the best proof of its place
+    coverage: np.ndarray  # of that proof
+    lead: np.ndarray  # those keypoints over the best rival place's
+    near: np.ndarray  # The prior puts the camera there.
 
     shortfall: np.ndarray  # Another view of its place is better.
-    unevenness: np.ndarray  # A part of the view is far more alike than the rest.
-    narrowness: np.ndarray  # Its inliers cover little of what both views show.
+    contradiction: np.ndarray  # beyond the usual, unless the prior vouches for the match
+    rivalry: np.ndarray  # from 0 to 1: another place is proven about as well
+    unconfirmed: np.ndarray  # Its guided inliers fall short of a weak match's.
     mirror: np.ndarray  # Its mirror image fits too.
-    inlier_deficit: np.ndarray  # The previous keyframe has far more inliers with the query,
-    agreement_deficit: np.ndarray  # or far more agreement.
-    drop: np.ndarray  # The last queries had far better matches.
-    background: np.ndarray  # Rival places have lately agreed well.
-    repetition: np.ndarray  # Distant parts of the map have lately matched one image.
+    same_light: np.ndarray  # so that the descriptors work, or should, and must prove a revisit
+
+    ample: np.ndarray  # from 0 to 1: this one image is proof enough. It is not weighed,
+    is_tied: np.ndarray  # and nor is this: it is one of several places that none leads.
 
 
-NAMES = tuple(field.name for field in fields(Cues))
+NAMES = tuple(field.name for field in fields(Cues))[:-2]
 AGAINST = NAMES[NAMES.index("shortfall") :]
 
 
 @dataclass(frozen=True)
-class Surroundings:
-    """Running means over the last queries."""
+class _Proofs:
+    """Each candidate's own, with 0 where it has none."""
 
-    background: float = _USUAL_BACKGROUND  # the best rival's agreement
-    repetition: float = 0.0  # the inliers of a distant rival
-    level: float = 0.0  # the best candidate's quality
+    agreement: np.ndarray
+    confirmed: np.ndarray
+    coverage: np.ndarray
+    contradicted: np.ndarray
+    mirror: np.ndarray
+    nearness: np.ndarray
+    quality: np.ndarray
+
+    @staticmethod
+    def of(pairs: np.ndarray, min_inliers: int) -> "_Proofs":
+        def column(name: str, unmeasured: float = 0.0) -> np.ndarray:
+            return np.nan_to_num(pairs[name].astype(float), nan=unmeasured)
+
+        unit = min_inliers / Config.min_inliers  # in which points are counted
+        agreement = column("agreement")
+        roll = _ramp(column("roll_rad"), _ROLLS_RAD)
+        upright = column("contradicted", _WITHOUT_PATCHES)
+        mirrored_share = column("mirrored") / (agreement + 2 * _AGREEMENT_FLOOR)
+        return _Proofs(
+            agreement=agreement,
+            confirmed=column("confirmed") / unit,
+            coverage=column("coverage"),
+            contradicted=(1 - roll) * upright + roll * _ROLLED_CONTRADICTED,
+            mirror=np.clip(mirrored_share - _UNMIRRORED, 0, _MAX_LOG_RATIO),
+            nearness=column("nearness"),
+            quality=agreement + column("inliers") / unit / FULL_INLIERS,
+        )
 
 
-def cues(
-    measurements: Measurements, surroundings: Surroundings, min_inliers: int
-) -> tuple[np.ndarray, Surroundings]:
-    """The (cues, candidates) values, and the surroundings as the next query finds them."""
+def cues_of(measurements: Measurements, min_inliers: int, before: Cues | None) -> Cues:
+    """`before` holds those of the query before."""
     pairs = measurements.pairs
     if not len(pairs):
-        return np.zeros((len(NAMES), 0)), surroundings
+        return Cues(*np.zeros((len(fields(Cues)), 0), bool))
+
+    # The views of a place share its best proof.
+    own = _Proofs.of(pairs, min_inliers)
     is_here = measurements.is_same_place
-    measured = strengths(pairs, min_inliers)
-    twins = twins_among(measured, is_here)
-    own = twins.raised(measured)
-    step = min(measurements.step, 1)
+    proven = np.where(is_here, own.confirmed + own.quality, -1).argmax(1)
+    confirmed = own.confirmed[proven]
+    contradiction = (own.contradicted[proven] - _USUAL_CONTRADICTED).clip(min=0)
 
-    agreement = _log_agreement(own.agreement)
-    rival = np.maximum(_best(own.agreement, ~is_here), measurements.passed_agreement)
-    rival = np.where(is_here.all(1), np.maximum(rival, 2 * surroundings.background), rival)
-    all_rivals = ~is_here @ agreement + _log_agreement(surroundings.background)
-    average_rival = all_rivals / ((~is_here).sum(1) + 1)
+    # It must stand out from that of every other place where the camera may be.
+    is_possible = ~pairs["stayed_in_sight"] & ~(pairs["prior_sigmas"] > RULED_OUT_SIGMAS)
+    is_rival = ~is_here & is_possible
+    of_rivals = _best(own.confirmed, is_rival)
+    lead = _ratio(_log_confirmed(confirmed) - _log_confirmed(of_rivals))
+    closeness = np.maximum(1 - _ramp(lead, _CLEAR_LEAD), _tie_left(before, measurements.step))
+    rivalry = closeness * _ramp(of_rivals, _RIVAL_CONFIRMED)
 
-    inliers = _log_inliers(own.inliers)
-    shape = pairs[np.where(pairs["is_verified"], np.arange(len(pairs)), pairs["inliers"].argmax())]
-    has_shape = ramp(own.inliers, (0, _SHAPE_INLIERS))
-    mirrored_share = pairs["mirrored"] / np.maximum(pairs["agreement"], 2 * AGREEMENT_FLOOR)
-    lead = _ratio(inliers - _log_inliers(_best(own.inliers, ~is_here)))
-    excellence = ramp(own.inliers, _EXCELLENT_INLIERS) * ramp(lead, _EXCELLENT_LEAD)
-    if measurements.has_patches:
-        excellence *= ramp(own.likeness, _EXCELLENT_LIKENESS)
-    roll = has_shape * ramp(shape["roll_rad"], _ROLLS_RAD)
-    agreement_deficit = _deficit(
-        _log_agreement(step * measurements.neighbour_agreement) - agreement
+    guided, is_lit_alike = _by_guided_points(pairs, is_here)
+    is_checkable = ~pairs["is_small"]
+    is_lit_alike *= is_checkable
+    best_here = _best(own.quality, is_here)
+    return Cues(
+        agreement=_log_agreement(own.agreement) - _log_agreement(_WEAK_AGREEMENT),
+        likeness=_ramp(np.nan_to_num(pairs["likeness"][proven]), _LIKENESS_RANGE),
+        standing=_standing(own.agreement, is_here),
+        guided=(1 - is_lit_alike) * guided.clip(min=0),
+        confirmed=_log_confirmed(confirmed),
+        coverage=own.coverage[proven] / _COVERAGE_UNIT,
+        lead=lead,
+        near=NEAR_UNIT * own.nearness * _ramp(own.quality, _NEAR_QUALITIES),
+        shortfall=_excess((best_here + _AGREEMENT_FLOOR) / (own.quality + _AGREEMENT_FLOOR)),
+        contradiction=(1 - own.nearness**2) * contradiction / _SHARE_UNIT,
+        rivalry=rivalry,
+        unconfirmed=(-guided).clip(min=0),
+        mirror=np.maximum(own.mirror, own.mirror[proven]),
+        same_light=is_checkable * _excess(confirmed / _CHANCE_CONFIRMED) + is_lit_alike,
+        ample=_ample(measurements, own, is_rival, rivalry),
+        is_tied=_tied(own.confirmed * is_possible, rivalry),
     )
-    everywhere = np.ones(len(pairs))
-
-    values = Cues(
-        agreement=agreement - _log_agreement(_WEAK_AGREEMENT),
-        likeness=(np.minimum(own.likeness, _LIKENESS_CEILING) - _WEAK_LIKENESS) / _LIKENESS_UNIT,
-        inliers=_log_inliers(np.minimum(own.inliers, _INLIERS_CEILING)) - _log_inliers(0),
-        guided=_guided(pairs),
-        contrast=_ratio(agreement - _log_agreement(rival)),
-        standing=_ratio(agreement - average_rival),
-        inlier_lead=lead,
-        excellence=_EXCELLENCE_UNIT * excellence,
-        roll=roll,
-        near=NEAR_UNIT * pairs["nearness"] * ramp(own.quality, _NEAR_QUALITIES),
-        shortfall=_ratio(_log_quality(_best(own.quality, is_here)) - _log_quality(own.quality)),
-        unevenness=(pairs["top_likeness"] - pairs["likeness"] - _USUAL_UNEVENNESS) / _LIKENESS_UNIT,
-        narrowness=2 * has_shape * (1 - ramp(shape["extent"], (0, _NARROW_EXTENT))),
-        mirror=2 * np.clip(mirrored_share - _UNMIRRORED, 0, _MAX_LOG_RATIO),
-        # A neighbour that is less than a step away matches better than a revisit need.
-        inlier_deficit=_deficit(_log_inliers(step * measurements.neighbour_inliers) - inliers),
-        # Turned patches fail at a look-alike too, so their failure must not rule one out.
-        agreement_deficit=(1 - roll) * agreement_deficit,
-        drop=_deficit(_log_quality(surroundings.level) - _log_quality(own.quality)),
-        background=everywhere * np.log(surroundings.background / _USUAL_BACKGROUND),
-        repetition=everywhere * np.log1p(surroundings.repetition / _REPETITION_UNIT),
-    )
-    stacked = np.array([twins.levelled(getattr(values, name)) for name in NAMES])
-    stacked[NAMES.index("near")] = values.near  # Odometry owes nothing to the viewpoint.
-    return stacked, _moved_on(surroundings, measurements, own, rival)
 
 
-def _guided(pairs: np.ndarray) -> np.ndarray:
-    """One candidate gets guided points. The others are taken to have what their patches promise."""
-    tried = pairs[pairs["guided_points"].argmax()]
-    inliers = promised(tried["guided_inliers"], tried["agreement"], pairs["agreement"])
-    inliers = np.where(pairs["guided_points"], pairs["guided_inliers"], inliers)
-    weak = _WEAK_GUIDED_SHARE * float(tried["guided_points"])
-    return _ratio(_log_inliers(inliers.astype(float)) - _log_inliers(weak))
+def _ample(
+    measurements: Measurements, own: _Proofs, is_rival: np.ndarray, rivalry: np.ndarray
+) -> np.ndarray:
+    pairs = measurements.pairs
+    is_doubted = pairs["stayed_in_sight"] | pairs["is_small"] | pairs["is_copy"].any()
+    is_doubted |= pairs["prior_sigmas"] > FREE_SIGMAS
+
+    is_verified = measurements.is_same_place @ np.isfinite(pairs["confirmed"])
+    of_unverified = _best(own.agreement, is_rival & ~is_verified)
+    has_no_twin = (1 - rivalry) * (of_unverified <= _UNVERIFIED_SHARE * own.agreement)
+    by_the_view = has_no_twin * ampleness(own.confirmed, own.coverage, own.contradicted)
+    if_vouched = _ramp(own.confirmed, _VOUCHED_CONFIRMED) * _ramp(own.nearness, _VOUCHED_NEARNESS)
+
+    is_unmirrored = 1 - _ramp(own.mirror, _AMPLE_MIRROR)
+    return ~is_doubted * is_unmirrored * np.maximum(by_the_view, if_vouched)
 
 
-def _moved_on(
-    before: Surroundings, measurements: Measurements, own: Strengths, rival: np.ndarray
-) -> Surroundings:
-    def towards(mean: float, value: float, travel: float) -> float:
-        return float(mean + min(measurements.step, 1) / travel * (value - mean))
+def _tied(confirmed: np.ndarray, rivalry: np.ndarray) -> np.ndarray:
+    """The best proof and its rivals, unless it has none."""
+    return (confirmed >= min(_RIVAL_CONFIRMED)) & (rivalry[confirmed.argmax()] > 0)
 
-    best = own.quality.argmax()
-    apart = np.abs(measurements.offsets[best])
-    background = max(rival[best], AGREEMENT_FLOOR) if apart.max() > SAME_PLACE else None
-    repetition = min(float(_best(own.inliers, apart > DISTANT)), _REPETITION_CEILING)
-    level = min(own.quality[best], BEST_QUALITY)
-    level_travel = _LEVEL_RISE_TRAVEL if level > before.level else _LEVEL_FALL_TRAVEL
-    return Surroundings(
-        towards(before.background, background or before.background, _BACKGROUND_TRAVEL),
-        towards(before.repetition, repetition, _REPETITION_TRAVEL),
-        towards(before.level, level, level_travel),
-    )
+
+def _tie_left(before: Cues | None, step: float) -> float:
+    if before is None or not before.is_tied.any():
+        return 0.0
+    return float(before.rivalry[before.is_tied].min()) - step / _TIE_TRAVEL
+
+
+def _standing(agreement: np.ndarray, is_here: np.ndarray) -> np.ndarray:
+    """Agreement alone is low at night, and high in any corridor."""
+    own = _log_agreement(agreement)
+    of_others = ~is_here @ own + _log_agreement(_USUAL_RIVAL_AGREEMENT)
+    return _ratio(own - of_others / ((~is_here).sum(1) + 1))
+
+
+def _by_guided_points(pairs: np.ndarray, is_here: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Their log ratio to a weak match, and whether the light is the same. One place gets them."""
+    tried = np.nan_to_num(pairs["guided_points"]).argmax()
+    pair = pairs[tried]
+    share = _WEAK_SHARE_IF_SMALL if pair["is_small"] else WEAK_SHARE
+    weak = share * pair["guided_points"]
+    guided = _ratio(np.log((pair["guided_inliers"] + _GUIDED_FLOOR) / (weak + _GUIDED_FLOOR)))
+    is_lit_alike = 1 - _ramp(pair["relighting"], RELIGHTINGS)
+    return is_here[tried] * np.nan_to_num(guided), is_here[tried] * np.nan_to_num(is_lit_alike)
 
 
 def _best(values: np.ndarray, among: np.ndarray) -> np.ndarray:
@@ -191,20 +211,23 @@ def _best(values: np.ndarray, among: np.ndarray) -> np.ndarray:
 
 
 def _log_agreement(agreement: np.ndarray | float) -> np.ndarray:
-    return np.log(np.minimum(agreement, _AGREEMENT_CEILING) + AGREEMENT_FLOOR)
+    return np.log(np.minimum(agreement, _AGREEMENT_CEILING) + _AGREEMENT_FLOOR)
 
 
-def _log_inliers(inliers: np.ndarray | float) -> np.ndarray:
-    return np.log(inliers + _INLIERS_FLOOR)
-
-
-def _log_quality(quality: np.ndarray | float) -> np.ndarray:
-    return np.log(quality + AGREEMENT_FLOOR)
+def _log_confirmed(confirmed: np.ndarray) -> np.ndarray:
+    least, most = _CONFIRMED_RANGE
+    return np.log(confirmed.clip(least, most) / least)
 
 
 def _ratio(logarithm: np.ndarray) -> np.ndarray:
     return np.clip(logarithm, -_MAX_LOG_RATIO, _MAX_LOG_RATIO)
 
 
-def _deficit(logarithm: np.ndarray) -> np.ndarray:
-    return np.clip(logarithm, 0, _MAX_LOG_DEFICIT)
+def _excess(ratio: np.ndarray) -> np.ndarray:
+    """Its logarithm, where it is over 1."""
+    return _ratio(np.log(np.maximum(ratio, 1)))
+
+
+def _ramp(values: np.ndarray, ends: tuple[float, float]) -> np.ndarray:
+    """0 up to the first end, and 1 from the second."""
+    return np.interp(values, ends, (0, 1))

@@ -10,25 +10,37 @@ from vpr_ros.core.closure import Closure, PoseKind
 from vpr_ros.core.keyframe import Keyframe
 from vpr_ros.core.outcome import Outcome
 from vpr_ros.core.timing import timed
-from vpr_ros.decision import weights
+from vpr_ros.decision import comparing, weights
 from vpr_ros.decision.audit import Audit
 from vpr_ros.decision.candidates import Candidate, Query
 from vpr_ros.decision.closing import close, passes, second_choices
 from vpr_ros.decision.drift import Drift
 from vpr_ros.decision.measurements import Measurements
-from vpr_ros.decision.measuring import Measurer
 from vpr_ros.decision.outcomes import why_no_closure
-from vpr_ros.decision.policy import LAG, Policy, Verdict, threshold
+from vpr_ros.decision.policy import LAG, Policy, Verdict, Verdicts, threshold
+from vpr_ros.decision.position import Position
+from vpr_ros.decision.priors import prior_of
 from vpr_ros.decision.relocalization import Localization, Relocalizer, on_the_floor
+from vpr_ros.decision.route_check import RouteCheck
 from vpr_ros.decision.search import Lead, Search, leads_of
+from vpr_ros.decision.table import Tabulator
 from vpr_ros.features.local import LocalFeatures
 from vpr_ros.maps.places import Places, Ranking
-from vpr_ros.matching.verification import Verification
+from vpr_ros.matching.guided import FAILED_BELOW_INLIERS
 
 # A place is certain if it has this probability, and so many keyframes before it have closures too.
 # A closure that is retracted has seldom had either.
 _CERTAIN = 0.999
 _CERTAIN_AFTER = 3
+_MATCHED = 0.1  # A query with this probability is no proof against the closures before it.
+
+
+@dataclass(frozen=True)
+class Link:
+    """Two keyframes that show one place."""
+
+    query: Keyframe
+    match: Keyframe
 
 
 @dataclass(frozen=True)
@@ -38,9 +50,12 @@ class Decision:
     candidates: list[Candidate]  # best first
     closures: list[Closure]  # also those of earlier keyframes that were waiting
     retractions: list[Closure]  # closures of earlier decisions
+    # Like the two above, with a match that is too recent for a closure. Only the map hears of them.
+    links: list[Link]
+    unlinks: list[Link]
     localization: Localization
     measurements: Measurements
-    is_certain: bool  # of the query's place
+    certain_match: Candidate | None  # if the query's place is certain
 
 
 @dataclass
@@ -49,6 +64,7 @@ class _Remembered:
     candidates: list[Candidate]  # in the order of its measurements
     measurements: Measurements
     closures: list[Closure] = field(default_factory=list)  # those that stand, the best first
+    link: Link | None = None  # in their place, if its match is too recent
     refusal: Outcome | None = None  # if its match was accepted, but failed the checks of its pose
 
 
@@ -68,17 +84,18 @@ class Decider:
         self._places = places
         self._search = Search(config, places)
         self._drift = Drift(config.max_odometry_drift, places, audit)
-        self._measurer = Measurer(places, self._drift, is_localizing)
-        self._policy = Policy(config, weights.shipped(places.has_patches))
+        self._route_check = RouteCheck(self._drift, places)
+        self._tabulator = Tabulator(places, is_localizing)
+        self._policy = Policy(config, weights.shipped())
         self._relocalizer = Relocalizer(places.topology)
         self._recent: deque[_Remembered] = deque(maxlen=LAG)
         self._leads: list[Lead] = []
-        self._foreseen: dict[Keyframe, Verification] = {}
 
     def forget_position(self) -> None:
         self._leads = []
         self._drift.forget_closure()
-        self._measurer.forget_position()
+        self._route_check.forget()
+        self._tabulator.forget_position()
         self._relocalizer = Relocalizer(self._places.topology)
 
     def is_following_a_track(self) -> bool:
@@ -86,59 +103,84 @@ class Decider:
 
     def prepare(self, features: LocalFeatures, by_words: Ranking) -> None:
         """Do some of the next `decide`'s work ahead. This is optional, and changes no result."""
-        self._foreseen = self._search.foresee(features, by_words, self._leads)
-        if self._recent and by_words:
-            self._measurer.prepare(features, self._recent[-1].query)
+        comparing.prepare(features, by_words, self._places, self.is_following_a_track())
 
     def decide(self, query: Query, by_words: Ranking) -> Decision:
         """`by_words` is what the vocabulary tree has found for the query."""
-        by_descriptor = self._search.by_descriptor(query)
-        candidates = self._search.gather(query, by_descriptor, by_words, self._leads)
-        latest = self._measure(query, candidates, by_words)
+        earlier = [each.query for each in self._recent]
+        topology = self._places.topology
+        retrieved = self._search.retrieve(query, by_words, self._leads)
+
+        with timed("verify"):
+            candidates = comparing.compare(query, retrieved, earlier, topology)
+            self._drift.follow(query, candidates)
+            prior = prior_of(query, candidates, earlier, self._drift, topology)
+            measurements = self._tabulator.table(query, candidates, prior, self._has_match(-1))
+            self._recent.append(_Remembered(query, candidates, measurements))
 
         with timed("filter"):
-            position = self._policy.observe(latest.measurements)
+            position = self._policy.observe(measurements)
             verdicts = self._policy.decide()
-            keyframes = [candidate.keyframe for candidate in latest.candidates]
-            self._leads = leads_of(position, keyframes)
+            self._leads = leads_of(position, [each.keyframe for each in candidates])
 
-        retractions = [each for verdict in verdicts.retracted for each in self._retract(verdict)]
-        closures = [each for verdict in verdicts.accepted for each in self._close(verdict)]
+        return self._decision(retrieved.by_descriptor, position, verdicts)
 
+    def _decision(self, by_descriptor: Ranking, position: Position, verdicts: Verdicts) -> Decision:
+        """Turns the verdicts into closures, and says what has become of the latest query."""
+        undone = [self._remembered(verdict) for verdict in verdicts.retracted]
+        unlinks = [each.link for each in undone if each.link]
+        retractions = [closure for each in undone for closure in self._retract(each)]
+        links = [self._link(each) for each in verdicts.accepted if each.is_recent]
+        old_enough = [each for each in verdicts.accepted if not each.is_recent]
+        closures = [closure for each in old_enough for closure in self._close(each)]
+        retractions += self._refuted_by_the_route(position)
+
+        latest = self._recent[-1]
         own = latest.closures[0] if latest.closures else None
         outcome = Outcome.CLOSURE if own else latest.refusal
         if outcome is None:
-            by_images = self._policy.by_images_alone()
-            was_on_loop = self._has_closed(count=1)
-            outcome = why_no_closure(position, by_images, threshold(self._config), was_on_loop)
+            was_on_loop = len(self._recent) > 1 and bool(self._recent[-2].closures)
+            outcome = why_no_closure(position, threshold(self._config), was_on_loop)
 
-        is_ambiguous = outcome is Outcome.AMBIGUOUS
-        localization = self._relocalizer.update(position, keyframes, own, is_ambiguous)
-        if self._config.planar and query.keyframe.base_T_camera is not None:
-            localization = on_the_floor(localization, query.keyframe.base_T_camera)
+        candidates = _with_probabilities(latest.candidates, position.probabilities)
         return Decision(
             outcome=outcome,
             by_descriptor=by_descriptor,
-            candidates=_with_probabilities(latest.candidates, position.probabilities),
+            candidates=[each for each in candidates if each.keyframe.id < latest.query.before],
             closures=closures,
             retractions=retractions,
-            localization=localization,
+            links=links,
+            unlinks=unlinks,
+            localization=self._localization(position, own, outcome),
             measurements=latest.measurements,
-            is_certain=bool(
-                own and own.probability >= _CERTAIN and self._has_closed(_CERTAIN_AFTER)
-            ),
+            certain_match=self._certain_match(candidates),
         )
 
-    @timed("verify")
-    def _measure(self, query: Query, candidates: list[Candidate], by_words: Ranking) -> _Remembered:
-        candidates = self._search.compare(query, candidates, by_words, self._leads, self._foreseen)
-        self._foreseen = {}
-        self._drift.audit.observe(query)
-        earlier = [each.query for each in self._recent]
-        is_placed = bool(self._recent and self._recent[-1].closures)
-        measurements = self._measurer.measure(query, candidates, earlier, is_placed)
-        self._recent.append(_Remembered(query, candidates, measurements))
-        return self._recent[-1]
+    def _localization(
+        self, position: Position, closure: Closure | None, outcome: Outcome
+    ) -> Localization:
+        latest = self._recent[-1]
+        keyframes = [candidate.keyframe for candidate in latest.candidates]
+        is_ambiguous = outcome is Outcome.AMBIGUOUS
+        localization = self._relocalizer.update(position, keyframes, closure, is_ambiguous)
+        mounting = latest.query.keyframe.base_T_camera
+        if self._config.planar and mounting is not None:
+            return on_the_floor(localization, mounting)
+        return localization
+
+    def _certain_match(self, candidates: list[Candidate]) -> Candidate | None:
+        if not all(self._has_match(-back) for back in range(1, _CERTAIN_AFTER + 2)):
+            return None
+        latest = self._recent[-1]
+        match = (latest.link or latest.closures[0]).match
+        candidate = next(each for each in candidates if each.keyframe is match)
+        return candidate if candidate.probability >= _CERTAIN else None
+
+    def _link(self, verdict: Verdict) -> Link:
+        remembered = self._remembered(verdict)
+        match = remembered.candidates[verdict.candidate].keyframe
+        remembered.link = Link(remembered.query.keyframe, match)
+        return remembered.link
 
     @timed("pose")
     def _close(self, verdict: Verdict) -> list[Closure]:
@@ -168,22 +210,36 @@ class Decider:
                 remembered.refusal = closure
                 return []
         self._drift.take_closure(remembered.closures[0])
+        for closure in remembered.closures:
+            self._route_check.take(closure, chosen[0].inliers >= FAILED_BELOW_INLIERS)
         return list(remembered.closures)
 
-    def _retract(self, verdict: Verdict) -> list[Closure]:
-        remembered = self._remembered(verdict)
+    def _retract(self, remembered: _Remembered) -> list[Closure]:
         retracted = remembered.closures
         remembered.closures = []
+        remembered.link = None
+        for closure in retracted:
+            self._route_check.drop(closure)
         self._drift.forget_closure()
         return retracted
+
+    def _refuted_by_the_route(self, position: Position) -> list[Closure]:
+        has_match = position.probabilities.max(initial=0) >= _MATCHED
+        refuted = self._route_check.refuted(self._recent[-1].query, has_match)
+        undone = {closure.query for closure in refuted}
+        for remembered in self._recent:
+            if remembered.query.keyframe in undone:
+                self._retract(remembered)
+        return refuted
 
     def _remembered(self, verdict: Verdict) -> _Remembered:
         return next(each for each in self._recent if each.measurements is verdict.measurements)
 
-    def _has_closed(self, count: int) -> bool:
-        """Whether so many queries just before the latest all have a closure."""
-        before = list(self._recent)[-count - 1 : -1]
-        return len(before) == count and all(each.closures for each in before)
+    def _has_match(self, position: int) -> bool:
+        """Whether the remembered query at this negative position has a closure or a link."""
+        if len(self._recent) < -position:
+            return False
+        return bool(self._recent[position].closures or self._recent[position].link)
 
 
 def _is_metric(closure: Closure | Outcome) -> bool:

@@ -1,6 +1,7 @@
 """How far odometry misses a match, in standard deviations of its own drift."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +12,8 @@ from vpr_ros.core.keyframe import Keyframe
 from vpr_ros.core.odometry import Odometry, is_still
 from vpr_ros.core.transforms import angle_rad, between, distance_m
 from vpr_ros.decision.audit import Audit
+from vpr_ros.decision.candidates import Candidate, Query
+from vpr_ros.decision.motion import DIRECTIONS
 from vpr_ros.decision.sensors.weakening import joint_effect
 from vpr_ros.decision.trail import Trail
 from vpr_ros.maps.places import Places
@@ -36,9 +39,9 @@ _MEASURED_RAD = 0.03  # the error of a measured heading that is carried on along
 
 # Odometry vouches for a match within so many standard deviations, if those are under so many
 # reaches. The next aisle or room is further away than that.
-_NEAR_SIGMAS = 3.6
+_NEAR_SIGMAS = 2.6
 _NEAR_REACHES = 3.5
-_EXACT_M = 1.0
+_EXACT_M = 1.0  # With this standard deviation, it can vouch for a measured pose.
 # Odometry that is frozen, or in too large a unit, puts everything at one spot. It is taken to work
 # if it moves this far while the view changes by a step.
 _WORKING_SPACING_M = 0.08
@@ -50,6 +53,11 @@ _LAPSE_OFF_MAP = 60.0
 _CARRIED_STEP = 0.8  # The view has changed wholly, which needs motion that odometry would show.
 _ON_MAP_SIGMAS = 2.0
 _EXPECTED_AROUND = range(-12, 13, 2)  # keyframes around the last match, where it should be
+_ROUTE_AROUND = range(-4, 5)  # keyframes around the one that has as much travel
+_ON_ROUTE_SIGMAS = 1.0  # A camera that is further off may well see nothing that it knows.
+
+_AUDIT_INLIERS = 20
+_AUDIT_SIGMAS = 1.0
 
 
 @dataclass(frozen=True)
@@ -82,10 +90,12 @@ class Drift:
 
     def __init__(self, max_drift: float, places: Places, audit: Audit | None = None) -> None:
         self.audit = audit or Audit()
+        self.was_carried = False  # to the latest query
         self._trail = Trail()
         self._scale = max_drift / _DEFAULT_MAX_DRIFT
         self._places = places
         self._topology = places.topology
+        self._previous: Keyframe | None = None
         self._last: Closure | None = None
         self._lapsed = 0.0  # from 0 at the last closure to 1 when it no longer counts
 
@@ -103,34 +113,52 @@ class Drift:
     def forget_closure(self) -> None:
         self._last = None
 
+    def follow(self, query: Query, candidates: Sequence[Candidate]) -> None:
+        """Takes each query. Odometry is audited when it matters: if it doubts a good match."""
+        self.audit.observe(query)
+        self.move_on(self._previous, query.keyframe)
+        self._previous = query.keyframe
+        best = max(candidates, key=lambda candidate: candidate.inliers, default=None)
+        is_good = best and best.inliers >= _AUDIT_INLIERS
+        if best and is_good and self.sigmas(query.keyframe, best.keyframe) > _AUDIT_SIGMAS:
+            self.audit.measure_drift()
+
     def move_on(self, previous: Keyframe | None, query: Keyframe) -> None:
         """Takes each query, before any of its matches is judged."""
         self._trail.extend(query)
-        if not self._last or not previous or not previous.odometry or not query.odometry:
+        self.was_carried = False
+        if not previous or not previous.odometry or not query.odometry:
             return
         step = min(query.travel - previous.travel, 1)
+        motion = between(previous.odometry.odom_T_camera, query.odometry.odom_T_camera)
+        self.was_carried = step >= _CARRIED_STEP and is_still(motion)
+        if not self._last:
+            return
+
         expected = self._places.along(self._last.match, _EXPECTED_AROUND)
         is_on_map = any(self.sigmas(query, each) <= _ON_MAP_SIGMAS for each in expected)
         self._lapsed += step / (_LAPSE_ON_MAP if is_on_map else _LAPSE_OFF_MAP)
-
-        motion = between(previous.odometry.odom_T_camera, query.odometry.odom_T_camera)
-        was_carried = step >= _CARRIED_STEP and is_still(motion)
-        if self._lapsed >= 1 or was_carried:
+        if self._lapsed >= 1 or self.was_carried:
             self.forget_closure()
 
     def sigmas(self, query: Keyframe, match: Keyframe, pose: RelativePose | None = None) -> float:
         """NaN if odometry cannot say."""
+        prediction = self._prediction(query, match)
+        return self._miss(query, match, prediction, pose) if prediction else math.nan
+
+    def is_exact(self, query: Keyframe, match: Keyframe) -> bool:
+        """Whether odometry relates the two closely enough to rule out a look-alike."""
+        prediction = self._prediction(query, match)
+        return prediction is not None and prediction.spread.level_m <= _EXACT_M
+
+    def _prediction(self, query: Keyframe, match: Keyframe) -> _Prediction | None:
         if not self._scale or query.odometry is None:
-            return math.nan
+            return None
         options = [self._directly(match, query)]
         # A closure without a metric pose may have been made from afar, so it is only a last resort.
-        if not options[0] or (self._last and self._last.pose.kind is PoseKind.METRIC):
-            options.append(self._by_last_closure(match, query))
-        predictions = [option for option in options if option]
-        if not predictions:
-            return math.nan
-        prediction = min(predictions, key=lambda each: each.spread.level_m)
-        return self._miss(query, match, prediction, pose)
+        if self._last and (not options[0] or self._last.pose.kind is PoseKind.METRIC):
+            options.append(self._by_closure(self._last, match, query))
+        return min(filter(None, options), key=lambda each: each.spread.level_m, default=None)
 
     def _miss(
         self, query: Keyframe, match: Keyframe, prediction: _Prediction, pose: RelativePose | None
@@ -163,12 +191,19 @@ class Drift:
         sigmas = self._miss(query, match, prediction, None)
         return math.exp(-((vagueness / _NEAR_REACHES) ** 2) - (sigmas / _NEAR_SIGMAS) ** 4)
 
-    def is_exact_by_last_closure(self, query: Keyframe, match: Keyframe) -> bool:
-        """Whether only that closure relates the two, and closely enough to rule out a twin."""
-        if not self._scale or self._directly(match, query):
-            return False
-        prediction = self._by_last_closure(match, query)
-        return prediction is not None and prediction.spread.level_m <= _EXACT_M
+    def on_mapped_route(self, query: Keyframe, closure: Closure) -> Keyframe | None:
+        """The keyframe further along a closure's pass, if odometry leads from there right to it."""
+        travel = query.travel - closure.query.travel
+        for direction in DIRECTIONS if self._scale else ():
+            middle = self._places.beyond(closure.match, direction * travel)
+            for match in self._places.along(middle, _ROUTE_AROUND) if middle else ():
+                prediction = self._by_closure(closure, match, query)
+                if prediction is None or match.id >= closure.query.id:
+                    continue
+                is_exact = prediction.spread.level_m <= _NEAR_REACHES * _reach(query, None).level_m
+                if is_exact and self._miss(query, match, prediction, None) <= _ON_ROUTE_SIGMAS:
+                    return match
+        return None
 
     def _directly(self, start: Keyframe, end: Keyframe) -> _Prediction | None:
         a = start.odometry
@@ -181,10 +216,7 @@ class Drift:
         spread = self._drift(start, end, heading_rad_per_m)
         return _Prediction(a.odom_T_camera, b.odom_T_camera, spread)
 
-    def _by_last_closure(self, match: Keyframe, query: Keyframe) -> _Prediction | None:
-        last = self._last
-        if last is None:
-            return None
+    def _by_closure(self, last: Closure, match: Keyframe, query: Keyframe) -> _Prediction | None:
         driven = self._directly(last.query, query)
         mapped = self._in_map(match, last.match)
         if driven is None or mapped is None:

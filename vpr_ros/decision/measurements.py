@@ -9,27 +9,31 @@ from vpr_ros.maps.topology import SAME_PLACE
 
 _NEAR = 0.2  # Candidates with more nearness all lie around the camera, whatever their chains say.
 
-# What is measured between a query and one candidate.
+# What is measured between a query and one candidate. What has not been measured is NaN.
 PAIR = np.dtype(
     [
         ("stamp_ns", "<i8"),  # the candidate's
+        ("is_recent", "?"),  # too recent for a closure
         ("spacing", "<f4"),  # travel from one keyframe of the map to the next, around it
+        ("is_small", "?"),  # One of the two images is too small to be checked by its points.
+        ("stayed_in_sight", "?"),  # ever since it was stored
+        # By the patches: see PatchMatch.
         ("agreement", "<f4"),
         ("likeness", "<f4"),
-        ("top_likeness", "<f4"),
+        ("contradicted", "<f4"),
         ("mirrored", "<f4"),
-        ("is_verified", "?"),  # Its local features were compared. If not, the next three are 0.
+        # By the local features: see Verification and Proof.
         ("inliers", "<f4"),
         ("roll_rad", "<f4"),
-        ("extent", "<f4"),
-        # Points that the patches guided: those looked for, or 0, and those that fit one motion.
+        ("confirmed", "<f4"),
+        ("coverage", "<f4"),
+        ("is_copy", "?"),  # The camera has delivered this very picture before.
+        # By points that the patches guided: those looked for, and those that fit one motion.
         ("guided_points", "<f4"),
         ("guided_inliers", "<f4"),
-        ("is_copy", "?"),  # The camera has delivered this very picture before.
-        ("stayed_in_sight", "?"),  # ever since it was stored
-        # By how many standard deviations odometry misses it. NaN if odometry cannot say.
-        ("odometry_sigmas", "<f4"),
-        # From 0 to 1: odometry alone puts the two at one spot, too exactly for it to be a twin.
+        ("relighting", "<f4"),
+        # By anything but the images: see Prior.
+        ("prior_sigmas", "<f4"),
         ("nearness", "<f4"),
     ]
 )
@@ -41,13 +45,7 @@ class Measurements:
     camera: int
     is_first: bool  # of its camera in a session
     step: float  # travel since the previous query; SAME_PLACE or more if it may be anywhere
-    has_patches: bool  # False with the vocabulary tree alone
     is_lost_start: bool  # A robot in a given map has only this image to go by.
-    # What the previous keyframe shares with the query: as much as this light and texture give.
-    neighbour_inliers: int
-    neighbour_agreement: float
-    # The best agreement with a place that the camera has passed too lately for it to be a match.
-    passed_agreement: float
     pairs: np.ndarray  # (N,) of PAIR
     # Signed travel along the map, and inf where nothing joins two keyframes.
     offsets: np.ndarray  # (N, N): from each candidate to each other

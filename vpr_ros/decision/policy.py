@@ -8,15 +8,16 @@ import numpy as np
 
 from vpr_ros.config import Config
 from vpr_ros.decision import smoother
-from vpr_ros.decision.cues import Surroundings, cues
+from vpr_ros.decision.cues import Cues, cues_of
 from vpr_ros.decision.likelihood import Odds, inputs, odds
 from vpr_ros.decision.measurements import Measurements
-from vpr_ros.decision.position import Position, shared_among, ties_of
+from vpr_ros.decision.position import Position
 from vpr_ros.decision.smoother import Belief
 from vpr_ros.decision.weights import Weights
 
 LAG = 48  # queries whose verdict later ones may still change
 _RETRACT_BELOW = 0.5  # The closure is then more likely wrong than right.
+_UNFIT_BELOW = -1.4  # An image's log-odds for each step: next to the floor of a revisit's.
 # If a new query changes the belief about an earlier one by less, it changes none before that.
 _UNCHANGED = 1e-4
 
@@ -33,6 +34,10 @@ class Verdict:
     def match_stamp_ns(self) -> int:
         return int(self.measurements.pairs["stamp_ns"][self.candidate])
 
+    @property
+    def is_recent(self) -> bool:
+        return bool(self.measurements.pairs["is_recent"][self.candidate])
+
 
 @dataclass(frozen=True)
 class Verdicts:
@@ -45,7 +50,7 @@ class _Step:
     """One query, and what has become of it. It gets at most one verdict."""
 
     measurements: Measurements
-    ties: np.ndarray
+    cues: Cues
     odds: Odds
     belief: Belief  # given the queries up to this one
     smoothed: Belief | None = None  # given the later ones too
@@ -66,27 +71,16 @@ class Policy:
         self._min_inliers = config.min_inliers
         self._weights = weights
         self._steps: deque[_Step] = deque(maxlen=lag)
-        self._surroundings = Surroundings()
         self._belief = smoother.off_the_map(len(weights.kinds))
-        self._by_images = self._belief  # as if there were no odometry
 
     def observe(self, measurements: Measurements) -> Position:
         """Where the camera is, by this query and the earlier ones."""
-        values, self._surroundings = cues(measurements, self._surroundings, self._min_inliers)
-        given = inputs(measurements, values)
-        latest = odds(self._weights, given)
-        by_images = latest
-        if given.by_odometry.any():
-            by_images = odds(self._weights, given.without_odometry())
+        before = self._steps[-1].cues if self._steps else None
+        cues = cues_of(measurements, self._min_inliers, before)
+        latest = odds(self._weights, inputs(measurements, cues))
         self._belief = smoother.forward(self._belief, latest)
-        self._by_images = smoother.forward(self._by_images, by_images)
-        ties = ties_of(measurements, self._min_inliers)
-        self._steps.append(_Step(measurements, ties, latest, self._belief))
+        self._steps.append(_Step(measurements, cues, latest, self._belief))
         return self._position(self._steps[-1], self._belief)
-
-    def by_images_alone(self) -> Position:
-        """What the last `observe` would have said without odometry."""
-        return self._position(self._steps[-1], self._by_images)
 
     def decide(self) -> Verdicts:
         """Look at the latest queries again, in the light of those that followed them."""
@@ -109,9 +103,15 @@ class Policy:
         return Verdicts(accepted[::-1], retracted[::-1])
 
     def _position(self, step: _Step, belief: Belief) -> Position:
-        on_map = shared_among(belief.on_map, step.ties)
-        revisit = (on_map * self._weights.is_revisit).sum((0, 1))
-        return Position(step.measurements, revisit, any_match=on_map.sum(1))
+        revisit = belief.on_map * self._weights.is_revisit
+        is_unfit = step.odds.likelihood < math.exp(_UNFIT_BELOW * min(step.measurements.step, 1))
+        return Position(
+            step.measurements,
+            revisit=revisit.sum((0, 1)),
+            coasting=(revisit * is_unfit).sum((0, 1)),
+            any_match=belief.on_map.sum(1),
+            is_tied=step.cues.is_tied,
+        )
 
     def _verdict(self, position: Position) -> Verdict | None:
         best = position.best_above(self._threshold)

@@ -5,38 +5,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from vpr_ros.decision.cues import FREE_SIGMAS, RULED_OUT_SIGMAS
 from vpr_ros.decision.measurements import Measurements
-from vpr_ros.decision.strengths import DISTANT, ramp, strengths, twins_among
+from vpr_ros.matching.guided import FAILED_BELOW_INLIERS
 
 # Of the keyframes at a place, those with less than this share of the likeliest one's belief are
 # passed over, even if they look more alike.
 _PLAUSIBLE_SHARE = 0.5
-_DOUBT_IN_A_TIE = 0.5  # so that of two twins, neither gets more than three quarters
-_TIE_SHARES = (0.6, 1.0)  # A place that is only partly level with the best is no twin of it.
-_RULED_OUT_SIGMAS = 3.5  # by odometry
-
-
-def ties_of(measurements: Measurements, min_inliers: int) -> np.ndarray:
-    """(N,) from 0 to 1: the places that the image cannot tell apart, and nothing else rules out."""
-    pairs = measurements.pairs
-    if not len(pairs):
-        return np.zeros(0)
-    twins = twins_among(strengths(pairs, min_inliers), measurements.is_same_place)
-    is_ruled_out = pairs["stayed_in_sight"] | (pairs["odometry_sigmas"] > _RULED_OUT_SIGMAS)
-    numbers = np.arange(len(pairs))
-    is_apart = (np.abs(measurements.offsets[twins.best]) > DISTANT) | (numbers == twins.best)
-    return ramp(twins.share, _TIE_SHARES) * (twins.peaks == numbers) * is_apart * ~is_ruled_out
-
-
-def shared_among(beliefs: np.ndarray, ties: np.ndarray) -> np.ndarray:
-    """Spreads a part of the (..., N) beliefs evenly over places that tie.
-
-    Between twins, the smoother's choice rests on which has its keyframes at the luckier spots.
-    """
-    if np.count_nonzero(ties) < 2:
-        return beliefs
-    doubt = _DOUBT_IN_A_TIE * np.sort(ties)[-2]
-    return (1 - doubt) * beliefs + doubt * beliefs.sum(-1, keepdims=True) * ties / ties.sum()
+_LEAST_AGREEMENT = 0.015  # Unrelated views reach about this.
+_LEAST_INLIERS = 20
+_LEAST_UNCHECKED = 0.06  # for a small image, unless it has
+_LEAST_GUIDED = 12  # so many guided inliers
 
 
 @dataclass(frozen=True)
@@ -49,7 +28,10 @@ class Place:
 class Position:
     measurements: Measurements
     revisit: np.ndarray  # (N,): that the camera is at exactly this candidate
+    coasting: np.ndarray  # (N,): the part of that from tracks which this image does not fit at all
     any_match: np.ndarray  # (directions, N): the same, or at a place that only looks like it
+    # (N,): the candidates that are proven alike, if they are of several places and none leads
+    is_tied: np.ndarray
 
     @functools.cached_property
     def probabilities(self) -> np.ndarray:
@@ -58,11 +40,37 @@ class Position:
 
     def best_above(self, threshold: float) -> int | None:
         """The candidate to close a loop with, if any has this probability."""
-        beliefs = np.where(self.probabilities >= threshold, self.revisit, 0)  # also for NaN
+        is_sure = self.probabilities >= threshold  # false for NaN
+        beliefs = np.where(is_sure, self.revisit, 0)
         if not beliefs.any():
             return None
-        # Candidates are in the order of their likeness.
-        return int(np.argmax(beliefs >= _PLAUSIBLE_SHARE * beliefs.max()))
+
+        pairs = self.measurements.pairs
+        is_here = self.measurements.is_same_place[beliefs.argmax()]
+        # The views of a place share a proof, but a closure must be of the pair that has it.
+        is_eligible = is_here & (pairs["inliers"] >= FAILED_BELOW_INLIERS)
+        if not is_eligible.any():
+            is_plausible = beliefs >= _PLAUSIBLE_SHARE * beliefs.max()
+            fits = (2 * self.coasting <= self.revisit) | (pairs["prior_sigmas"] <= FREE_SIGMAS)
+            is_eligible = is_plausible & fits & shows_something(pairs)
+        is_eligible &= is_sure & ~pairs["stayed_in_sight"]
+        is_eligible &= ~(pairs["prior_sigmas"] > RULED_OUT_SIGMAS)
+
+        # Candidates are in the order of their quality.
+        eligible = np.flatnonzero(is_eligible).tolist()
+        return min(eligible, key=lambda row: pairs["is_recent"][row], default=None)
+
+    @property
+    def whereabouts(self) -> np.ndarray:
+        """(N,): like `revisit`, but with the belief in a look-alike shared among places that tie.
+
+        The camera may be at any of them, or as well at one more that the map does not have.
+        """
+        places = self.places(1.0 * self.is_tied, len(self.is_tied))
+        ties = [place.candidate for place in places if place.belief]
+        beliefs = self.revisit.copy()
+        beliefs[ties] += (self.any_match.sum() - self.revisit.sum()) / (len(ties) + 1)
+        return beliefs
 
     def places(self, beliefs: np.ndarray, count: int, first: int | None = None) -> list[Place]:
         """Up to `count` places, each around the likeliest of the candidates that are left."""
@@ -76,3 +84,11 @@ class Position:
             places.append(Place(best, min(float(beliefs[is_here].sum()), 1.0)))
             is_left &= ~is_here
         return places
+
+
+def shows_something(pairs: np.ndarray) -> np.ndarray:
+    """A track coasts over an image that shows nothing, but cannot say whose partner that is."""
+    is_unchecked = pairs["is_small"] & ~(pairs["guided_inliers"] >= _LEAST_GUIDED)
+    is_alike = pairs["agreement"] >= np.where(is_unchecked, _LEAST_UNCHECKED, _LEAST_AGREEMENT)
+    has_points = ~is_unchecked & (pairs["inliers"] >= _LEAST_INLIERS)
+    return is_alike | has_points | (pairs["prior_sigmas"] <= FREE_SIGMAS)

@@ -88,7 +88,8 @@ class Relocalizer:
 
         hypotheses = [
             self._hypothesis(keyframes[place.candidate], place.belief, closure)
-            for place in position.places(position.revisit, _MAX_HYPOTHESES, first)
+            for place in position.places(position.whereabouts, _MAX_HYPOTHESES, first)
+            if not position.measurements.pairs["is_recent"][place.candidate]
         ]
         hypotheses.sort(key=lambda hypothesis: -hypothesis.probability)
         not_in_map = max(1.0 - sum(hypothesis.probability for hypothesis in hypotheses), 0.0)

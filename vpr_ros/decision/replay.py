@@ -20,11 +20,7 @@ _QUERY = np.dtype(
         ("camera", "<i8"),
         ("is_first", "?"),
         ("step", "<f8"),
-        ("has_patches", "?"),
         ("is_lost_start", "?"),
-        ("neighbour_inliers", "<i8"),
-        ("neighbour_agreement", "<f8"),
-        ("passed_agreement", "<f8"),
     ]
 )
 _QUERY_NAMES = _QUERY.names or ()
@@ -45,12 +41,12 @@ def replay(
     replayed = Replayed([], [], [])
     for query in queries:
         if query.is_first:
-            policies[query.camera] = Policy(config, weights or shipped(query.has_patches))
+            policies[query.camera] = Policy(config, weights or shipped())
         policy = policies[query.camera]
         replayed.probabilities.append(policy.observe(query).probabilities)
         verdicts = policy.decide()
-        replayed.accepted.extend(verdicts.accepted)
-        replayed.retracted.extend(verdicts.retracted)
+        replayed.accepted.extend(each for each in verdicts.accepted if not each.is_recent)
+        replayed.retracted.extend(each for each in verdicts.retracted if not each.is_recent)
     return replayed
 
 

@@ -17,7 +17,7 @@ _LOST_STEP = 0.4
 
 @dataclass(frozen=True)
 class _Recent:
-    id: int
+    keyframe: Keyframe
     moving_ns: int
     travel: float  # of all cameras together
 
@@ -37,9 +37,15 @@ class OpenSession:
             is_old = moving_ns - oldest.moving_ns > self._exclude_recent_ns
             has_moved_on = self._total_travel() - oldest.travel >= _MIN_TRAVEL
             if not (is_old and has_moved_on):
-                return oldest.id
+                return oldest.keyframe.id
             self._recent.popleft()
         return map_size
+
+    def first_near(self, map_size: int) -> int:
+        """The id from which keyframes have not yet been left behind by their own camera."""
+        keyframes = (each.keyframe for each in self._recent)
+        near = (k for k in keyframes if self._travel[k.camera] - k.travel < _MIN_TRAVEL)
+        return next((keyframe.id for keyframe in near), map_size)
 
     def new_keyframe(self, number: int, selected: Selected, step: float) -> Keyframe:
         """`step` is how far the view has moved since this camera's last keyframe, from 0 to 1."""
@@ -73,7 +79,7 @@ class OpenSession:
 
     def mark_recent(self, keyframe: Keyframe, moving_ns: int) -> None:
         """Takes each keyframe that has been stored."""
-        self._recent.append(_Recent(keyframe.id, moving_ns, self._total_travel()))
+        self._recent.append(_Recent(keyframe, moving_ns, self._total_travel()))
 
     def _total_travel(self) -> float:
         return sum(self._travel.values())

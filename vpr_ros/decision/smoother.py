@@ -21,8 +21,12 @@ class Belief:
     on_map: Array  # (directions, kinds, candidates)
     off_map: Array  # (1, 1, 1)
 
+    @property
+    def total(self) -> Array:
+        return _total(self.on_map) + self.off_map
+
     def normalized(self) -> "Belief":
-        total = _total(self.on_map) + self.off_map
+        total = self.total
         return Belief(self.on_map / total, self.off_map / total)
 
 
@@ -33,11 +37,16 @@ def off_the_map(kinds: int) -> Belief:
 
 def forward(belief: Belief, odds: Odds) -> Belief:
     """The belief after the next query."""
+    return weighed(belief, odds).normalized()
+
+
+def weighed(belief: Belief, odds: Odds) -> Belief:
+    """The same, times how well the model explains that query."""
     off_map = belief.off_map + _total(belief.on_map * odds.leave)
     staying = odds.change @ _turned(belief.on_map * (1 - odds.leave))
     moved = ((1 - odds.leap) * staying) @ odds.paces + (odds.leap * staying) @ odds.leaps
     on_map = (moved + off_map * odds.entry) * odds.likelihood
-    return Belief(on_map, off_map).normalized()
+    return Belief(on_map, off_map)
 
 
 def backward(beliefs: Sequence[Belief], odds: Sequence[Odds]) -> Iterator[Belief]:

@@ -19,8 +19,17 @@ from vpr_ros.decision.cues import NAMES
 Array = Any
 
 _DECIMALS = 3
-_NUMBERS = ("is_revisit", "bias", "cap", "entry", "lost_entry", "lost_gain", "leave", "leap")
-_BY_CUE = ("evidence", "entry_cues")
+_NUMBERS = (
+    "is_revisit",
+    "bias",
+    "cap",
+    "floor",
+    "at_once",
+    "entry",
+    "entry_if_near",
+    "leave",
+    "leap",
+)
 
 
 @dataclass(frozen=True)
@@ -35,19 +44,18 @@ class Weights:
     evidence: Array  # a column for each cue: the odds that it adds, against being off the map
     bias: Array  # the odds where all cues are 0
     cap: Array  # the most that they can reach
+    floor: Array  # and the least, since one spoilt image must not end a track for good
+    at_once: Array  # the odds that ample proof adds, beyond the cap and whatever the step
     entry: Array  # the rate at which a track starts
-    entry_cues: Array  # a column for each cue: what it adds to that
-    lost_entry: Array  # added to that for a lost robot's first image,
-    lost_gain: Array  # and so is this multiple of the image's evidence
+    entry_if_near: Array  # what the cue `near` adds to that
     leave: Array  # the rate at which a track ends
     leap: Array  # the share of its moves that do not keep pace with the camera
     change: Array  # a column for each kind: the rate at which a track of that kind becomes this
 
 
 @functools.cache
-def shipped(has_patches: bool) -> Weights:
-    name = "with_patches.json" if has_patches else "without_patches.json"
-    return read(Path(__file__).with_name(name))
+def shipped() -> Weights:
+    return read(Path(__file__).with_name("weights.json"))
 
 
 def read(path: Path) -> Weights:
@@ -59,8 +67,9 @@ def read(path: Path) -> Weights:
         return np.array([[row.get(column, 0) for column in columns] for row in rows], float)
 
     arrays = {name: np.array([[by_kind[kind][name]] for kind in kinds], float) for name in _NUMBERS}
-    arrays |= {name: table(name, NAMES) for name in _BY_CUE}
-    return Weights(kinds, change=table("change", kinds), **arrays)
+    return Weights(
+        kinds, evidence=table("evidence", NAMES), change=table("change", kinds), **arrays
+    )
 
 
 def write(weights: Weights, path: Path) -> None:
@@ -73,6 +82,8 @@ def write(weights: Weights, path: Path) -> None:
     by_kind: dict[str, Any] = {}
     for row, kind in enumerate(weights.kinds):
         numbers = {name: round(getattr(weights, name)[row].item(), _DECIMALS) for name in _NUMBERS}
-        by_cue = {name: named(getattr(weights, name)[row], NAMES) for name in _BY_CUE}
-        by_kind[kind] = numbers | by_cue | {"change": named(weights.change[row], weights.kinds)}
+        by_kind[kind] = numbers | {
+            "evidence": named(weights.evidence[row], NAMES),
+            "change": named(weights.change[row], weights.kinds),
+        }
     path.write_text(json.dumps(by_kind, indent=2) + "\n")

@@ -1,5 +1,6 @@
 """What a map keeps of a keyframe's image, and its form in the map file."""
 
+import math
 import struct
 from dataclasses import dataclass
 
@@ -25,6 +26,14 @@ class View:
     features: LocalFeatures
     patches: np.ndarray | None  # None with the vocabulary tree alone
     grey: GreyImage | None = None  # None in format 1, and if the user has turned it off
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """Width and height of the working image. Without a grey one, as far as the points reach."""
+        if self.grey:
+            return self.grey.size
+        width, height = self.features.points["xy"].max(0, initial=1)
+        return math.ceil(width), math.ceil(height)
 
     def is_sane(self) -> bool:
         """Whether a view from elsewhere holds only numbers that the geometry can work with."""

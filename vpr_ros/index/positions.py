@@ -9,7 +9,8 @@ from vpr_ros.core.frame import Fix
 
 _EARTH_RADIUS_M = 6.371e6
 _MAX_SIGMAS = 3  # Two fixes of one place are hardly ever further apart, if their sigmas are true.
-# Receivers understate their error among buildings, and a camera sees further than it stands.
+# This only narrows the search, and the prior then weighs each candidate's distance. It is wide,
+# since receivers understate their error among buildings, and a camera sees further than it stands.
 _MARGIN_M = 75.0
 _CELL_M = 100.0  # Over _MARGIN_M, so that the cells next to a precise fix cover its margin.
 

@@ -89,10 +89,10 @@ class PlaceMap:
 
         path = Path(expanduser(config.map_path)) if config.map_path else None
         self.file = MapFile(path, not config.localize_only, signature)
-        self.has_patches = self.file.signature.get("global_descriptor") != "none"
+        has_patches = self.file.signature.get("global_descriptor") != "none"
         self.keyframes = self.file.keyframes
         self.topology = self.file.topology
-        self._no_view = _empty_view(config.local_features, self.has_patches)
+        self._no_view = _empty_view(config.local_features, has_patches)
         try:
             self._build_indexes()
             if not config.localize_only:

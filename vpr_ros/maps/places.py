@@ -24,7 +24,6 @@ class Places(Protocol):
     """All that deciding needs. PlaceMap describes the searches and the walks."""
 
     topology: Topology
-    has_patches: bool
 
     def by_descriptor(
         self, descriptor: np.ndarray, count: int, before: int, fix: Fix | None, zone: str

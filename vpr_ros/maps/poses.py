@@ -5,7 +5,7 @@ from collections import Counter
 
 from vpr_ros.backend.edges import Edge
 from vpr_ros.backend.pose_graph import ANCHOR_KEYFRAMES, PoseGraph
-from vpr_ros.core.closure import PoseKind
+from vpr_ros.core.closure import Closure, PoseKind
 from vpr_ros.core.keyframe import Keyframe
 from vpr_ros.maps.map_file import MapFile
 from vpr_ros.maps.topology import StoredPose
@@ -47,6 +47,16 @@ def optimize(file: MapFile) -> None:
         elif stored:
             changes[keyframe] = None
     file.set_poses(changes)
+
+
+def untenable(file: MapFile, closures: list[Closure]) -> list[Closure]:
+    """Those of these closures that the pose graph cannot hold together with odometry."""
+    if not can_optimize() or not any(each.pose.kind is PoseKind.METRIC for each in closures):
+        return []
+    graph = pose_graph(file)
+    graph.optimize()
+    rejected = {(edge.a, edge.b) for edge in graph.rejected if not edge.is_coarse}
+    return [each for each in closures if (each.match.id, each.query.id) in rejected]
 
 
 def has_frame(file: MapFile) -> bool:

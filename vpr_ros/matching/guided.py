@@ -4,7 +4,8 @@ The patches say roughly where each keypoint of either view must be in the other,
 the grey image finds it there. The numbers in this file were chosen on the test sequences.
 """
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
@@ -19,12 +20,16 @@ from vpr_ros.matching.point_pairs import PointPairs
 from vpr_ros.matching.verification import position_numbers
 
 FAILED_BELOW_INLIERS = 30  # Descriptors that give fewer seldom give a pose.
+WEAK_SHARE = 0.08  # of the points that are looked for: the inliers of a weak true match
+RELIGHTINGS = (0.1, 0.22)  # from the same light to another
 
 _CELL_PX = 14  # One point is taken from each. Nearer ones would share most of their template.
 _BORDER_PX = 4
 _MIN_MATCHES = 12
 _EPIPOLAR_PX = 1.5
 _AFFINE_PX = 4  # Matches this near one affine map make the alignment of a second search.
+_LIGHT_WINDOW_PX = (41, 41)  # wide enough that a rough alignment will do
+_DARK = 8.0  # grey levels added before a logarithm, which would else make much of noise
 _SIZE_PX = 6  # A template is placed as exactly as a keypoint of this size.
 
 # A search in a small window finds something by chance. So a match counts only if others have moved
@@ -48,6 +53,8 @@ class GuidedMatches:
     in_match: np.ndarray
     searched: int  # points that were looked for
     inliers: int = 0  # that one camera motion explains
+    # How differently the two are lit: under 0.15 at one time of day, and about 0.35 at night.
+    relighting: float = math.nan
 
     def paired(self, query: View, match: View) -> PointPairs:
         """With rays and depths, for views that both have a calibration. The match is view a."""
@@ -96,15 +103,25 @@ def _search(query: View, match: View, to_query: np.ndarray) -> GuidedMatches:
         flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,
         borderMode=cv2.BORDER_REPLICATE,
     )
-    found = templates.find(match.grey.pixels(), aligned, xy)
+    pixels = match.grey.pixels()
+    relighting = _relighting(pixels, aligned, xy)
+    found = templates.find(pixels, aligned, xy)
     in_query = _mapped(to_query, found)
     is_kept = _is_inside(in_query, query.grey.size)
     is_kept[is_kept] = _is_supported(xy[is_kept], found[is_kept])
     if is_kept.sum() < _MIN_MATCHES:
-        return no_matches
+        return replace(no_matches, relighting=relighting)
 
     inliers = solvers.epipolar_inliers(xy[is_kept], in_query[is_kept], _EPIPOLAR_PX)
-    return GuidedMatches(in_query[is_kept], xy[is_kept], len(xy), int(inliers.sum()))
+    return GuidedMatches(in_query[is_kept], xy[is_kept], len(xy), int(inliers.sum()), relighting)
+
+
+def _relighting(a: np.ndarray, b: np.ndarray, xy: np.ndarray) -> float:
+    """The median change in the logarithm of the brightness around these spots, but for exposure."""
+    columns, rows = xy.astype(int).T
+    of_a, of_b = (cv2.blur(each, _LIGHT_WINDOW_PX)[rows, columns] + _DARK for each in (a, b))
+    changes = np.log(of_a / of_b)
+    return float(np.median(np.abs(changes - np.median(changes))))
 
 
 def _to_pixels(size: tuple[int, int]) -> np.ndarray:

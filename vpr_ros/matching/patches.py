@@ -19,11 +19,17 @@ _SHIFT_TOLERANCE_CELLS = 1  # Shifts that differ by no more than this are alike.
 # The alignment of two views is drawn towards a plain shift with this weight, which is about that
 # of one well-matched patch at the edge of the view.
 _STIFFNESS = np.diag([2.0, 2.0, 1e-6])
+# A patch is contradicted by how far its cosine falls short of what the best of the view reach. That
+# yardstick takes the light into account. At the second share it is not at all, at the first fully.
 _TOP_SHARE = 0.1
+_CONTRADICTED_SHARES = (0.35, 0.65)
+_BARE_SHARE = 0.4  # of a view's patches, by their keypoints. A bare wall matches any other.
+_LEAST_TOP = 0.1  # keeps a pair without any likeness from dividing by zero
 
 _PATCHES = GRID[0] * GRID[1]
 _ROW, _COLUMN = np.divmod(np.arange(_PATCHES, dtype=np.int16), GRID[1])
 _NO_PARTNER = -1
+_TINY = 1e-9
 # (P, 3): each patch's row and column from the centre of the grid, and a 1.
 _CENTRED = np.column_stack([_ROW - _ROW.mean(), _COLUMN - _COLUMN.mean(), np.ones(_PATCHES)])
 
@@ -33,10 +39,10 @@ class PatchMatch:
     # The share of pairs of neighbouring patches in which both have a mutual match and both moved
     # alike. Unrelated views score under 0.02, the same place 0.05 to 0.6.
     agreement: float = 0.0
-    # The median cosine between patches that lie on each other once the views are aligned. It stays
-    # low if only a part of the view is the same, such as a poster.
-    likeness: float = 0.0
-    top_likeness: float = 0.0  # the cosine that the best tenth of them reach
+    likeness: float = 0.0  # the median cosine of the patches that lie on each other once aligned
+    # The share of those that are far less alike than the best. It is high if only a part of the
+    # view is the same, such as a poster or the floor.
+    contradicted: float = 0.0
     # The agreement with the match's mirror image. The network hardly tells left from right, and the
     # two wings of a building are often mirror images.
     mirrored: float = 0.0
@@ -82,18 +88,32 @@ class _Motion:
     mirrored: np.ndarray  # (matches,): the whole of that weight, for the match's mirror image
 
 
-def compare_patches(query: np.ndarray, matches: Sequence[np.ndarray]) -> list[PatchMatch]:
-    """Each view is a (P, D) array, which is zero where it is masked."""
-    motion = _motion(query, matches)
+def compare_patches(
+    query: np.ndarray, matches: Sequence[np.ndarray], can_tell: np.ndarray | bool = True
+) -> list[PatchMatch]:
+    """Each view is a (P, D) array, which is zero where it is masked.
+
+    Only the query's patches that `can_tell` marks may contradict.
+    """
+    motion = _motion(_centred(query), _centred(np.array(matches)))
     unmasked = _unmasked(query)
-    likeness = _likeness(motion.similarity, _affine_fit(motion) @ _CENTRED.T)
+    likeness = _likeness(motion.similarity, _affine_fit(motion) @ _CENTRED.T, can_tell)
     rows = np.column_stack([motion.support.sum(1) / unmasked, likeness, motion.mirrored / unmasked])
     return [PatchMatch(*row) for row in rows.tolist()]
 
 
+def textured(xy: np.ndarray, size: Sequence[float]) -> np.ndarray:
+    """(P,) bool: the patches that are not bare, by the keypoints of an image of this size."""
+    column, row = (xy / size * GRID[::-1]).astype(int).T
+    patch = row.clip(0, GRID[0] - 1) * GRID[1] + column.clip(0, GRID[1] - 1)
+    counts = np.bincount(patch, minlength=_PATCHES)
+    return counts >= max(np.sort(counts)[round(_BARE_SHARE * _PATCHES)], 1)
+
+
 def agreements(query: np.ndarray, matches: Sequence[np.ndarray]) -> np.ndarray:
     """Only the `agreement` of each of `compare_patches`' results, which takes less time."""
-    return _motion(query, matches).support.sum(1) / _unmasked(query)
+    motion = _motion(_centred(query), _centred(np.array(matches)))
+    return motion.support.sum(1) / _unmasked(query)
 
 
 def _unmasked(patches: np.ndarray) -> int:
@@ -105,15 +125,32 @@ def alignment(source: np.ndarray, target: np.ndarray) -> np.ndarray:
 
     x and y run from -0.5 to 0.5 across a view.
     """
-    (shifts,) = _affine_fit(_motion(source, [target]))
+    (shifts,) = _affine_fit(_motion(unit(source), unit(target)[None]))
     in_cells = np.eye(3)
     in_cells[:2] += shifts
     to_cells = np.array([[0, GRID[0], 0], [GRID[1], 0, 0], [0, 0, 1]])
     return np.linalg.solve(to_cells, in_cells @ to_cells)
 
 
-def _motion(query: np.ndarray, matches: Sequence[np.ndarray]) -> _Motion:
-    similarity = unit(np.concatenate(matches)) @ unit(query).T
+def _centred(views: np.ndarray) -> np.ndarray:
+    """Less what all of a view's patches share. That would make any two of one scene seem alike."""
+    patches = views.astype(np.float32)
+    lengths = _lengths(patches)
+    is_visible = lengths > 0
+    patches *= is_visible / (lengths + _TINY)
+    shares = is_visible / np.maximum(is_visible.sum(-2, keepdims=True), 1).astype(np.float32)
+    patches -= shares.swapaxes(-1, -2) @ patches
+    patches *= is_visible / (_lengths(patches) + _TINY)
+    return patches
+
+
+def _lengths(patches: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.einsum("...d,...d->...", patches, patches))[..., None]
+
+
+def _motion(query: np.ndarray, matches: np.ndarray) -> _Motion:
+    """Takes patches of unit length."""
+    similarity = matches.reshape(-1, query.shape[1]) @ query.T
     similarity = similarity.reshape(len(matches), _PATCHES, _PATCHES)
     partners = _partners(similarity)
     found = partners != _NO_PARTNER
@@ -147,8 +184,10 @@ def _affine_fit(motion: _Motion) -> np.ndarray:
     return fit(weights / (1 + (misses**2).sum(1)))
 
 
-def _likeness(similarity: np.ndarray, shifts: np.ndarray) -> np.ndarray:
-    """(matches, 2): the median and the top, over the patches that stay inside the match."""
+def _likeness(
+    similarity: np.ndarray, shifts: np.ndarray, can_tell: np.ndarray | bool
+) -> np.ndarray:
+    """(matches, 2): the likeness and the contradicted share, of the patches in the overlap."""
     rows = np.rint(_ROW + shifts[:, 0]).astype(int)
     columns = np.rint(_COLUMN + shifts[:, 1]).astype(int)
     is_inside = (rows >= 0) & (rows < GRID[0]) & (columns >= 0) & (columns < GRID[1])
@@ -158,9 +197,19 @@ def _likeness(similarity: np.ndarray, shifts: np.ndarray) -> np.ndarray:
     in_first_row = np.arange(len(similarity))[:, None] * _PATCHES**2 + np.arange(_PATCHES)
     cosines = similarity.take(in_first_row + around * _PATCHES).max(0)
     counts = is_inside & (cosines != 0)  # A masked patch has a cosine of exactly 0.
+    median = _reached_by(1 / 2, cosines, counts)
+
+    counts &= can_tell
+    top = np.maximum(_reached_by(_TOP_SHARE, cosines, counts), _LEAST_TOP)
+    is_contradicted = counts * np.interp(cosines / top[:, None], _CONTRADICTED_SHARES, (1, 0))
+    return np.column_stack([median, is_contradicted.sum(1) / np.maximum(counts.sum(1), 1)])
+
+
+def _reached_by(share: float, cosines: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """For each match, the cosine that this share of the patches reach, of those that count."""
     best_first = -np.sort(-np.where(counts, cosines.clip(min=0), 0), axis=1)
-    ranks = np.outer(counts.sum(1), (1 / 2, _TOP_SHARE)).astype(int)
-    return np.take_along_axis(best_first, ranks, axis=1)
+    ranks = (share * counts.sum(1, keepdims=True)).astype(int)
+    return np.take_along_axis(best_first, ranks, axis=1)[:, 0]
 
 
 def _partners(similarity: np.ndarray) -> np.ndarray:

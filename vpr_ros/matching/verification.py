@@ -4,8 +4,7 @@ Pixels are those of the working image. The limits in this file were chosen on th
 """
 
 import functools
-import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from vpr_ros.core.offload import offloadable
 from vpr_ros.features.appearance import unit
 from vpr_ros.features.local import LocalFeatures
 from vpr_ros.matching import solvers
+from vpr_ros.matching.proof import Proof, prove
 
 _RATIO = 0.85  # Lowe's test: the nearest descriptor's distance as a share of the second nearest's
 _MIN_MATCHES = 12
@@ -32,7 +32,8 @@ _FILLED_SHARE = 0.6
 _MIN_FILLED_CELLS = 30
 
 _ROW_STRIDE = 4096  # wider than a working image, so that x + stride * y numbers a position
-_CACHED_VIEWS = 12  # those of a query, its neighbour and its candidates; 0.3 MB each
+_CACHED_VIEWS = 12  # those of a query and its candidates; 0.3 MB each
+_NO_PAIRS = np.zeros((0, 2), int)
 
 
 @dataclass(frozen=True)
@@ -40,8 +41,7 @@ class Verification:
     pairs: np.ndarray  # (N, 2) plausible matches: index in the query, index in the match
     inliers: int = 0
     roll_rad: float = 0.0  # |angle| by which one image is turned against the other
-    # The area over which the inliers lie, as a share of that which both views show.
-    extent: float = 0.0
+    proof: Proof = field(default_factory=Proof)
     is_copy: bool = False  # The two are one picture: nothing in it has moved.
 
 
@@ -61,14 +61,21 @@ def match_features(query: LocalFeatures, match: LocalFeatures, ratio: float = _R
     They are mutual and distinctive, are not fixed to the camera, and agree on the turn and the
     change of scale.
     """
-    no_pairs = np.zeros((0, 2), int)
-    if min(len(query.points), len(match.points)) < _MIN_MATCHES:
-        return no_pairs
+    if _is_bare(query, match):
+        return _NO_PAIRS
+    return _plausible_pairs(query, match, nearest_descriptors(query, match), ratio)
 
-    pairs = _distinctive_pairs(query, match, ratio)
-    pairs = _without_overlay(query, match, pairs)
+
+def _is_bare(query: LocalFeatures, match: LocalFeatures) -> bool:
+    return min(len(query.points), len(match.points)) < _MIN_MATCHES
+
+
+def _plausible_pairs(
+    query: LocalFeatures, match: LocalFeatures, nearest: Nearest, ratio: float
+) -> np.ndarray:
+    pairs = _without_overlay(query, match, _distinctive_pairs(nearest, ratio))
     if len(pairs) < _MIN_MATCHES:
-        return no_pairs
+        return _NO_PAIRS
 
     pairs = pairs[_largest_consensus(*_points_of(query, match, pairs))]
     return _one_for_each_corner(query, pairs)
@@ -98,9 +105,8 @@ def nearest_descriptors(query: LocalFeatures, match: LocalFeatures) -> Nearest:
     return Nearest(nearest, top, similarity.max(1), is_mutual)
 
 
-def _distinctive_pairs(query: LocalFeatures, match: LocalFeatures, ratio: float) -> np.ndarray:
+def _distinctive_pairs(nearest: Nearest, ratio: float) -> np.ndarray:
     """The mutual nearest neighbours that pass the ratio test."""
-    nearest = nearest_descriptors(query, match)
     # Between unit vectors, 1 - cosine is half the squared distance.
     is_distinctive = 1 - nearest.cosine < ratio**2 * (1 - nearest.second_cosine)
     rows = np.flatnonzero(nearest.is_mutual & is_distinctive)
@@ -161,7 +167,10 @@ def _one_for_each_corner(query: LocalFeatures, pairs: np.ndarray) -> np.ndarray:
 
 
 def verify(query: LocalFeatures, match: LocalFeatures) -> Verification:
-    pairs = match_features(query, match)
+    if _is_bare(query, match):
+        return Verification(_NO_PAIRS)
+    nearest = nearest_descriptors(query, match)
+    pairs = _plausible_pairs(query, match, nearest, _RATIO)
     if len(pairs) < _MIN_MATCHES:
         return Verification(pairs)
 
@@ -183,29 +192,9 @@ def verify(query: LocalFeatures, match: LocalFeatures) -> Verification:
 
     turns = np.radians(a["angle_deg"][inliers].astype(float) - b["angle_deg"][inliers])
     roll_rad = abs(float(np.angle(np.exp(1j * turns).sum())))
-    extent = _extent(query, match, pairs[inliers])
-    return Verification(pairs, int(inliers.sum()), roll_rad, extent, is_copy)
 
-
-def _extent(query: LocalFeatures, match: LocalFeatures, inliers: np.ndarray) -> float:
-    """An affine fit of the inliers says which of the query's points the match should show too."""
-    # x and y are rows here, since NumPy is slow to reduce an array of many short rows.
-    xy = np.ascontiguousarray(query.points["xy"].T, float)
-    match_xy = np.ascontiguousarray(match.points["xy"].T, float)
-    in_query, in_match = inliers.T
-    padded = np.vstack([xy, np.ones(len(query.points))])
-    affine, *_ = np.linalg.lstsq(padded[:, in_query].T, match_xy[:, in_match].T, rcond=None)
-
-    expected = affine.T @ padded
-    lowest = match_xy.min(1, keepdims=True)
-    highest = match_xy.max(1, keepdims=True)
-    is_shared = ((expected >= lowest) & (expected <= highest)).all(0)
-    is_shared[in_query] = True
-    return min(_area(xy[:, in_query]) / _area(xy.compress(is_shared, axis=1)), 1.0)
-
-
-def _area(xy: np.ndarray) -> float:
-    """Proportional to the area that (2, N) points cover, and never zero."""
-    centred = xy - xy.mean(1, keepdims=True)
-    (xx, shared), (_, yy) = (centred @ centred.T / (xy.shape[1] - 1)).tolist()
-    return math.sqrt((xx + 1) * (yy + 1) - shared**2)
+    most_alike = np.column_stack([np.arange(len(nearest.index)), nearest.index])
+    most_alike = _without_overlay(query, match, most_alike)
+    query_xy, match_xy = (each.points["xy"].astype(float) for each in (query, match))
+    proof = prove(query_xy, match_xy, pairs[inliers], most_alike)
+    return Verification(pairs, int(inliers.sum()), roll_rad, proof, is_copy)

@@ -26,8 +26,8 @@ _TOLERANCE_NS = 50_000_000  # from a node to its odometry; a robot moves little 
 _ODOMETRY_CAPACITY = 4000  # 20 seconds at 200 Hz
 _NODE_CAPACITY = 1_000_000  # in effect all of them, since a closure may reach back to any
 _FORWARD_EVERY_S = 0.1  # short beside the time between two nodes
-# A closure can be retracted until its camera has had LAG more keyframes. DDS keeps no order between
-# topics, so two more pass before that retraction is taken to have come.
+# The filter can retract a closure until its camera has had LAG more keyframes. DDS keeps no order
+# between topics, so two more pass before that retraction is taken to have come.
 _FINAL_AFTER = LAG + 2
 _LOG_EVERY_S = 10.0  # Bad odometry must not flood the log.
 
@@ -42,7 +42,7 @@ class RtabmapAdapter(Node):
     """RTAB-Map links base frames at the stamps of its own nodes.
 
     So odometry carries each end of a closure to the nearest node. It has no service that removes
-    a link, so a closure waits until it can no longer be retracted.
+    a link, so a closure waits until the filter can no longer retract it.
     """
 
     def __init__(self, add_link: Any, info: Any, **options: Any) -> None:
@@ -56,6 +56,7 @@ class RtabmapAdapter(Node):
         self._infos: deque[Any] = deque(maxlen=qos.STREAM_QUEUE)  # waiting for odometry
         self._closures: list[Any] = []  # waiting to become final, and for nodes
         self._linked: set[tuple[int, int]] = set()
+        self._sent: dict[frozenset, str] = {}  # the name of each closure's link, by its ends
         self._retracted: set[frozenset] = set()  # the ends of each
         # For each session and camera, the numbers of its latest keyframes.
         self._latest: dict[Chain, deque[int]] = defaultdict(lambda: deque(maxlen=_FINAL_AFTER))
@@ -79,7 +80,13 @@ class RtabmapAdapter(Node):
             self._closures.append(closure)
 
     def _on_retraction(self, closure: Any) -> None:
-        self._retracted.add(conversions.ends_of(closure))
+        ends = conversions.ends_of(closure)
+        self._retracted.add(ends)
+        if ends in self._sent:
+            self.get_logger().error(
+                "A closure that RTAB-Map already has was retracted: remove link "
+                f"{self._sent[ends]} from its database"
+            )
 
     def _on_keyframe(self, keyframe: Any) -> None:
         self._latest[keyframe.id.session_uid, keyframe.id.camera].append(keyframe.id.keyframe)
@@ -132,6 +139,7 @@ class RtabmapAdapter(Node):
         if start.id == end.id or (start.id, end.id) in self._linked:
             return
         self._linked.add((start.id, end.id))
+        self._sent[conversions.ends_of(closure)] = f"{start.id} -> {end.id}"
 
         edge = _edge_between(start, end, closure)
         request = self._request()

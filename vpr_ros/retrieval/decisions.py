@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vpr_ros.matching.patches import compare_patches
+from vpr_ros.matching.patches import agreements
 from vpr_ros.retrieval.chance import Chance
 from vpr_ros.retrieval.refinement import AGREEMENT_PER_DEVIATION
 
@@ -14,10 +14,6 @@ _THRESHOLD_DEVIATIONS = 4.753
 # matches stay below it in int8 and in float32, unless the two places are built the same.
 _VERIFIED_DEVIATIONS = 13.5
 _MAX_SIMILARITY_DEVIATIONS = 7.0  # The patches must give the rest, however high the similarity.
-# Where the patches are more alike than from day to night, one place would also have more of them in
-# the same arrangement than a look-alike has. Both were chosen on the test sequences.
-_LIKENESS_IN_OTHER_LIGHT = 0.4
-_DEVIATIONS_PER_LIKENESS = 60.0
 
 
 @dataclass(frozen=True)
@@ -54,10 +50,6 @@ def _verified(
     deviations: np.ndarray, best: np.ndarray, database: np.ndarray, queries: np.ndarray
 ) -> np.ndarray:
     pairs = zip(queries, best, strict=True)
-    matches = [compare_patches(query, [database[match]])[0] for query, match in pairs]
-    agreement = np.array([match.agreement for match in matches])
-    likeness = np.array([match.likeness for match in matches])
-
+    agreement = np.array([agreements(query, [database[match]])[0] for query, match in pairs])
     evidence = deviations.clip(0, _MAX_SIMILARITY_DEVIATIONS) + agreement / AGREEMENT_PER_DEVIATION
-    in_same_light = (likeness - _LIKENESS_IN_OTHER_LIGHT).clip(min=0)
-    return evidence >= _VERIFIED_DEVIATIONS + _DEVIATIONS_PER_LIKENESS * in_same_light
+    return evidence >= _VERIFIED_DEVIATIONS

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -12,19 +13,21 @@ from vpr_ros.features import motion
 from vpr_ros.features.appearance import PATCH_SIZE, TOKEN_SIZE, projection, unit
 from vpr_ros.features.describer import Describer
 from vpr_ros.features.selection import Pictures, load_pictures
+from vpr_ros.features.view import View
 from vpr_ros.maps.place_map import TREE_FEATURES
 from vpr_ros.retrieval.descriptors import thumbnail
 
 
 @dataclass(frozen=True)
 class ImageSet:
-    """Each array and `words` has an entry for each usable image, or none if it is not needed."""
+    """Each array and list has an entry for each usable image, or none if it is not needed."""
 
     usable: np.ndarray  # the numbers of those images in the set, in the order of reading
     patches: np.ndarray  # (images, patches, PATCH_SIZE), of unit length
     plugin: np.ndarray
     thumbnails: np.ndarray
     words: list[np.ndarray]  # the descriptors of local features, for the tree
+    views: list[View] = field(default_factory=list)  # points and grey images, for a proof
     faults: dict[int, str] = field(default_factory=dict)  # why an image is not usable, by number
 
 
@@ -34,7 +37,7 @@ class Extraction:
         _check_parameter(config.global_descriptor, needs)
         if "patches" not in needs and "plugin" not in needs:
             config = replace(config, global_descriptor="none")
-        self._describer = Describer(replace(config, store_grey_images=False))
+        self._describer = Describer(replace(config, store_grey_images="views" in needs))
         self._needs = needs
         self._plugin_length = 0
         self.device = self._describer.device
@@ -44,7 +47,7 @@ class Extraction:
         waiting = {stamp_ns: number for number, stamp_ns in enumerate(stamps_ns.tolist())}
         usable = []
         faults = {}
-        found: dict[str, list[np.ndarray]] = {need: [] for need in _EXTRACTORS}
+        found: dict[str, list[Any]] = {need: [] for need in _EXTRACTORS}
         for frame in frames:
             number = waiting.pop(frame.stamp_ns, None)
             if number is None:
@@ -66,6 +69,7 @@ class Extraction:
             plugin=np.array(found["plugin"]),
             thumbnails=np.array(found["thumbnails"]),
             words=found["words"],
+            views=found["views"],
             faults=faults,
         )
 
@@ -117,4 +121,15 @@ def _words(describer: Describer, pictures: Pictures) -> np.ndarray:
     return describer.points(pictures).features.descriptors[:TREE_FEATURES]
 
 
-_EXTRACTORS = {"patches": _patches, "plugin": _plugin, "thumbnails": _thumbnail, "words": _words}
+def _view(describer: Describer, pictures: Pictures) -> View:
+    points = describer.points(pictures)
+    return View(points.features, None, points.grey)
+
+
+_EXTRACTORS = {
+    "patches": _patches,
+    "plugin": _plugin,
+    "thumbnails": _thumbnail,
+    "words": _words,
+    "views": _view,
+}

@@ -22,7 +22,7 @@ _MAX_NUMBERS = 400_000_000
 @dataclass(frozen=True)
 class Step:
     text: str
-    needs: str = ""  # what must be extracted from the images for it
+    needs: str = ""  # what must be extracted from the images for it, as words
     size: int = 0  # the default; 0 if it takes none
     max_size: int = 0
     dimensions: int = 0  # of a descriptor, for each unit of its size
@@ -63,7 +63,9 @@ ON_SIMILARITIES = {
     "intra": Step("average with the N most similar images of the same set", "", 2, 50),
     "rerank": Step("add local matching to each query's best N", "patches", 20, 1000),
     "seqslam": Step("SeqSLAM's lines through N consecutive queries", "", 11, 301),
-    "verify": Step("local matching decides on the closures; the similarities stay", "patches"),
+    "verify": Step(
+        "local matching decides on the closures; the similarities stay", "patches views"
+    ),
 }
 STEPS = DESCRIPTORS | ON_VECTORS | ON_SIMILARITIES
 _ALTERNATIVES = (("standardize", "clusters"), ("pca", "random"))
@@ -102,7 +104,7 @@ class Method:
 
     @property
     def needs(self) -> set[str]:
-        return {STEPS[name].needs for name in self.sizes} - {""}
+        return {need for name in self.sizes for need in STEPS[name].needs.split()}
 
     def check_fits(self, database_count: int, query_count: int) -> None:
         """Refuses sets that are too large for it."""

@@ -11,8 +11,10 @@ from vpr_ros.config import Config
 from vpr_ros.features.appearance import unit
 from vpr_ros.maps.place_map import new_tree
 from vpr_ros.retrieval import descriptors, refinement, vectors
+from vpr_ros.retrieval.decisions import Decisions, decide
 from vpr_ros.retrieval.extraction import ImageSet
 from vpr_ros.retrieval.method import Method
+from vpr_ros.retrieval.proving import is_proven
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,23 @@ class Comparer:
         if "seqslam" in method:
             matrix = refinement.seqslam(matrix, sizes["seqslam"])
         return matrix.astype(np.float32, copy=False)
+
+    def decisions(
+        self, method: Method, similarity: np.ndarray, threshold: float | None = None
+    ) -> Decisions:
+        """With the step `verify`, a closure must be convincing, and then be proven."""
+        if "verify" not in method:
+            return decide(similarity, threshold)
+        decisions = decide(similarity, threshold, self.local_patches)
+        of_database, of_queries = self.local_patches
+        is_closure = decisions.is_closure.copy()
+        for query in np.flatnonzero(is_closure):
+            match = decisions.best[query]
+            is_closure[query] = is_proven(
+                replace(self.queries.views[query], patches=of_queries[query]),
+                replace(self.database.views[match], patches=of_database[match]),
+            )
+        return replace(decisions, is_closure=is_closure)
 
     @functools.cached_property
     def local_patches(self) -> tuple[np.ndarray, np.ndarray]:

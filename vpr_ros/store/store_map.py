@@ -35,7 +35,6 @@ class StoreMap:
     Each search by descriptor starts a query, which sees the store as it is by then.
     """
 
-    has_patches = True
     end_id = 10**12  # more than any store will give out, however it grows meanwhile
 
     def __init__(
