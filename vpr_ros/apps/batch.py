@@ -16,7 +16,6 @@ from vpr_ros.decision.policy import Policy, Verdict
 from vpr_ros.decision.weights import shipped
 from vpr_ros.features.local import LocalFeatures
 from vpr_ros.features.view import View
-from vpr_ros.maps import poses
 from vpr_ros.maps.place_map import PlaceMap
 from vpr_ros.result import Result
 
@@ -68,14 +67,6 @@ class SecondPass:
         for closure in added:
             self._places.file.add_closure(closure)
         return added
-
-    def retractions(self, standing: list[Closure]) -> list[Closure]:
-        """Those of the run's closures that do not fit the whole map. It stops using them."""
-        file = self._places.file
-        untenable = poses.untenable(file, standing)
-        for closure in untenable:
-            file.retract(closure)
-        return untenable
 
     def _close(self, verdict: Verdict) -> Iterator[Closure]:
         places = self._places

@@ -39,9 +39,7 @@ def merge(sources: Sequence[Path], target: Path) -> int:
         config = Config(map_path=str(draft), local_features=first.signature["local_features"])
         with closing(PlaceMap(config, first.signature)) as places:
             found = [each for source in others for each in _append(config, places, source)]
-            untenable = poses.untenable(places.file, found)
-            for closure in untenable:
-                places.file.retract(closure)
+            untenable = poses.retract_untenable(places.file, found)
             if any(keyframe.odometry for keyframe in places.keyframes):
                 poses.optimize(places.file)
         if places.file.database.problem:

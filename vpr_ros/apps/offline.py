@@ -119,7 +119,7 @@ class OfflineRun:
         self.closures += self._second_pass.closures()
         retracted = self._retracted_ids()
         standing = [each for each in self.closures if id(each) not in retracted]
-        self.retractions += self._second_pass.retractions(standing)
+        self.retractions += poses.retract_untenable(self.detector.places.file, standing)
 
     def _retracted_ids(self) -> set[int]:
         """A retraction is the very Closure that an earlier result held."""

@@ -56,8 +56,8 @@ _EXPECTED_AROUND = range(-12, 13, 2)  # keyframes around the last match, where i
 _ROUTE_AROUND = range(-4, 5)  # keyframes around the one that has as much travel
 _ON_ROUTE_SIGMAS = 1.0  # A camera that is further off may well see nothing that it knows.
 
-_AUDIT_INLIERS = 20
-_AUDIT_SIGMAS = 1.0
+_AUDIT_INLIERS = 20  # more than unrelated views have
+_AUDIT_SIGMAS = 1.0  # A smaller miss costs nothing, whatever an audit would find.
 
 
 @dataclass(frozen=True)

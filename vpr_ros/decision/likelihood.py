@@ -16,7 +16,7 @@ from vpr_ros.decision.weights import Array, Weights
 from vpr_ros.maps.topology import SAME_PLACE
 
 # These are not fitted. All odds are natural logarithms.
-_RULED_OUT = 12.0  # odds against a revisit: twice what any image can give for one
+_RULED_OUT = 12.0  # odds against a revisit: twice the cap of an image's evidence
 _MOST_ENTRY = 3.0  # Even odometry's word leaves room for doubt.
 # A driver may deliver old buffers, so a picture that it has delivered before counts for less.
 _COPY_WEIGHT = 0.3

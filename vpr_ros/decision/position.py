@@ -13,7 +13,7 @@ from vpr_ros.matching.guided import FAILED_BELOW_INLIERS
 # passed over, even if they look more alike.
 _PLAUSIBLE_SHARE = 0.5
 _LEAST_AGREEMENT = 0.015  # Unrelated views reach about this.
-_LEAST_INLIERS = 20
+_LEAST_INLIERS = 20  # And they have fewer inliers than this.
 _LEAST_UNCHECKED = 0.06  # for a small image, unless it has
 _LEAST_GUIDED = 12  # so many guided inliers
 
@@ -29,7 +29,7 @@ class Position:
     measurements: Measurements
     revisit: np.ndarray  # (N,): that the camera is at exactly this candidate
     coasting: np.ndarray  # (N,): the part of that from tracks which this image does not fit at all
-    any_match: np.ndarray  # (directions, N): the same, or at a place that only looks like it
+    any_match: np.ndarray  # (directions, N): like `revisit`, or at a place that only looks like it
     # (N,): the candidates that are proven alike, if they are of several places and none leads
     is_tied: np.ndarray
 

@@ -31,9 +31,9 @@ _LEAST_STEP = 0.25  # A shorter one would make much of a position's noise.
 _LEAST_TRAVEL = 1.0  # in those steps together
 _TRUST_IN_RECEIVER = 2  # Its sigma is multiplied by this: receivers understate their error.
 
-_BESIDE_SIGMAS = 1.0
+_BESIDE_SIGMAS = 1.0  # A nearer match needs no pose to agree with odometry.
 _FAR_SIGMAS = 4.0  # Beyond, no nearness is left to compute.
-_POSE_INLIERS = 20
+_POSE_INLIERS = 20  # Fewer seldom give a metric pose.
 _CONFIRMING_SIGMAS = 1.5  # A look-alike seldom stands just where odometry expects the match.
 
 # A hint may be wrong, so it only chooses among the places that the images allow.

@@ -49,14 +49,17 @@ def optimize(file: MapFile) -> None:
     file.set_poses(changes)
 
 
-def untenable(file: MapFile, closures: list[Closure]) -> list[Closure]:
-    """Those of these closures that the pose graph cannot hold together with odometry."""
+def retract_untenable(file: MapFile, closures: list[Closure]) -> list[Closure]:
+    """Retracts and returns those that the pose graph cannot hold together with odometry."""
     if not can_optimize() or not any(each.pose.kind is PoseKind.METRIC for each in closures):
         return []
     graph = pose_graph(file)
     graph.optimize()
     rejected = {(edge.a, edge.b) for edge in graph.rejected if not edge.is_coarse}
-    return [each for each in closures if (each.match.id, each.query.id) in rejected]
+    untenable = [each for each in closures if (each.match.id, each.query.id) in rejected]
+    for closure in untenable:
+        file.retract(closure)
+    return untenable
 
 
 def has_frame(file: MapFile) -> bool:
