@@ -37,4 +37,4 @@ test-kilted: .venv-kilted/ready
 	VPR_ROS_WHEELS=kilted $(PYTEST) -m "ros and not slow"
 
 docs: setup
-	scripts/ros-env python -m vpr_ros.apps.parameter_reference > docs/parameters.md
+	scripts/ros-env python -m vpr_ros.tools.parameter_reference > docs/parameters.md

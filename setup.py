@@ -9,7 +9,9 @@ setup(
     license="Apache-2.0",
     python_requires=">=3.10",
     packages=find_packages(include=["vpr_ros", "vpr_ros.*"]),
-    package_data={"vpr_ros": ["py.typed", "*/*.json", "apps/*.html", "apps/*.js"]},
+    package_data={
+        "vpr_ros": ["py.typed", "*/*.json", "tools/viewing/*.html", "tools/viewing/*.js"]
+    },
     install_requires=[
         "faiss-cpu>=1.8",
         "huggingface_hub>=0.23",
@@ -20,6 +22,7 @@ setup(
         "opencv-python-headless>=4.5.4",
         "packaging>=24.2",  # The setuptools that torch brings fails with Ubuntu's older one.
         "pillow>=9",
+        "python-dateutil>=2.8",
         "pyyaml>=5.4",
         "rosbags>=0.11,<0.12",
         "safetensors>=0.4",

@@ -4,7 +4,7 @@ import numpy as np
 from rosbags import rosbag1, rosbag2
 
 from vpr_ros.core import transforms
-from vpr_ros.io.bag import typestore
+from vpr_ros.io.bags.bag import typestore
 from vpr_ros.simulation import messages, pinhole
 
 T0 = 1_700_000_000 * 10**9

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import settings
 from paths import DATA
 
-from vpr_ros.benchmarks.postgres import running as running_postgres
-from vpr_ros.nodes.processes import isolate
-from vpr_ros.store.connection import connected
+from benchmarks.postgres import running as running_postgres
+from vpr_ros.fleet.store.connection import connected
+from vpr_ros.nodes.common.processes import isolate
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")

@@ -25,7 +25,7 @@ from sensor_msgs.msg import CameraInfo, Image
 from vpr_ros.msg import FrameOutcome
 
 from vpr_ros.core.transforms import to_xyz_quat
-from vpr_ros.nodes.conversions import header, to_ns, to_pose
+from vpr_ros.nodes.common.conversions import header, to_ns, to_pose
 from vpr_ros.simulation import camera_mounting
 
 MOUNTING = " ".join(map(str, to_xyz_quat(camera_mounting())))

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from vpr_ros.config import Config
-from vpr_ros.decision.measurements import PAIR, Measurements
-from vpr_ros.decision.replay import replay
+from vpr_ros.filter.measurements import PAIR, Measurements
+from vpr_ros.filter.replay import replay
 
 
 @dataclass(frozen=True)

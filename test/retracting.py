@@ -7,7 +7,7 @@ from vpr_ros.decision.decider import Decider
 _decide = Decider.decide
 
 
-def decide_and_retract(decider, query, by_words):
+def decide_and_retract(decider, query, by_words=None):
     """Each closure is retracted by the next decision."""
     decision = _decide(decider, query, by_words)
     earlier = getattr(decider, "last_closures", [])

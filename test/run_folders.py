@@ -1,6 +1,10 @@
 """Run folders with chosen contents, for the evaluator's tests."""
 
 import csv
+import subprocess
+import sys
+
+from paths import ROOT
 
 from vpr_ros.core import transforms
 
@@ -40,3 +44,9 @@ def write_run(folder, stamps, closures=(), candidates=None):
         rows = [[query, match, 1, score] for query, match, score in candidates]
         write_csv(folder / "candidates.csv", "query_stamp_ns,match_stamp_ns,rank,score", rows)
     return folder
+
+
+def benchmark(*arguments):
+    """What `python -m benchmarks` prints."""
+    command = [sys.executable, "-m", "benchmarks", *map(str, arguments)]
+    return subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, text=True, check=True).stdout

@@ -5,9 +5,9 @@ import pytest
 from paths import DATA
 from sequences import allowed_pairs, closures_of, real_frames, rows, run, score
 
-from vpr_ros.benchmarks import stress
-from vpr_ros.benchmarks.accuracy import read_pairs
-from vpr_ros.benchmarks.variations import VARIATIONS, Shot, with_random_holes
+from benchmarks import stress
+from training.truth import read_pairs
+from training.variations import VARIATIONS, Shot, with_random_holes
 from vpr_ros.cli.main import main
 from vpr_ros.config import Config
 from vpr_ros.evaluation import evaluate_run

@@ -3,13 +3,13 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from vpr_ros import simulation
-from vpr_ros.apps.fleet import swapped
 from vpr_ros.backend.edges import Edge
 from vpr_ros.backend.g2o import write_g2o
 from vpr_ros.backend.pose_graph import PoseGraph
 from vpr_ros.core import transforms as tf
 from vpr_ros.core.closure import Closure, PoseKind, RelativePose
 from vpr_ros.core.odometry import Odometry
+from vpr_ros.fleet.exchange import swapped
 
 gtsam = pytest.importorskip("gtsam")
 

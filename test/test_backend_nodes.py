@@ -39,7 +39,7 @@ def keyframe(n):
 
 
 def closure(match, query, error=0 * DELTA):
-    from vpr_ros.nodes.conversions import closure_message
+    from vpr_ros.nodes.common.conversions import closure_message
 
     true = tf.between(BASES[match] @ MOUNTING, BASES[query] @ MOUNTING)
     pose = RelativePose(PoseKind.METRIC, tf.perturb(true, error), COVARIANCE)
@@ -48,7 +48,7 @@ def closure(match, query, error=0 * DELTA):
 
 
 def publish_keyframes(peer, numbers):
-    from vpr_ros.nodes.conversions import keyframe_message
+    from vpr_ros.nodes.common.conversions import keyframe_message
 
     for n in numbers:
         peer.publish("keyframes", keyframe_message(replace(keyframe(0), id=n), Topology(poses={})))
@@ -83,8 +83,8 @@ def test_the_adapter_links_rtabmaps_own_nodes(peer):
     from vpr_test_interfaces.msg import Info
     from vpr_test_interfaces.srv import AddLink
 
-    from vpr_ros.nodes.conversions import header
-    from vpr_ros.nodes.rtabmap_adapter import RtabmapAdapter
+    from vpr_ros.nodes.common.conversions import header
+    from vpr_ros.nodes.rtabmap_adapter.node import RtabmapAdapter
 
     links = []
     adapter = RtabmapAdapter(AddLink, Info, namespace=peer.namespace)

@@ -20,7 +20,7 @@ from sequences import SECOND, make_case, rows, score, simulated
 from vpr_ros import LoopDetector
 from vpr_ros.cli.main import main
 from vpr_ros.core.errors import BadMessage, ConfigError
-from vpr_ros.io.images import decode_image
+from vpr_ros.io.images.decoding import decode_image
 from vpr_ros.io.options import InputOptions
 from vpr_ros.io.recording import open_recording
 from vpr_ros.simulation import messages
@@ -93,7 +93,7 @@ def test_the_node_pairs_depth_without_stamps(peer, tmp_path):
 
     from vpr_ros.features.view import View
     from vpr_ros.maps.map_file import MapFile
-    from vpr_ros.nodes.processes import running
+    from vpr_ros.nodes.common.processes import running
 
     frame = simulated()[0]
     # The tolerance covers any delay of a busy machine.

@@ -23,10 +23,10 @@ from mcap.writer import Writer as McapWriter
 from paths import DATA
 
 from vpr_ros.core.errors import BadMessage, InputError
-from vpr_ros.io.bag import typestore
+from vpr_ros.io.bags.bag import typestore
 from vpr_ros.io.options import InputOptions
+from vpr_ros.io.pairing.sync import Synchronizer
 from vpr_ros.io.recording import open_recording
-from vpr_ros.io.sync import Synchronizer
 from vpr_ros.simulation import messages
 
 

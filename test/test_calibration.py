@@ -18,8 +18,8 @@ from vpr_ros.core.frame import Frame
 from vpr_ros.core.transforms import inverse, rigid
 from vpr_ros.features.depth import rescale
 from vpr_ros.features.grey_image import GreyImage
-from vpr_ros.io.calibrator import Calibrator
-from vpr_ros.nodes.processes import running
+from vpr_ros.io.calibration.calibrator import Calibrator
+from vpr_ros.nodes.common.processes import running
 from vpr_ros.simulation import messages
 
 TREE_ALONE = {"global_descriptor": "none"}

@@ -7,13 +7,14 @@ import cv2
 import numpy as np
 import pytest
 from paths import DATA, ROOT
+from run_folders import benchmark
 from sequences import rows, simulated
 
-from vpr_ros.apps import parameter_reference as reference
 from vpr_ros.cli.main import main
 from vpr_ros.config import Config
 from vpr_ros.core import parameter_files, parameters
 from vpr_ros.maps.database import Database
+from vpr_ros.tools import parameter_reference as reference
 
 
 @pytest.fixture(scope="module")
@@ -169,6 +170,14 @@ def test_only_the_nodes_import_ros():
     assert subprocess.run([sys.executable, "-c", code], cwd=ROOT).returncode == 0
 
 
+def test_a_detector_on_a_file_loads_none_of_the_fleet():
+    code = (
+        "import sys, vpr_ros; vpr_ros.LoopDetector(global_descriptor='none').close();"
+        "assert not [name for name in sys.modules if 'vpr_ros.fleet' in name or 'psycopg' in name]"
+    )
+    assert subprocess.run([sys.executable, "-c", code], cwd=ROOT).returncode == 0
+
+
 @pytest.mark.parametrize(
     ("what", "keyframes", "end_s", "expected"),
     [
@@ -178,6 +187,5 @@ def test_only_the_nodes_import_ros():
     ],
 )
 @pytest.mark.slow
-def test_benchmarks_run(folder, capsys, what, keyframes, end_s, expected):
-    assert vpr("bench", folder, "--what", what, "--keyframes", keyframes, "--end", end_s) == 0
-    assert expected in capsys.readouterr().out
+def test_benchmarks_run(folder, what, keyframes, end_s, expected):
+    assert expected in benchmark(what, folder, "--keyframes", keyframes, "--end", end_s)

@@ -8,8 +8,8 @@ from sequences import SECOND, closures_of, run, simulated, still
 
 from vpr_ros.config import Config
 from vpr_ros.core.outcome import Outcome
-from vpr_ros.features.clocks import Clock, Verdict
-from vpr_ros.features.selection import Selected, Selector
+from vpr_ros.keyframes.clocks import Clock, Verdict
+from vpr_ros.keyframes.selection import Selected, Selector
 
 START_S = 10_000
 PATTERNS = ["AB", "BA", "AAB", "ABB", "BBA", "AAABBB", "AAAAABBBBB", "ABBBBBBB", "AABABBBAB"]

@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 from measured import Pair, amply, by_day, by_night, closed, queries_of
 
-from vpr_ros.benchmarks import fitting, judging
-from vpr_ros.benchmarks.trials import Recorded, Trial
+from training import fitting, judging
+from training.trials import Recorded, Trial
 from vpr_ros.config import Config
 from vpr_ros.core.errors import InputError
-from vpr_ros.decision import replay, smoother, weights
-from vpr_ros.decision.cues import AGAINST, NAMES
-from vpr_ros.decision.likelihood import Odds
+from vpr_ros.filter import replay, smoother, weights
+from vpr_ros.filter.cues import AGAINST, NAMES
+from vpr_ros.filter.likelihood import Odds
 
 NEW_PLACES = [[]] * 10
 

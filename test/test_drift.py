@@ -17,10 +17,10 @@ from vpr_ros.core.keyframe import Keyframe, Session
 from vpr_ros.core.odometry import Odometry
 from vpr_ros.core.outcome import Outcome
 from vpr_ros.core.transforms import between, rigid
-from vpr_ros.decision.drift import Drift
 from vpr_ros.features.local import LocalFeatures, point_type
 from vpr_ros.features.view import View
 from vpr_ros.maps.place_map import PlaceMap
+from vpr_ros.priors.drift import Drift
 
 MOUNTING = simulation.camera_mounting()
 VIEW = View(LocalFeatures(np.zeros(0, point_type(64))), None)

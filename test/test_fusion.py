@@ -28,7 +28,7 @@ def localized(until, planar=False):
     for n in range(until + 1):
         fusion.move(stamp(n), ODOMETRY[n])
         if n % 5 == 0:
-            assert fusion.fix(stamp(n), exact(TRUTH[n]), is_measured=True)
+            assert fusion.correct(stamp(n), exact(TRUTH[n]), is_measured=True)
     return fusion
 
 
@@ -38,7 +38,7 @@ def error_m(fusion, true):
 
 def test_there_is_no_pose_before_a_fix():
     fusion = Fusion(planar=False)
-    assert not fusion.fix(0, exact(TRUTH[0]), is_measured=True)
+    assert not fusion.correct(0, exact(TRUTH[0]), is_measured=True)
     fusion.move(0, ODOMETRY[0])
     assert fusion.estimate is None
     assert fusion.map_T_odom is None
@@ -54,7 +54,7 @@ def test_late_and_noisy_fixes_give_a_better_pose_with_an_honest_covariance():
             fusion.move(stamp(n), pose)
         if n % 4 == 0 and n:
             noisy = tf.perturb(TRUTH[n - 3], rng.normal(0, SIGMAS))
-            assert fusion.fix(stamp(n - 3), exact(noisy), is_measured=True)
+            assert fusion.correct(stamp(n - 3), exact(noisy), is_measured=True)
             error = tf.difference(fusion.estimate.map_T_base, TRUTH[n])
             errors.append(np.linalg.norm(error[:3]))
             squared_sigmas.append(error @ np.linalg.solve(fusion.estimate.covariance, error))
@@ -77,10 +77,12 @@ def test_single_outliers_move_nothing_but_two_in_a_row_mean_that_the_robot_was_c
     fusion = localized(20)
     for n, is_aside in zip(range(21, 26), (True, False, True, False, True), strict=True):
         fusion.move(stamp(n), ODOMETRY[n])
-        fusion.fix(stamp(n), exact(ASIDE @ TRUTH[n] if is_aside else TRUTH[n]), is_measured=True)
+        fusion.correct(
+            stamp(n), exact(ASIDE @ TRUTH[n] if is_aside else TRUTH[n]), is_measured=True
+        )
         assert error_m(fusion, TRUTH[n]) < 0.02
     fusion.move(stamp(26), ODOMETRY[26])
-    assert fusion.fix(stamp(26), exact(ASIDE @ TRUTH[26]), is_measured=True)
+    assert fusion.correct(stamp(26), exact(ASIDE @ TRUTH[26]), is_measured=True)
     assert error_m(fusion, ASIDE @ TRUTH[26]) < 0.02
 
 
@@ -89,7 +91,7 @@ def test_keyframes_poses_do_not_drag_a_measured_one():
     for n in range(21, 40):
         fusion.move(stamp(n), ODOMETRY[n])
         beside = Estimate(tf.perturb(TRUTH[n], np.eye(6)[1]), tf.diagonal_covariance(1, 0.1))
-        assert fusion.fix(stamp(n), beside, is_measured=False)
+        assert fusion.correct(stamp(n), beside, is_measured=False)
     assert error_m(fusion, TRUTH[39]) < 0.1
 
 
@@ -113,9 +115,9 @@ def test_another_cameras_earlier_fix_does_not_undo_a_later_one():
     fusion = Fusion(planar=False)
     for n in range(3):
         fusion.move(stamp(n), ODOMETRY[n])
-    fusion.fix(stamp(2), exact(TRUTH[2]), is_measured=True)
+    fusion.correct(stamp(2), exact(TRUTH[2]), is_measured=True)
     beside = Estimate(tf.perturb(TRUTH[1], np.eye(6)[1]), tf.diagonal_covariance(1, 0.1))
-    fusion.fix(stamp(1), beside, is_measured=False)
+    fusion.correct(stamp(1), beside, is_measured=False)
     assert error_m(fusion, TRUTH[2]) < 0.02
 
 
@@ -136,7 +138,7 @@ def test_a_hint_holds_until_the_next_fix():
     fusion.hint(Estimate(ASIDE, tf.diagonal_covariance(0.25, 0.07)))
     assert error_m(fusion, ASIDE) == pytest.approx(0)
     fusion.move(stamp(21), ODOMETRY[21])
-    assert fusion.fix(stamp(21), exact(TRUTH[21]), is_measured=True)
+    assert fusion.correct(stamp(21), exact(TRUTH[21]), is_measured=True)
     assert error_m(fusion, TRUTH[21]) < 0.02
 
 
@@ -144,7 +146,7 @@ def test_planar_takes_a_tilted_fix_and_stays_flat():
     fusion = localized(20, planar=True)
     fusion.move(stamp(21), ODOMETRY[21])
     tilted = tf.perturb(TRUTH[21], np.array([0, 0, 0.5, 0.1, -0.1, 0]))
-    assert fusion.fix(stamp(21), exact(tilted), is_measured=True)
+    assert fusion.correct(stamp(21), exact(tilted), is_measured=True)
     pose = fusion.estimate.map_T_base
     assert [pose[2, 3], *Rotation.from_matrix(pose[:3, :3]).as_rotvec()[:2]] == pytest.approx(
         [0] * 3

@@ -20,12 +20,12 @@ from vpr_ros.core.errors import BadMessage
 from vpr_ros.core.frame import Frame
 from vpr_ros.features.describer import Describer
 from vpr_ros.features.local import LocalFeatures, point_type
-from vpr_ros.features.selection import load_pictures
+from vpr_ros.features.pictures import load_pictures
+from vpr_ros.geometry import solvers
+from vpr_ros.geometry.bundle import adjust
 from vpr_ros.io.trajectories import read_trajectory
-from vpr_ros.matching import solvers
-from vpr_ros.matching.bundle import adjust
-from vpr_ros.matching.pose import relative_pose
 from vpr_ros.matching.verification import verify
+from vpr_ros.poses.relative import relative_pose
 from vpr_ros.simulation import messages
 
 K = np.array([[400.0, 0, 330], [0, 410, 235], [0, 0, 1]])

@@ -15,7 +15,7 @@ from vpr_ros.core import transforms as tf
 from vpr_ros.core.frame import Fix
 from vpr_ros.io.trajectories import read_trajectory, write_tum
 from vpr_ros.maps.map_file import MapFile
-from vpr_ros.nodes.processes import running
+from vpr_ros.nodes.common.processes import running
 
 TREE_ALONE = {"global_descriptor": "none"}
 ELSEWHERE = tf.from_xyz_quat([30, -20, 1, 0, 0, 0.6, 0.8])
@@ -120,7 +120,7 @@ def test_detect_keeps_its_session_and_not_its_inverted_poses(tmp_path):
     assert main(["detect", *map(str, [case / "bag_map", *options])]) == 2
     with closing(MapFile(case / "map", False)) as file:
         assert len(file.keyframes) == 30
-        assert not any(pose.is_given for pose in file.poses.values())
+        assert not any(pose.is_external for pose in file.poses.values())
 
 
 @pytest.mark.ros
@@ -131,7 +131,7 @@ def test_the_node_takes_back_its_first_poses_once_they_are_contradicted(peer, tm
     from nav_msgs.msg import Path
     from vpr_ros.srv import SaveMap
 
-    from vpr_ros.nodes.conversions import header, to_pose
+    from vpr_ros.nodes.common.conversions import header, to_pose
 
     def given_after(frames):
         peer.play(frames[len(peer.outcomes) :])
@@ -143,7 +143,7 @@ def test_the_node_takes_back_its_first_poses_once_they_are_contradicted(peer, tm
         path = tmp_path / f"{len(frames)}.vpr"
         assert peer.call(SaveMap, "save_map", path=str(path)).success
         with closing(MapFile(path, False)) as file:
-            return sum(pose.is_given for pose in file.poses.values())
+            return sum(pose.is_external for pose in file.poses.values())
 
     settings = {"sync_wait_s": 3.0, "camera_mounting": MOUNTING, **TREE_ALONE}
     with running("loop_closure", settings, peer.remap):

@@ -18,8 +18,8 @@ from vpr_ros.features.view import View
 from vpr_ros.maps.map_file import MapFile
 from vpr_ros.matching import templates
 from vpr_ros.matching.guided import guided_matches, searched_again
-from vpr_ros.matching.pose import guided_pose
 from vpr_ros.matching.verification import verify
+from vpr_ros.poses.relative import guided_pose
 
 
 def views_of(frames, **parameters):

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from paths import DATA
 
 from vpr_ros.core.errors import BadMessage
-from vpr_ros.io.bag import Bag
-from vpr_ros.io.images import decode_depth, decode_image
+from vpr_ros.io.bags.bag import Bag
+from vpr_ros.io.images.decoding import decode_depth, decode_image
 from vpr_ros.simulation.messages import message
 
 CHANNELS = {"mono": 1, "bgr": 3, "rgb": 3, "bgra": 4, "rgba": 4}

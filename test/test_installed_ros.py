@@ -15,7 +15,7 @@ from sequences import camera_pose, run, simulated
 from vpr_ros.config import Config
 from vpr_ros.core import transforms as tf
 from vpr_ros.maps.map_file import MapFile
-from vpr_ros.nodes.processes import running
+from vpr_ros.nodes.common.processes import running
 from vpr_ros.simulation import camera_mounting, write_demo
 
 needs_launch = pytest.mark.skipif(not shutil.which("ros2"), reason="ros2 launch is not installed")
@@ -206,7 +206,7 @@ def transform_message(stamp_ns, parent, child, pose):
     from geometry_msgs.msg import TransformStamped
     from tf2_msgs.msg import TFMessage
 
-    from vpr_ros.nodes.conversions import header, to_transform
+    from vpr_ros.nodes.common.conversions import header, to_transform
 
     link = TransformStamped(
         header=header(stamp_ns, parent), child_frame_id=child, transform=to_transform(pose)
@@ -275,8 +275,8 @@ def latch_mounting(peer, topic):
     from geometry_msgs.msg import TransformStamped
     from tf2_msgs.msg import TFMessage
 
-    from vpr_ros.nodes.conversions import header, to_transform
-    from vpr_ros.nodes.qos import latched
+    from vpr_ros.nodes.common.conversions import header, to_transform
+    from vpr_ros.nodes.common.qos import latched
 
     mounting = TransformStamped(
         header=header(0, "base_link"),
@@ -288,6 +288,6 @@ def latch_mounting(peer, topic):
 
 
 def mounting_error_m(keyframe):
-    from vpr_ros.nodes.conversions import to_matrix
+    from vpr_ros.nodes.common.conversions import to_matrix
 
     return tf.distance_m(tf.between(to_matrix(keyframe.base_t_camera), camera_mounting()))

@@ -8,7 +8,7 @@ from paths import ROOT
 from sequences import simulated
 
 from vpr_ros.maps.map_file import MapFile
-from vpr_ros.nodes.processes import running
+from vpr_ros.nodes.common.processes import running
 
 SOUND = ROOT / "test/maps/format_2.vpr"
 TREE_ALONE = {"global_descriptor": "none"}

@@ -6,13 +6,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from benchmarks.backend import link, vertex
+from benchmarks.laps import laps
 from vpr_ros.backend.edges import Edge
 from vpr_ros.backend.frames import Link, Vertex
 from vpr_ros.backend.live_graph import LiveGraph
-from vpr_ros.benchmarks.backend import link, vertex
 from vpr_ros.core import transforms as tf
 from vpr_ros.core.odometry import Odometry
-from vpr_ros.simulation.laps import laps
 
 pytest.importorskip("gtsam")
 COVARIANCE = tf.diagonal_covariance(1e-4, 1e-5)

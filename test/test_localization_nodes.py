@@ -12,7 +12,7 @@ from sequences import CALIBRATION, SECOND, camera_pose, run, simulated
 from vpr_ros import simulation
 from vpr_ros.core import transforms as tf
 from vpr_ros.maps.map_file import MapFile
-from vpr_ros.nodes.processes import running
+from vpr_ros.nodes.common.processes import running
 
 pytestmark = [pytest.mark.ros, pytest.mark.slow]
 SHIFT = tf.from_xyz_quat([3, 2, 0, 0, 0, 0.6, 0.8])
@@ -33,7 +33,7 @@ def settings(**more):
 
 def latched():
     """A path may be published only once, before the test has found its publisher."""
-    from vpr_ros.nodes import qos
+    from vpr_ros.nodes.common import qos
 
     return qos.latched(100)
 
@@ -53,7 +53,7 @@ def test_a_localizing_node_shows_its_map_locates_photos_and_seeds_a_latecomer(pe
     from visualization_msgs.msg import MarkerArray
     from vpr_ros.srv import Locate
 
-    from vpr_ros.nodes.conversions import to_matrix, to_ns
+    from vpr_ros.nodes.common.conversions import to_matrix, to_ns
 
     def points(name):
         found = [each for array in arrays for each in array.markers if each.ns == name]
@@ -98,7 +98,7 @@ def test_a_localizing_node_shows_its_map_locates_photos_and_seeds_a_latecomer(pe
 def test_the_localization_node_takes_a_hint_and_a_posestamped(peer, capfd):
     from geometry_msgs.msg import PoseStamped, PoseWithCovarianceStamped
 
-    from vpr_ros.nodes.conversions import header, to_matrix, to_ns, to_pose, with_covariance
+    from vpr_ros.nodes.common.conversions import header, to_matrix, to_ns, to_pose, with_covariance
 
     node = "localization_node"
 
@@ -131,7 +131,7 @@ def test_a_host_gets_its_keys_back_and_an_outcome_for_each(peer, tmp_path):
     from vpr_ros.msg import HostKeyframe, LoopClosure
     from vpr_ros.srv import SaveMap
 
-    from vpr_ros.nodes.conversions import header, to_matrix, to_pose
+    from vpr_ros.nodes.common.conversions import header, to_matrix, to_pose
 
     def keyframe(key, frame):
         image = image_message(frame.stamp_ns, frame.image())
@@ -172,12 +172,12 @@ def test_a_host_gets_its_keys_back_and_an_outcome_for_each(peer, tmp_path):
     assert to_matrix(closure.query.odom_t_camera) == pytest.approx(camera_pose(frames[45]))
     with closing(MapFile(tmp_path / "map", writable=False)) as file:
         stored = file.poses[file.keyframes[20]]
-    assert stored.is_given
+    assert stored.is_external
     assert stored.map_T_camera == pytest.approx(SHIFT @ camera_pose(frames[20]))
 
 
 def path_of(message):
-    from vpr_ros.nodes.conversions import to_matrix
+    from vpr_ros.nodes.common.conversions import to_matrix
 
     return np.array([to_matrix(each.pose) for each in message.poses])
 
@@ -188,9 +188,9 @@ def final_path(peer):
     from rclpy.serialization import deserialize_message
     from vpr_ros.srv import GraphHistory
 
-    from vpr_ros.nodes.conversions import ends_of
-    from vpr_ros.nodes.graph_messages import link_of, vertex_of
-    from vpr_ros.nodes.graph_solver import News, Solver
+    from vpr_ros.nodes.common.conversions import ends_of
+    from vpr_ros.nodes.common.graph_messages import link_of, vertex_of
+    from vpr_ros.nodes.pose_graph.graph_solver import News, Solver
 
     history = peer.call(GraphHistory, "graph_history")
     assert history.is_complete

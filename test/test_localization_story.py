@@ -17,7 +17,7 @@ from vpr_ros.core import transforms as tf
 from vpr_ros.io.recording import open_recording
 from vpr_ros.io.trajectories import read_trajectory
 from vpr_ros.maps.map_file import MapFile
-from vpr_ros.nodes.processes import running
+from vpr_ros.nodes.common.processes import running
 
 pytestmark = pytest.mark.slow
 EUROC = DATA / "euroc_v101"
@@ -48,7 +48,7 @@ class Processes:
         self._start(name)
 
     def map_T_base(self, robot):
-        from vpr_ros.nodes.conversions import to_matrix
+        from vpr_ros.nodes.common.conversions import to_matrix
 
         return to_matrix(robot.poses[-1].pose.pose)
 
@@ -145,7 +145,7 @@ class Robot:
             self._until_stamped(self.poses, later_ns)
 
     def _until_stamped(self, heard, stamp_ns):
-        from vpr_ros.nodes.conversions import to_ns
+        from vpr_ros.nodes.common.conversions import to_ns
 
         self.peer.until(lambda: heard and to_ns(heard[-1].header.stamp) == stamp_ns)
         return heard[-1]

@@ -14,8 +14,6 @@ from paths import ROOT
 from sequences import closures_of, rows, run, shot
 
 from vpr_ros import LoopDetector, simulation
-from vpr_ros.apps.fleet import Fleet, Peer
-from vpr_ros.apps.offline import OfflineRun
 from vpr_ros.cli.main import main
 from vpr_ros.config import Config
 from vpr_ros.core.closure import Closure, RelativePose
@@ -25,12 +23,14 @@ from vpr_ros.core.keyframe import Keyframe
 from vpr_ros.core.sizes import parse_size
 from vpr_ros.core.transforms import between, distance_m, inverse
 from vpr_ros.features.view import View
+from vpr_ros.fleet.exchange import Fleet, Peer
 from vpr_ros.io.output_folder import RUN_FILES, OutputFolder
 from vpr_ros.maps import place_map, poses
 from vpr_ros.maps.map_file import MapFile
 from vpr_ros.maps.place_map import PlaceMap
 from vpr_ros.maps.thinning import rank_views
 from vpr_ros.maps.topology import StoredPose
+from vpr_ros.tools.offline import OfflineRun
 
 FORMAT_1 = ROOT / "test/maps/format_1.vpr"
 FORMAT_2 = ROOT / "test/maps/format_2.vpr"
@@ -215,7 +215,7 @@ def test_edits_carry_over_format_1_and_given_poses(site, edit, tmp_path, argumen
         copy = shutil.copyfile(source, tmp_path / f"{source.stem}-copy")
         with opened(copy, writable=True) as file:
             if source is site:
-                file.set_poses({file.keyframes[3]: StoredPose(true_pose(3), is_given=True)})
+                file.set_poses({file.keyframes[3]: StoredPose(true_pose(3), is_external=True)})
         new, _ = edit(arguments[0], copy if source is site else source, *arguments[1:])
         assert differing(copy, new) <= ({"labels"} if arguments[0] == "label" else set())
         given = "SELECT * FROM poses WHERE is_given"
@@ -254,7 +254,7 @@ def test_hypotheses_photos_and_runs_carry_the_name(named, tmp_path, capsys):
 def test_the_locate_service_returns_the_name(named):
     from vpr_ros.srv import Locate
 
-    from vpr_ros.nodes.locating import locate
+    from vpr_ros.nodes.loop_closure.locating import locate
 
     request = Locate.Request()
     request.image.height = 240
@@ -439,7 +439,7 @@ def test_a_limit_that_cannot_be_kept_is_reported(site, tmp_path):
 def test_a_dropped_view_leaves_the_descriptor_search_and_holds_up_no_other_robot(tmp_path):
     from vpr_ros.msg import FleetDigest, FleetView
 
-    from vpr_ros.nodes import fleet_messages
+    from vpr_ros.nodes.loop_closure import fleet_messages
 
     config = Config(map_path=str(shutil.copyfile(FORMAT_2, tmp_path / "map")))
     with opened(FORMAT_2) as file:

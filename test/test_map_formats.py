@@ -13,7 +13,6 @@ import numpy as np
 import pytest
 from paths import DATA, ROOT
 
-from vpr_ros.apps.merge import merge
 from vpr_ros.core.closure import Closure, RelativePose
 from vpr_ros.core.errors import MapError
 from vpr_ros.core.keyframe import Keyframe
@@ -21,6 +20,7 @@ from vpr_ros.core.odometry import Odometry
 from vpr_ros.maps import poses
 from vpr_ros.maps.map_file import MapFile
 from vpr_ros.maps.topology import SAME_PLACE
+from vpr_ros.tools.merge import merge
 
 FORMAT_1 = ROOT / "test/maps/format_1.vpr"
 FORMAT_2 = ROOT / "test/maps/format_2.vpr"
@@ -220,7 +220,7 @@ def test_a_retraction_unties_the_places_that_only_it_tied(tmp_path):
 def test_poses_that_only_retracted_closures_gave_are_gone(old):
     with opened(old, writable=True) as file:
         first = file.keyframes[0]
-        file.set_poses({first: replace(file.poses[first], is_given=True)})
+        file.set_poses({first: replace(file.poses[first], is_external=True)})
         for closure in file.closures():
             file.retract(closure)
     with opened(old, writable=True) as file:

@@ -52,7 +52,7 @@ def add_waypoint(file):
     keyframe = Keyframe(len(file.keyframes), session, 0, "", 1, 0.0)
     file.add_keyframe(keyframe, None, None, None)
     file.add_closure(Closure(keyframe, file.keyframes[0], 1.0, 0, RelativePose()))
-    file.set_poses({keyframe: StoredPose(np.eye(4), is_given=False)})
+    file.set_poses({keyframe: StoredPose(np.eye(4), is_external=False)})
 
 
 KILLED_AT_A_COMMIT = """

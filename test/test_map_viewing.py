@@ -17,7 +17,6 @@ import pytest
 from paths import DATA, ROOT
 from scipy.spatial.transform import Rotation
 
-from vpr_ros.apps import map_export, map_page, map_pictures
 from vpr_ros.cli.main import main
 from vpr_ros.core.closure import Closure, PoseKind, RelativePose
 from vpr_ros.core.keyframe import Keyframe
@@ -27,6 +26,7 @@ from vpr_ros.features.grey_image import GreyImage
 from vpr_ros.features.view import View
 from vpr_ros.maps.map_file import MapFile
 from vpr_ros.maps.topology import StoredPose
+from vpr_ros.tools.viewing import export, page, pictures
 
 ROBOT = "</script><img src=x onerror=alert(1)>\nsessions: 99\x1b[2J"
 ZONE = '=HYPERLINK("x")\r=1+1'
@@ -58,9 +58,9 @@ def add_lap(file, start_ns, robot="", has_odometry=True, view=None, jpeg=None, *
     return lap
 
 
-def place(file, lap, map_T_odom=None, is_given=False):
+def place(file, lap, map_T_odom=None, is_external=False):
     turn = np.eye(4) if map_T_odom is None else map_T_odom
-    file.set_poses({k: StoredPose(turn @ on_circle(n), is_given) for n, k in enumerate(lap)})
+    file.set_poses({k: StoredPose(turn @ on_circle(n), is_external) for n, k in enumerate(lap)})
 
 
 def close_loop(file, query, match, probability):
@@ -161,7 +161,7 @@ def test_the_page_has_the_doubtful_closures_first_with_their_ids_and_images(site
 def test_the_route_is_seen_from_above_in_any_frame(tmp_path, degrees, axes):
     turn = rigid(Rotation.from_euler("x", degrees, degrees=True).as_matrix(), [0, 0, 0])
     with new_map(tmp_path / "map") as file:
-        place(file, add_lap(file, 0, base_T_camera=MOUNTING), turn, is_given=True)
+        place(file, add_lap(file, 0, base_T_camera=MOUNTING), turn, is_external=True)
     content = shown(tmp_path / "map", tmp_path / "page.html")
     points = [(each["x"], each["y"]) for each in content["keyframes"]]
     assert np.allclose(points, [on_circle(step)[:2, 3] for step in range(LAP)], atol=0.01)
@@ -169,9 +169,9 @@ def test_the_route_is_seen_from_above_in_any_frame(tmp_path, degrees, axes):
 
 
 def test_a_page_says_what_it_leaves_out(site, tmp_path, monkeypatch):
-    monkeypatch.setattr(map_page, "_MAX_ROUTE_POINTS", 5)
-    monkeypatch.setattr(map_page, "_MAX_CLOSURES", 1)
-    monkeypatch.setattr(map_pictures, "_MAX_BYTES", 1)
+    monkeypatch.setattr(page, "_MAX_ROUTE_POINTS", 5)
+    monkeypatch.setattr(page, "_MAX_CLOSURES", 1)
+    monkeypatch.setattr(pictures, "_MAX_BYTES", 1)
     content = shown(site, tmp_path / "page.html", "--images-from", 3)
     assert [each["id"] for each in content["closures"]] == [3, 2]
     assert set(content["pictures"]) == {"1", "13"}
@@ -260,7 +260,7 @@ def test_evo_reads_the_trajectories_of_two_cameras_with_repeated_stamps(tmp_path
         for changes in ({"stamp_ns": NOON_NS + 1}, {"camera": 1}, {"stamp_ns": NOON_NS - 10**9}):
             lap.append(replace(lap[0], id=len(lap), odometry=None, **changes))
             file.add_keyframe(lap[-1], None)
-        place(file, lap, is_given=True)
+        place(file, lap, is_external=True)
     assert vpr("export", tmp_path / "map", "--out", tmp_path) == 0
     assert np.loadtxt(tmp_path / "trajectory_session_0_camera_1.txt").shape == (8,)
 
@@ -343,7 +343,7 @@ def test_an_export_that_fails_leaves_nothing(site, tmp_path, monkeypatch):
     def full_disk(*_):
         raise OSError("No space left on device")
 
-    monkeypatch.setattr(map_export, "write_g2o", full_disk)
+    monkeypatch.setattr(export, "write_g2o", full_disk)
     assert vpr("export", site, "--out", tmp_path) == 2
     assert not list(tmp_path.iterdir())
 

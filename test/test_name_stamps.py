@@ -3,7 +3,7 @@ from datetime import datetime, timedelta
 import numpy as np
 import pytest
 
-from vpr_ros.io.name_stamps import stamps_in_names
+from vpr_ros.io.folders.name_stamps import stamps_in_names
 from vpr_ros.io.options import InputOptions
 from vpr_ros.io.recording import open_recording
 

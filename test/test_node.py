@@ -19,7 +19,7 @@ from vpr_ros.cli.main import main
 from vpr_ros.core import transforms as tf
 from vpr_ros.io.trajectories import read_trajectory
 from vpr_ros.maps.map_file import MapFile
-from vpr_ros.nodes.processes import running
+from vpr_ros.nodes.common.processes import running
 from vpr_ros.simulation import write_demo
 
 pytestmark = pytest.mark.ros
@@ -89,7 +89,7 @@ def test_it_follows_its_publisher_and_explains_silence(peer):
     from rclpy.qos import qos_profile_sensor_data
     from sensor_msgs.msg import CompressedImage, Image
 
-    from vpr_ros.nodes.conversions import to_ns
+    from vpr_ros.nodes.common.conversions import to_ns
 
     stamps = itertools.count(SECOND, SECOND)
     pixels = simulated()[0].image()[::2, ::2]
@@ -194,7 +194,7 @@ def test_map_save_and_relocalize(peer, tmp_path):
     from vpr_ros.msg import LoopClosure, RelocalizationHypotheses
     from vpr_ros.srv import SaveMap
 
-    from vpr_ros.nodes.conversions import header, to_matrix, to_ns, to_pose
+    from vpr_ros.nodes.common.conversions import header, to_matrix, to_ns, to_pose
 
     frames = simulated(2.0)
     path = str(tmp_path / "site.vpr")
@@ -279,7 +279,7 @@ def test_two_robots_find_what_one_does(peers, late, tmp_path):
     from sensor_msgs.msg import Image
     from vpr_ros.msg import FleetDigest, FleetKeyframe, LoopClosure
 
-    from vpr_ros.nodes.conversions import to_ns
+    from vpr_ros.nodes.common.conversions import to_ns
 
     frames = real_frames("rtabmap_samples")
     alone = {closure.query.stamp_ns for closure in closures_of(run(frames))}

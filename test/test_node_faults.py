@@ -10,7 +10,7 @@ from sequences import CALIBRATION, simulated
 
 from vpr_ros.features.view import View
 from vpr_ros.maps.map_file import MapFile
-from vpr_ros.nodes.processes import running
+from vpr_ros.nodes.common.processes import running
 from vpr_ros.simulation import write_demo
 
 pytestmark = pytest.mark.ros
@@ -114,7 +114,7 @@ def test_a_volatile_publisher_does_not_hide_a_latched_one(peer, tmp_path):
     from graph import camera_info_message
     from sensor_msgs.msg import CameraInfo, Image
 
-    from vpr_ros.nodes.qos import latched
+    from vpr_ros.nodes.common.qos import latched
 
     calibration = camera_info_message(CALIBRATION)
     peer.node.create_publisher(CameraInfo, "camera_info", 1)
@@ -137,8 +137,8 @@ def test_the_evaluator_keeps_the_truth_in_its_output_folder(tmp_path):
 
 MEMORY_OVER_CYCLES = """
 import ctypes, rclpy
-from vpr_ros.benchmarks.common import memory_mb
-from vpr_ros.nodes.loop_closure import LoopClosureNode
+from vpr_ros.bench.harness import memory_mb
+from vpr_ros.nodes.loop_closure.node import LoopClosureNode
 rclpy.init()
 node = LoopClosureNode()
 for _ in range(11):

@@ -9,7 +9,7 @@ from sequences import SECOND, simulated
 from test_retracting_nodes import TREE_ALONE, node_in_process
 
 from vpr_ros.core.outcome import Outcome
-from vpr_ros.nodes.processes import running
+from vpr_ros.nodes.common.processes import running
 
 pytestmark = pytest.mark.ros
 BURST = 200
@@ -17,7 +17,7 @@ AT_30_HZ_NS = SECOND // 30
 
 
 def stamps_of(outcomes):
-    from vpr_ros.nodes.conversions import to_ns
+    from vpr_ros.nodes.common.conversions import to_ns
 
     return [to_ns(each.header.stamp) for each in outcomes]
 

@@ -6,10 +6,10 @@ from bag_writing import at, grey, ns, odom, tf, write_bag
 from sequences import still
 
 from vpr_ros.config import Config
-from vpr_ros.features.selection import Selector
 from vpr_ros.io.options import InputOptions
+from vpr_ros.io.pairing.sync import Synchronizer
 from vpr_ros.io.recording import open_recording
-from vpr_ros.io.sync import Synchronizer
+from vpr_ros.keyframes.selection import Selector
 from vpr_ros.simulation import messages
 
 SECONDS = (0.0, 0.1, 0.2, 0.3)

@@ -10,7 +10,8 @@ from paths import ROOT
 from vpr_ros.config import Config, PoseGraphConfig
 from vpr_ros.core import parameter_files, parameters
 from vpr_ros.core.errors import ConfigError
-from vpr_ros.nodes import launch_arguments, node_arguments
+from vpr_ros.nodes import launch_arguments
+from vpr_ros.nodes.common import node_arguments
 from vpr_ros.nodes.launch_arguments import COMMON, PARAMETERS, TOPICS, Argument
 
 

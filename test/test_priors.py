@@ -7,11 +7,11 @@ import pytest
 from sequences import camera_pose, closures_of, run, simulated
 
 from vpr_ros import LoopDetector
-from vpr_ros.apps.giving import given_pose_of
-from vpr_ros.apps.offline import OfflineRun
 from vpr_ros.core.frame import Fix, Frame
 from vpr_ros.core.transforms import rigid
 from vpr_ros.io.trajectories import write_tum
+from vpr_ros.tools.external_poses import external_pose_of, load_trajectory
+from vpr_ros.tools.offline import OfflineRun
 
 LAP = 40
 METRES_A_DEGREE = 111_195
@@ -41,7 +41,9 @@ def test_a_receiver_counts_by_its_own_covariance(aside_m, sigma_m, closes):
 def test_given_poses_rule_a_twin_out(aside_m, closes, tmp_path):
     write_tum(tmp_path / "poses.txt", [frame.stamp_ns for frame in simulated()], poses(aside_m))
     with LoopDetector() as detector:
-        detector.pipeline.given_pose = given_pose_of(str(tmp_path / "poses.txt"))
+        detector.pipeline.external_pose = external_pose_of(
+            load_trajectory(str(tmp_path / "poses.txt"), None)
+        )
         results = [detector.process(Frame(each.stamp_ns, each.image)) for each in simulated()[:50]]
     assert bool(closures_of(results)) == closes
 

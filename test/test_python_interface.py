@@ -226,7 +226,7 @@ with vpr_ros.LoopDetector(exclude_recent_s=0) as detector:
 assert settings() == before
 
 # Two detectors at work at once, of which the first to start is the first to finish.
-from vpr_ros.execution.libraries import LibraryThreads
+from vpr_ros.core.libraries import LibraryThreads
 entered, may_leave = threading.Event(), threading.Event()
 def work():
     with LibraryThreads().held_to_one():

@@ -150,7 +150,7 @@ def test_a_photo_is_located_and_says_whether_its_pose_is_measured(lap, tmp_path,
 
     (tmp_path / "camera.yaml").write_text("image_width: 320")
     assert main([*command, "-p", f"calibration:={tmp_path}/camera.yaml"]) == 2
-    assert "lacks 'image_height'" in capsys.readouterr().err
+    assert "no known kind of camera file" in capsys.readouterr().err
 
 
 @pytest.mark.data

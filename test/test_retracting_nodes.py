@@ -18,7 +18,7 @@ from test_backend_nodes import DRIVEN, closure, keyframe
 from vpr_ros.decision.decider import Decider
 from vpr_ros.maps.map_file import MapFile
 from vpr_ros.maps.topology import Topology
-from vpr_ros.nodes.processes import running
+from vpr_ros.nodes.common.processes import running
 from vpr_ros.simulation import messages
 
 pytestmark = pytest.mark.ros
@@ -32,13 +32,13 @@ def node_in_process(peer, monkeypatch, **parameters):
     from rclpy.executors import SingleThreadedExecutor
     from rclpy.parameter import Parameter
 
-    from vpr_ros.nodes import loop_closure
+    from vpr_ros.nodes.loop_closure import node
 
     context = rclpy.Context()
     rclpy.init(args=["--ros-args", "-r", *peer.remap], context=context)
     with monkeypatch.context() as patch:
         patch.setattr(rclpy.utilities, "g_default_context", context)
-        node = loop_closure.LoopClosureNode()
+        node = node.LoopClosureNode()
     values = [Parameter(name, value=value) for name, value in (TREE_ALONE | parameters).items()]
     assert node.set_parameters_atomically(values).successful
 
@@ -176,7 +176,7 @@ def test_both_robots_publish_what_either_retracts_and_keep_to_their_zones(
 
 
 def test_the_fleets_ledger_takes_any_order():
-    from vpr_ros.nodes.fleet_ledger import Ledger
+    from vpr_ros.nodes.loop_closure.fleet_ledger import Ledger
 
     ledger = Ledger()
     assert ledger.admit(closure(2, 70))
@@ -194,8 +194,8 @@ def test_the_pose_graph_node_undoes_a_closure_whichever_comes_first(peer):
     from nav_msgs.msg import Path
     from vpr_ros.msg import Keyframe, LoopClosure
 
-    from vpr_ros.nodes import qos
-    from vpr_ros.nodes.conversions import keyframe_message, to_matrix
+    from vpr_ros.nodes.common import qos
+    from vpr_ros.nodes.common.conversions import keyframe_message, to_matrix
 
     def is_odometry():
         poses = paths[-1].poses
@@ -242,8 +242,8 @@ def test_the_adapter_sends_no_link_that_may_still_be_retracted(peer):
     from vpr_test_interfaces.msg import Info
     from vpr_test_interfaces.srv import AddLink
 
-    from vpr_ros.nodes.conversions import header
-    from vpr_ros.nodes.rtabmap_adapter import RtabmapAdapter
+    from vpr_ros.nodes.common.conversions import header
+    from vpr_ros.nodes.rtabmap_adapter.node import RtabmapAdapter
 
     links = []
     adapter = RtabmapAdapter(AddLink, Info, namespace=peer.namespace)
@@ -284,7 +284,7 @@ def test_a_zone_holds_for_the_images_that_come_after_it(peer, monkeypatch):
     from std_msgs.msg import String
     from vpr_ros.msg import Keyframe
 
-    from vpr_ros.nodes import qos
+    from vpr_ros.nodes.common import qos
 
     frames = simulated()
     keyframes = peer.listen(Keyframe, "keyframes")

@@ -11,13 +11,13 @@ from run_folders import write_csv, write_run
 from sequences import rows, simulated
 
 from vpr_ros import LoopDetector
-from vpr_ros.apps.merge import merge
-from vpr_ros.apps.offline import OfflineRun
 from vpr_ros.core.errors import InputError
 from vpr_ros.decision.decider import Decider
 from vpr_ros.evaluation import TruthOptions, evaluate_run, summary
 from vpr_ros.io.output_folder import RUN_FILES, OutputFolder
 from vpr_ros.maps.map_file import MapFile
+from vpr_ros.tools.merge import merge
+from vpr_ros.tools.offline import OfflineRun
 
 
 @pytest.fixture

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 from pages import Page
 from paths import DATA, ROOT
+from run_folders import benchmark
 from sequences import allowed_pairs, real_frames, rows, simulated
 from sklearn.metrics import auc, precision_recall_curve
 
@@ -327,10 +328,10 @@ def test_one_wing_of_a_building_is_not_taken_for_its_twin(tmp_path):
 
 @pytest.mark.data
 @pytest.mark.slow
-def test_the_table_of_methods_has_every_step(capsys):
-    assert vpr("bench", DATA / "rtabmap_samples", "--what", "methods") == 0
+def test_the_table_of_methods_has_every_step():
+    printed = benchmark("methods", DATA / "rtabmap_samples")
 
-    table = re.findall(r"^\| ([a-z0-9+]+) \| \S+ \S+ (\S+) \|", capsys.readouterr().out, re.M)
+    table = re.findall(r"^\| ([a-z0-9+]+) \| \S+ \S+ (\S+) \|", printed, re.M)
     recall_at_one = {method: float(recall) for method, recall in table}
     named = set(re.findall("[a-z]+", " ".join(recall_at_one)))
     assert named == set(STEPS) - {"plugin"}

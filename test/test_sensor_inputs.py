@@ -16,7 +16,7 @@ from vpr_ros.core.closure import Closure, PoseKind, RelativePose
 from vpr_ros.core.errors import BadMessage
 from vpr_ros.core.keyframe import Keyframe
 from vpr_ros.core.transforms import rigid
-from vpr_ros.io.images import decode_depth
+from vpr_ros.io.images.decoding import decode_depth
 from vpr_ros.io.options import InputOptions
 from vpr_ros.io.recording import open_recording
 from vpr_ros.io.trajectories import write_tum
@@ -97,7 +97,7 @@ def test_poses_in_two_frames_are_refused_and_nothing_is_lost(tmp_path, capsys, k
     def given_y():
         with closing(MapFile(path, writable=False)) as file:
             assert file.closure_count == 11
-            return [each.map_T_camera[1, 3] for each in file.poses.values() if each.is_given]
+            return [each.map_T_camera[1, 3] for each in file.poses.values() if each.is_external]
 
     assert give(0, along_a_line()) == 0
     assert give(1, along_a_line(y=5)) == 2

@@ -13,14 +13,14 @@ from scipy.spatial.transform import Rotation
 from sequences import CALIBRATION, camera_pose, closures_of, real_frames, run, simulated
 
 from vpr_ros import FaultKind, LoopDetector, PoseKind, simulation
-from vpr_ros.apps.merge import merge
-from vpr_ros.apps.sensor_check import check_sensors
 from vpr_ros.cli.main import main
 from vpr_ros.config import Config
 from vpr_ros.core.transforms import between, difference, inverse, rigid
 from vpr_ros.io.options import Recording
 from vpr_ros.maps import poses
 from vpr_ros.maps.map_file import MapFile
+from vpr_ros.tools.merge import merge
+from vpr_ros.tools.sensor_check import check_sensors
 
 WITHIN_95_PERCENT = 12.59  # a squared Mahalanobis distance, in six dimensions
 
@@ -258,7 +258,7 @@ def test_doctor_and_detect_say_the_same_and_depth_scale_is_the_cause(tmp_path, c
 def test_the_node_names_a_fault_on_diagnostics(peer):
     from graph import MOUNTING
 
-    from vpr_ros.nodes.processes import running
+    from vpr_ros.nodes.common.processes import running
 
     parameters = {"camera_mounting": MOUNTING, "depth_scale": 0.5, "global_descriptor": "none"}
     with running("loop_closure", parameters, peer.remap):

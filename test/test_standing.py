@@ -5,7 +5,7 @@ import pytest
 from sequences import SECOND
 
 from vpr_ros.core import transforms as tf
-from vpr_ros.nodes.processes import running
+from vpr_ros.nodes.common.processes import running
 
 TIGHT = 1e-4 * np.eye(6)
 
@@ -24,8 +24,8 @@ class Robot:
         self.drive(1, 0)
         assert self.standing().state == "waiting"
         assert not self.standing().may_drive
-        self.fusion.fix(self.now_ns, Estimate(np.eye(4), TIGHT), is_measured=True)
-        self.watch.take_fix(self.now_ns, np.eye(4))
+        self.fusion.correct(self.now_ns, Estimate(np.eye(4), TIGHT), is_measured=True)
+        self.watch.take_localization(self.now_ns, np.eye(4))
 
     def drive(self, seconds, speed_m_s, silent=""):
         for _ in range(seconds):
@@ -82,8 +82,8 @@ def test_the_node_reports_its_state(peer):
     from nav_msgs.msg import Odometry
     from vpr_ros.msg import FrameOutcome, RelocalizationHypotheses, RelocalizationHypothesis
 
-    from vpr_ros.nodes import qos
-    from vpr_ros.nodes.conversions import header, with_covariance
+    from vpr_ros.nodes.common import qos
+    from vpr_ros.nodes.common.conversions import header, with_covariance
 
     node = "localization_node"
     reports = peer.listen(DiagnosticArray, "/diagnostics")

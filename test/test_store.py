@@ -14,19 +14,19 @@ import pytest
 from paths import ROOT
 from sequences import run, simulated
 
+from benchmarks import postgres as servers
+from benchmarks.outage import Sample, push_through_kills
 from vpr_ros import LoopDetector
-from vpr_ros.benchmarks import postgres as servers
-from vpr_ros.benchmarks.outage import Sample, push_through_kills
 from vpr_ros.cli.main import main
 from vpr_ros.core import passwords
 from vpr_ros.core.errors import ConfigError
 from vpr_ros.core.fault import Effect, Fault, FaultKind
 from vpr_ros.core.transforms import rigid
 from vpr_ros.features.view import View
+from vpr_ros.fleet.store.connection import connected
 from vpr_ros.maps.map_file import MapFile
 from vpr_ros.maps.topology import StoredPose
-from vpr_ros.nodes.processes import running
-from vpr_ros.store.connection import connected
+from vpr_ros.nodes.common.processes import running
 
 pytestmark = pytest.mark.tool
 TABLES = ("sessions", "keyframes", "descriptors", "views", "closures", "faults")

@@ -13,14 +13,14 @@ from paths import ROOT
 from proxy import Proxy
 from sequences import rows, run, simulated
 
+from benchmarks import postgres as servers
 from vpr_ros import LoopDetector
-from vpr_ros.apps import offline
-from vpr_ros.benchmarks import postgres as servers
 from vpr_ros.cli.main import main
 from vpr_ros.core.errors import MapError, StoreError
-from vpr_ros.nodes.processes import running
-from vpr_ros.store import joining
-from vpr_ros.store.connection import connected
+from vpr_ros.fleet.store import joining
+from vpr_ros.fleet.store.connection import connected
+from vpr_ros.nodes.common.processes import running
+from vpr_ros.tools import offline
 
 pytestmark = [pytest.mark.tool, pytest.mark.slow]
 LIMIT_S = 90  # Only a test that fails waits this long.
@@ -105,7 +105,7 @@ def test_a_frozen_store_fails_the_frame_and_the_next_one_works(filled, proxy):
 def test_ctrl_c_ends_a_wait_for_a_frozen_store(store, proxy):
     script = """if True:
         import sys
-        from vpr_ros.store.connection import connected
+        from vpr_ros.fleet.store.connection import connected
         with connected(sys.argv[1], 3600) as connection, connection.transaction():
             connection.execute("SELECT pg_sleep(3600)")"""
     command = [sys.executable, "-c", script, proxy.address(store)]
@@ -122,7 +122,7 @@ def test_a_link_that_dies_in_mid_push_blocks_nothing_and_holds_no_connection(
     path = shutil.copy(ROOT / "test/maps/format_2.vpr", tmp_path)
     proxy.bytes_left = 250_000  # after a few views of the first transaction
     with LoopDetector(map_path=path, store=proxy.address(store), threads=1) as detector:
-        uplink = detector.pipeline.uplink
+        uplink = detector.pipeline.maps.uplink
         assert proxy.has_died.wait(LIMIT_S)
         until(lambda: "keyframes wait" in uplink.problem)
         until(lambda: not uplink.waiting_keyframes)

@@ -15,11 +15,9 @@ from paths import ROOT
 from retracting import decide_and_retract
 from sequences import SECOND, camera_pose, closures_of, rows, run, simulated
 
+from benchmarks import postgres as servers
+from benchmarks.store_filling import add_session
 from vpr_ros import LoopDetector
-from vpr_ros.apps.join import join
-from vpr_ros.apps.merge import merge
-from vpr_ros.benchmarks import postgres as servers
-from vpr_ros.benchmarks.store_filling import add_session
 from vpr_ros.cli.main import main
 from vpr_ros.config import Config
 from vpr_ros.core import transforms as tf
@@ -28,15 +26,17 @@ from vpr_ros.core.fault import Effect, Fault, FaultKind
 from vpr_ros.core.frame import Fix
 from vpr_ros.decision.decider import Decider
 from vpr_ros.features.appearance import DESCRIPTOR_SIZE, quantize, unit
+from vpr_ros.fleet.join import join
+from vpr_ros.fleet.store import joining, schema, search
+from vpr_ros.fleet.store.connection import connected
+from vpr_ros.fleet.store.push import Push
+from vpr_ros.fleet.store.store_map import StoreMap
 from vpr_ros.maps.map_file import MapFile
 from vpr_ros.maps.place_map import PlaceMap
 from vpr_ros.maps.tables import to_matrix
 from vpr_ros.maps.topology import StoredPose
-from vpr_ros.nodes.processes import running
-from vpr_ros.store import joining, schema, search
-from vpr_ros.store.connection import connected
-from vpr_ros.store.push import Push
-from vpr_ros.store.store_map import StoreMap
+from vpr_ros.nodes.common.processes import running
+from vpr_ros.tools.merge import merge
 
 pytestmark = pytest.mark.tool
 FIRST = slice(0, 20)  # the frames of the first robot
@@ -139,7 +139,7 @@ def test_the_graph_finds_the_exact_best_within_a_zone_or_among_the_joined(store,
 
 
 def test_a_store_answers_as_its_file_does_and_keeps_little(maps, store, tmp_path, monkeypatch):
-    monkeypatch.setattr("vpr_ros.store.store_map._CACHED_VIEWS", 3)
+    monkeypatch.setattr("vpr_ros.fleet.store.store_map._CACHED_VIEWS", 3)
     path = tmp_path / "both"
     merge(maps, path)
     with closing(MapFile(path, writable=True)) as file:
@@ -320,7 +320,7 @@ def test_a_session_that_grows_or_is_filled_in_is_never_matched_with_itself(
     candidates = []
     decide = Decider.decide
 
-    def watched(self, query, by_words):
+    def watched(self, query, by_words=None):
         decision = decide(self, query, by_words)
         candidates.extend(decision.candidates)
         return decision
@@ -377,7 +377,7 @@ def test_the_node_localizes_in_a_store(maps, store, peer, tmp_path):
     from visualization_msgs.msg import MarkerArray
     from vpr_ros.srv import Locate, SaveMap
 
-    from vpr_ros.nodes import qos
+    from vpr_ros.nodes.common import qos
 
     def shown(name):
         markers = [each for array in arrays for each in array.markers if each.ns == name]

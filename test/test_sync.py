@@ -3,8 +3,8 @@ import pytest
 from bag_writing import at, depth, fix, grey, info, ns, odom, serialized, tf
 
 from vpr_ros.core.frame import Fix
-from vpr_ros.io.rectification import counts_as_rectified
-from vpr_ros.io.sync import Synchronizer
+from vpr_ros.io.calibration.rectification import counts_as_rectified
+from vpr_ros.io.pairing.sync import Synchronizer
 from vpr_ros.simulation import messages
 
 

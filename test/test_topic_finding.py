@@ -8,9 +8,9 @@ from mcap.writer import Writer as McapWriter
 from transport_writing import as_ffmpeg, as_foxglove, compressed, encoded, rvl, scene, zstd
 
 from vpr_ros.core.errors import InputError
+from vpr_ros.io.images.transports import THEORA_PACKET
 from vpr_ros.io.options import InputOptions
 from vpr_ros.io.recording import open_recording
-from vpr_ros.io.transports import THEORA_PACKET
 
 NUMBERS = range(4)
 TEXTURE = scene(0)[..., 0].astype(np.uint16)

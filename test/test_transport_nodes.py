@@ -24,7 +24,7 @@ from transport_writing import (
 
 from vpr_ros.config import Config
 from vpr_ros.core.errors import ConfigError
-from vpr_ros.nodes.processes import running
+from vpr_ros.nodes.common.processes import running
 
 pytestmark = pytest.mark.ros
 NAME = "listener"
@@ -36,7 +36,7 @@ def listening(peer, image="image", **parameters):
     """The detector's inputs by themselves. Yields them, and the queue of what arrives."""
     import rclpy
 
-    from vpr_ros.nodes.inputs import Inputs
+    from vpr_ros.nodes.loop_closure.inputs.sensors import Inputs
 
     arguments = ["--ros-args", "-r", f"image:={image}"]
     node = rclpy.create_node(NAME, namespace=peer.namespace, cli_args=arguments)
@@ -141,7 +141,7 @@ def test_silence_is_explained_by_the_transport_on_offer(peer, topic, wrap, hint)
     [("foxglove_msgs.msg", "ROS package foxglove_msgs"), ("av", r"vpr_ros\[video\]")],
 )
 def test_what_is_not_installed_is_named(module, cause, monkeypatch):
-    from vpr_ros.nodes.topics import check_transport
+    from vpr_ros.nodes.common.topics import check_transport
 
     monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(ConfigError, match=cause):

@@ -16,8 +16,8 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from transport_writing import compressed, rvl, scene, zstd
 
 from vpr_ros.core.errors import BadMessage
-from vpr_ros.io.images import decode_depth, decode_image
-from vpr_ros.io.rvl import decode_rvl
+from vpr_ros.io.images.decoding import decode_depth, decode_image
+from vpr_ros.io.images.rvl import decode_rvl
 
 PACKERS = [gzip.compress, zlib.compress, zstandard.compress]
 

@@ -9,8 +9,8 @@ import pytest
 from paths import DATA, SHARED
 from sequences import SECOND, closures_of, make_case, real_frames, rows, run, score
 
+from training import aisles
 from vpr_ros import LoopDetector
-from vpr_ros.benchmarks import aisles
 from vpr_ros.cli.main import main
 from vpr_ros.decision.relocalization import State
 from vpr_ros.evaluation import evaluate_run

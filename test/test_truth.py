@@ -9,8 +9,8 @@ from paths import DATA
 from vpr_ros.core.errors import InputError
 from vpr_ros.evaluation import TruthOptions, load_truth
 from vpr_ros.evaluation.frames import Frames
-from vpr_ros.evaluation.truth import HARD, SOFT, UNKNOWN, WRONG
-from vpr_ros.evaluation.truth_loading import truth_for
+from vpr_ros.evaluation.truth.labels import HARD, SOFT, UNKNOWN, WRONG
+from vpr_ros.evaluation.truth.loading import truth_for
 from vpr_ros.io.recording import open_recording
 from vpr_ros.io.trajectories import read_trajectory, write_tum
 from vpr_ros.simulation.messages import message
@@ -161,8 +161,8 @@ def test_every_form_of_matrix(tmp_path, form):
         ("image,x,y\na1.jpg,n/a,2\na2.jpg,1,2\n", "line 2: 'n/a'"),
         ("x,y\n1.5,2\n1,5,2\n", "line 3: 3 values under a header of 2"),
         ("image,x,y\n" + "a1.jpg,,2\n" * 6, "no row with a complete position"),
-        ("1 2\n" * 6, "could be pairs or positions"),
-        ("1 2 3 4 5 6\n", "fits no kind of truth"),
+        ("1 2\n" * 6, "could be pairs or xy"),
+        ("1 2 3 4 5 6\n", "fit no known layout"),
         ("lat,lon\n" + "470,8\n" * 6, "out of range"),
     ],
 )

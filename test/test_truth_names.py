@@ -9,13 +9,13 @@ import pytest
 from bag_writing import at, fix, ns, odom, tf, write_bag
 
 from vpr_ros.core.errors import InputError
+from vpr_ros.core.geodesy import degrees_of_utm
 from vpr_ros.evaluation import TruthOptions, load_truth
 from vpr_ros.evaluation.frames import Frames
-from vpr_ros.evaluation.geodesy import degrees_of_utm
 from vpr_ros.evaluation.image_names import named_sets
-from vpr_ros.evaluation.truth import HARD, SOFT, WRONG
-from vpr_ros.evaluation.truth_loading import truth_for
-from vpr_ros.io.file_names import names_hold_positions
+from vpr_ros.evaluation.truth.labels import HARD, SOFT, WRONG
+from vpr_ros.evaluation.truth.loading import truth_for
+from vpr_ros.io.folders.file_names import names_hold_positions
 from vpr_ros.io.options import InputOptions
 from vpr_ros.io.recording import open_recording
 

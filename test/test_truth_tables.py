@@ -9,7 +9,7 @@ from scipy.spatial.transform import Rotation
 
 from vpr_ros.core.errors import InputError
 from vpr_ros.evaluation import TruthOptions, load_truth
-from vpr_ros.evaluation.truth import HARD, SOFT, UNKNOWN, WRONG
+from vpr_ros.evaluation.truth.labels import HARD, SOFT, UNKNOWN, WRONG
 
 STAMPS = [ns(i) for i in range(6)]
 TURNS = Rotation.from_euler("zx", [(25 * i, 80) for i in range(6)], degrees=True)
@@ -49,11 +49,15 @@ def test_an_unclear_order_scores_places_but_no_poses(tmp_path, order):
     assert truth.camera_track is None
     assert truth.max_error_deg is None
     assert "--quaternion-order" in truth.notes[0]
-    with pytest.raises(InputError, match="--quaternion-order"):
+    with pytest.raises(InputError, match="--truth-format"):
         from_text(tmp_path, text, truth_T_camera=(0, 0, 0, 0, 0, 0, 1))
 
-    told = from_text(tmp_path, text, quaternion_order=order)
-    np.testing.assert_allclose(told.camera_track.poses[:, :3, :3], TURNS.as_matrix(), atol=1e-9)
+    for answer in (
+        {"quaternion_order": order},
+        {"truth_format": "vins" if order[0] == "w" else "tum"},
+    ):
+        told = from_text(tmp_path, text, **answer).camera_track
+        np.testing.assert_allclose(told.poses[:, :3, :3], TURNS.as_matrix(), atol=1e-9)
 
 
 @pytest.mark.parametrize(

@@ -13,10 +13,10 @@ from vpr_ros.config import Config
 from vpr_ros.core.frame import Frame
 from vpr_ros.core.outcome import Outcome
 from vpr_ros.core.transforms import rigid
-from vpr_ros.execution.budget import Budget
-from vpr_ros.features.novelty import Corners
-from vpr_ros.features.pacing import Attention
-from vpr_ros.features.selection import Selected, Selector
+from vpr_ros.keyframes.budget import Budget
+from vpr_ros.keyframes.novelty import Corners
+from vpr_ros.keyframes.pacing import Attention
+from vpr_ros.keyframes.selection import Selected, Selector
 from vpr_ros.simulation.textures import mural
 from vpr_ros.simulation.video import is_false, loop_video, parked_video
 

@@ -19,12 +19,12 @@ from transport_writing import (
 )
 
 from vpr_ros.core.errors import BadMessage, ConfigError
-from vpr_ros.io import image_size, video_packets, video_stream
+from vpr_ros.io.images import image_size, video_packets, video_stream
+from vpr_ros.io.images.transports import FFMPEG_PACKET
+from vpr_ros.io.images.video_stream import VideoStream
 from vpr_ros.io.options import InputOptions
+from vpr_ros.io.pairing.timeline import stamp_ns
 from vpr_ros.io.recording import open_recording
-from vpr_ros.io.timeline import stamp_ns
-from vpr_ros.io.transports import FFMPEG_PACKET
-from vpr_ros.io.video_stream import VideoStream
 
 ALL = list(range(40))
 

@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from vpr_ros.nodes.worker import Worker
+from vpr_ros.nodes.loop_closure.worker import Worker
 
 LIMIT_S = 30  # Only a test that fails waits this long.
 

@@ -12,7 +12,6 @@ from scipy.sparse.csgraph import connected_components
 from sequences import SECOND, allowed_pairs, closures_of, real_frames, rows, run, simulated
 
 from vpr_ros import Fix, InputError, LoopDetector
-from vpr_ros.apps.merge import merge
 from vpr_ros.config import Config
 from vpr_ros.core.keyframe import Keyframe, Session
 from vpr_ros.features.appearance import DESCRIPTOR_SIZE, quantize, unit
@@ -22,6 +21,7 @@ from vpr_ros.io.recording import open_recording
 from vpr_ros.maps.map_file import MapFile
 from vpr_ros.maps.place_map import PlaceMap, may_match
 from vpr_ros.simulation import messages
+from vpr_ros.tools.merge import merge
 
 TREE_ALONE = {"global_descriptor": "none"}
 PARIS = Fix(48.9, 2.3, 5)

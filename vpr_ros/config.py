@@ -170,7 +170,9 @@ class Config:
     odom_frame: str = parameter(
         "odom", "Without an odometry topic, tf is asked for `base_frame` in this. `none` is off."
     )
-    calibration: str = parameter("", "A ROS or Kalibr YAML file, in place of `camera_info`.")
+    calibration: str = parameter(
+        "", "A YAML file of ROS, Kalibr or a SLAM system, in place of `camera_info`."
+    )
     planar: bool = parameter(False, "The base has no height, roll or pitch in the map.")
     camera_mounting: str = parameter(
         "",

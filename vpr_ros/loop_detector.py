@@ -17,19 +17,19 @@ from vpr_ros.core.camera import Calibration
 from vpr_ros.core.errors import InputError, MapError, VprError
 from vpr_ros.core.fault import Fault
 from vpr_ros.core.frame import Fix, Frame, Key, Loader
+from vpr_ros.core.libraries import LibraryThreads
 from vpr_ros.core.parameters import build
 from vpr_ros.core.passwords import is_store
 from vpr_ros.core.timing import Stopwatch
-from vpr_ros.decision.candidates import Hint
 from vpr_ros.decision.relocalization import Hypothesis
-from vpr_ros.execution.budget import Budget
-from vpr_ros.execution.libraries import LibraryThreads
-from vpr_ros.features.selection import Selected, Skipped
 from vpr_ros.io import arrays
+from vpr_ros.keyframes.budget import Budget
+from vpr_ros.keyframes.selection import Selected, Skipped
 from vpr_ros.maps import poses
+from vpr_ros.maps.opening import MapOpener, open_file
+from vpr_ros.matching.candidates import Hint
 from vpr_ros.pipeline import Pipeline
 from vpr_ros.result import Located, Result
-from vpr_ros.store.store_map import StoreMap
 
 # Optimizing more keyframes would delay a frame or the exit. They wait for `optimize` or `save`.
 _OPTIMIZE_UNASKED_UP_TO = 20_000
@@ -50,7 +50,7 @@ class LoopDetector:
         self._library_threads = LibraryThreads()
         self._is_closed = False
         with self._working():
-            self.pipeline = Pipeline(self.config)
+            self.pipeline = Pipeline(self.config, _map_opener(self.config))
         self.places = self.pipeline.places
         self.searched = self.pipeline.searched
         self.calibrator = self.pipeline.calibrator
@@ -88,7 +88,7 @@ class LoopDetector:
     @property
     def store_problem(self) -> str:
         """Why the store that it searches does not answer, or else empty. It never waits."""
-        return self.searched.problem if isinstance(self.searched, StoreMap) else ""
+        return self.searched.problem
 
     def add(
         self,
@@ -249,6 +249,16 @@ class LoopDetector:
     def _check_open(self) -> None:
         if self._is_closed:
             raise VprError("the detector is closed")
+
+
+def _map_opener(config: Config) -> MapOpener:
+    is_pushing = config.store and not config.localize_only
+    if not is_pushing and not is_store(config.map_path):
+        return open_file
+    # Imported only here, so that a detector on a file loads none of the fleet's code.
+    from vpr_ros.fleet.store.opening import open_with_store
+
+    return open_with_store
 
 
 def _frame(

@@ -20,29 +20,27 @@ from vpr_ros.core.frame import Frame
 from vpr_ros.core.keyframe import Keyframe, Session
 from vpr_ros.core.offload import StandIns, offloaded
 from vpr_ros.core.outcome import Outcome
-from vpr_ros.core.passwords import is_store
+from vpr_ros.core.second_core import SecondCore
 from vpr_ros.core.timing import timed
-from vpr_ros.decision.audit_log import AuditLog
-from vpr_ros.decision.candidates import Candidate, GivenPose, Hint, Query
 from vpr_ros.decision.decider import Decider, Decision
-from vpr_ros.decision.priors import HINT_HOLDS_FOR_TRAVEL
-from vpr_ros.decision.receiver import Receiver
 from vpr_ros.decision.relocalization import Localization, State
 from vpr_ros.decision.search import WORD_CANDIDATES
 from vpr_ros.decision.session import OpenSession
-from vpr_ros.execution.second_core import SecondCore
 from vpr_ros.features.appearance import MIN_STEP
 from vpr_ros.features.describer import Describer, Description, Points
-from vpr_ros.features.pacing import Attention
-from vpr_ros.features.selection import Pictures, Selected, Selector, Skipped, load_pictures
+from vpr_ros.features.pictures import Pictures, load_pictures
 from vpr_ros.features.stereo_reading import read_as_shown
 from vpr_ros.features.view import View
-from vpr_ros.io.calibrator import Calibrator
-from vpr_ros.maps.place_map import PlaceMap
-from vpr_ros.maps.places import Ranking, SearchedMap
+from vpr_ros.health.audit_log import AuditLog
+from vpr_ros.io.calibration.calibrator import Calibrator
+from vpr_ros.keyframes.pacing import Attention
+from vpr_ros.keyframes.selection import Selected, Selector, Skipped
+from vpr_ros.maps.opening import MapOpener
+from vpr_ros.maps.places import Ranking
+from vpr_ros.matching.candidates import Candidate, ExternalPose, Hint, Query
+from vpr_ros.priors.gnss import Receiver
+from vpr_ros.priors.prior import HINT_HOLDS_FOR_TRAVEL
 from vpr_ros.result import Located, Result
-from vpr_ros.store.store_map import StoreMap
-from vpr_ros.store.uplink import Uplink, check_store
 
 # The map needs no second view of a place if the first agrees this well, by its patches or by its
 # inliers. The same place in other light reaches neither. Chosen on the test sequences.
@@ -61,15 +59,14 @@ class _Searched:
 
 
 class Pipeline:
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, open_maps: MapOpener) -> None:
         self.config = config
         self.calibrator = Calibrator(config)
         self.describer = Describer(config)
         self.stand_ins = _stand_ins(self.describer)
-        is_pushing = config.store and not config.localize_only
-        if is_pushing:
-            check_store(config.store, self.describer.signature)
-        self.places, self.searched = _open_maps(config, self.describer.signature)
+        self.maps = open_maps(config, self.describer.signature)
+        self.places = self.maps.own
+        self.searched = self.maps.searched
         self.selector = Selector(config, self.describer.mask)
         self.second_core = SecondCore(is_available=config.thread_count() > 1)
         self.current = OpenSession(_NO_SESSION, config.exclude_recent_s)
@@ -78,10 +75,9 @@ class Pipeline:
         self._audits: dict[int, AuditLog] = defaultdict(AuditLog)  # They outlive a decider's error.
         self._receiver = Receiver()
         self._hint: Hint | None = None
-        self.given_pose: GivenPose | None = None
+        self.external_pose: ExternalPose | None = None
         self._travel_since_hint = 0.0
         self._unstored = 0  # keyframes that were only localized; their ids follow the map's
-        self.uplink = Uplink(config.store, self.places.file) if is_pushing else None
 
     def process(self, frame: Frame, selection: Selected | Skipped) -> Result:
         """Takes what `selector` has made of a frame.
@@ -149,7 +145,7 @@ class Pipeline:
             before,
             self._hint,
             behind=self.current.first_near(self.searched.end_id),
-            given_pose=self.given_pose,
+            external_pose=self.external_pose,
         )
         audit.follow_odometry(frame)
         decision = decider.decide(query, by_words)
@@ -324,11 +320,7 @@ class Pipeline:
 
     def close(self) -> None:
         self.second_core.close()
-        if self.uplink:
-            self.uplink.close()
-        if self.searched is not self.places:
-            self.searched.close()
-        self.places.close()
+        self.maps.close()
 
 
 def _stand_ins(describer: Describer) -> StandIns:
@@ -339,19 +331,6 @@ def _stand_ins(describer: Describer) -> StandIns:
     from vpr_ros.gpu.stand_ins import checked_stand_ins
 
     return checked_stand_ins("cuda")
-
-
-def _open_maps(config: Config, signature: dict[str, str]) -> tuple[PlaceMap, SearchedMap]:
-    """The detector's own map, and the one that it searches. They differ only with a store.
-
-    Its own is then a scratch map, which holds nothing but the faults of its sensors.
-    """
-    if not is_store(config.map_path):
-        places = PlaceMap(config, signature)
-        return places, places
-    store = StoreMap(config.map_path, signature)
-    scratch = replace(config, map_path="", localize_only=False, store="", vocabulary="")
-    return PlaceMap(scratch, signature), store
 
 
 def _is_redundant(view: View, match: Candidate | None) -> bool:

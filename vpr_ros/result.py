@@ -8,11 +8,11 @@ from vpr_ros.core.closure import Closure
 from vpr_ros.core.fault import Fault
 from vpr_ros.core.keyframe import Keyframe
 from vpr_ros.core.outcome import Outcome
-from vpr_ros.decision.candidates import Candidate
-from vpr_ros.decision.measurements import Measurements
 from vpr_ros.decision.relocalization import Localization
 from vpr_ros.features.view import View
+from vpr_ros.filter.measurements import Measurements
 from vpr_ros.maps.places import Ranking
+from vpr_ros.matching.candidates import Candidate
 
 
 @dataclass(frozen=True)

@@ -80,9 +80,9 @@ def graphs_of(sessions: Mapping[int, Session], links: list[Link]) -> Iterator[Sh
                 graph.add_keyframe(vertex.key, vertex.session, vertex.odometry)
         for link in pins:
             assert link.map_T_match is not None
-            graph.fix(link.match, link.map_T_match)
+            graph.pin(link.match, link.map_T_match)
         if founder and not pins:
-            graph.fix(founder.key, founder.odometry.odom_T_camera)
+            graph.pin(founder.key, founder.odometry.odom_T_camera)
         for link in pins + [link for link in between if link.query[0] in uids]:
             graph.add_closure(link.edge)
         yield SharedFrame(uids, graph, owner=pins[0].owner if pins else None)

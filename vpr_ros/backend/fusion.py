@@ -1,4 +1,4 @@
-"""Fuses fixes in a map with odometry, in a Kalman filter on the pose of the robot's base.
+"""Fuses localizations in a map with odometry, in a Kalman filter on the pose of the robot's base.
 
 The numbers in this file are chosen, not measured on a robot.
 """
@@ -33,9 +33,11 @@ _RAD2_PER_RAD = 0.02**2
 _PER_S = diagonal_covariance(0.003**2, 0.001**2)  # Even a parked robot may be nudged.
 _AT_A_RESET = diagonal_covariance(1.0, 0.5**2)
 
-_MAP_ERROR = diagonal_covariance(0.02**2, 0.005**2)  # of the map's poses, added to each fix
+_MAP_ERROR = diagonal_covariance(
+    0.02**2, 0.005**2
+)  # of the map's poses, added to each localization
 _GATE = 22.5  # 99.9% of squared Mahalanobis distances in six dimensions are smaller.
-_HISTORY_NS = 10 * NS_PER_S  # A fix may come this long after its image.
+_HISTORY_NS = 10 * NS_PER_S  # A localization may come this long after its image.
 _RECALL_WITHIN_M = 2.0  # Odometry hardly drifts over this, and a reset mostly leaps further.
 # So many stamps in a row that lie this far back mean that the clock was set back.
 _STRAYS_OF_A_RESET = 3
@@ -51,7 +53,7 @@ class Estimate:
 
 
 @dataclass(frozen=True)
-class _Fix:
+class _Measurement:
     estimate: Estimate
     is_measured: bool
 
@@ -62,9 +64,13 @@ class _Moment:
     odom_T_base: np.ndarray
     segment: int
     estimate: Estimate | None = None
-    challenger: Estimate | None = None  # follows the last fix, if that contradicted `estimate`
-    is_hint: bool = False  # No fix has confirmed `estimate` yet.
-    fixes: tuple[_Fix, ...] = ()  # with this stamp; another camera's earlier one may still come
+    challenger: Estimate | None = (
+        None  # follows the last localization, if that contradicted `estimate`
+    )
+    is_hint: bool = False  # No localization has confirmed `estimate` yet.
+    measurements: tuple[
+        _Measurement, ...
+    ] = ()  # with this stamp; another camera's earlier one may still come
 
 
 class Fusion:
@@ -77,7 +83,7 @@ class Fusion:
 
     @property
     def estimate(self) -> Estimate | None:
-        """At the latest odometry. None before the first fix or hint."""
+        """At the latest odometry. None before the first localization or hint."""
         estimate = self._moments[-1].estimate if self._moments else None
         return estimate and self._constrained(estimate)
 
@@ -115,41 +121,43 @@ class Fusion:
         return bool(self._moments) and stamp_ns < self._moments[0].stamp_ns
 
     def is_ready_for(self, stamp_ns: int) -> bool:
-        """Whether odometry has come far enough for a fix with this stamp."""
+        """Whether odometry has come far enough for a localization with this stamp."""
         return bool(self._moments) and stamp_ns <= self._moments[-1].stamp_ns
 
-    def fix(self, stamp_ns: int, fix: Estimate, is_measured: bool) -> bool:
+    def correct(self, stamp_ns: int, measurement: Estimate, is_measured: bool) -> bool:
         """Returns whether it was believed. One that is not measured is only a keyframe's pose."""
         position = self._insert(stamp_ns)
         if position is None:
             return False
-        known = self._constrained(Estimate(fix.map_T_base, fix.covariance + _MAP_ERROR))
-        taken = _Fix(known, is_measured)
+        known = self._constrained(
+            Estimate(measurement.map_T_base, measurement.covariance + _MAP_ERROR)
+        )
+        taken = _Measurement(known, is_measured)
         moment = self._moments[position]
-        fixed = _fixed(replace(moment, fixes=(*moment.fixes, taken)), taken)
+        corrected = _corrected(replace(moment, measurements=(*moment.measurements, taken)), taken)
 
-        self._moments[position] = fixed
+        self._moments[position] = corrected
         for later in range(position + 1, len(self._moments)):
             moved = _moved(self._moments[later - 1], self._moments[later])
-            self._moments[later] = functools.reduce(_fixed, moved.fixes, moved)
-        return fixed.challenger is None
+            self._moments[later] = functools.reduce(_corrected, moved.measurements, moved)
+        return corrected.challenger is None
 
-    def recall(self, fix: Estimate, odom_T_base: np.ndarray, is_measured: bool) -> bool:
-        """Takes a fix from before odometry was heard, and the pose by odometry at that time.
+    def recall(self, measurement: Estimate, odom_T_base: np.ndarray, is_measured: bool) -> bool:
+        """Takes a localization from before odometry was heard, and odometry's pose at that time.
 
-        A robot that stands still gets no new fix. One that has driven far soon does, and its
+        A robot that stands still gets no new one. One that has driven far soon does, and its
         odometry may have been reset meanwhile. Returns whether it was used.
         """
         latest = self._moments[-1]
         is_needed = latest.estimate is None or (latest.is_hint and is_measured)
         if is_needed and distance_m(between(odom_T_base, latest.odom_T_base)) < _RECALL_WITHIN_M:
-            then = _Moment(latest.stamp_ns, odom_T_base, latest.segment, fix, is_hint=True)
+            then = _Moment(latest.stamp_ns, odom_T_base, latest.segment, measurement, is_hint=True)
             self._moments[-1] = _moved(then, latest)
             return True
         return False
 
     def hint(self, hint: Estimate) -> None:
-        """Where the user says that the robot is now. The next fix may overrule it."""
+        """Where the user says that the robot is now. The next localization may overrule it."""
         known = Estimate(hint.map_T_base, hint.covariance + _MAP_ERROR)
         latest = self._moments[-1]
         self._moments = [replace(latest, estimate=known, challenger=None, is_hint=True)]
@@ -206,29 +214,29 @@ def _moved(before: _Moment, after: _Moment) -> _Moment:
     )
 
 
-def _fixed(moment: _Moment, fix: _Fix) -> _Moment:
-    believed = _fused(moment.estimate, fix) if moment.estimate else None
+def _corrected(moment: _Moment, measurement: _Measurement) -> _Moment:
+    believed = _fused(moment.estimate, measurement) if moment.estimate else None
     if believed is None and moment.challenger:
-        believed = _fused(moment.challenger, fix)
+        believed = _fused(moment.challenger, measurement)
     if believed is None and (moment.estimate is None or moment.is_hint):
-        believed = fix.estimate
+        believed = measurement.estimate
     if believed is None:
-        return replace(moment, challenger=fix.estimate)
+        return replace(moment, challenger=measurement.estimate)
     return replace(moment, estimate=believed, challenger=None, is_hint=False)
 
 
-def _fused(prior: Estimate, taken: _Fix) -> Estimate | None:
+def _fused(prior: Estimate, taken: _Measurement) -> Estimate | None:
     """None if the two contradict each other."""
-    fix = taken.estimate
-    innovation = difference(prior.map_T_base, fix.map_T_base)
-    information = np.linalg.inv(prior.covariance + fix.covariance)
+    measurement = taken.estimate
+    innovation = difference(prior.map_T_base, measurement.map_T_base)
+    information = np.linalg.inv(prior.covariance + measurement.covariance)
     if innovation @ information @ innovation > _GATE:
         return None
     # Keyframes along a route all miss the robot by the same step, so many are no better than one.
-    knows_better = prior.covariance[:2, :2].trace() < fix.covariance[:2, :2].trace()
+    knows_better = prior.covariance[:2, :2].trace() < measurement.covariance[:2, :2].trace()
     if knows_better and not taken.is_measured:
         return prior
 
     gain = prior.covariance @ information
-    covariance = gain @ fix.covariance
+    covariance = gain @ measurement.covariance
     return Estimate(perturb(prior.map_T_base, gain @ innovation), (covariance + covariance.T) / 2)

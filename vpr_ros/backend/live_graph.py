@@ -147,7 +147,7 @@ class LiveGraph:
         for vertex in window:
             graph.add_keyframe(vertex.key, vertex.session, vertex.odometry)
         for first in {vertex.session: vertex for vertex in reversed(window)}.values():
-            graph.fix(first.key, self.poses[first.key])
+            graph.pin(first.key, self.poses[first.key])
 
         for vertex in window:
             for link in self._links_from.get(vertex.key, ()):
@@ -157,7 +157,7 @@ class LiveGraph:
                 if map_T_match is None:
                     continue
                 if link.match not in graph:
-                    graph.fix(link.match, map_T_match)
+                    graph.pin(link.match, map_T_match)
                 graph.add_closure(link.edge)
 
         solved = graph.optimize()

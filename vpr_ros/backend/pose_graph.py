@@ -32,7 +32,7 @@ class PoseGraph:
         self._chained: dict[Hashable, np.ndarray] = {}  # dead reckoning within each session
         self._session_of: dict[Hashable, Hashable] = {}
         self._latest: dict[Hashable, _Latest] = {}  # of each session
-        self._fixed: dict[Hashable, np.ndarray] = {}
+        self._pinned: dict[Hashable, np.ndarray] = {}
 
     def __contains__(self, key: Hashable) -> bool:
         return key in self._chained
@@ -49,12 +49,12 @@ class PoseGraph:
         self._session_of[key] = session
         self._latest[session] = _Latest(key, odometry)
 
-    def fix(self, key: Hashable, map_T_camera: np.ndarray) -> None:
+    def pin(self, key: Hashable, map_T_camera: np.ndarray) -> None:
         """Pin a keyframe, which needs no odometry.
 
         If none is pinned, the first session's odometry sets the frame.
         """
-        self._fixed[key] = map_T_camera
+        self._pinned[key] = map_T_camera
         self._chained.setdefault(key, map_T_camera)
         self._session_of.setdefault(key, ("fixed", key))
 
@@ -79,7 +79,9 @@ class PoseGraph:
         placed = self._placed(groups)
 
         def movable(edges: list[Edge]) -> list[Edge]:
-            free = [edge for edge in edges if not (edge.a in self._fixed and edge.b in self._fixed)]
+            free = [
+                edge for edge in edges if not (edge.a in self._pinned and edge.b in self._pinned)
+            ]
             return [edge for edge in free if edge.a in placed]
 
         admission = Admission(placed, self.anchors(), movable(self.odometry))
@@ -95,8 +97,8 @@ class PoseGraph:
 
     def anchors(self) -> dict[Hashable, np.ndarray]:
         """map_T_camera of the keyframes that set the map's frame."""
-        if self._fixed or not self._chained:
-            return self._fixed
+        if self._pinned or not self._chained:
+            return self._pinned
 
         sizes = Counter(self._session_of.values())
         for key, session in self._session_of.items():
@@ -117,8 +119,8 @@ class PoseGraph:
             return self._session_of[key] in origins
 
         def pose_of(key: Hashable) -> np.ndarray:
-            if key in self._fixed:
-                return self._fixed[key]
+            if key in self._pinned:
+                return self._pinned[key]
             return origins[self._session_of[key]] @ self._chained[key]
 
         def link_to_another_session() -> Edge | None:

@@ -11,15 +11,15 @@ from vpr_ros.core.durations import to_seconds
 from vpr_ros.core.transforms import between, distance_m
 
 _SILENCE_S = 3.0  # Even a slow camera or odometry has sent something by then.
-_FRESH_FOR_S = 10.0  # On the mapped route, a fix comes about every second.
-_PARKED_WITHIN_M = 0.5  # A robot that stands gets no new fix, and needs none.
+_FRESH_FOR_S = 10.0  # On the mapped route, a localization comes about every second.
+_PARKED_WITHIN_M = 0.5  # A robot that stands gets no new localization, and needs none.
 _HOSTS_SPACING_M = 3.0  # A SLAM system sends no keyframes while it stands, but one within this.
 
 
 class State(str, Enum):
-    WAITING = "waiting"  # for the first fix or hint
+    WAITING = "waiting"  # for the first localization or hint
     LOCALIZED = "localized"
-    COASTING = "coasting"  # on odometry, since fixes have stopped
+    COASTING = "coasting"  # on odometry, since localizations have stopped
     LOST = "lost"
 
 
@@ -39,28 +39,28 @@ class Standing:
 class Watch:
     def __init__(self, max_sigma_m: float) -> None:
         self.odometry_ns: int | None = None  # when it was last heard of
-        self.has_missed = False  # A keyframe since the last fix has given none.
+        self.has_missed = False  # A keyframe since the last localization has given none.
         self._max_sigma_m = max_sigma_m
         self._camera_ns: int | None = None
         self._has_host = False
         self._pose_at_image: np.ndarray | None = None
-        self._fix_ns: int | None = None
-        self._pose_at_fix = np.eye(4)
+        self._localized_ns: int | None = None
+        self._localized_pose = np.eye(4)
 
     def hear_camera(self, now_ns: int, estimate: Estimate | None, is_from_host: bool) -> None:
         self._camera_ns = now_ns
         self._has_host = is_from_host
         self._pose_at_image = estimate.map_T_base if estimate else None
 
-    def take_fix(self, now_ns: int, map_T_base: np.ndarray) -> None:
+    def take_localization(self, now_ns: int, map_T_base: np.ndarray) -> None:
         """Takes each that was believed."""
-        self._fix_ns = now_ns
-        self._pose_at_fix = map_T_base
+        self._localized_ns = now_ns
+        self._localized_pose = map_T_base
         self._pose_at_image = map_T_base
         self.has_missed = False
 
     def standing(self, now_ns: int, estimate: Estimate | None) -> Standing:
-        fix_age_s = _age_s(now_ns, self._fix_ns)
+        fix_age_s = _age_s(now_ns, self._localized_ns)
         causes = self._silences(now_ns, estimate)
         if estimate is None:
             return Standing(State.WAITING, ["no fix yet", *causes], math.nan, math.nan, fix_age_s)
@@ -71,7 +71,7 @@ class Watch:
             causes.append(f"the position is uncertain by {sigma_m:.1f} m, beyond max_sigma_m")
         state = State.LOST if causes else State.LOCALIZED
 
-        if self._fix_ns is None:
+        if self._localized_ns is None:
             causes.append("no fix has confirmed the hint")
         elif fix_age_s > _FRESH_FOR_S and not self._is_parked(estimate):
             causes.append(f"no fix for {fix_age_s:.0f} s")
@@ -93,7 +93,7 @@ class Watch:
         return distance_m(between(self._pose_at_image, estimate.map_T_base)) < _HOSTS_SPACING_M
 
     def _is_parked(self, estimate: Estimate) -> bool:
-        moved_m = distance_m(between(self._pose_at_fix, estimate.map_T_base))
+        moved_m = distance_m(between(self._localized_pose, estimate.map_T_base))
         return moved_m < _PARKED_WITHIN_M and not self.has_missed
 
 

@@ -1,4 +1,4 @@
-"""`vpr bench`."""
+"""`vpr bench`, and the command line that the benchmarks outside the package share with it."""
 
 import argparse
 import importlib
@@ -8,73 +8,45 @@ from typing import Any
 
 from vpr_ros.cli import inputs
 
-# Each is a module of vpr_ros.benchmarks, with a function `run(setup)`.
+# Each is a module of vpr_ros.bench.
 _KINDS = {
     "speed": (
         "stage times, memory, disk, start-up and node latency, "
         "beside the plain implementation and RTAB-Map"
     ),
     "video": "processor time and disk for each second of video; a simulated loop at three speeds",
-    "accuracy": (
-        "recall after each stage; each INPUT is a folder with bag/ and a pair list truth.csv"
-    ),
-    "methods": "every step of `vpr retrieve`, on two passes; INPUT as for accuracy",
-    "viewpoint": "aggregations on views from the side and from the far end; INPUT as for accuracy",
-    "aggregation": "the detector with each aggregation of the patches; INPUT as for accuracy",
-    "stress": (
-        "recall and false closures on mirrored, reversed, darkened, blurred, thinned and joined "
-        "sequences"
-    ),
-    "holes": (
-        "false closures with random stretches missing from the map, "
-        "over --keyframes (default: 5,000) an INPUT"
-    ),
-    "decision": (
-        "fits the decision's weights, and judges them with each environment left out; INPUT as "
-        "for accuracy. What --out holds already is not made again"
-    ),
-    "sift": "our SIFT beside OpenCV's: time, recall and poses; INPUT as for accuracy",
-    "ukbench": (
-        "the vocabulary tree's experiments; INPUT is a folder whose image n shows object n // 4"
-    ),
-    "index": "the descriptor index, up to --keyframes (default: a million)",
-    "tree": "the vocabulary tree, up to --keyframes (default: a million)",
-    "store": (
-        "a fleet store's search, up to --keyframes (default: a million, in 5 GB of TMPDIR), and "
-        "recall against it; the first INPUT as for accuracy"
-    ),
-    "scale": "the whole pipeline, up to --keyframes (default: 100,000, in 16 GB of TMPDIR)",
-    "prune": "recall in twenty simulated sessions under changing light, before and after pruning",
-    "backend": "the pose graph on simulated laps, up to --keyframes (default: 10,000)",
-    "outage": "eight robots push --keyframes (default: 4,000) while the store is killed",
     "gpu": "the network on CUDA, against the CPU",
     "stream": "the node on raw 1280x720 images at 30 Hz, for --minutes",
 }
 
 
 def register(subparsers: Any) -> None:
-    kind_lines = [f"{kind:13}{text}" for kind, text in _KINDS.items()]
-    parser = subparsers.add_parser(
-        "bench",
-        help="measure speed, accuracy and scale",
-        epilog="\n".join(kind_lines),
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
-    parser.add_argument(
-        "inputs", type=Path, nargs="*", metavar="INPUT", help="default: a simulated loop"
-    )
+    parser = subparsers.add_parser("bench", help="measure the speed on this machine")
     parser.add_argument("--what", choices=_KINDS, default="speed")
-    parser.add_argument("--keyframes", type=int, metavar="N")
     parser.add_argument("--minutes", type=float, default=20.0)
-    parser.add_argument("--out", type=Path, metavar="DIR", help="keep what `decision` makes")
-    inputs.add_input_arguments(parser)
-    inputs.add_parameter_arguments(parser)
+    add_arguments(parser, _KINDS)
     parser.set_defaults(run=_bench)
 
 
 def _bench(args: argparse.Namespace) -> int:
-    from vpr_ros.benchmarks.common import Setup, hardware
-    from vpr_ros.execution.libraries import tune_process
+    return measure(f"vpr_ros.bench.{args.what}", args, minutes=args.minutes)
+
+
+def add_arguments(parser: argparse.ArgumentParser, kinds: dict[str, str]) -> None:
+    """`kinds` describes each benchmark, for the help."""
+    parser.formatter_class = argparse.RawDescriptionHelpFormatter
+    parser.epilog = "\n".join(f"{kind:13}{text}" for kind, text in kinds.items())
+    parser.add_argument(
+        "inputs", type=Path, nargs="*", metavar="INPUT", help="default: a simulated loop"
+    )
+    inputs.add_input_arguments(parser)
+    inputs.add_parameter_arguments(parser)
+
+
+def measure(module: str, args: argparse.Namespace, **settings: Any) -> int:
+    """Call the module's `run` with a `Setup`, whose optional fields are `settings`."""
+    from vpr_ros.bench.harness import Setup, hardware
+    from vpr_ros.core.libraries import tune_process
     from vpr_ros.simulation.demo import write_demo
 
     tune_process()
@@ -87,9 +59,7 @@ def _bench(args: argparse.Namespace) -> int:
             write_demo(simulated)
             paths = [simulated]
         recordings = {path: inputs.open_input(path, args, config) for path in paths}
-        setup = Setup(config, recordings, scratch, args.keyframes, args.minutes, args.out)
 
         print(hardware(), flush=True)
-        benchmark = importlib.import_module(f"vpr_ros.benchmarks.{args.what}")
-        benchmark.run(setup)
+        importlib.import_module(module).run(Setup(config, recordings, scratch, **settings))
     return 0

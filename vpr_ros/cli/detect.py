@@ -12,9 +12,10 @@ from vpr_ros.core.errors import ConfigError, InputError, MapError
 from vpr_ros.io.output_folder import RUN_FILES, OutputFolder
 
 if TYPE_CHECKING:
-    from vpr_ros.apps.offline import OfflineRun
     from vpr_ros.config import Config
     from vpr_ros.io.options import Recording
+    from vpr_ros.tools.external_poses import Trajectory
+    from vpr_ros.tools.offline import OfflineRun
 
 # Only --map names a map: a robot's parameter file must not make a trial run write to the robot's
 # own. These parameters are therefore overridden in a file, and refused after -p.
@@ -72,6 +73,7 @@ def _add_mapping_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--poses", metavar="FILE", help="store this trajectory of the camera's optical frame"
     )
+    inputs.add_poses_format(parser)
 
 
 def _detect(args: argparse.Namespace) -> int:
@@ -82,7 +84,7 @@ def _detect(args: argparse.Namespace) -> int:
 
 
 def _localize(args: argparse.Namespace) -> int:
-    from vpr_ros.io.folders import IMAGE_SUFFIXES
+    from vpr_ros.io.folders.layouts import IMAGE_SUFFIXES
 
     if args.input.suffix.lower() in IMAGE_SUFFIXES and not args.input.is_dir():
         return photo.locate(args.input, _read_config(args))
@@ -93,7 +95,7 @@ def _localize(args: argparse.Namespace) -> int:
 
 def _evaluate(args: argparse.Namespace) -> int:
     from vpr_ros.evaluation.evaluate import evaluate_run
-    from vpr_ros.evaluation.truth_loading import load_truth
+    from vpr_ros.evaluation.truth.loading import load_truth
 
     config = _read_config(args)
     recording = inputs.open_input(args.input, args, config)
@@ -126,26 +128,28 @@ def _read_config(args: argparse.Namespace) -> "Config":
 
 
 def _run(args: argparse.Namespace, config: "Config", recording: "Recording") -> None:
-    from vpr_ros.apps.giving import given_pose_of
-    from vpr_ros.apps.offline import OfflineRun, check_usable
-    from vpr_ros.execution.libraries import tune_process
+    from vpr_ros.core.libraries import tune_process
     from vpr_ros.loop_detector import LoopDetector
+    from vpr_ros.tools.external_poses import external_pose_of, load_trajectory
+    from vpr_ros.tools.offline import OfflineRun, check_usable
 
     # A wrong input, trajectory or output folder should fail now, not after a long run.
     check_usable(recording)
-    given_pose = given_pose_of(args.poses) if args.poses else None
+    trajectory = None
+    if args.poses:
+        trajectory = load_trajectory(args.poses, args.poses_format, recording=recording)
     out = _output_folder(args, config)
     args.out.mkdir(parents=True, exist_ok=True)
 
     tune_process()
     with LoopDetector(**asdict(config)) as detector:
-        detector.pipeline.given_pose = given_pose
+        detector.pipeline.external_pose = external_pose_of(trajectory) if trajectory else None
         run = OfflineRun(detector, args.batch, args.measurements)
         with inputs.with_progress(recording) as frames:
             run.feed(frames)
         notes = run.write(out, str(args.input), recording.notes)
 
-        refusal = _give_poses(args.poses, run, notes) if args.poses else None
+        refusal = _store_poses(trajectory, run, notes) if trajectory else None
         if args.map:
             detector.optimize()  # Closing the detector would optimize only a small map.
         try:
@@ -164,16 +168,18 @@ def _run(args: argparse.Namespace, config: "Config", recording: "Recording") -> 
         )
 
 
-def _give_poses(path: str, run: "OfflineRun", notes: list[str]) -> InputError | None:
+def _store_poses(
+    trajectory: "Trajectory", run: "OfflineRun", notes: list[str]
+) -> InputError | None:
     """Returns why they are refused, so that the run can still be finished."""
-    from vpr_ros.apps.giving import Giving
+    from vpr_ros.tools.external_poses import PoseImport
 
-    giving = Giving(run.detector.places.file)
+    pose_import = PoseImport(run.detector.places.file)
     try:
-        giving.trajectory(run.keyframes, path, of_base=False)
+        pose_import.trajectory(run.keyframes, trajectory, of_base=False)
     except InputError as error:
         return error
-    notes += giving.notes
+    notes += pose_import.notes
     return None
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from vpr_ros.cli import inputs
 
 if TYPE_CHECKING:
-    from vpr_ros.apps.doctor import Finding
+    from vpr_ros.tools.doctor import Finding
 
 # About ten seconds' work, and enough for most routes to have had some turns.
 _MAX_KEYFRAMES = 400
@@ -40,9 +40,9 @@ def _doctor(args: argparse.Namespace) -> int:
 
 
 def _check_input(args: argparse.Namespace) -> int:
-    from vpr_ros.apps.offline import check_usable
-    from vpr_ros.apps.sensor_check import check_sensors
-    from vpr_ros.execution.libraries import tune_process
+    from vpr_ros.core.libraries import tune_process
+    from vpr_ros.tools.offline import check_usable
+    from vpr_ros.tools.sensor_check import check_sensors
 
     config = inputs.read_config(args)
     recording = inputs.open_input(args.input, args, config)
@@ -64,7 +64,7 @@ def _check_input(args: argparse.Namespace) -> int:
 
 
 def _check_installation(args: argparse.Namespace) -> int:
-    from vpr_ros.apps.doctor import check_libraries, check_ros, check_weights
+    from vpr_ros.tools.doctor import check_libraries, check_ros, check_weights
 
     findings = check_libraries()
     if not _has_failure(findings):

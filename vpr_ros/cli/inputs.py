@@ -71,6 +71,14 @@ def add_parameter_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_poses_format(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--poses-format",
+        metavar="NAME",
+        help="the trajectory's layout, named as for --truth-format (default: the one that fits)",
+    )
+
+
 def read_config(args: argparse.Namespace, **fixed: Any) -> "Config":
     """-p overrides the file of --params, and `fixed` overrides both."""
     from vpr_ros.config import Config

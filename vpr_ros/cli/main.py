@@ -5,7 +5,7 @@ Each subcommand imports what it needs only when it runs, so that help and errors
 
 import argparse
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from vpr_ros.cli import bench, detect, doctor, maps, replay, retrieve, score, vocab
 from vpr_ros.core import passwords
@@ -24,9 +24,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
         module.register(subparsers)
     given = sys.argv[1:] if arguments is None else arguments
     args = parser.parse_args([passwords.hide(argument) for argument in given])
+    return run_command(args.run, args)
 
+
+def run_command(command: Callable[[argparse.Namespace], int], args: argparse.Namespace) -> int:
+    """Returns its exit status. An error that the user can cause is printed as one line."""
     try:
-        return int(args.run(args))
+        return command(args)
     except (VprError, OSError) as error:
         print(f"vpr: error: {error}", file=sys.stderr)
         return _EXIT_ERROR

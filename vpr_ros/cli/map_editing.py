@@ -11,7 +11,7 @@ from vpr_ros.core.errors import InputError
 from vpr_ros.core.sizes import parse_size
 
 if TYPE_CHECKING:
-    from vpr_ros.apps.editing import Report
+    from vpr_ros.tools.editing import Report
 
 
 def register(commands: Any) -> None:
@@ -74,7 +74,7 @@ def _metres(words: list[str], option: str, counts: tuple[int, int]) -> list[floa
 
 
 def _remove(args: argparse.Namespace) -> "Report":
-    from vpr_ros.apps.editing import Box, remove
+    from vpr_ros.tools.editing import Box, remove
 
     if not (args.session or args.closure or args.region):
         raise InputError("say what to remove: --session, --closure or --region")
@@ -87,7 +87,7 @@ def _remove(args: argparse.Namespace) -> "Report":
 
 
 def _label(args: argparse.Namespace) -> "Report":
-    from vpr_ros.apps.editing import label, unlabel
+    from vpr_ros.tools.editing import label, unlabel
 
     if args.remove:
         return unlabel(args.file, args.out, args.name)
@@ -96,12 +96,12 @@ def _label(args: argparse.Namespace) -> "Report":
 
 
 def _prune(args: argparse.Namespace) -> "Report":
-    from vpr_ros.apps.editing import prune
+    from vpr_ros.tools.editing import prune
 
     return prune(args.file, args.out, parse_size(args.size))
 
 
 def _salvage(args: argparse.Namespace) -> "Report":
-    from vpr_ros.apps.salvage import salvage
+    from vpr_ros.tools.salvage import salvage
 
     return salvage(args.file, args.out)

@@ -73,9 +73,9 @@ def map_file(text: str) -> Path:
 
 
 def _push(args: argparse.Namespace) -> int:
+    from vpr_ros.fleet.store.connection import connected
+    from vpr_ros.fleet.store.push import Push
     from vpr_ros.maps.map_file import MapFile
-    from vpr_ros.store.connection import connected
-    from vpr_ros.store.push import Push
 
     with closing(MapFile(args.file, writable=False)) as file, connected(args.store) as connection:
         pushed = Push(connection, file).catch_up()
@@ -84,8 +84,8 @@ def _push(args: argparse.Namespace) -> int:
 
 
 def _join(args: argparse.Namespace) -> int:
-    from vpr_ros.apps.join import join
-    from vpr_ros.execution.libraries import tune_process
+    from vpr_ros.core.libraries import tune_process
+    from vpr_ros.fleet.join import join
     from vpr_ros.maps.poses import can_optimize
 
     tune_process()
@@ -96,9 +96,9 @@ def _join(args: argparse.Namespace) -> int:
 
 
 def _pull(args: argparse.Namespace) -> int:
-    from vpr_ros.store import rows, schema
-    from vpr_ros.store.connection import connected
-    from vpr_ros.store.pull import pull
+    from vpr_ros.fleet.store import rows, schema
+    from vpr_ros.fleet.store.connection import connected
+    from vpr_ros.fleet.store.pull import pull
 
     with connected(args.store) as connection:
         schema.read_signature(connection, {})
@@ -129,8 +129,8 @@ def _chosen(sessions: list["Session"], numbers: list[int], robots: list[str]) ->
 
 
 def info(args: argparse.Namespace) -> int:
-    from vpr_ros.store import rows, schema
-    from vpr_ros.store.connection import connected, snapshot
+    from vpr_ros.fleet.store import rows, schema
+    from vpr_ros.fleet.store.connection import connected, snapshot
 
     with connected(args.file) as connection, snapshot(connection):
         signature = schema.read_signature(connection, {})

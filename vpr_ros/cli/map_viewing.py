@@ -42,7 +42,7 @@ def _info(args: argparse.Namespace) -> int:
     if is_store(args.file):
         return map_store.info(args)
 
-    from vpr_ros.apps.map_summary import summarize
+    from vpr_ros.tools.viewing.summary import summarize
 
     with _opened(args.file) as file:
         summary = summarize(file)
@@ -51,7 +51,7 @@ def _info(args: argparse.Namespace) -> int:
 
 
 def _show(args: argparse.Namespace) -> int:
-    from vpr_ros.apps.map_page import write_page
+    from vpr_ros.tools.viewing.page import write_page
 
     with _opened(args.file) as file:
         notes = write_page(file, args.out, args.images_from)
@@ -59,7 +59,7 @@ def _show(args: argparse.Namespace) -> int:
 
 
 def _export(args: argparse.Namespace) -> int:
-    from vpr_ros.apps.map_export import export
+    from vpr_ros.tools.viewing.export import export
 
     with _opened(args.file) as file:
         notes = export(file, args.out)

@@ -5,7 +5,7 @@ import sys
 from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
-from vpr_ros.cli import map_editing, map_store, map_viewing
+from vpr_ros.cli import inputs, map_editing, map_store, map_viewing
 from vpr_ros.core.errors import InputError, MapError
 
 if TYPE_CHECKING:
@@ -27,13 +27,12 @@ def register(subparsers: Any) -> None:
         "poses", help="optimize a map's poses, or take them from your SLAM system"
     )
     poses.add_argument("file", type=map_store.map_file)
-    poses.add_argument(
-        "trajectory", nargs="?", help="TUM or EuRoC trajectory of the camera's optical frame"
-    )
+    poses.add_argument("trajectory", nargs="?", help="a trajectory of the camera's optical frame")
     poses.add_argument(
         "--of-base", action="store_true", help="the trajectory is that of the robot's base"
     )
     poses.add_argument("--session", type=int, metavar="N", help="only this session, counted from 0")
+    inputs.add_poses_format(poses)
     poses.set_defaults(run=_poses)
 
     for module in (map_viewing, map_editing, map_store):
@@ -41,8 +40,8 @@ def register(subparsers: Any) -> None:
 
 
 def _merge(args: argparse.Namespace) -> int:
-    from vpr_ros.apps.merge import merge
-    from vpr_ros.execution.libraries import tune_process
+    from vpr_ros.core.libraries import tune_process
+    from vpr_ros.tools.merge import merge
 
     if len(args.files) < 2:
         raise InputError("merging needs at least two maps")
@@ -75,13 +74,14 @@ def _poses(args: argparse.Namespace) -> int:
 
 def _checked_poses(args: argparse.Namespace) -> dict[int, "StoredPose"]:
     """By keyframe. The map is only read, so that one of an earlier format stays so if they fail."""
-    from vpr_ros.apps.giving import Giving
     from vpr_ros.maps.map_file import MapFile
+    from vpr_ros.tools.external_poses import PoseImport, load_trajectory
 
+    trajectory = load_trajectory(args.trajectory, args.poses_format, args.of_base)
     with closing(MapFile(args.file, writable=False)) as file:
         chosen = [each for each in file.keyframes if args.session in (None, each.session.number)]
-        giving = Giving(file)
-        giving.trajectory(chosen, args.trajectory, of_base=args.of_base)
-    for note in giving.notes:
+        pose_import = PoseImport(file)
+        pose_import.trajectory(chosen, trajectory, of_base=args.of_base)
+    for note in pose_import.notes:
         print(f"Note: {note}", file=sys.stderr)
-    return {keyframe.id: pose for keyframe, pose in file.poses.items() if pose.is_given}
+    return {keyframe.id: pose for keyframe, pose in file.poses.items() if pose.is_external}

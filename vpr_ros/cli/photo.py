@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 def locate(path: Path, config: "Config") -> int:
     from vpr_ros.core.frame import Frame
-    from vpr_ros.io.image_files import load_image
+    from vpr_ros.io.images.image_files import load_image
     from vpr_ros.loop_detector import LoopDetector
 
     image = load_image(path)

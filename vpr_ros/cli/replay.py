@@ -21,7 +21,7 @@ def register(subparsers: Any) -> None:
 
 
 def _replay(args: argparse.Namespace) -> int:
-    from vpr_ros.decision.replay import load, replay
+    from vpr_ros.filter.replay import load, replay
 
     config = inputs.read_config(args, map_path="", store="", localize_only=False)
     path = args.folder / "measurements.npz"

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from vpr_ros.cli import inputs, score
 from vpr_ros.core.errors import InputError
-from vpr_ros.io.file_names import names_hold_positions
+from vpr_ros.io.folders.file_names import names_hold_positions
 from vpr_ros.io.output_folder import RUN_FILES, SCORE_FILES, OutputFolder
 from vpr_ros.retrieval.method import DEFAULT, STEPS, Method
 
@@ -57,13 +57,13 @@ def register(subparsers: Any) -> None:
 
 
 def _retrieve(args: argparse.Namespace) -> int:
-    from vpr_ros.apps.retrieve import Retriever
     from vpr_ros.core import parameters
-    from vpr_ros.evaluation.comparison_page import PAGE_NAME
+    from vpr_ros.core.libraries import tune_process
     from vpr_ros.evaluation.image_sets import open_sets
+    from vpr_ros.evaluation.pages.comparison_page import PAGE_NAME
     from vpr_ros.evaluation.retrieval_files import write_retrieval
-    from vpr_ros.evaluation.truth_loading import truth_for
-    from vpr_ros.execution.libraries import tune_process
+    from vpr_ros.evaluation.truth.loading import truth_for
+    from vpr_ros.tools.retrieve import Retriever
 
     # Whatever is wrong should fail now, not after a long run.
     config = inputs.read_config(args, map_path="", store="", localize_only=False)

@@ -101,9 +101,14 @@ def add_truth_arguments(parser: argparse.ArgumentParser, required: bool = True) 
         help="the pose of the camera's optical frame in the frame that the truth tracks",
     )
     truth.add_argument(
+        "--truth-format",
+        metavar="NAME",
+        help="such as tum, vins, colmap, stamp-latlonalt or pairs (default: the one that fits)",
+    )
+    truth.add_argument(
         "--quaternion-order",
         choices=("wxyz", "xyzw"),
-        help="of a trajectory without a header (default: by the table's form)",
+        help="of a trajectory without a header (default: its format's own)",
     )
     truth.add_argument(
         "--ignore-altitude", action="store_true", help="leave out the truth's altitude, if noisy"
@@ -125,6 +130,7 @@ def truth_options(args: argparse.Namespace) -> "TruthOptions":
     return TruthOptions(
         **given,
         truth_T_camera=truth_T_camera,
+        truth_format=args.truth_format,
         quaternion_order=args.quaternion_order,
         ignore_altitude=args.ignore_altitude,
     )
@@ -267,6 +273,8 @@ def compare_runs(paths: list[Path], page: Path | None) -> None:
     runs = [comparison.read_scored(path) for path in paths]
     print(comparison.as_text(runs))
     if page:
-        from vpr_ros.evaluation.comparison_page import write_page  # Matplotlib is slow to import
+        from vpr_ros.evaluation.pages.comparison_page import (
+            write_page,  # Matplotlib is slow to import
+        )
 
         print(f"Page: {write_page(runs, page)}")

@@ -7,12 +7,11 @@ from typing import Any
 import cv2
 import numpy as np
 
-from vpr_ros.core.distortion import checked_distortion, distort
+from vpr_ros.core.distortion import checked_distortion, distort, distort_standard
 from vpr_ros.core.errors import BadMessage
 
 # cv2.undistortPoints stops pixels short in the corners of a wide lens, so Newton's method is used.
 _NEWTON_ITERATIONS = 12
-_DERIVATIVE_STEP = 1e-6  # on the plane z = 1
 _MAX_ROUND_TRIP_PX = 0.1  # A point that projects further from its pixel is no solution.
 _ASPECT_TOLERANCE = 0.01  # Resizing rounds an image's sides, so its aspect ratio changes a little.
 _UNTURNED_WITHIN = 1e-6  # of a rotation's entries
@@ -120,22 +119,18 @@ class Calibration:
 
     def project(self, points: np.ndarray) -> np.ndarray:
         """The inverse of `normalize`."""
-        return self._distort(points) * self._focal_lengths + self._principal_point
+        distorted = distort(points, self.model, self.distortion)
+        return distorted * self._focal_lengths + self._principal_point
 
     def _newton_step(self, points: np.ndarray, target: np.ndarray) -> np.ndarray:
         """The change of (N, 2) points after which they distort to `target`, to first order."""
-        here = self._distort(points)
-        step_x, step_y = _DERIVATIVE_STEP * np.eye(2)
-        by_x = (self._distort(points + step_x) - here) / _DERIVATIVE_STEP
-        by_y = (self._distort(points + step_y) - here) / _DERIVATIVE_STEP
+        here, changes = distort_standard(points, self.distortion)
+        by_x, by_y = changes.transpose(2, 0, 1)
 
         # Cramer's rule solves each point's two equations.
         error = target - here
         numerators = np.column_stack([_determinants(error, by_y), _determinants(by_x, error)])
         return numerators / _determinants(by_x, by_y)[:, None]
-
-    def _distort(self, points: np.ndarray) -> np.ndarray:
-        return distort(points, self.model, self.distortion)
 
 
 def pinhole_matrix(intrinsics: Any) -> np.ndarray:

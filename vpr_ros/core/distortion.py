@@ -2,6 +2,7 @@
 
 import re
 
+import cv2
 import numpy as np
 
 from vpr_ros.core.errors import BadMessage
@@ -35,7 +36,6 @@ _FISHEYE_NAMES = (
     "kannalabrandt4",
     "kb4",
 )
-_MIN_RADIUS = 1e-12  # prevents a division by zero on the optical axis
 
 
 def checked_distortion(model: str, coefficients: np.ndarray) -> tuple[str, tuple[float, ...]]:
@@ -71,49 +71,22 @@ def _fisheye_coefficients(padded: list[float], count: int) -> tuple[float, ...]:
 
 
 def distort(points: np.ndarray, model: str, coefficients: tuple[float, ...]) -> np.ndarray:
-    if not coefficients:
+    if not coefficients or not len(points):
         return points
     if model == "equidistant":
-        return _distort_fisheye(points, coefficients)
-    return _distort_standard(points, coefficients)
+        points = points[:, None].astype(float)
+        return cv2.fisheye.distortPoints(points, np.eye(3), np.array(coefficients))[:, 0]
+    return distort_standard(points, coefficients)[0]
 
 
-def _distort_fisheye(points: np.ndarray, coefficients: tuple[float, ...]) -> np.ndarray:
-    x, y = points.T
-    radius = np.maximum(np.sqrt(x * x + y * y), _MIN_RADIUS)
-    angle = np.arctan(radius)
-    polynomial = [*reversed(coefficients), 1]
-    distorted_radius = angle * np.polyval(polynomial, angle**2)
-    return points * (distorted_radius / radius)[:, None]
-
-
-def _distort_standard(points: np.ndarray, coefficients: tuple[float, ...]) -> np.ndarray:
-    padded = (*coefficients, *[0.0] * MAX_COEFFICIENTS)
-    k1, k2, p1, p2, k3, k4, k5, k6 = padded[:RATIONAL_COEFFICIENTS]
-    x, y = points.T
-    r2 = x * x + y * y
-
-    numerator = 1 + r2 * (k1 + r2 * (k2 + r2 * k3))
-    denominator = 1 + r2 * (k4 + r2 * (k5 + r2 * k6))
-    radial = numerator / denominator
-
-    tangential_x = 2 * p1 * x * y + p2 * (r2 + 2 * x * x)
-    tangential_y = p1 * (r2 + 2 * y * y) + 2 * p2 * x * y
-    distorted = points * radial[:, None] + np.column_stack([tangential_x, tangential_y])
-    if len(coefficients) <= RATIONAL_COEFFICIENTS:
-        return distorted
-
-    s1, s2, s3, s4, tau_x, tau_y = padded[RATIONAL_COEFFICIENTS:MAX_COEFFICIENTS]
-    prism = np.column_stack([r2 * (s1 + r2 * s2), r2 * (s3 + r2 * s4)])
-    return _on_tilted_sensor(distorted + prism, tau_x, tau_y)
-
-
-def _on_tilted_sensor(points: np.ndarray, tau_x: float, tau_y: float) -> np.ndarray:
-    """The sensor is turned about x and then about y. The optical axis keeps its pixel."""
-    x, y = points.T
-    cos_x, cos_y = np.cos([tau_x, tau_y])
-    sin_x, sin_y = np.sin([tau_x, tau_y])
-    across = cos_x * x
-    down = cos_y * y - sin_x * sin_y * x
-    ahead = sin_y * x - sin_x * cos_y * y + cos_x * cos_y
-    return np.column_stack([across, down]) / ahead[:, None]
+def distort_standard(
+    points: np.ndarray, coefficients: tuple[float, ...]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Also returns (N, 2, 2): how each distorted point changes with its x and with its y."""
+    rays = np.column_stack([points, np.ones(len(points))])
+    at_rest = np.zeros(3)
+    distorted, changes = cv2.projectPoints(
+        rays, at_rest, at_rest, np.eye(3), np.array(coefficients)
+    )
+    by_translation = changes[:, 3:5]
+    return distorted[:, 0], by_translation.reshape(-1, 2, 2)

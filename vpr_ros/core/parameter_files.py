@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from vpr_ros.core import parameters, passwords, yaml_text
+from vpr_ros.core.calibration_kinds import CALIBRATION_KINDS
 from vpr_ros.core.errors import ConfigError
 
 # An unknown name this like one of ours is worth a warning, even among other nodes' settings.
@@ -43,8 +44,6 @@ _COMMON_NAMES = frozenset(
         "out",
     }
 )
-# A camera's file has one of these: ROS's, Kalibr's, EuRoC's, or a dumped CameraInfo.
-_CAMERA_NAMES = ("camera_matrix", "cam0", "intrinsics", "distortion_model")
 # What Nav2, object detectors and ORB-SLAM give under those names.
 _FOREIGN_SUFFIXES = {
     "mask": (".yaml", ".yml"),
@@ -108,7 +107,7 @@ def check_shared(kind: type, name: str, value: Any) -> None:
 def _is_camera_file(path: Path) -> bool:
     try:
         values = yaml_text.read_documents(path)[0]
-        return any(name in values for name in _CAMERA_NAMES)
+        return any(name in values for name in CALIBRATION_KINDS)
     except (IndexError, OSError, TypeError, ValueError):
         return False
 

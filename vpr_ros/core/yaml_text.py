@@ -111,12 +111,12 @@ def read(path: Path) -> Any:
 
 
 def read_documents(path: Path) -> list[Any]:
-    """Also takes the first line that OpenCV writes, which is not valid YAML."""
+    """Also takes OpenCV's first line, and `data:[` without a space, which are not valid YAML."""
     with path.open("rb") as file:
         data = file.read(MAX_BYTES + 1)
     if len(data) > MAX_BYTES:
         raise ValueError(f"it is larger than {MAX_BYTES:,} bytes")
-    return _documents(data.replace(b"%YAML:1.0", b"", 1))
+    return _documents(data.replace(b"%YAML:1.0", b"", 1).replace(b" data:[", b" data: ["))
 
 
 def _documents(text: str | bytes) -> list[Any]:

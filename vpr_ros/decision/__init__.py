@@ -1,1 +1,1 @@
-"""Decides, from keyframe to keyframe, which matches close a loop."""
+"""Takes one keyframe from its candidates to its closures. It only reads the map."""

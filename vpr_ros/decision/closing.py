@@ -7,15 +7,15 @@ from vpr_ros.core.closure import Closure, PoseKind
 from vpr_ros.core.keyframe import Keyframe
 from vpr_ros.core.outcome import Outcome
 from vpr_ros.core.transforms import distance_m
-from vpr_ros.decision.candidates import Candidate, Query
-from vpr_ros.decision.drift import Drift
-from vpr_ros.decision.policy import Verdict
-from vpr_ros.decision.posing import FAR_M, measure_pose
-from vpr_ros.decision.sensors.weakening import weakened
 from vpr_ros.features.view import View
+from vpr_ros.filter.policy import Verdict
+from vpr_ros.health.weakening import weakened
 from vpr_ros.maps.places import Places
 from vpr_ros.maps.topology import SAME_PLACE
+from vpr_ros.matching.candidates import Candidate, Query
 from vpr_ros.matching.guided import FAILED_BELOW_INLIERS
+from vpr_ros.poses.posing import FAR_M, measure_pose
+from vpr_ros.priors.drift import Drift
 
 _MAX_SIGMAS = 4  # Odometry misses a right pose by more about once in a thousand times.
 _OTHER_PASS_WITHIN = 2  # travel from the best match

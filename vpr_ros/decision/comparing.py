@@ -8,12 +8,12 @@ from dataclasses import replace
 import numpy as np
 
 from vpr_ros.core.keyframe import Keyframe
-from vpr_ros.decision.candidates import Candidate, Query
-from vpr_ros.decision.hindsight import stayed_in_sight
+from vpr_ros.decision.covisibility import stayed_in_sight
 from vpr_ros.decision.search import WORD_CANDIDATES, Retrieved
 from vpr_ros.features.local import LocalFeatures
 from vpr_ros.maps.places import Places, Ranking
 from vpr_ros.maps.topology import SAME_PLACE, Topology
+from vpr_ros.matching.candidates import Candidate, Query
 from vpr_ros.matching.guided import FAILED_BELOW_INLIERS, guided_matches
 from vpr_ros.matching.patches import compare_patches, textured
 from vpr_ros.matching.verification import verify
@@ -49,7 +49,7 @@ def compare(
     # The patches tell what has stayed in sight before any points are spent on it.
     has_patches = query.view.patches is not None
     if has_patches:
-        candidates = _with_hindsight(query, candidates, earlier)
+        candidates = _with_covisibility(query, candidates, earlier)
 
     chosen = _worth_verifying(query, candidates, retrieved, topology)
     candidates = [
@@ -57,13 +57,13 @@ def compare(
     ]
     candidates.sort(key=lambda candidate: -candidate.quality)
     if not has_patches:
-        return _with_hindsight(query, candidates, earlier)
+        return _with_covisibility(query, candidates, earlier)
 
     hopeful = _worth_guiding(candidates, retrieved.expected)
     return [_guided(query, each) if each is hopeful else each for each in candidates]
 
 
-def _with_hindsight(
+def _with_covisibility(
     query: Query, candidates: list[Candidate], earlier: Sequence[Query]
 ) -> list[Candidate]:
     has_stayed = stayed_in_sight(query, candidates, earlier)

@@ -10,23 +10,24 @@ from vpr_ros.core.closure import Closure, PoseKind
 from vpr_ros.core.keyframe import Keyframe
 from vpr_ros.core.outcome import Outcome
 from vpr_ros.core.timing import timed
-from vpr_ros.decision import comparing, weights
-from vpr_ros.decision.audit import Audit
-from vpr_ros.decision.candidates import Candidate, Query
+from vpr_ros.decision import comparing
 from vpr_ros.decision.closing import close, passes, second_choices
-from vpr_ros.decision.drift import Drift
-from vpr_ros.decision.measurements import Measurements
 from vpr_ros.decision.outcomes import why_no_closure
-from vpr_ros.decision.policy import LAG, Policy, Verdict, Verdicts, threshold
-from vpr_ros.decision.position import Position
-from vpr_ros.decision.priors import prior_of
 from vpr_ros.decision.relocalization import Localization, Relocalizer, on_the_floor
-from vpr_ros.decision.route_check import RouteCheck
-from vpr_ros.decision.search import Lead, Search, leads_of
+from vpr_ros.decision.search import WORD_CANDIDATES, Lead, Search, leads_of
 from vpr_ros.decision.table import Tabulator
 from vpr_ros.features.local import LocalFeatures
+from vpr_ros.filter import weights
+from vpr_ros.filter.measurements import Measurements
+from vpr_ros.filter.policy import LAG, Policy, Verdict, Verdicts, threshold
+from vpr_ros.filter.posterior import Posterior
+from vpr_ros.health.audit import Audit
 from vpr_ros.maps.places import Places, Ranking
+from vpr_ros.matching.candidates import Candidate, Query
 from vpr_ros.matching.guided import FAILED_BELOW_INLIERS
+from vpr_ros.priors.drift import Drift
+from vpr_ros.priors.prior import prior_of
+from vpr_ros.priors.route_check import RouteCheck
 
 # A place is certain if it has this probability, and so many keyframes before it have closures too.
 # A closure that is retracted has seldom had either.
@@ -105,8 +106,13 @@ class Decider:
         """Do some of the next `decide`'s work ahead. This is optional, and changes no result."""
         comparing.prepare(features, by_words, self._places, self.is_following_a_track())
 
-    def decide(self, query: Query, by_words: Ranking) -> Decision:
-        """`by_words` is what the vocabulary tree has found for the query."""
+    def decide(self, query: Query, by_words: Ranking | None = None) -> Decision:
+        """`by_words` is what the vocabulary tree has found for the query, if it has been asked."""
+        if by_words is None:
+            keyframe = query.keyframe
+            by_words = self._places.by_words(
+                query.view.features, WORD_CANDIDATES, query.before, keyframe.fix, keyframe.zone
+            )
         earlier = [each.query for each in self._recent]
         topology = self._places.topology
         retrieved = self._search.retrieve(query, by_words, self._leads)
@@ -119,13 +125,15 @@ class Decider:
             self._recent.append(_Remembered(query, candidates, measurements))
 
         with timed("filter"):
-            position = self._policy.observe(measurements)
+            posterior = self._policy.observe(measurements)
             verdicts = self._policy.decide()
-            self._leads = leads_of(position, [each.keyframe for each in candidates])
+            self._leads = leads_of(posterior, [each.keyframe for each in candidates])
 
-        return self._decision(retrieved.by_descriptor, position, verdicts)
+        return self._decision(retrieved.by_descriptor, posterior, verdicts)
 
-    def _decision(self, by_descriptor: Ranking, position: Position, verdicts: Verdicts) -> Decision:
+    def _decision(
+        self, by_descriptor: Ranking, posterior: Posterior, verdicts: Verdicts
+    ) -> Decision:
         """Turns the verdicts into closures, and says what has become of the latest query."""
         undone = [self._remembered(verdict) for verdict in verdicts.retracted]
         unlinks = [each.link for each in undone if each.link]
@@ -133,16 +141,16 @@ class Decider:
         links = [self._link(each) for each in verdicts.accepted if each.is_recent]
         old_enough = [each for each in verdicts.accepted if not each.is_recent]
         closures = [closure for each in old_enough for closure in self._close(each)]
-        retractions += self._refuted_by_the_route(position)
+        retractions += self._refuted_by_the_route(posterior)
 
         latest = self._recent[-1]
         own = latest.closures[0] if latest.closures else None
         outcome = Outcome.CLOSURE if own else latest.refusal
         if outcome is None:
             was_on_loop = len(self._recent) > 1 and bool(self._recent[-2].closures)
-            outcome = why_no_closure(position, threshold(self._config), was_on_loop)
+            outcome = why_no_closure(posterior, threshold(self._config), was_on_loop)
 
-        candidates = _with_probabilities(latest.candidates, position.probabilities)
+        candidates = _with_probabilities(latest.candidates, posterior.probabilities)
         return Decision(
             outcome=outcome,
             by_descriptor=by_descriptor,
@@ -151,18 +159,18 @@ class Decider:
             retractions=retractions,
             links=links,
             unlinks=unlinks,
-            localization=self._localization(position, own, outcome),
+            localization=self._localization(posterior, own, outcome),
             measurements=latest.measurements,
             certain_match=self._certain_match(candidates),
         )
 
     def _localization(
-        self, position: Position, closure: Closure | None, outcome: Outcome
+        self, posterior: Posterior, closure: Closure | None, outcome: Outcome
     ) -> Localization:
         latest = self._recent[-1]
         keyframes = [candidate.keyframe for candidate in latest.candidates]
         is_ambiguous = outcome is Outcome.AMBIGUOUS
-        localization = self._relocalizer.update(position, keyframes, closure, is_ambiguous)
+        localization = self._relocalizer.update(posterior, keyframes, closure, is_ambiguous)
         mounting = latest.query.keyframe.base_T_camera
         if self._config.planar and mounting is not None:
             return on_the_floor(localization, mounting)
@@ -223,8 +231,8 @@ class Decider:
         self._drift.forget_closure()
         return retracted
 
-    def _refuted_by_the_route(self, position: Position) -> list[Closure]:
-        has_match = position.probabilities.max(initial=0) >= _MATCHED
+    def _refuted_by_the_route(self, posterior: Posterior) -> list[Closure]:
+        has_match = posterior.probabilities.max(initial=0) >= _MATCHED
         refuted = self._route_check.refuted(self._recent[-1].query, has_match)
         undone = {closure.query for closure in refuted}
         for remembered in self._recent:
@@ -235,11 +243,11 @@ class Decider:
     def _remembered(self, verdict: Verdict) -> _Remembered:
         return next(each for each in self._recent if each.measurements is verdict.measurements)
 
-    def _has_match(self, position: int) -> bool:
-        """Whether the remembered query at this negative position has a closure or a link."""
-        if len(self._recent) < -position:
+    def _has_match(self, index: int) -> bool:
+        """Whether the remembered query at this negative index has a closure or a link."""
+        if len(self._recent) < -index:
             return False
-        return bool(self._recent[position].closures or self._recent[position].link)
+        return bool(self._recent[index].closures or self._recent[index].link)
 
 
 def _is_metric(closure: Closure | Outcome) -> bool:

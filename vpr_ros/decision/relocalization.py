@@ -10,7 +10,7 @@ from vpr_ros.core.closure import Closure, PoseKind
 from vpr_ros.core.frame import Key
 from vpr_ros.core.keyframe import Keyframe
 from vpr_ros.core.transforms import compose_covariance, flattened, inverse
-from vpr_ros.decision.position import Position
+from vpr_ros.filter.posterior import Posterior
 from vpr_ros.maps.topology import SAME_PLACE, Topology
 
 _MAX_HYPOTHESES = 5
@@ -74,7 +74,7 @@ class Relocalizer:
 
     def update(
         self,
-        position: Position,
+        posterior: Posterior,
         keyframes: Sequence[Keyframe],
         closure: Closure | None,
         is_ambiguous: bool,
@@ -88,8 +88,8 @@ class Relocalizer:
 
         hypotheses = [
             self._hypothesis(keyframes[place.candidate], place.belief, closure)
-            for place in position.places(position.whereabouts, _MAX_HYPOTHESES, first)
-            if not position.measurements.pairs["is_recent"][place.candidate]
+            for place in posterior.places(posterior.whereabouts, _MAX_HYPOTHESES, first)
+            if not posterior.measurements.pairs["is_recent"][place.candidate]
         ]
         hypotheses.sort(key=lambda hypothesis: -hypothesis.probability)
         not_in_map = max(1.0 - sum(hypothesis.probability for hypothesis in hypotheses), 0.0)

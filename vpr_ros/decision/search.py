@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from vpr_ros.config import Config
 from vpr_ros.core.keyframe import Keyframe
 from vpr_ros.core.timing import timed
-from vpr_ros.decision.candidates import Candidate, Query
-from vpr_ros.decision.motion import DIRECTIONS
-from vpr_ros.decision.position import Position
+from vpr_ros.filter.posterior import Posterior
+from vpr_ros.filter.transitions import DIRECTIONS
 from vpr_ros.io.results import REPORTED_RANKS
 from vpr_ros.maps.place_map import may_match
 from vpr_ros.maps.places import Places, Ranking
+from vpr_ros.matching.candidates import Candidate, Query
 
 # These numbers only share out the time. They say what is measured, and not what it is worth.
 WORD_CANDIDATES = 12  # The best few become candidates; the rest show what chance scores.
@@ -42,15 +42,15 @@ class Retrieved:
     expected: list[Keyframe]  # where a likely track goes on
 
 
-def leads_of(position: Position, keyframes: Sequence[Keyframe]) -> list[Lead]:
+def leads_of(posterior: Posterior, keyframes: Sequence[Keyframe]) -> list[Lead]:
     """The best few places, also if the camera may only be at one that looks like them."""
     return [
         Lead(
             keyframe=keyframes[place.candidate],
-            direction=DIRECTIONS[position.any_match[:, place.candidate].argmax()],
+            direction=DIRECTIONS[posterior.any_match[:, place.candidate].argmax()],
             is_likely=place.belief >= _LIKELY_LEAD,
         )
-        for place in position.places(position.any_match.sum(0), _LEADS)
+        for place in posterior.places(posterior.any_match.sum(0), _LEADS)
         if place.belief >= _FAINTEST_LEAD
     ]
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from vpr_ros.core.keyframe import Keyframe, Session
 from vpr_ros.core.odometry import SpacingMeter
-from vpr_ros.features.selection import Selected
+from vpr_ros.keyframes.selection import Selected
 from vpr_ros.maps.topology import SAME_PLACE
 
 # However slow the robot, a keyframe stays recent until the view has moved on this far: a little

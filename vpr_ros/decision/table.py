@@ -6,15 +6,15 @@ import math
 import numpy as np
 
 from vpr_ros.core.keyframe import Keyframe
-from vpr_ros.decision.candidates import Candidate, Query
-from vpr_ros.decision.measurements import PAIR, Measurements
-from vpr_ros.decision.priors import Prior
 from vpr_ros.features.appearance import MIN_STEP
 from vpr_ros.features.local import WORKING_PIXELS
 from vpr_ros.features.view import View
+from vpr_ros.filter.measurements import PAIR, Measurements
 from vpr_ros.maps.places import Places
 from vpr_ros.maps.topology import SAME_PLACE
+from vpr_ros.matching.candidates import Candidate, Query
 from vpr_ros.matching.verification import verify
+from vpr_ros.priors.prior import Prior
 
 _SPACING_AROUND = range(-1, 2)  # keyframes
 _ANYWHERE = 1 + SAME_PLACE  # the step after which the camera may be anywhere, as after a gap

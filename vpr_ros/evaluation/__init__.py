@@ -3,7 +3,7 @@
 from vpr_ros.evaluation.evaluate import evaluate_run
 from vpr_ros.evaluation.options import TruthOptions
 from vpr_ros.evaluation.summaries import failed_thresholds, summary
-from vpr_ros.evaluation.truth import Truth
-from vpr_ros.evaluation.truth_loading import load_truth
+from vpr_ros.evaluation.truth.labels import Truth
+from vpr_ros.evaluation.truth.loading import load_truth
 
 __all__ = ["Truth", "TruthOptions", "evaluate_run", "failed_thresholds", "load_truth", "summary"]

@@ -11,8 +11,8 @@ from vpr_ros.evaluation.metrics import compute_metrics
 from vpr_ros.evaluation.options import TruthOptions
 from vpr_ros.evaluation.run import DEFAULT_EXCLUDE_RECENT_S, Run, read_run
 from vpr_ros.evaluation.scoring import Scoring
-from vpr_ros.evaluation.truth import PairTruth
-from vpr_ros.evaluation.truth_loading import truth_for
+from vpr_ros.evaluation.truth.labels import PairTruth
+from vpr_ros.evaluation.truth.loading import truth_for
 from vpr_ros.io.options import Recording
 from vpr_ros.io.output_folder import SCORE_FILES, OutputFolder
 
@@ -66,7 +66,7 @@ def evaluate(
 
 def report_without_truth(run: Run, sets: ImageSets, out: OutputFolder) -> Path:
     """Writes the report of a retrieval, and returns its path."""
-    from vpr_ros.evaluation.report import render_unscored
+    from vpr_ros.evaluation.pages.report import render_unscored
 
     truth = PairTruth(run.frames, "none", hard=np.empty((0, 2), np.int64))
     truth.known_database = 0
@@ -91,7 +91,7 @@ def _write(
     recording: Recording | None,
     database: Recording | None,
 ) -> None:
-    from vpr_ros.evaluation.report import render_report  # Matplotlib is slow to import
+    from vpr_ros.evaluation.pages.report import render_report  # Matplotlib is slow to import
 
     with out.replacing() as folder:
         text = json.dumps(metrics, indent=2, allow_nan=False)

@@ -11,8 +11,8 @@ from vpr_ros.evaluation.matches import Matches, read_closures
 from vpr_ros.evaluation.matrices import is_binary, matrix_of, read_matrix
 from vpr_ros.evaluation.pair_tables import PAIR_WIDTHS, pair_columns, read_pairs
 from vpr_ros.evaluation.run import Run
-from vpr_ros.evaluation.truth_kinds import table_kind
-from vpr_ros.io.tables import Table
+from vpr_ros.evaluation.truth.kinds import PAIRS, formats_of
+from vpr_ros.io.tables.table import Table
 
 MAX_SCORED_ENTRIES = 25_000_000  # bounds the memory, as every entry becomes a candidate
 _IMAGES_UNKNOWN = (
@@ -85,7 +85,7 @@ def _stamps_in_lists(closures: Table, truth_path: Path) -> np.ndarray:
     if not truth_path.is_file() or is_binary(truth_path):
         raise InputError(_IMAGES_UNKNOWN)
     truth = Table(truth_path)
-    if table_kind(truth) != "pairs":
+    if formats_of(truth) != [PAIRS]:
         raise InputError(_IMAGES_UNKNOWN)
     true_pairs, true_are_stamps = read_pairs(truth)
     found_pairs, found_are_stamps = read_pairs(closures)

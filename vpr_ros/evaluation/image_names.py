@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from vpr_ros.evaluation.frames import NS_PER_S, Frames, index_of
-from vpr_ros.io.file_names import name_parts
-from vpr_ros.io.folders import read_layout
-from vpr_ros.io.name_stamps import stamps_in_names
-from vpr_ros.io.plain_folder import read_plain_folder
+from vpr_ros.io.folders.file_names import name_parts
+from vpr_ros.io.folders.layouts import read_layout
+from vpr_ros.io.folders.name_stamps import stamps_in_names
+from vpr_ros.io.folders.plain import read_plain_folder
 from vpr_ros.io.recording import find_bag
 
 _MAX_SPACING_ERROR = 0.01  # of a step; evenly spaced stamps are only rounded to nanoseconds

@@ -11,11 +11,11 @@ from vpr_ros.core.errors import InputError
 from vpr_ros.core.frame import Frame
 from vpr_ros.evaluation.frames import Frames, first_occurrences
 from vpr_ros.evaluation.image_names import named_sets
-from vpr_ros.io.file_names import is_image_name
-from vpr_ros.io.folders import read_layout
-from vpr_ros.io.image_files import load_image
+from vpr_ros.io.folders.file_names import is_image_name
+from vpr_ros.io.folders.layouts import read_layout
+from vpr_ros.io.folders.plain import image_files, in_route_order
+from vpr_ros.io.images.image_files import load_image
 from vpr_ros.io.options import InputOptions, Recording
-from vpr_ros.io.plain_folder import image_files, in_route_order
 from vpr_ros.io.recording import find_bag, open_recording
 
 MAX_IMAGES = 20_000  # in a set, whose patches then take 1.4 GB of memory

@@ -15,8 +15,9 @@ from vpr_ros.evaluation.pair_tables import (
     read_pairs,
     value_column,
 )
-from vpr_ros.io.tables import Table, cell_at, number
-from vpr_ros.io.trajectories import pose_columns, poses_of
+from vpr_ros.io.poses.columns import pose_columns
+from vpr_ros.io.poses.reading import poses_of
+from vpr_ros.io.tables.table import Table, cell_at, number
 
 POSE_KINDS = ("none", "up_to_scale", "metric", "coarse")
 _IDENTITY = (0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 1.0)  # x, y, z, qx, qy, qz, qw
@@ -95,7 +96,7 @@ def frame_numbers(table: Table, stamps: np.ndarray, wanted: np.ndarray) -> np.nd
 
 def _read_poses(table: Table) -> tuple[np.ndarray, np.ndarray]:
     """The kind of each row's pose, and its (N, 7) position and quaternion."""
-    columns = pose_columns(table) or []
+    columns = pose_columns(table)
     kind_column = table.column("pose_kind")
 
     def pose(cells: list[str]) -> tuple[str, list[float]]:

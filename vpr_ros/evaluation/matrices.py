@@ -7,9 +7,9 @@ import scipy.io
 import scipy.sparse
 
 from vpr_ros.core.errors import BadMessage, InputError
-from vpr_ros.io.file_names import IMAGE_SUFFIXES
-from vpr_ros.io.images import decompress
-from vpr_ros.io.tables import Table
+from vpr_ros.io.folders.file_names import IMAGE_SUFFIXES
+from vpr_ros.io.images.decoding import decompress
+from vpr_ros.io.tables.table import Table
 
 MAX_ENTRIES = 400_000_000  # bounds the memory; it allows 20,000 images against each other
 _BINARY_SUFFIXES = (".mat", ".npy", *IMAGE_SUFFIXES)

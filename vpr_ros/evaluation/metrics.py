@@ -12,7 +12,7 @@ import numpy as np
 from vpr_ros.core import transforms
 from vpr_ros.evaluation.frames import NS_PER_S
 from vpr_ros.evaluation.scoring import Scoring, Verdicts
-from vpr_ros.evaluation.truth import HARD, SOFT, WRONG, Track
+from vpr_ros.evaluation.truth.labels import HARD, SOFT, WRONG, Track
 
 # The 95% quantile of chi-squared, for the six or five degrees of freedom of each kind of pose.
 _BOUNDS_95 = {"metric": 12.5916, "coarse": 12.5916, "up_to_scale": 11.0705}

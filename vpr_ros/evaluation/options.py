@@ -5,7 +5,6 @@ from dataclasses import asdict, dataclass, replace
 
 from vpr_ros.core.errors import InputError
 from vpr_ros.evaluation.frames import NS_PER_S
-from vpr_ros.io.trajectories import POSE_COLUMNS
 
 
 @dataclass(frozen=True)
@@ -55,14 +54,16 @@ class TruthOptions:
     time_offset_s: float = 0.0
     # The optical frame in the tracked body, as x, y, z, qx, qy, qz, qw.
     truth_T_camera: tuple[float, ...] | None = None
-    # "wxyz" or "xyzw", for a trajectory without a header. None goes by the table's form.
+    # The name of the truth's format. None takes the one that fits it.
+    truth_format: str | None = None
+    # "wxyz" or "xyzw", for a trajectory without a header, in place of its format's own order.
     quaternion_order: str | None = None
     # Leaves out the altitude beside latitude and longitude, or beside east and north.
     ignore_altitude: bool = False
 
     def __post_init__(self) -> None:
         for name, value in asdict(self).items():
-            if value is None or name in ("time_offset_s", "truth_T_camera", "quaternion_order"):
+            if not isinstance(value, int | float) or name == "time_offset_s":
                 continue
             if not 0 <= value <= _MAX_VALUE:
                 option = name.replace("_", "-")
@@ -75,7 +76,7 @@ class TruthOptions:
             raise InputError(
                 f"--time-offset-s must be a number of seconds, not {self.time_offset_s}"
             )
-        if self.quaternion_order not in (None, *POSE_COLUMNS):
+        if self.quaternion_order not in (None, "wxyz", "xyzw"):
             raise InputError(f"--quaternion-order is wxyz or xyzw, not {self.quaternion_order!r}")
         if self.truth_T_camera is not None and not _is_pose(self.truth_T_camera):
             raise InputError(

@@ -7,7 +7,7 @@ import numpy as np
 
 from vpr_ros.core.errors import InputError
 from vpr_ros.evaluation.frames import Frames
-from vpr_ros.io.tables import Table, cell_at, is_missing, is_number
+from vpr_ros.io.tables.table import Table, cell_at, is_missing, is_number
 
 PAIR_WIDTHS = (2, 3)  # without a header: the two frames, and perhaps a value
 _MAX_FRAME_NUMBER = 10**7  # a larger whole number is taken for a stamp
@@ -39,8 +39,7 @@ def value_column(table: Table, *names: str) -> int | None:
 
 def holds_names(table: Table) -> bool:
     """Whether the queries and the matches are given as text, and so by their files' names."""
-    first_row: list[str] = next(table.rows(list), [])
-    cells = [cell_at(first_row, column) for column in pair_columns(table) or (0, 1)]
+    cells = [cell_at(table.first_row, column) for column in pair_columns(table) or (0, 1)]
     is_fault = any(cell.startswith("#") for cell in cells)  # such as a spreadsheet's #REF!
     return not is_fault and not any(is_number(cell) or is_missing(cell) for cell in cells)
 

@@ -14,7 +14,7 @@ from vpr_ros.evaluation.frames import Frames, distinct, index_of
 from vpr_ros.evaluation.matches import Closures, Matches, frame_numbers, read_closures, read_matches
 from vpr_ros.evaluation.pair_tables import read_pairs
 from vpr_ros.io.output_folder import RANKING_FILES
-from vpr_ros.io.tables import Table, cell_at
+from vpr_ros.io.tables.table import Table, cell_at
 from vpr_ros.io.trajectories import read_trajectory
 
 DEFAULT_EXCLUDE_RECENT_S = 30.0  # for a run that does not state its own value

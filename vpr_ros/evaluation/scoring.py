@@ -10,7 +10,7 @@ from vpr_ros.evaluation.curves import Curve, expected_hits
 from vpr_ros.evaluation.frames import NS_PER_S, first_occurrences
 from vpr_ros.evaluation.matches import Closures, Matches
 from vpr_ros.evaluation.run import Run
-from vpr_ros.evaluation.truth import HARD, SOFT, UNKNOWN, WRONG, Truth, is_known
+from vpr_ros.evaluation.truth.labels import HARD, SOFT, UNKNOWN, WRONG, Truth, is_known
 from vpr_ros.features.appearance import unit
 
 RECALL_KS = (1, 5, 10)  # the ranks that papers on place recognition usually report

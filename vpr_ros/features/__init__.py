@@ -1,1 +1,1 @@
-"""Global and local image descriptors."""
+"""Describes one image: the network's patches, local features, and their depths."""

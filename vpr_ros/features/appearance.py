@@ -5,7 +5,6 @@ The constants here are part of the map format, since stored descriptors depend o
 
 import functools
 import hashlib
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -35,8 +34,6 @@ _PRIOR_KEYFRAMES = 3
 _STEP_EXPONENT = 0.5  # A small step still counts for something. Stored maps depend on this.
 
 _TINY = 1e-9  # keeps a vector of zeros from being divided by zero
-
-Aggregate = Callable[[np.ndarray], np.ndarray]  # from an image's patches to its global descriptor
 
 
 @dataclass(frozen=True)
@@ -94,8 +91,7 @@ class Standardizer:
     neighbours.
     """
 
-    def __init__(self, aggregate: Aggregate = grid_descriptor) -> None:
-        self._aggregate = aggregate
+    def __init__(self) -> None:
         self._seen = 0.0  # keyframes, each weighted by how far the view moved
         self._previous_directions: np.ndarray | None = None
         self._mean = np.zeros(0)
@@ -127,7 +123,7 @@ class Standardizer:
         projected = (tokens - self._mean) @ projection(TOKEN_SIZE, PATCH_SIZE)
         patches = unit(projected) * usable[:, None]
         if custom is None:
-            descriptor = self._aggregate(patches)
+            descriptor = grid_descriptor(patches)
         else:
             descriptor = self._standardize_custom(custom, rate)
         return Appearance(quantize(descriptor), quantize(patches), step)

@@ -31,6 +31,7 @@ FLOW_LEVELS = 4  # Each level of the pyramid doubles the disparity that can be f
 _MAX_ROUND_TRIP_PX = 0.5  # how far from its start a point may end when it is followed back
 _MAX_EPIPOLAR_ERROR_PX = 1.5
 _DISPARITY_SIGMA_PX = 0.3
+MIN_POINTS_WITH_DEPTH = 12  # The median of fewer may be that of one object.
 MIN_WITNESSES = 20  # Fewer points say nothing about the pair itself.
 # Of the points that were followed, a sound pair has nearly all on their epipolar lines.
 _MIN_SHARE_ON_LINES = 0.5
@@ -250,3 +251,10 @@ def _rectified_rays(xy: np.ndarray, size: tuple[int, int], camera: Calibration) 
 
 def _on_image_plane(rays: np.ndarray) -> np.ndarray:
     return rays[:, :2] / rays[:, 2:]
+
+
+def median_depth_m(points: np.ndarray) -> float:
+    """NaN if too few of the points have a depth."""
+    inverse_depths = points["inverse_depth"]
+    known = inverse_depths[inverse_depths > 0]
+    return 1 / float(np.median(known)) if len(known) >= MIN_POINTS_WITH_DEPTH else np.nan

@@ -3,7 +3,6 @@
 import copy
 from collections import defaultdict
 from dataclasses import dataclass, replace
-from functools import partial
 
 import cv2
 import numpy as np
@@ -16,16 +15,14 @@ from vpr_ros.features import depth
 from vpr_ros.features.appearance import (
     GRID,
     MIN_STEP,
-    Aggregate,
     Appearance,
     Standardizer,
-    grid_descriptor,
 )
 from vpr_ros.features.grey_image import GreyImage
 from vpr_ros.features.local import Extractor, LocalFeatures, to_grey
 from vpr_ros.features.masks import FixedParts, read_mask, resize_mask
+from vpr_ros.features.pictures import Pictures
 from vpr_ros.features.plugins import GlobalDescriptor, load_descriptor
-from vpr_ros.features.selection import Pictures
 from vpr_ros.features.view import View
 
 # The tangent of 76°. Further off the axis, a point on the plane z = 1 cannot stand for a ray.
@@ -60,7 +57,6 @@ class Describer:
         self.device = "cpu, no network"
         self.is_on_gpu = False
         self._keeps_grey = config.store_grey_images and config.global_descriptor != "none"
-        self.aggregate: Aggregate = grid_descriptor  # A benchmark tries others.
         self._backbone = None
         self._custom: GlobalDescriptor | None = None
         if config.global_descriptor != "none":
@@ -82,9 +78,7 @@ class Describer:
 
     def start_session(self) -> None:
         """Forget what each camera has seen lately."""
-        self._standardizers: dict[int, Standardizer] = defaultdict(
-            partial(Standardizer, self.aggregate)
-        )
+        self._standardizers: dict[int, Standardizer] = defaultdict(Standardizer)
         self._fixed_parts: dict[int, FixedParts] = defaultdict(FixedParts)
 
     def without_memory(self) -> "Describer":

@@ -8,7 +8,7 @@ import numpy as np
 
 from vpr_ros.core.errors import BadMessage, ConfigError
 from vpr_ros.features.local import to_grey
-from vpr_ros.io.image_files import load_pixels
+from vpr_ros.io.images.image_files import load_pixels
 
 _MIN_USABLE_SHARE = 0.1  # A mask that leaves less has probably got black and white swapped.
 

@@ -13,9 +13,9 @@ from vpr_ros.core.errors import BadMessage
 from vpr_ros.core.frame import Frame
 from vpr_ros.features import depth
 from vpr_ros.features.local import to_grey
-from vpr_ros.features.selection import Pictures
-from vpr_ros.io import rectification
-from vpr_ros.io.calibrator import Calibrator
+from vpr_ros.features.pictures import Pictures
+from vpr_ros.io.calibration import rectification
+from vpr_ros.io.calibration.calibrator import Calibrator
 
 # Corners from all over the working image, since the readings differ most at its edge.
 _CORNERS = {"maxCorners": 300, "qualityLevel": 0.01, "minDistance": 10}

@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from vpr_ros.core.errors import InputError
-from vpr_ros.io.bag import bag_files
-from vpr_ros.io.bag_recording import BagRecording
-from vpr_ros.io.folder_recording import FolderRecording
+from vpr_ros.io.bags.bag import bag_files
+from vpr_ros.io.bags.recording import BagRecording
+from vpr_ros.io.folders.recording import FolderRecording
 from vpr_ros.io.options import InputOptions, Recording
 from vpr_ros.io.video import VideoRecording
 

@@ -10,7 +10,7 @@ import numpy as np
 from vpr_ros.core.durations import NS_PER_S
 from vpr_ros.core.errors import InputError
 from vpr_ros.core.frame import Frame
-from vpr_ros.io.images import check_size
+from vpr_ros.io.images.decoding import check_size
 from vpr_ros.io.options import DEFAULT_FPS, InputOptions, Recording
 
 # FFmpeg plays a text file as a video with this codec.

@@ -17,8 +17,8 @@ from typing import Any
 
 from vpr_ros.core.atomic import new_file
 from vpr_ros.core.errors import MapError, one_line
-from vpr_ros.maps.claim import WriterClaim
 from vpr_ros.maps.connection import PATIENCE_MS, UNREADABLE, Connection
+from vpr_ros.maps.writer_lock import WriterLock
 
 APPLICATION_ID = 0x56505231  # "VPR1"
 FORMAT_VERSION = 2
@@ -60,7 +60,7 @@ class Database:
         self._closing = threading.Event()
         self._committer: threading.Thread | None = None
 
-        self._claim = WriterClaim(path) if path and writable else None
+        self._writer_lock = WriterLock(path) if path and writable else None
         self._reader = Connection(path)
         # With a connection of its own, a commit to a slow disk holds up no read. A scratch map
         # cannot have two, and needs none: SQLite never waits for its file to reach the disk.
@@ -231,9 +231,9 @@ class Database:
         if self._is_a_map:
             self._leave_write_ahead_mode()
         self._writer.close()
-        if self._claim:
-            self._claim.release()
-            self._claim = None
+        if self._writer_lock:
+            self._writer_lock.release()
+            self._writer_lock = None
 
     def _leave_write_ahead_mode(self) -> None:
         """This fails while another connection is open, which then does it in its turn."""

@@ -9,8 +9,8 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from vpr_ros.core.errors import MapError
-from vpr_ros.maps.claim import WriterClaim
 from vpr_ros.maps.database import Database
+from vpr_ros.maps.writer_lock import WriterLock
 
 _MARK = ".kept"
 _COMPANIONS = ("-wal", "-shm", "-journal", _MARK)
@@ -49,14 +49,14 @@ class KeptMaps:
                 release(path)
                 continue
             with suppress(MapError):  # It has a writer, or it is damaged and may be salvaged.
-                claim = WriterClaim(path)
+                lock = WriterLock(path)
                 try:
                     is_empty = _is_empty(path)
                     kept += not is_empty
                     if is_empty or kept > self._count:
                         _delete(path)
                 finally:
-                    claim.release()
+                    lock.release()
 
 
 def release(path: Path) -> None:

@@ -114,8 +114,8 @@ class MapFile:
             self.faults = read_faults(self.database, self.sessions)
             self._with_view = {number for (number,) in read("SELECT keyframe FROM descriptors")}
             self._closures = StoredClosures(self.database, self.keyframes, self.topology)
-            for number, is_given, blob in read("SELECT * FROM poses"):
-                pose = StoredPose(tables.to_matrix(blob), bool(is_given))
+            for number, is_external, blob in read("SELECT * FROM poses"):
+                pose = StoredPose(tables.to_matrix(blob), bool(is_external))
                 self.poses[self.keyframes[number]] = pose
             for number, name in self._optional_rows("labels"):
                 self.labels[self.keyframes[number]] = name
@@ -297,7 +297,7 @@ class MapFile:
         statements = self._closures.retract(closure)
         self.graph_revision += 1
         if self._may_have_shaped_poses(closure):
-            optimized = [keyframe for keyframe, pose in self.poses.items() if not pose.is_given]
+            optimized = [keyframe for keyframe, pose in self.poses.items() if not pose.is_external]
             for keyframe in optimized:
                 del self.poses[keyframe]
             statements.append(Statement("DELETE FROM poses WHERE NOT is_given"))
@@ -309,7 +309,7 @@ class MapFile:
         match = self.poses.get(closure.match)
         if not closure.pose.kind.is_in_metres or query is None or match is None:
             return False
-        return not (query.is_given and match.is_given)
+        return not (query.is_external and match.is_external)
 
     def _forget_saved(self) -> None:
         saved = self.database.saved
@@ -321,7 +321,7 @@ class MapFile:
     def set_poses(self, poses: Mapping[Keyframe, StoredPose | None]) -> None:
         """None takes a keyframe's pose away. A map that is only read changes only in memory."""
         touched = [*poses.values(), *map(self.poses.get, poses)]
-        if any(pose and pose.is_given for pose in touched):
+        if any(pose and pose.is_external for pose in touched):
             self.graph_revision += 1
         statements = []
         for keyframe, pose in poses.items():
@@ -330,7 +330,7 @@ class MapFile:
                 statements.append(Statement("DELETE FROM poses WHERE keyframe = ?", [keyframe.id]))
             else:
                 self.poses[keyframe] = pose
-                row = (keyframe.id, pose.is_given, tables.to_blob(pose.map_T_camera))
+                row = (keyframe.id, pose.is_external, tables.to_blob(pose.map_T_camera))
                 statements.append(insert("poses", row))
         if statements and self.database.writable:
             self.database.write(statements)

@@ -229,6 +229,11 @@ class PlaceMap:
         return chain[position] if 0 <= position < len(chain) else None
 
     @property
+    def problem(self) -> str:
+        """A file always answers."""
+        return ""
+
+    @property
     def end_id(self) -> int:
         return len(self.keyframes)
 

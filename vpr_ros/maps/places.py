@@ -29,6 +29,10 @@ class Places(Protocol):
         self, descriptor: np.ndarray, count: int, before: int, fix: Fix | None, zone: str
     ) -> Ranking: ...
 
+    def by_words(
+        self, features: LocalFeatures, count: int, before: int, fix: Fix | None, zone: str
+    ) -> Ranking: ...
+
     def along(self, keyframe: Keyframe, offsets: range) -> list[Keyframe]: ...
 
     def beyond(self, keyframe: Keyframe, travel: float) -> Keyframe | None: ...
@@ -47,15 +51,15 @@ class SearchedMap(Places, Protocol):
         """All its keyframes have a smaller id."""
 
     @property
+    def problem(self) -> str:
+        """Why it does not answer, or else nothing. It never waits."""
+
+    @property
     def session_count(self) -> int: ...
 
     @property
     def view_count(self) -> int:
         """Any thread may ask, and it never waits."""
-
-    def by_words(
-        self, features: LocalFeatures, count: int, before: int, fix: Fix | None, zone: str
-    ) -> Ranking: ...
 
     def jpeg(self, keyframe: Keyframe) -> bytes | None: ...
 

@@ -22,8 +22,8 @@ def pose_graph(file: MapFile, keyframes: list[Keyframe] | None = None) -> PoseGr
         if keyframe.odometry:
             graph.add_keyframe(keyframe.id, keyframe.session.uid, keyframe.odometry)
         stored = file.poses.get(keyframe)
-        if stored and stored.is_given:
-            graph.fix(keyframe.id, stored.map_T_camera)
+        if stored and stored.is_external:
+            graph.pin(keyframe.id, stored.map_T_camera)
 
     for closure in file.closures():
         pose = closure.pose
@@ -40,10 +40,10 @@ def optimize(file: MapFile) -> None:
     changes: dict[Keyframe, StoredPose | None] = {}
     for keyframe in file.keyframes:
         stored = file.poses.get(keyframe)
-        if stored and stored.is_given:
+        if stored and stored.is_external:
             continue
         if keyframe.id in optimized:
-            changes[keyframe] = StoredPose(optimized[keyframe.id], is_given=False)
+            changes[keyframe] = StoredPose(optimized[keyframe.id], is_external=False)
         elif stored:
             changes[keyframe] = None
     file.set_poses(changes)
@@ -66,7 +66,7 @@ def has_frame(file: MapFile) -> bool:
     """Whether a new session must find its place in the map. A false start sets no frame."""
     sizes = Counter(keyframe.session for keyframe in file.poses)
     is_long = any(size >= ANCHOR_KEYFRAMES for size in sizes.values())
-    return is_long or any(pose.is_given for pose in file.poses.values())
+    return is_long or any(pose.is_external for pose in file.poses.values())
 
 
 def is_outdated(file: MapFile) -> bool:

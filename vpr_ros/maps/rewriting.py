@@ -180,7 +180,7 @@ def _statements(records: Records) -> Iterator[Statement]:
     for keyframe, pose in records.poses.items():
         if keyframe.id in ids:
             blob = tables.to_blob(pose.map_T_camera)
-            yield insert("poses", (ids[keyframe.id], pose.is_given, blob))
+            yield insert("poses", (ids[keyframe.id], pose.is_external, blob))
     for keyframe, name in records.labels.items():
         if keyframe.id in ids:
             yield Statement(schema.LABELS)
@@ -188,9 +188,9 @@ def _statements(records: Records) -> Iterator[Statement]:
 
 
 def _founder(records: Records) -> Keyframe | None:
-    """The keyframe whose odometry sets the map frame. None if given poses do, or nothing does."""
+    """The keyframe whose odometry sets the map frame. None if external poses or nothing do."""
     stored = (records.poses.get(keyframe) for keyframe in records.keyframes)
-    if any(pose and pose.is_given for pose in stored):
+    if any(pose and pose.is_external for pose in stored):
         return None
     graph = PoseGraph()
     for keyframe in records.keyframes:

@@ -20,7 +20,7 @@ _NO_POSE = np.full((4, 4), np.nan)
 @dataclass(frozen=True, slots=True)
 class StoredPose:
     map_T_camera: np.ndarray
-    is_given: bool  # by the user's own SLAM system, and not by our optimization
+    is_external: bool  # by the user's own SLAM system, and not by our optimization
 
 
 class Topology:
@@ -52,9 +52,9 @@ class Topology:
         stored = self._poses.get(keyframe)
         return stored.map_T_camera if stored else None
 
-    def is_pose_given(self, keyframe: Keyframe) -> bool:
+    def has_external_pose(self, keyframe: Keyframe) -> bool:
         stored = self._poses.get(keyframe)
-        return stored is not None and stored.is_given
+        return stored is not None and stored.is_external
 
     def anchor(self, keyframe: Keyframe) -> Keyframe:
         """The keyframe itself, if it has closed no loop."""

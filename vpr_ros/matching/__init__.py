@@ -1,1 +1,1 @@
-"""Compares two views: their patches, their points, and the pose between them."""
+"""Compares two views, by their patches and by their points."""

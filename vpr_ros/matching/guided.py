@@ -14,9 +14,10 @@ from scipy.spatial.distance import cdist
 
 from vpr_ros.features.local import LocalFeatures
 from vpr_ros.features.view import View
-from vpr_ros.matching import solvers, templates
+from vpr_ros.geometry import solvers
+from vpr_ros.geometry.point_pairs import PointPairs
+from vpr_ros.matching import templates
 from vpr_ros.matching.patches import alignment
-from vpr_ros.matching.point_pairs import PointPairs
 from vpr_ros.matching.verification import position_numbers
 
 FAILED_BELOW_INLIERS = 30  # Descriptors that give fewer seldom give a pose.

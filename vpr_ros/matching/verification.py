@@ -11,7 +11,7 @@ import numpy as np
 from vpr_ros.core.offload import offloadable
 from vpr_ros.features.appearance import unit
 from vpr_ros.features.local import LocalFeatures
-from vpr_ros.matching import solvers
+from vpr_ros.geometry import solvers
 from vpr_ros.matching.proof import Proof, prove
 
 _RATIO = 0.85  # Lowe's test: the nearest descriptor's distance as a share of the second nearest's

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from vpr_ros.core.errors import VprError
 from vpr_ros.features.weights import find_weights
-from vpr_ros.nodes.processes import isolate, running
+from vpr_ros.nodes.common.processes import isolate, running
 from vpr_ros.simulation import write_demo
 from vpr_ros.simulation.demo import LABEL
 

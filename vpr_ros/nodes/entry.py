@@ -9,10 +9,10 @@ import sys
 _ROS_PACKAGES = ("rclpy", "vpr_ros.msg", "vpr_ros.srv")
 
 
-def start(module: str) -> int:
-    """Run the node of vpr_ros.nodes.`module`, and return its exit status."""
+def start(folder: str) -> int:
+    """Run the node of this folder, and return its exit status."""
     try:
-        main = importlib.import_module(f"vpr_ros.nodes.{module}").main
+        main = importlib.import_module(f"vpr_ros.nodes.{folder}.node").main
     except ImportError as error:
         print(f"error: {_explain(error)}", file=sys.stderr)
         return 2

@@ -17,15 +17,15 @@ import rclpy
 from sensor_msgs.msg import Image
 
 import vpr_ros.msg as msg
-from vpr_ros.benchmarks.common import memory_mb, print_table, spread
+from vpr_ros.bench.harness import memory_mb, print_table, spread
 from vpr_ros.config import Config
 from vpr_ros.core import parameter_files
 from vpr_ros.core.durations import NS_PER_S
 from vpr_ros.core.errors import VprError
 from vpr_ros.core.frame import Frame
-from vpr_ros.nodes import qos
-from vpr_ros.nodes.conversions import image_message, to_ns
-from vpr_ros.nodes.processes import isolate, running
+from vpr_ros.nodes.common import qos
+from vpr_ros.nodes.common.conversions import image_message, to_ns
+from vpr_ros.nodes.common.processes import isolate, running
 
 # The stream is that of a common colour camera.
 _RATE_HZ = 30

@@ -9,11 +9,11 @@ import numpy as np
 from vpr_ros.config import Config
 from vpr_ros.core.errors import BadMessage, ConfigError
 from vpr_ros.core.frame import Frame
-from vpr_ros.features import motion
 from vpr_ros.features.appearance import PATCH_SIZE, TOKEN_SIZE, projection, unit
 from vpr_ros.features.describer import Describer
-from vpr_ros.features.selection import Pictures, load_pictures
+from vpr_ros.features.pictures import Pictures, load_pictures
 from vpr_ros.features.view import View
+from vpr_ros.keyframes import thumbnails
 from vpr_ros.maps.place_map import TREE_FEATURES
 from vpr_ros.retrieval.descriptors import thumbnail
 
@@ -95,7 +95,7 @@ def _check_parameter(global_descriptor: str, needs: Collection[str]) -> None:
 def _load(frame: Frame) -> Pictures:
     """Only the image counts, since not every set has calibration or depth."""
     pictures = load_pictures(Frame(frame.stamp_ns, frame.image))
-    if motion.is_blank(motion.thumbnail(pictures.working)):
+    if thumbnails.is_blank(thumbnails.thumbnail(pictures.working)):
         raise BadMessage("it is blank")  # All blank images would match each other.
     return pictures
 

@@ -11,7 +11,7 @@ from rosbags.rosbag2 import StoragePlugin, Writer
 
 from vpr_ros.core.camera import Calibration
 from vpr_ros.core.errors import InputError
-from vpr_ros.io.bag import typestore
+from vpr_ros.io.bags.bag import typestore
 from vpr_ros.io.trajectories import write_tum
 from vpr_ros.simulation import messages
 from vpr_ros.simulation.route import camera_mounting, drifting_odometry, pinhole, route, stereo_pair

@@ -8,7 +8,7 @@ import numpy as np
 from vpr_ros.core import transforms
 from vpr_ros.core.camera import Calibration
 from vpr_ros.core.durations import NS_PER_S
-from vpr_ros.io.bag import typestore
+from vpr_ros.io.bags.bag import typestore
 
 _MM_PER_M = 1000
 _JPEG_QUALITY = 90

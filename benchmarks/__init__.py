@@ -1,0 +1,1 @@
+"""Experiments on the test data and at scale. Not installed."""

@@ -1,0 +1,1 @@
+"""Fits the filter's weights, and judges them with each environment left out. Not installed."""

@@ -1,0 +1,1 @@
+"""What `vpr bench` measures on a user's own robot and recording."""

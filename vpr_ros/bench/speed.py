@@ -1,0 +1,147 @@
+"""Time a frame, beside the plain implementation and RTAB-Map on the same frames."""
+
+import importlib.util
+import re
+import shutil
+import subprocess
+import time
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from vpr_ros.bench.harness import MS_PER_S, Setup, memory_mb, print_table, spread
+from vpr_ros.bench.stream import run_with_node
+from vpr_ros.config import Config
+from vpr_ros.core.frame import Frame
+from vpr_ros.io.results import STAGES
+from vpr_ros.loop_detector import LoopDetector
+
+# The default settings and RTAB-Map take turns, so that a busy spell on a shared machine does not
+# hit just one.
+_ROUNDS = 4
+_BYTES_PER_KB = 1e3
+_PROCESSOR = "processor time"  # of all threads together
+
+# One keyframe's milliseconds in each stage, as "total", and as _PROCESSOR.
+StageTimes = dict[str, float]
+
+
+@dataclass(frozen=True)
+class _Measurement:
+    times: list[StageTimes]
+    resources: str  # the device, disk and memory, as a line for the user
+
+
+def run(setup: Setup) -> None:
+    for path, recording in setup.recordings.items():
+        frames = list(recording.frames())
+        _compare(setup, path.name, frames)
+
+    if importlib.util.find_spec("rclpy"):
+        run_with_node("latency", setup, frames)  # on the last recording
+
+
+def _compare(setup: Setup, name: str, frames: list[Frame]) -> None:
+    folder = setup.scratch / "images"
+    _write_images(folder, frames)
+
+    default_times = []
+    rtabmap_times = []
+    for _ in range(_ROUNDS):
+        rtabmap_times += _time_rtabmap(folder)
+        default = _measure(setup.config, frames, serial=False)
+        default_times += default.times
+    all_cores = setup.config.thread_count() + 1  # The network leaves one to the local features.
+    plain_config = replace(setup.config, device="cpu", precision="float32", threads=all_cores)
+    plain = _measure(plain_config, frames, serial=True)
+
+    print(
+        f"\n{name}: median / 99th percentile in ms, over keyframes. "
+        "features and tree run during describe."
+    )
+    others = {"plain": plain.times, "RTAB-Map": rtabmap_times}
+    _print_stages({"default": default_times, **others})
+    _print_ratios(default_times, others)
+    print(default.resources)
+
+
+def _write_images(folder: Path, frames: list[Frame]) -> None:
+    """For RTAB-Map, which reads numbered files."""
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    for number, frame in enumerate(frames, start=1):
+        cv2.imwrite(str(folder / f"{number}.png"), frame.image())
+
+
+def _print_stages(contestants: dict[str, list[StageTimes]]) -> None:
+    rows = []
+    for stage in (*STAGES, "total", _PROCESSOR):
+        cells = [spread(_stage_ms(times, stage)) for times in contestants.values()]
+        rows.append([stage, *cells])
+    print_table(["Stage", *contestants], rows)
+
+
+def _print_ratios(default_times: list[StageTimes], others: dict[str, list[StageTimes]]) -> None:
+    ratios = []
+    for name, times in others.items():
+        if times:
+            ratio = _median_total_ms(default_times) / _median_total_ms(times)
+            ratios.append(f"{ratio:.2f} times {name}")
+    print("\n" + ", ".join(ratios))
+
+
+def _stage_ms(times: list[StageTimes], stage: str) -> list[float]:
+    return [of_keyframe[stage] for of_keyframe in times if stage in of_keyframe]
+
+
+def _median_total_ms(times: list[StageTimes]) -> np.floating:
+    return np.median(_stage_ms(times, "total"))
+
+
+def _measure(config: Config, frames: list[Frame], serial: bool) -> _Measurement:
+    """With `serial`, the local features wait for the network instead of using a second core."""
+    with LoopDetector(**asdict(config)) as detector:
+        if serial:
+            detector.pipeline.second_core.is_available = False
+
+        times = []
+        for frame in frames:
+            decoded = _decoded(frame)
+            started_s = time.process_time()
+            result = detector.process(decoded)
+            processor_ms = MS_PER_S * (time.process_time() - started_s)
+            if result.keyframe:
+                times.append({**result.stage_ms, "total": result.ms, _PROCESSOR: processor_ms})
+
+        database = detector.places.file.database
+        database.commit()
+        keyframe_count = max(len(detector.places.viewed), 1)
+        disk_kb = database.size_bytes / _BYTES_PER_KB / keyframe_count
+        resources = (
+            f"{detector.device}; {disk_kb:.0f} KB of disk a keyframe; {memory_mb():.0f} MB in all"
+        )
+        return _Measurement(times, resources)
+
+
+def _decoded(frame: Frame) -> Frame:
+    """So that decoding its image is not counted."""
+    image = frame.image()
+    return replace(frame, image=lambda: image)
+
+
+def _time_rtabmap(folder: Path) -> list[StageTimes]:
+    """RTAB-Map's own timing of each frame, without reading the image; none if it is not installed.
+
+    It runs in appearance-only mode, with its defaults.
+    """
+    program = shutil.which("rtabmap-console")
+    if not program:
+        return []
+
+    finished = subprocess.run(
+        [program, str(folder)], cwd=folder.parent, capture_output=True, text=True, check=False
+    )
+    times_s = re.findall(r"iteration.* time=([\d.]+)s/", finished.stdout)
+    return [{"total": MS_PER_S * float(seconds)} for seconds in times_s]

@@ -1,1 +1,0 @@
-"""What `vpr bench` measures."""

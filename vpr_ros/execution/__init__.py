@@ -1,1 +1,0 @@
-"""Threads and library settings: how the stages run, not what they compute."""

@@ -1,0 +1,1 @@
+"""The Bayes filter over places. It sees tables of numbers, and never an image."""

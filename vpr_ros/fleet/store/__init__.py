@@ -1,0 +1,1 @@
+"""One map for many robots, in PostgreSQL with pgvector. See docs/fleets.md."""

@@ -1,0 +1,1 @@
+"""Calibration files of many programs, and which calibration a frame gets."""

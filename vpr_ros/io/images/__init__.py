@@ -1,0 +1,1 @@
+"""Decodes image messages and files, in every encoding and transport."""

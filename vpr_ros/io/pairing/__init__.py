@@ -1,0 +1,1 @@
+"""Pairs each image with the other sensors' messages, for bags and for the live node alike."""

@@ -1,0 +1,1 @@
+"""Text tables, as programs write them and as spreadsheets save them."""

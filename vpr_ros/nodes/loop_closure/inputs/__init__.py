@@ -1,0 +1,1 @@
+"""Takes the sensors' messages from DDS, and pairs them into frames."""

@@ -1,0 +1,1 @@
+"""pose_graph_node."""

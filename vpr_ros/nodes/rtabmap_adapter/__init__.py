@@ -1,0 +1,1 @@
+"""rtabmap_adapter_node."""

@@ -1,0 +1,1 @@
+"""What odometry, GNSS, external poses and hints say of a candidate. It only reads the map."""

@@ -1,1 +1,0 @@
-"""The fleet store: one map for many robots, in PostgreSQL with pgvector. See docs/store.md."""

@@ -1,0 +1,91 @@
+"""After the online pass, judges each keyframe again in the light of all that followed it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from vpr_ros.config import Config
+from vpr_ros.core.closure import Closure
+from vpr_ros.core.keyframe import Keyframe
+from vpr_ros.decision.closing import close
+from vpr_ros.features.local import LocalFeatures
+from vpr_ros.features.view import View
+from vpr_ros.filter.measurements import Measurements
+from vpr_ros.filter.policy import Policy, Verdict
+from vpr_ros.filter.weights import shipped
+from vpr_ros.maps.place_map import PlaceMap
+from vpr_ros.matching.candidates import Candidate, Query
+from vpr_ros.priors.drift import Drift
+from vpr_ros.result import Result
+
+_NO_VIEW = View(LocalFeatures(np.zeros(0)), None)
+_NEIGHBOURS = range(-3, 4)  # keyframes around a query, to triangulate with
+
+
+@dataclass(frozen=True)
+class _Seen:
+    keyframe: Keyframe
+    candidates: dict[int, Candidate]  # by their row in the table, and without their large views
+
+
+class SecondPass:
+    """The online model, with no limit on how far back a later keyframe counts."""
+
+    def __init__(self, config: Config, places: PlaceMap) -> None:
+        self._config = config
+        self._places = places
+        self._runs: list[Policy] = []
+        self._by_camera: dict[int, Policy] = {}
+        self._seen: dict[Measurements, _Seen] = {}
+        self._settled: set[int] = set()  # the ids of keyframes that get no further closure
+
+    def record(self, result: Result) -> None:
+        measurements = result.measurements
+        if measurements is None or result.keyframe is None:
+            return
+        if measurements.is_first:
+            self._runs.append(Policy(self._config, shipped(), lag=None))
+            self._by_camera[result.camera] = self._runs[-1]
+        self._by_camera[result.camera].observe(measurements)
+
+        rows = np.flatnonzero(~measurements.pairs["is_recent"]).tolist()
+        bare = [replace(each, view=_NO_VIEW) for each in result.candidates]
+        candidates = dict(zip(rows, bare, strict=True))
+        self._seen[measurements] = _Seen(result.keyframe, candidates)
+        self._settled.update(closure.query.id for closure in result.closures)
+        if result.retractions:
+            first = min(closure.query.id for closure in result.retractions)
+            self._settled.update(range(first, result.keyframe.id))
+
+    def closures(self) -> list[Closure]:
+        """Those that the online pass has missed. They are added to the map."""
+        added: list[Closure] = []
+        for policy in self._runs:
+            for verdict in policy.decide().accepted:
+                added += self._close(verdict)
+        for closure in added:
+            self._places.file.add_closure(closure)
+        return added
+
+    def _close(self, verdict: Verdict) -> Iterator[Closure]:
+        places = self._places
+        seen = self._seen[verdict.measurements]
+        is_open = seen.keyframe.id not in self._settled and places.file.has_view(seen.keyframe)
+        if verdict.is_recent or not is_open:
+            return
+        candidate = seen.candidates[verdict.candidate]
+        if not places.file.has_view(candidate.keyframe):
+            return
+        closure = close(
+            Query(seen.keyframe, places.view(seen.keyframe), None, before=seen.keyframe.id),
+            replace(candidate, view=places.view(candidate.keyframe)),
+            verdict.probability,
+            places=places,
+            drift=Drift(self._config.max_odometry_drift, places),
+            neighbours={
+                each: places.view(each) for each in places.along(seen.keyframe, _NEIGHBOURS)
+            },
+        )
+        if isinstance(closure, Closure):
+            yield closure
