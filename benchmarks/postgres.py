@@ -110,7 +110,7 @@ class Server:
 def running(primary: Server | None = None, **settings: str) -> Iterator[Server]:
     """A new server, or a read replica of `primary`. All its data goes with it."""
     if not shutil.which("initdb"):
-        raise ConfigError("this needs PostgreSQL with pgvector on the path: see docs/store.md")
+        raise ConfigError("this needs PostgreSQL with pgvector on the path: see docs/fleets.md")
     with server_folder() as folder:
         password = primary.password if primary else secrets.token_hex()
         if primary:

@@ -21,7 +21,7 @@ def detect(sequence, out, *options):
     return score(sequence, out / "closures.csv")
 
 
-# Each floor is just under the lowest figure in docs/benchmarks.md, since devices round differently.
+# Each floor is just under the lowest figure in docs/results.md, since devices round differently.
 @pytest.mark.parametrize(
     ("sequence", "recall"),
     [

@@ -246,7 +246,7 @@ def test_poses_from_a_trajectory_file(small, tmp_path, capsys):
 
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 def test_every_released_format_opens_whole_and_still_localizes(version, tmp_path, capsys):
-    """A fixture is made once, as docs/maps.md says, and never again."""
+    """A fixture is made once, as CONTRIBUTING.md says, and never again."""
     path = shutil.copy(ROOT / "test/maps" / f"format_{version}.vpr", tmp_path / "map")
     facts = info(path, capsys)
     keyframes = {1: 5, 2: 7}[version]

@@ -34,15 +34,6 @@ def test_the_reference_pages_examples(tmp_path, monkeypatch):
     assert names["position"] == pytest.approx(true_position, abs=0.05)
 
 
-def test_the_readmes_example(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "images").mkdir()
-    for number, frame in enumerate(simulated()[:46]):
-        cv2.imwrite(f"images/{number:03}.jpg", frame.image())
-    exec(python_blocks("README.md"), {})
-    assert "044.jpg shows the place of 004.jpg" in capsys.readouterr().out
-
-
 def test_arrays_give_what_frames_do_and_locate_changes_nothing():
     closures = []
     with LoopDetector() as detector:

@@ -107,8 +107,9 @@ def test_retrieval_shows_a_plugged_in_descriptor_as_it_is(laps, tmp_path, hash_p
     assert metrics(tmp_path / "run")["false_closures"] == 0
 
 
-def test_the_readme_leads_from_two_folders_to_a_page_of_three_methods(laps, monkeypatch, capsys):
-    (command,) = re.findall(r"^vpr retrieve (?:.*\\\n)*.*", (ROOT / "README.md").read_text(), re.M)
+def test_the_manual_leads_from_two_folders_to_a_page_of_three_methods(laps, monkeypatch, capsys):
+    manual = (ROOT / "docs/evaluating.md").read_text()
+    (command,) = re.findall(r"^vpr retrieve (?:.*\\\n)*.*", manual, re.M)
     monkeypatch.chdir(laps[0].parent)
     assert vpr(*shlex.split(command.replace("\\\n", " "), comments=True)[1:]) == 0
 

@@ -184,7 +184,7 @@ def test_other_descriptors_are_refused(store, tmp_path, capsys):
 
 def test_the_documented_roles_can_do_their_part_and_no_more(postgres, store, tmp_path, capsys):
     push(copy_of(1, tmp_path), store)
-    (grants,) = re.findall(r"```sql\n(.*?)```", (ROOT / "docs/store.md").read_text(), re.DOTALL)
+    (grants,) = re.findall(r"```sql\n(.*?)```", (ROOT / "docs/fleets.md").read_text(), re.DOTALL)
     with connected(store) as connection:
         connection.execute(grants)
         for role in ("reader", "mapper"):

@@ -1,5 +1,6 @@
 """Fits the weights of the decision, and judges them with each environment left out of the fit."""
 
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -23,6 +24,8 @@ from training.truth import read_pairs
 from training.variations import shots_of
 from vpr_ros.bench.harness import Setup, print_table
 from vpr_ros.filter import weights
+
+_WHOLE = (AS_RECORDED, IMAGES_ALONE, SAVED_AGAIN)  # the kinds of trial that keep all frames
 
 
 @dataclass(frozen=True)
@@ -67,14 +70,16 @@ def _weights_file(folder: Path, left_out: str) -> Path:
 
 
 def _report(outcomes: list[_Outcome], folder: Path) -> None:
-    print("\nEach cell is left out, then fitted.")
-    whole = (AS_RECORDED, IMAGES_ALONE, SAVED_AGAIN)
-    for kind in whole:
-        of_kind = [each for each in outcomes if each.kind == kind]
-        _print(kind.capitalize(), of_kind, lambda each: each.sequence)
-    _print(
-        "Variation", [each for each in outcomes if each.kind not in whole], lambda each: each.kind
-    )
+    print("\nEach cell has coverage / false closures. All but the last column are left out.")
+    header = ["Sequence", "Left out", "Images alone", "Saved again", "Calibration error", "Fitted"]
+    whole = [each for each in outcomes if each.kind in _WHOLE]
+    groups = _grouped(whole, lambda each: each.sequence)
+    print_table(header, itertools.starmap(_row_of_sequence, groups.items()))
+
+    varied = [each for each in outcomes if each.kind not in _WHOLE]
+    groups = _grouped(varied, lambda each: each.kind)
+    rows = itertools.starmap(_row_of_variation, groups.items())
+    print_table(["Variation", "Left out", "Fitted"], rows)
 
     plain = [each for each in outcomes if each.kind == AS_RECORDED]
     curves = {
@@ -84,20 +89,31 @@ def _report(outcomes: list[_Outcome], folder: Path) -> None:
     plot_reliability(curves, folder / "reliability.png")
 
 
-def _print(title: str, outcomes: list[_Outcome], group_of: Callable[[_Outcome], str]) -> None:
+def _grouped(
+    outcomes: list[_Outcome], group_of: Callable[[_Outcome], str]
+) -> dict[str, list[_Outcome]]:
     groups: dict[str, list[_Outcome]] = {}
     for outcome in outcomes:
         groups.setdefault(group_of(outcome), []).append(outcome)
-    rows = [_row(name, group) for name, group in (groups | {"All": outcomes}).items()]
-    print_table([title, "Coverage", "False closures", "Not retracted", "Calibration error"], rows)
+    return groups | {"All": outcomes}
 
 
-def _row(name: str, outcomes: list[_Outcome]) -> list[str]:
-    both = [pooled(each.left_out for each in outcomes), pooled(each.fitted for each in outcomes)]
-    return [
-        name,
-        ", ".join("-" if each.coverage is None else f"{each.coverage:.2f}" for each in both),
-        ", ".join(str(each.false_closures) for each in both),
-        ", ".join(str(each.false_closures - each.false_retracted) for each in both),
-        ", ".join(f"{calibration_error(each):.3f}" for each in both),
-    ]
+def _row_of_sequence(name: str, outcomes: list[_Outcome]) -> list[str]:
+    left_out = [[each.left_out for each in outcomes if each.kind == kind] for kind in _WHOLE]
+    fitted = [each.fitted for each in outcomes if each.kind == AS_RECORDED]
+    error = calibration_error(pooled(left_out[0]))
+    return [name, *map(_cell, left_out), f"{error:.2f}", _cell(fitted)]
+
+
+def _row_of_variation(name: str, outcomes: list[_Outcome]) -> list[str]:
+    left_out = _cell([each.left_out for each in outcomes])
+    return [name, left_out, _cell([each.fitted for each in outcomes])]
+
+
+def _cell(parts: list[Judged]) -> str:
+    if not parts:
+        return ""
+    judged = pooled(parts)
+    coverage = "-" if judged.coverage is None else f"{judged.coverage:.2f}"
+    retracted = f" ({judged.false_retracted} retracted)" if judged.false_retracted else ""
+    return f"{coverage} / {judged.false_closures}{retracted}"

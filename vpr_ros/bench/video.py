@@ -52,7 +52,7 @@ def _recordings(setup: Setup) -> Iterator[list[object]]:
         cost = _measure(setup, config, recording.frames())
         seconds = cost.duration_s or float("nan")
         yield [
-            path,
+            path.name,
             config.keyframe_novelty,
             cost.matched / seconds,
             cost.stored / seconds,

@@ -1,7 +1,7 @@
 """The fitted numbers of the model, and their file.
 
 A match is of one of a few kinds. Some are revisits, and the others only look like one. Each kind
-has its own weights. docs/deciding.md explains them, and how they are fitted.
+has its own weights. docs/how-it-works.md explains them, and training/ fits them.
 """
 
 import functools

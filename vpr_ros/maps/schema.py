@@ -1,4 +1,4 @@
-"""The layout of the map file in each format. docs/maps.md describes it.
+"""The layout of the map file in each format. docs/reference.md describes it.
 
 What a later release adds goes into tables of its own, keyed by a session, keyframe or closure.
 """

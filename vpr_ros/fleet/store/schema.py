@@ -1,4 +1,4 @@
-"""The tables of a store. docs/store.md describes them."""
+"""The tables of a store. docs/reference.md describes them."""
 
 from collections.abc import Mapping
 

@@ -2,6 +2,9 @@
 
 A packet is a message with one coded picture. It consists of units, each behind a start code. Most
 pictures are coded as changes to earlier ones. Decoding can begin only at an entry.
+
+FFmpeg alone cannot do this job: after a lost H.264 packet it returns wrong pictures, and neither
+raises an error nor marks them.
 """
 
 import re
