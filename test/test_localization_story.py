@@ -222,5 +222,5 @@ def test_the_whole_story(kind, peer, tmp_path):
             errors_m(range(60, 72))
         carried = errors_m(range(10, 22))
         assert 1 < carried[0] < np.inf
-        assert max(carried[-3:]) < 0.15
+        assert max(carried[-3:]) < 0.15, [each.outcome for each in peer.outcomes[-len(carried) :]]
     print(f"median {np.median(held):.3f} m; after being carried {np.round(carried, 2)}")

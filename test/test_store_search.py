@@ -281,7 +281,7 @@ def test_two_robots_end_in_one_frame_as_in_a_merge(maps, store, tmp_path, monkey
     assert join(store) == 0
     assert versions(store) == before
 
-    # Given poses move the frame, although no keyframe is new.
+    # External poses move the frame, although no keyframe is new.
     map_T_world = tf.from_xyz_quat([5, 6, 0, 0, 0, 0.6, 0.8])
     copy = shutil.copy(maps[0], tmp_path / "given")
     with closing(MapFile(copy, writable=True)) as file:

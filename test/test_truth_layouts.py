@@ -84,7 +84,13 @@ POINTS = "\n" + "2362.39 248.498 58396 1784.7 268.254 -1 " * 2
         ("", "{i} {inverse} 1 my walk/{us}.jpg\n", " "),
         ("", "query/{us}.png {inverse}", " "),
         ("", "{xyz} {ned}", " "),
-        ("", "{ns} {unscaled} {xyzw} 0.97 2 0", ","),
+        ("# timestamp tx ty tz qx qy qz qw\n# positions in metres\n", "{s} {xyz} {xyzw}", " "),
+        ("# format: time [s] x [mm] y [mm] z [mm] qx qy qz qw\n", "{s} {mm} {xyzw}", " "),
+        ("time,sigma_pos_x,sigma_pos_y,x,y,z,qx,qy,qz,qw\n", "{s} 1 1 {xyz} {xyzw}", ","),
+        ("timestamp,qw,qx,qy,qz,x,y,z,camera_id,frame\n", "{s} {wxyz} {xyz} 1 left", ","),
+        ("time,x,y,z,qx,qy,qz,qw,scale,lost\n", "{s} {xyz} {xyzw} 1.5 0", ","),
+        ("Time,stamp.secs,stamp.nsecs,x,y,z,qx,qy,qz,qw\n", "{s} 0 0 {xyz} {xyzw}", ","),
+        ("time_sec,time_nsec,x,y,z,qx,qy,qz,qw\n", "{s} {ns} {xyz} {xyzw}", ","),
         (
             "# frame_id, t_x, t_y, t_z, q_x, q_y, q_z, w, scale, fusion_quality, v3\n",
             "{ns} {unscaled} {xyzw} 0.97 1 0",
@@ -98,11 +104,37 @@ def test_layouts_of_whole_poses(tmp_path, header, row, delimiter):
     assert_true_poses(truth.camera_track.poses)
 
 
+@pytest.mark.parametrize(
+    ("header", "row", "name", "cause"),
+    [
+        ("", "{ns},{unscaled},{xyzw},0.97,2,0", "4seasons", "vins .* or 4seasons"),
+        ("name,qw,qx,qy,qz,tx,ty,tz\n", "{us}.png,{inverse}", "hloc", "named or hloc"),
+    ],
+)
+def test_two_conventions_for_one_table_need_a_name(tmp_path, header, row, name, cause):
+    path = written(tmp_path, header, row, ",")
+    with pytest.raises(InputError, match=cause):
+        load_truth(path, STAMPS)
+    assert_true_poses(load_truth(path, STAMPS, None, TruthOptions(truth_format=name)).track.poses)
+
+
+def test_4seasons_is_known_by_its_files_name(tmp_path):
+    path = written(tmp_path, "", "{ns} {unscaled} {xyzw} 0.97 2 0", ",", "GNSSPoses.txt")
+    assert_true_poses(load_truth(path, STAMPS).track.poses)
+
+
+def test_a_row_without_a_fix_ends_early(tmp_path):
+    last = f"\n{fields(COUNT - 1)['s']},none,,"
+    row = "{s},good,{lat},{lon}"
+    path = written(tmp_path, "time,status,lat,lon\n", row, footer=last, rows=range(COUNT - 1))
+    assert "1 of the 8 images have no true position" in load_truth(path, STAMPS).notes[0]
+
+
 def test_nclt_tracks_the_body(tmp_path):
     path = written(tmp_path, "", "{us} {xyz} {rpy}", ",")
     truth = load_truth(path, STAMPS)
     assert truth.camera_track is None
-    assert "--truth-to-camera" in truth.notes[0]
+    assert "--truth-to-camera" in truth.notes[-1]
     assert_true_poses(truth.track.at(STAMPS))
 
 

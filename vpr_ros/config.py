@@ -282,11 +282,11 @@ class LocalizationConfig:
     planar: bool = parameter(False, "The base has no height, roll or pitch in the map.")
     max_sigma_m: float = parameter(
         1.5,
-        "Standard deviation of the position beyond which map→odom is no longer refreshed. A fix "
-        "without a measured pose has 1 m or more.",
+        "Standard deviation of the position beyond which map→odom is no longer refreshed. A pose "
+        "that is not measured has 1 m or more.",
         (0.01, 10000),
     )
-    map_frame: str = parameter("map", "Frame of the fixes, the hints and the pose.")
+    map_frame: str = parameter("map", "Frame of the hypotheses, the hints and the pose.")
     odom_frame: str = parameter(
         "odom", "Without an odometry topic, tf is asked for `base_frame` in this. `none` is off."
     )

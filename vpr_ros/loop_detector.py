@@ -119,7 +119,7 @@ class LoopDetector:
             base_T_camera: 4x4, the camera's optical frame on the robot. Odometry needs it, unless
                 the parameter camera_mounting gives it.
             camera: which of the robot's cameras took it.
-            fix: a coarse position on Earth.
+            fix: a GNSS position.
             zone: the floor or building, if it is known. Different zones never match.
         """
         frame = _frame(image, calibration, self._depth(depth, calibration), camera, fix, zone)

@@ -107,7 +107,7 @@ class Pipeline:
             raise
 
     def _refusal_of_fix(self, frame: Frame) -> str:
-        """Why the frame's coarse position must not be used, or else nothing."""
+        """Why the frame's GNSS position must not be used, or else nothing."""
         if frame.fix is None:
             return ""
         was_broken = self._receiver.is_broken

@@ -1,1 +1,1 @@
-"""The reference pose graph."""
+"""What follows the detector: the pose graph, and the filter and states of localization."""

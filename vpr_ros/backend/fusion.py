@@ -33,9 +33,8 @@ _RAD2_PER_RAD = 0.02**2
 _PER_S = diagonal_covariance(0.003**2, 0.001**2)  # Even a parked robot may be nudged.
 _AT_A_RESET = diagonal_covariance(1.0, 0.5**2)
 
-_MAP_ERROR = diagonal_covariance(
-    0.02**2, 0.005**2
-)  # of the map's poses, added to each localization
+# That of the map's poses, which is added to each localization's.
+_MAP_ERROR = diagonal_covariance(0.02**2, 0.005**2)
 _GATE = 22.5  # 99.9% of squared Mahalanobis distances in six dimensions are smaller.
 _HISTORY_NS = 10 * NS_PER_S  # A localization may come this long after its image.
 _RECALL_WITHIN_M = 2.0  # Odometry hardly drifts over this, and a reset mostly leaps further.

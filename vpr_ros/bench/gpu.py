@@ -7,10 +7,9 @@ import torch
 
 from vpr_ros.bench.harness import Setup, print_table, spread, time_call
 from vpr_ros.features.appearance import Standardizer, unit
-from vpr_ros.features.backbone import Backbone, Choice
+from vpr_ros.features.backbone import REFERENCE, Backbone, Choice
 
 _THREADS = 3  # as many as the detector gives the network by default, where it has the cores
-_REFERENCE = Choice("cpu", "float32")
 _OTHERS = (Choice("cpu", "auto"), Choice("cuda", "float32"), Choice("cuda", "float16"))
 
 
@@ -26,7 +25,7 @@ class _Described:
 def run(setup: Setup) -> None:
     images = [frame.image() for frame in setup.recordings[setup.first_input].frames()]
     others = [_describe(setup.config.weights, choice, images) for choice in _OTHERS]
-    reference = _describe(setup.config.weights, _REFERENCE, images)
+    reference = _describe(setup.config.weights, REFERENCE, images)
 
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}, images of {images[0].shape}")
     print(

@@ -13,15 +13,6 @@ from vpr_ros.core.passwords import is_store
 if TYPE_CHECKING:
     from vpr_ros.core.keyframe import Session
 
-_SESSIONS = """
-SELECT uid, to_timestamp(min(stamp_ns) / 1000000000)::text,
-    coalesce(array_agg(DISTINCT zone) FILTER (WHERE zone <> ''), '{}'),
-    count(id) FILTER (WHERE has_view), count(id) FILTER (WHERE NOT has_view),
-    count(pose), count(id) FILTER (WHERE has_view AND NOT is_joined)
-FROM vpr.sessions LEFT JOIN vpr.keyframes ON session = uid GROUP BY uid"""
-_COUNTS = ("keyframes", "waypoints", "poses", "not_yet_joined")
-_COLUMNS = ("start", "zones", *_COUNTS)  # those of _SESSIONS
-
 
 def register(commands: Any) -> None:
     push = commands.add_parser("push", help="copy a map's sessions to a fleet store, and join them")
@@ -129,23 +120,9 @@ def _chosen(sessions: list["Session"], numbers: list[int], robots: list[str]) ->
 
 
 def info(args: argparse.Namespace) -> int:
-    from vpr_ros.fleet.store import rows, schema
-    from vpr_ros.fleet.store.connection import connected, snapshot
+    from vpr_ros.fleet.store.summary import summarize
 
-    with connected(args.file) as connection, snapshot(connection):
-        signature = schema.read_signature(connection, {})
-        schema.allow_for_size(connection)
-        counts = {uid: cells for uid, *cells in connection.execute(_SESSIONS)}
-        query = "SELECT count(*) FROM vpr.closures WHERE NOT retracted"
-        (closure_count,) = connection.execute(query).fetchone()
-        sessions: list[dict[str, Any]] = [
-            {"number": session.number, "uid": uid, "robot": session.robot}
-            | dict(zip(_COLUMNS, counts[uid], strict=True))
-            for uid, session in rows.read_sessions(connection).items()
-        ]
-
-    facts = {name: sum(session[name] for session in sessions) for name in _COUNTS}
-    facts |= {"sessions": len(sessions), "closures": closure_count, **signature}
+    facts, sessions = summarize(args.file)
     if args.json:
         print(json.dumps(facts | {"by_session": sessions}, indent=2))
         return 0

@@ -9,6 +9,8 @@ import numpy as np
 from vpr_ros.core.frame import Key
 from vpr_ros.core.keyframe import Keyframe
 
+REPORTED_RANKS = 10  # candidates: as many as the largest recall@k of the evaluator needs
+
 
 class PoseKind(str, Enum):
     NONE = "none"

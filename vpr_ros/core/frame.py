@@ -16,7 +16,7 @@ Key = str | int
 
 @dataclass(frozen=True)
 class Fix:
-    """A coarse position on Earth."""
+    """A GNSS position."""
 
     latitude_deg: float
     longitude_deg: float

@@ -15,6 +15,9 @@ MAX_BYTES = 1_000_000  # Nav2's parameter file has 15,000.
 MAX_DEPTH = 50  # far beyond any parameter file, and well within Python's recursion limit
 MAX_VALUES = 200_000  # counting the values behind an alias each time that it is used
 
+_OPENCV_LINE = re.compile(rb"%YAML[: ]1\.0")
+_TIGHT_KEY = re.compile(rb"^ *[\w.]+:(?=\S)", re.MULTILINE)
+
 
 class _Loader(Composer, CParser, SafeConstructor, Resolver):
     """libyaml's parser, which is ROS's too.
@@ -111,12 +114,13 @@ def read(path: Path) -> Any:
 
 
 def read_documents(path: Path) -> list[Any]:
-    """Also takes OpenCV's first line, and `data:[` without a space, which are not valid YAML."""
+    """Also takes OpenCV's dialect, with its first line and with no space after a key."""
     with path.open("rb") as file:
         data = file.read(MAX_BYTES + 1)
     if len(data) > MAX_BYTES:
         raise ValueError(f"it is larger than {MAX_BYTES:,} bytes")
-    return _documents(data.replace(b"%YAML:1.0", b"", 1).replace(b" data:[", b" data: ["))
+    data, is_from_opencv = _OPENCV_LINE.subn(b"", data, count=1)
+    return _documents(_TIGHT_KEY.sub(rb"\g<0> ", data) if is_from_opencv else data)
 
 
 def _documents(text: str | bytes) -> list[Any]:

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from vpr_ros.config import Config
+from vpr_ros.core.closure import REPORTED_RANKS
 from vpr_ros.core.keyframe import Keyframe
 from vpr_ros.core.timing import timed
 from vpr_ros.filter.posterior import Posterior
 from vpr_ros.filter.transitions import DIRECTIONS
-from vpr_ros.io.results import REPORTED_RANKS
 from vpr_ros.maps.place_map import may_match
 from vpr_ros.maps.places import Places, Ranking
 from vpr_ros.matching.candidates import Candidate, Query

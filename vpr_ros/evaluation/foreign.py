@@ -5,8 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
+from vpr_ros.core.durations import NS_PER_S
 from vpr_ros.core.errors import InputError
-from vpr_ros.evaluation.frames import NS_PER_S, STAMP_TOLERANCE_NS, Frames, distinct, index_of
+from vpr_ros.evaluation.frames import STAMP_TOLERANCE_NS, Frames, distinct, index_of
 from vpr_ros.evaluation.matches import Matches, read_closures
 from vpr_ros.evaluation.matrices import is_binary, matrix_of, read_matrix
 from vpr_ros.evaluation.pair_tables import PAIR_WIDTHS, pair_columns, read_pairs

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-NS_PER_S = 1e9
+from vpr_ros.core.durations import NS_PER_S
+
 STAMP_TOLERANCE_NS = 10**6  # other programs print stamps to the micro- or millisecond
 
 

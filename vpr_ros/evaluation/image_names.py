@@ -7,7 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from vpr_ros.evaluation.frames import NS_PER_S, Frames, index_of
+from vpr_ros.core.durations import NS_PER_S
+from vpr_ros.evaluation.frames import Frames, index_of
 from vpr_ros.io.folders.file_names import name_parts
 from vpr_ros.io.folders.layouts import read_layout
 from vpr_ros.io.folders.name_stamps import stamps_in_names
@@ -44,7 +45,7 @@ def named_sets(database_names: Sequence[str], query_names: Sequence[str]) -> Fra
     if named and len(set(named.stamps_ns)) == len(names):
         stamps = np.array(named.stamps_ns, np.int64)
     else:
-        stamps = np.arange(len(names), dtype=np.int64) * int(NS_PER_S)
+        stamps = np.arange(len(names), dtype=np.int64) * NS_PER_S
     return Frames(
         queries=stamps[len(database_names) :],
         database=stamps[: len(database_names)],

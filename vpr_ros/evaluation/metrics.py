@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from vpr_ros.core import transforms
-from vpr_ros.evaluation.frames import NS_PER_S
+from vpr_ros.core.durations import NS_PER_S
 from vpr_ros.evaluation.scoring import Scoring, Verdicts
 from vpr_ros.evaluation.truth.labels import HARD, SOFT, WRONG, Track
 

@@ -3,8 +3,8 @@
 import math
 from dataclasses import asdict, dataclass, replace
 
+from vpr_ros.core.durations import NS_PER_S
 from vpr_ros.core.errors import InputError
-from vpr_ros.evaluation.frames import NS_PER_S
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,9 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from vpr_ros.core import transforms
+from vpr_ros.core.durations import NS_PER_S
 from vpr_ros.evaluation.curves import Curve, expected_hits
-from vpr_ros.evaluation.frames import NS_PER_S, first_occurrences
+from vpr_ros.evaluation.frames import first_occurrences
 from vpr_ros.evaluation.matches import Closures, Matches
 from vpr_ros.evaluation.run import Run
 from vpr_ros.evaluation.truth.labels import HARD, SOFT, UNKNOWN, WRONG, Truth, is_known

@@ -31,7 +31,7 @@ class Choice:
         return f"{self.precision} on {self.device}"
 
 
-_REFERENCE = Choice("cpu", "float32")
+REFERENCE = Choice("cpu", "float32")
 
 
 class Backbone:
@@ -44,7 +44,7 @@ class Backbone:
         try:
             with safe_open(path, "pt") as file:
                 tensors = {name: file.get_tensor(name) for name in filter(is_used, file.keys())}
-            reference = Engine(tensors, _REFERENCE.device, _REFERENCE.precision, threads)
+            reference = Engine(tensors, REFERENCE.device, REFERENCE.precision, threads)
             expected = reference(_test_image())
         except (SafetensorError, KeyError, ValueError, RuntimeError) as error:
             raise ConfigError(
@@ -101,7 +101,7 @@ def _first_that_works(
             return engine
         fault = (
             f"the network gives wrong results in {choice}: "
-            f"their cosine with {_REFERENCE} is {agreement:.2f}"
+            f"their cosine with {REFERENCE} is {agreement:.2f}"
         )
     raise ConfigError(f"parameters device and precision: {fault}")
 

@@ -22,8 +22,8 @@ _MAX_VARIANCE_GROWTH = 4
 _ITERATIONS = 7
 _SOFT_ITERATIONS = 4
 _POINT_ITERATIONS = 3  # where the pose is known
-_INLIER_ERROR = 9.0  # of a point's squared, whitened residuals: three standard deviations
-_KEPT_ERROR = 2 * _INLIER_ERROR
+INLIER_ERROR = 9.0  # of a point's squared, whitened residuals: three standard deviations
+_KEPT_ERROR = 2 * INLIER_ERROR
 _BEHIND_SIGMAS = 3  # Noise alone can put a distant point this far below zero inverse depth.
 # Residuals that happen to be tiny must not promise more than half the assumed noise.
 _MIN_NOISE_VARIANCE = 0.25
@@ -37,7 +37,7 @@ _MIN_SQUARED_SLOPE = 1e-9
 _MIN_DEPTH_RATIO = 1e-3
 
 _POINT_UNKNOWNS = 3
-_POSE_UNKNOWNS = 6
+POSE_UNKNOWNS = 6
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ def adjust(
     measured = _measurements(a, b, focal_px, metric)
     points = _initial_points(measured, a_T_b)
 
-    held_direction = np.zeros(_POSE_UNKNOWNS)
+    held_direction = np.zeros(POSE_UNKNOWNS)
     for iteration in range(_ITERATIONS):
         linear = _linearize(points, a_T_b, measured)
         errors = np.einsum("nr,nr->n", linear.residuals, linear.residuals)
@@ -105,7 +105,7 @@ def adjust(
     return Adjustment(
         a_T_b=a_T_b,
         covariance=_noise_variance(measured, errors, weights) * step.pose_covariance,
-        inliers=(errors < _INLIER_ERROR) & in_front,
+        inliers=(errors < INLIER_ERROR) & in_front,
         inverse_depth=inverse_depth,
         inverse_depth_sigma=inverse_depth_sigma,
     )
@@ -125,7 +125,7 @@ def adjust_points(
 
     errors = np.einsum("nr,nr->n", linear.residuals, linear.residuals)
     sigma = np.sqrt(np.abs(covariances[:, 2, 2]))
-    inliers = (errors < _INLIER_ERROR) & (points[:, 2] > 0)
+    inliers = (errors < INLIER_ERROR) & (points[:, 2] > 0)
     return Adjustment(a_T_b, np.zeros((6, 6)), inliers, points[:, 2], sigma)
 
 
@@ -202,7 +202,7 @@ def _linearize(points: np.ndarray, a_T_b: np.ndarray, measured: _Measurements) -
     by_in_b[:, :, 2] = -predicted_in_b * scale
     by_from_b = by_in_b @ rotation.T
 
-    by_pose = np.zeros((count, 6, _POSE_UNKNOWNS))
+    by_pose = np.zeros((count, 6, POSE_UNKNOWNS))
     by_pose[:, 3:, :3] = -by_from_b * inverse_depth[..., None]
     by_pose[:, 3:, 3:] = np.cross(by_from_b, from_b[:, None])
 
@@ -222,7 +222,7 @@ def _linearize(points: np.ndarray, a_T_b: np.ndarray, measured: _Measurements) -
 
 def _weights(errors: np.ndarray, iteration: int) -> np.ndarray:
     if iteration < _SOFT_ITERATIONS:
-        return 1 / (1 + errors / _INLIER_ERROR)
+        return 1 / (1 + errors / INLIER_ERROR)
     return (errors < _KEPT_ERROR).astype(float)
 
 
@@ -238,8 +238,8 @@ def _solve(linear: _Linearization, weights: np.ndarray, held_direction: np.ndarr
     # What a change of the pose does to the residuals once the points have adapted.
     reduced = linear.by_pose - linear.by_point @ (point_solver @ linear.by_pose)
     weighted = reduced * weights[:, None, None]
-    weighted = weighted.reshape(-1, _POSE_UNKNOWNS)
-    information = weighted.T @ reduced.reshape(-1, _POSE_UNKNOWNS)
+    weighted = weighted.reshape(-1, POSE_UNKNOWNS)
+    information = weighted.T @ reduced.reshape(-1, POSE_UNKNOWNS)
     pose_covariance = _invert(information + np.outer(held_direction, held_direction))
     pose_change = -pose_covariance @ weighted.T @ linear.residuals.ravel()
 
@@ -264,5 +264,5 @@ def _invert(information: np.ndarray) -> np.ndarray:
 def _noise_variance(measured: _Measurements, errors: np.ndarray, weights: np.ndarray) -> float:
     """How noisy the residuals show these points to be, as a multiple of the assumed variance."""
     spare_measurements = measured.known.sum(1) - _POINT_UNKNOWNS
-    degrees_of_freedom = max(int(spare_measurements @ weights) - _POSE_UNKNOWNS, 1)
+    degrees_of_freedom = max(int(spare_measurements @ weights) - POSE_UNKNOWNS, 1)
     return max(float(errors @ weights) / degrees_of_freedom, _MIN_NOISE_VARIANCE)

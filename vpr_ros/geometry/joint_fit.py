@@ -12,8 +12,8 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from vpr_ros.core.fault import Lens
+from vpr_ros.geometry.bundle import POSE_UNKNOWNS
 
-_POSE_UNKNOWNS = 6
 _DERIVATIVE_STEP = 1e-6
 _HALF_WEIGHT_ERROR = 4.0  # of a point's squared, whitened residuals: two standard deviations
 _MAX_COUNTED_ERROR = 5.0**2
@@ -23,7 +23,7 @@ _LENS_ITERATIONS = 16  # enough for a focal length that is wrong by a factor of 
 _MAX_LENS_STEP = 0.15  # Further than this, the linear model does not hold.
 _SETTLED_LENS_STEP = 0.003
 # Priors that only keep an unknown in place where the points say nothing about it.
-_POSE_INFORMATION = np.eye(_POSE_UNKNOWNS)
+_POSE_INFORMATION = np.eye(POSE_UNKNOWNS)
 _LENS_INFORMATION = 10 * np.eye(2)
 # Neighbouring points share their errors, so a covariance is multiplied by this.
 _CORRELATION_FACTOR = 3.0
@@ -97,8 +97,8 @@ def fit_lens(tracks: Sequence[Tracks], guesses: Sequence[np.ndarray], lens: Lens
     """Refine a lens, together with a guess of a_T_b for each pair."""
     stacked = _stacked(tracks)
     poses = np.array(guesses)
-    of_pose = slice(_POSE_UNKNOWNS)
-    of_lens = slice(_POSE_UNKNOWNS, None)
+    of_pose = slice(POSE_UNKNOWNS)
+    of_lens = slice(POSE_UNKNOWNS, None)
     for _ in range(_LENS_ITERATIONS):
         normal = _normal_equations(stacked, poses, lens, is_lens_free=True)
 
@@ -159,7 +159,7 @@ def _moved(poses: np.ndarray, steps: np.ndarray) -> np.ndarray:
 
 def _normal_equations(tracks: Tracks, poses: np.ndarray, lens: Lens, is_lens_free: bool) -> _Normal:
     """By finite differences. The first of the nudged poses is the pose itself."""
-    nudges = _DERIVATIVE_STEP * np.eye(1 + _POSE_UNKNOWNS)[:, None, 1:]
+    nudges = _DERIVATIVE_STEP * np.eye(1 + POSE_UNKNOWNS)[:, None, 1:]
     nudged, _ = _residuals(tracks, _moved(poses, nudges), lens)
     if is_lens_free:
         lenses = [_changed(lens, nudge) for nudge in _DERIVATIVE_STEP * np.eye(2)]

@@ -1,6 +1,6 @@
 """Lets the sensors of one camera check each other, on a sample of the motions between keyframes.
 
-This file says when to measure and to judge, and keeps the verdict. `sensors/` holds the checks.
+This file says when to measure and to judge, and keeps the verdict. diagnosis.py runs the checks.
 """
 
 import math

@@ -16,7 +16,7 @@ from vpr_ros.core.keyframe import Keyframe
 from vpr_ros.core.transforms import between, distance_m, inverse, rigid
 from vpr_ros.features.depth import MIN_POINTS_WITH_DEPTH, median_depth_m
 from vpr_ros.geometry import solvers
-from vpr_ros.geometry.bundle import on_unit_plane
+from vpr_ros.geometry.bundle import INLIER_ERROR, on_unit_plane
 from vpr_ros.geometry.joint_fit import FittedMotion, Tracks, fit_motions
 from vpr_ros.matching.candidates import Query
 from vpr_ros.matching.verification import match_features
@@ -24,7 +24,7 @@ from vpr_ros.matching.verification import match_features
 _POINTS = 80  # More would cost time, and add little to errors that they share.
 _MIN_POINTS = 20
 _MIN_INLIER_SHARE = 0.5
-_INLIER_ERROR = 9.0  # of a point's squared, whitened residuals: three standard deviations
+
 
 _PIXEL_SIGMA = 0.7  # of a match, which has the noise of both its keypoints
 # Of an inverse depth, as a share of the view's median. The sensor's own may have a wrong unit.
@@ -57,7 +57,7 @@ class Sample:
     @functools.cached_property
     def inliers(self) -> np.ndarray:
         """(N,) bool: the points that fit the motion of the images alone."""
-        return (self.tracks.ray_weights > 0) & (self.by_images.errors < _INLIER_ERROR)
+        return (self.tracks.ray_weights > 0) & (self.by_images.errors < INLIER_ERROR)
 
     @functools.cached_property
     def is_reliable(self) -> bool:
@@ -78,7 +78,7 @@ class Sample:
         tested = self.inliers & (self.tracks.depth_weights[0] > 0)
         if self.by_depth is None or tested.sum() < MIN_POINTS_WITH_DEPTH:
             return math.nan
-        return float(np.mean(self.by_depth.errors[tested] > _INLIER_ERROR))
+        return float(np.mean(self.by_depth.errors[tested] > INLIER_ERROR))
 
 
 def measure(start: Query, end: Query) -> Sample | None:

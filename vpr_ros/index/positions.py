@@ -1,4 +1,4 @@
-"""Narrows a search by coarse position on Earth."""
+"""Narrows a search by GNSS position."""
 
 import itertools
 from collections import defaultdict

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from vpr_ros.core.closure import Closure
+from vpr_ros.core.closure import REPORTED_RANKS, Closure
 from vpr_ros.core.keyframe import Keyframe
 from vpr_ros.core.transforms import to_xyz_quat
 from vpr_ros.io.output_folder import RANKING_FILES
@@ -32,7 +32,6 @@ STAGES = (
     "store",
 )
 POSE_COLUMNS = ("x", "y", "z", "qx", "qy", "qz", "qw")
-REPORTED_RANKS = 10  # as many as the largest recall@k of the evaluator needs
 CLOSURE_COLUMNS = (
     "query_stamp_ns",
     "match_stamp_ns",
@@ -138,7 +137,7 @@ class RunFiles:
     frames: list[FrameRow] = field(default_factory=list)
     closures: list[ClosureRow] = field(default_factory=list)
     rankings: dict[str, list[CandidateRow]] = field(default_factory=dict)  # by stage
-    fixes: list[LocalizationRow] = field(default_factory=list)
+    localizations: list[LocalizationRow] = field(default_factory=list)
 
     def add_ranking(self, stage: str, stamp_ns: int, ranked: Sequence[Ranked]) -> None:
         """`stage` is one of RANKING_FILES, and `ranked` has the best first."""
@@ -163,8 +162,8 @@ class RunFiles:
             candidate_rows = map(_candidate_cells, self.rankings.get(stage, []))
             write_csv(folder / name, _CANDIDATE_COLUMNS, candidate_rows)
 
-        if self.fixes:
-            localization_rows = map(_localization_cells, self.fixes)
+        if self.localizations:
+            localization_rows = map(_localization_cells, self.localizations)
             write_csv(folder / "localization.csv", _LOCALIZATION_COLUMNS, localization_rows)
 
 

@@ -32,7 +32,7 @@ _PARKED_LOOK_INTERVAL_S = 1.0  # while odometry stands still
 _CRAWLING_SHIFT_PER_S = 0.015
 _CRAWLING_SHIFT = 0.07
 _SEARCHING_INTERVAL_S = 0.45
-_FOLLOWING_INTERVAL_S = 0.75  # With the wait for the next look, that is one fix a second.
+_FOLLOWING_INTERVAL_S = 0.75  # With the wait for the next look, that is one closure a second.
 _LEAST_MAX_STEP = 0.2  # A camera that sways gains no new view, but does move.
 
 # A robot that relocalizes standing still looks again this many times. Its first image may have come

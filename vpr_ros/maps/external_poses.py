@@ -31,7 +31,7 @@ class ContradictedPoses(InputError):
 def check_one_frame(
     external: Mapping[Keyframe, np.ndarray], changed: set[Session], closures: Sequence[Closure]
 ) -> None:
-    """`given` holds each map_T_camera as it would be. Raises ContradictedPoses."""
+    """`external` holds each map_T_camera as it would be. Raises ContradictedPoses."""
     joining: dict[tuple[int, ...], list[Closure]] = defaultdict(list)  # by the sessions' numbers
     for closure in closures:
         sessions = {closure.match.session, closure.query.session}

@@ -270,7 +270,7 @@ class MapFile:
         self.database.write([*statements, Statement("DELETE FROM tree_cache")])
 
     def drop_fixes(self, session: Session) -> None:
-        """Its keyframes have no coarse position when the map is next opened."""
+        """Its keyframes have no GNSS position when the map is next opened."""
         columns = "latitude_deg = NULL, longitude_deg = NULL, sigma_m = NULL"
         query = f"UPDATE keyframes SET {columns} WHERE session = ?"
         if self.database.writable:

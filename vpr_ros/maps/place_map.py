@@ -40,7 +40,7 @@ _LIMIT_IN_CACHE = 4000
 _CACHED_VIEWS = 200  # about 15 MB, and more than the candidates of several queries
 # Fewer new keyframes than this are indexed again at the next start in about two seconds.
 _CACHE_TREE_FROM = 500
-# A coarse position rules out some of what an index finds, so it is asked for this many times more.
+# A GNSS position rules out some of what an index finds, so it is asked for this many times more.
 _SPARE_WORDS = 5
 
 _id = attrgetter("id")
@@ -48,7 +48,7 @@ _travel = attrgetter("travel")
 
 
 def may_match(a: Keyframe, b: Keyframe) -> bool:
-    """Whether their zones and coarse positions allow one place. What is unknown allows any."""
+    """Whether their zones and GNSS positions allow one place. What is unknown allows any."""
     return may_be_one_zone(a.zone, b.zone) and may_coincide(a.fix, b.fix)
 
 

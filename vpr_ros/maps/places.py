@@ -14,7 +14,7 @@ from vpr_ros.maps.topology import Topology
 
 # A keyframe at exactly the travel that is asked for must not count, however its sum was rounded.
 JUST_BEYOND = 1.001
-# A coarse position rules out some of what a search finds, so it is asked for this many times more.
+# A GNSS position rules out some of what a search finds, so it is asked for this many times more.
 SPARE_DESCRIPTORS = 2
 
 Ranking = dict[Keyframe, float]  # each keyframe's score, best first

@@ -50,7 +50,7 @@ def check_keyframes(keyframes: Sequence[Keyframe]) -> None:
         require(each.variance_m2 is None or _is_size(*each.variance_m2.tolist()), "odometry")
     for fix in fixes:
         is_sound = _is_number(fix.latitude_deg, fix.longitude_deg)
-        require(is_sound and isinstance(fix.sigma_m, int | float), "a coarse position")
+        require(is_sound and isinstance(fix.sigma_m, int | float), "a GNSS position")
     check_poses(each.base_T_camera for each in keyframes if each.base_T_camera is not None)
     check_poses(each.odom_T_camera for each in odometry)
 

@@ -48,7 +48,7 @@ TOPICS = (
         "Keyframes that your SLAM system chooses",
         topic="host_keyframes",
     ),
-    Argument("fix", "fix", "Coarse position (NavSatFix)", topic="fix"),
+    Argument("fix", "fix", "GNSS position (NavSatFix)", topic="fix"),
     Argument("zone", "zone", "The floor or building (String)", topic="zone"),
     Argument(
         "map_poses",

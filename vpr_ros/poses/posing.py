@@ -1,4 +1,4 @@
-"""The pose of a closure, of the best kind that its two keyframes and their neighbours allow."""
+"""Chooses the way to a closure's pose: by its points, by its neighbours' too, or coarsely."""
 
 import math
 from collections.abc import Mapping

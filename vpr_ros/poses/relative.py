@@ -1,4 +1,4 @@
-"""The relative pose of two keyframes, of the best kind that their sensors and the geometry allow.
+"""Solves for the relative pose of two views, from their matched points and any depths.
 
 The limits in this file were chosen on the test sequences. A pose that misses one is refused.
 """

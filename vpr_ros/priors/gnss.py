@@ -1,4 +1,4 @@
-"""Watches the coarse positions of one session, since a wrong one rules out every true match."""
+"""Watches the GNSS positions of one session, since a wrong one rules out every true match."""
 
 from dataclasses import dataclass
 
@@ -16,11 +16,11 @@ _LOOK_EVERY = 3  # keyframes
 _ALIKE_AGREEMENT = 0.1  # five times what unrelated views reach
 _ALIKE_LOOKS = 3  # in a row, before that is reported
 
-_UNSET = "the coarse position is latitude and longitude 0, and is not used"
-_STRAY = "the coarse position has leapt further than a robot can, and is not used"
-_BROKEN = "the coarse position has leapt and stayed there, so none of this session's is used"
+_UNSET = "the GNSS position is latitude and longitude 0, and is not used"
+_STRAY = "the GNSS position has leapt further than a robot can, and is not used"
+_BROKEN = "the GNSS position has leapt and stayed there, so none of this session's is used"
 _RULES_OUT = (
-    "the images look like places that the coarse position rules out: either those are "
+    "the images look like places that the GNSS position rules out: either those are "
     "look-alikes, or this session's positions or the map's are wrong"
 )
 

@@ -40,7 +40,7 @@ class OdometryPath:
     def lever_m(self, start: Keyframe, end: Keyframe) -> float:
         """The root mean square distance from `end` of the way between two keyframes with odometry.
 
-        A way that is not on this trail is taken to be a circle.
+        A way that is not on this path is taken to be a circle.
         """
         assert start.odometry and end.odometry
         low_m, high_m = sorted([start.odometry.path_m, end.odometry.path_m])

@@ -22,7 +22,7 @@ from vpr_ros.poses.relative import relative_pose
 from vpr_ros.poses.triangulation import has_depth
 from vpr_ros.priors.drift import Drift
 
-HINT_HOLDS_FOR_TRAVEL = 3.0  # enough for a fix, and too little to drive far
+HINT_HOLDS_FOR_TRAVEL = 3.0  # enough to localize, and too little to drive far
 
 # Two cameras that show one place stand about as far apart as the camera moves in a step.
 _MIN_REACH_M = 0.5

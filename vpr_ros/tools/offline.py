@@ -155,7 +155,7 @@ class OfflineRun:
         if result.descriptor is not None:
             self._descriptors[stamp_ns] = result.descriptor
         if self._config.localize_only and result.localization:
-            self.files.fixes.append(_localization_row(stamp_ns, result.localization))
+            self.files.localizations.append(_localization_row(stamp_ns, result.localization))
 
     def write(self, out: OutputFolder, source: str, notes: list[str]) -> list[str]:
         """Returns the notes for the user, with the run's own added."""

@@ -59,14 +59,16 @@ def euroc_camera(
 
 def euroc_stereo(left_sensor: Any, right_sensor: Any) -> tuple[Calibration, Calibration]:
     """The left and the right camera of a raw pair, each with the rotation that rectifies it."""
-    left_T_right = transforms.between(_body_T_camera(left_sensor), _body_T_camera(right_sensor))
+    left_T_right = transforms.between(
+        euroc_body_T_camera(left_sensor), euroc_body_T_camera(right_sensor)
+    )
     pair = stereo_pair(euroc_camera(left_sensor), euroc_camera(right_sensor), left_T_right)
     if pair is None:
         raise ValueError("its two cameras have no baseline")
     return pair
 
 
-def _body_T_camera(sensor: Any) -> np.ndarray:
+def euroc_body_T_camera(sensor: Any) -> np.ndarray:
     return np.array(sensor["T_BS"]["data"], float).reshape(4, 4)
 
 

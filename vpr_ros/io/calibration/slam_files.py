@@ -61,7 +61,8 @@ def read_orb_slam(values: dict[str, Any]) -> list[ChainCamera]:
 
     if "LEFT.K" in values:
         sides = [under("LEFT."), under("RIGHT.")]
-        return _raw_pair(sides, model, size, camera["bf"] / camera["fx"])
+        raw_size = (sides[0].get("width", size[0]), sides[0].get("height", size[1]))
+        return _raw_pair(sides, model, raw_size, camera["bf"] / camera["fx"])
     left_T_right = values.get("Stereo.T_c1_c2", values.get("Tlr"))
     if left_T_right:
         right = _lens(under("Camera2."), model, size)
@@ -99,7 +100,10 @@ def read_vins_fusion(values: dict[str, Any], path: Path) -> list[ChainCamera]:
     cameras = []
     for number in range(min(int(values.get("num_of_cam", 1)), 2)):
         file = path.parent / str(values[f"cam{number}_calib"])
-        (camera,) = read_vins(dict(yaml_text.read(file)))
+        try:
+            (camera,) = read_vins(dict(yaml_text.read(file)))
+        except ValueError as error:
+            raise ValueError(f"{file.name}: {error}") from error
         body_T_camera = values.get(f"body_T_cam{number}")
         topic = str(values.get(f"image{number}_topic", ""))
         rig_T_camera = _transform(body_T_camera) if body_T_camera else None
@@ -141,6 +145,8 @@ def _transform(matrix: Any) -> np.ndarray:
 
 def _rectified(left: Calibration, baseline_m: float) -> list[ChainCamera]:
     """One camera, and with a baseline another like it to its right."""
+    if not 0 <= baseline_m < np.inf:
+        raise ValueError(f"its baseline of {baseline_m} m is no length")
     if not baseline_m:
         return _cameras([left], [np.eye(4)])
     left_T_right = transforms.rigid(np.eye(3), np.array([float(baseline_m), 0, 0]))

@@ -11,7 +11,6 @@ from vpr_ros.io.tables.table import Table
 NAMED = "named"  # the layout that a table's own header declares
 NAMES = (NAMED, *dict.fromkeys(layout.name for layout in LAYOUTS))
 
-_TRIED_ROWS = 200  # enough to see whether columns hold rotations
 _KEYS = {"stamp": "stamp", "sec": "stamp", "name": "name", "number": "number"}
 
 
@@ -31,8 +30,10 @@ def fitting(table: Table) -> list[Layout]:
         return [COLMAP]  # Its lines of points fit no other.
     first_column = columns.roles_of_first_column(table)
     marked = [each for each in declared if _is_marked(table, each, first_column)]
-    sample = table.head(_TRIED_ROWS)
+    sample = table.head(columns.TRIED_ROWS)
     readable = [each for each in marked if _is_readable(sample, each)]
+    if named and any(each.is_inverse for each in readable):
+        return [named, *readable]  # A header does not say which way round its poses are.
     return readable or ([named] if named else marked[:1])
 
 

@@ -13,11 +13,13 @@ import numpy as np
 from vpr_ros.core import transforms, yaml_text
 from vpr_ros.core.durations import to_seconds
 from vpr_ros.core.errors import InputError
-from vpr_ros.io.poses.columns import Columns, roles_of_first_column
+from vpr_ros.io.calibration.folder_calibration import euroc_body_T_camera
+from vpr_ros.io.poses.columns import LEAST_DATE, ROTATION_ROLES, Columns
 from vpr_ros.io.tables.table import Table, is_number
 
 # Stamps that are this far apart are in ns: 200 poses a second, where us would give one in 5 s.
 _LEAST_STEP_NS = 5e6
+_LEAST_DATE_US = 1e14
 _LEAST_DATE_NS = 1e17  # as a date in any other unit, it would be millennia away
 # Metres that are read as degrees move at 111 km for each one, which no robot does.
 _MAX_DEGREES_PER_S = 0.001
@@ -64,7 +66,7 @@ class Layout:
 
     @property
     def has_rotation(self) -> bool:
-        return not self.columns.keys().isdisjoint(("qw", "yaw", "r00"))
+        return not self.columns.keys().isdisjoint(ROTATION_ROLES)
 
     def in_order(self, quaternion_order: str) -> "Layout":
         """With its quaternion's columns as "wxyz" or "xyzw"."""
@@ -92,16 +94,22 @@ def _is_tum(table: Table, columns: Columns) -> bool:
 
 def _is_vins(table: Table, columns: Columns) -> bool:
     may_be = _has_vins_ending(table) or table.is_csv
-    return may_be and _is_in_ns(table) and not _is_four_seasons(table, columns)
+    is_other = _says_four_seasons(table) and _is_four_seasons(table, columns)
+    return may_be and _is_in_ns(table) and not is_other
 
 
 def _is_vins_in_another_unit(table: Table, columns: Columns) -> bool:
     return _has_vins_ending(table) and not _is_in_ns(table)
 
 
+def _says_four_seasons(table: Table) -> bool:
+    has_its_name = "gnssposes" in table.path.name.lower()
+    return has_its_name or table.column("frame_id|fusion_quality") is not None
+
+
 def _is_four_seasons(table: Table, columns: Columns) -> bool:
     """Where VINS has two velocities, it has a scale and the quality of its GNSS fusion."""
-    if table.has_trailing_delimiters:
+    if table.has_trailing_delimiters or (table.header and not _says_four_seasons(table)):
         return False
     scales, qualities = table.optional_numbers(8), table.optional_numbers(9)
     known = np.isfinite(scales)
@@ -110,15 +118,25 @@ def _is_four_seasons(table: Table, columns: Columns) -> bool:
     return known.any() and (is_scale & np.isin(qualities, _FOUR_SEASONS_QUALITIES))[known].all()
 
 
-def _starts_with_date(table: Table, columns: Columns) -> bool:
-    return roles_of_first_column(table) == {"stamp"}
+def _is_nclt(table: Table, columns: Columns) -> bool:
+    """It has dates in microseconds, metres and radians."""
+    is_in_us = _LEAST_DATE_US < np.nanmax(table.optional_numbers(0)) < _LEAST_DATE_NS
+    has_degrees = (abs(table.optional_numbers(columns["yaw"])) > 2 * np.pi).any()
+    as_degrees = {"stamp": 0, "lat": columns["x"], "lon": columns["y"]}
+    return is_in_us and not has_degrees and not _moves_as_degrees_do(table, as_degrees)
+
+
+def _is_colmap(table: Table, columns: Columns) -> bool:
+    """An image's id is no date."""
+    cells = table.first_row
+    return is_colmap_image(cells) and cells[0].isdecimal() and float(cells[0]) < LEAST_DATE
 
 
 def _moves_as_degrees_do(table: Table, columns: Columns) -> bool:
     if "stamp" in columns:
         table = table.with_values_in(columns["stamp"])
-    degrees = table.numbers_or_gaps([columns["lat"], columns["lon"]])
-    degrees = degrees[np.isfinite(degrees[:, 0])]
+    degrees = np.column_stack([table.optional_numbers(columns[role]) for role in ("lat", "lon")])
+    degrees = degrees[np.isfinite(degrees).all(axis=1)]
     if len(degrees) < 2 or (abs(degrees) > (90, 360)).any():
         return False
     if "stamp" not in columns:
@@ -132,7 +150,7 @@ def _euroc_camera(path: Path) -> np.ndarray | None:
     if not sensor.is_file():
         return None
     try:
-        return np.array(yaml_text.read(sensor)["T_BS"]["data"], float).reshape(4, 4)
+        return euroc_body_T_camera(yaml_text.read(sensor))
     except (KeyError, TypeError, ValueError) as error:
         raise InputError(f"{sensor} has no readable T_BS: {error}") from None
 
@@ -172,8 +190,8 @@ COLMAP = Layout(
     "colmap",
     "- qw qx qy qz x y z - name",
     is_inverse=True,
-    is_marked=lambda table, _: is_colmap_image(table.first_row),
-    header_name="camera_id",
+    is_marked=_is_colmap,
+    header_name="image_id",
     note=_IN_METRES,
 )
 
@@ -186,13 +204,14 @@ LAYOUTS = (
     Layout("kitti", "r00 r01 r02 x r10 r11 r12 y r20 r21 r22 z"),
     Layout("newer-college", "sec nsec x y z qx qy qz qw"),
     COLMAP,
-    Layout("hloc", "name qw qx qy qz x y z", is_inverse=True, note=_IN_METRES),
+    Layout("hloc", "name qw qx qy qz x y z", is_inverse=True, header_name="name", note=_IN_METRES),
     Layout("tartanair", "x y z qx qy qz qw", body_T_camera=_in_forward_right_down),
     Layout(
         "nclt",
         "stamp x y z roll pitch yaw",
         body_T_camera=unknown_mounting,
-        is_marked=_starts_with_date,
+        is_marked=_is_nclt,
+        note="is read as a table of NCLT, whose last columns are roll, pitch and yaw in radians",
     ),
     Layout(
         "4seasons",

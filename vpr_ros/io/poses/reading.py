@@ -1,5 +1,6 @@
 """Reads a table of poses by its layout, into one form: metres, nanoseconds and world_T_camera."""
 
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,7 +10,15 @@ from scipy.spatial.transform import Rotation
 from vpr_ros.core.durations import NS_PER_S
 from vpr_ros.core.errors import InputError
 from vpr_ros.core.geodesy import local_metres
-from vpr_ros.io.poses.columns import LEAST_DATE, POSITION, QUATERNION, Columns
+from vpr_ros.io.folders.file_names import is_image_name
+from vpr_ros.io.poses.columns import (
+    LEAST_DATE,
+    NS_PER_FRACTION,
+    POSITION,
+    QUATERNION,
+    ROTATION_ROLES,
+    Columns,
+)
 from vpr_ros.io.poses.layouts import COLMAP, Layout, is_colmap_image
 from vpr_ros.io.tables.table import Table, cell_at
 
@@ -41,7 +50,8 @@ def read_table(table: Table, layout: Layout) -> PoseFile:
     if layout.name == COLMAP.name:
         table = table.where(is_colmap_image)
     stamp_column = columns.get("stamp", columns.get("sec"))
-    if stamp_column is not None and "name" not in columns:
+    names_images = "name" in columns and is_image_name(cell_at(table.first_row, columns["name"]))
+    if stamp_column is not None and not names_images:
         table = table.with_values_in(stamp_column)
 
     rotations = _rotations(table, columns)
@@ -51,7 +61,9 @@ def read_table(table: Table, layout: Layout) -> PoseFile:
         poses[known] = np.linalg.inv(poses[known])
     body_T_camera = None if rotations is None else layout.body_T_camera(table.path)
 
-    stamps_ns = _stamps_ns(table, layout)
+    stamps_ns = None
+    with suppress(InputError) if names_images else nullcontext():  # Its names will do.
+        stamps_ns = _stamps_ns(table, layout)
     return PoseFile(
         path=table.path,
         poses=poses if body_T_camera is None else poses @ body_T_camera,
@@ -81,7 +93,11 @@ def poses_of(xyz_quat: np.ndarray, source: Path | str) -> np.ndarray:
 
 
 def _values(table: Table, columns: Columns, roles: tuple[str, ...]) -> np.ndarray:
-    return table.numbers_or_gaps([columns[role] for role in roles])
+    """A row of a whole pose that ends early was cut off. One of a position may have had no fix."""
+    wanted = [columns[role] for role in roles]
+    if columns.keys().isdisjoint(ROTATION_ROLES):
+        return np.column_stack([table.optional_numbers(column) for column in wanted])
+    return table.numbers_or_gaps(wanted)
 
 
 def _positions_m(table: Table, columns: Columns) -> np.ndarray:
@@ -133,20 +149,19 @@ def _of_quaternions(quaternions: np.ndarray, source: Path | str) -> np.ndarray:
 
 
 def _stamps_ns(table: Table, layout: Layout) -> np.ndarray | None:
-    """Beside the images' names, a column of stamps with gaps is not needed."""
     columns = layout.columns
-    column = columns.get("stamp", columns.get("sec"))
-    if column is None:
+    if "stamp" in columns:
+        return table.stamps_ns(columns["stamp"], layout.stamp_unit)
+    if "sec" not in columns:
         return _stamps_beside(table.path, len(table)) if "r00" in columns else None
-    if "name" in columns and len(table.with_values_in(column)) < len(table):
-        return None
-    if "nsec" not in columns:
-        return table.stamps_ns(column, layout.stamp_unit)
 
-    nanoseconds = table.numbers([columns["nsec"]])[:, 0]
-    if not ((nanoseconds >= 0) & (nanoseconds < NS_PER_S) & (nanoseconds % 1 == 0)).all():
-        raise InputError(f"{table.path} has nanoseconds that are not whole and within a second")
-    return table.stamps_ns(column, "s") + nanoseconds.astype(np.int64)
+    role = next(role for role in NS_PER_FRACTION if role in columns)
+    whole_ns = table.stamps_ns(columns["sec"], "s")
+    fractions_ns = NS_PER_FRACTION[role] * table.numbers([columns[role]])[:, 0]
+    is_fraction = (fractions_ns >= 0) & (fractions_ns < NS_PER_S) & (fractions_ns % 1 == 0)
+    if not is_fraction.all() or (whole_ns % NS_PER_S).any():
+        raise InputError(f"{table.path} has a stamp that is not whole seconds and their fraction")
+    return whole_ns + fractions_ns.astype(np.int64)
 
 
 def _stamps_beside(path: Path, count: int) -> np.ndarray | None:

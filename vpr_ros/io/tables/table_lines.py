@@ -18,6 +18,8 @@ _COLUMN_NAME = re.compile(
     r"(\w+_|[tpq])?[xy](_[a-z]+)?|(query|match|time|stamp|(gps_?)?(lat|lon)|east|north|utm)\w*"
     rf"|\w+_({'|'.join(METRES_PER_UNIT)})"
 )
+_LABEL = re.compile(r"^\w+: +")
+_BEFORE_BRACKET = re.compile(r"(?<=\w) +(?=[\[(]\w+[\])])")
 # Anything but spaces, delimiters, quotes and the end-of-file mark of DOS.
 _CONTENT = re.compile(r'[^\s,;"\x1a]')
 # A line that starts with #N/A, #DIV/0! or the like is no comment: those are faulty cells.
@@ -80,12 +82,11 @@ def find_header(lines_above_data: list[Line], delimiter: str, width: int) -> Hea
     """The last of these lines that names at least `width` columns. It may be a comment."""
     for index in reversed(range(len(lines_above_data))):
         text = lines_above_data[index].text
-        cells = split_cells(text.lstrip("#% "), delimiter)
-        names = [_column_name(cell) for cell in cells]
+        names = _names_in(text, delimiter)
         if len(names) >= width and any(map(_COLUMN_NAME.fullmatch, names)):
             data_start = _data_start_below(index, lines_above_data)
             for line in lines_above_data[index + 1 : data_start]:
-                names = _with_units(names, split_cells(line.text.lstrip("#% "), delimiter))
+                names = _with_units(names, line.text, delimiter)
             return Header(names, text, data_start)
     return None
 
@@ -123,17 +124,22 @@ def is_comment(text: str) -> bool:
     return bool(_COMMENT.match(text))
 
 
-def _column_name(cell: str) -> str:
-    return re.sub(r"[\W_]+", "_", cell.lower()).strip("_")
+def _names_in(text: str, delimiter: str) -> list[str]:
+    """In lower case with underscores. `# format: time [s] x [m]` has two."""
+    bare = _LABEL.sub("", text.lstrip("#% "))
+    cells = split_cells(_BEFORE_BRACKET.sub("_", bare), delimiter)
+    return [re.sub(r"[\W_]+", "_", cell.lower()).strip("_") for cell in cells]
 
 
-def _with_units(names: list[str], row_below: list[str]) -> list[str]:
-    """A row of units adds each to its column's name, unless that ends in one already."""
+def _with_units(names: list[str], line_below: str, delimiter: str) -> list[str]:
+    """A row of units adds each to its column's name. A comment must hold nothing else."""
     known = METRES_PER_UNIT.keys() | NS_PER_UNIT.keys()
-    units = [_column_name(cell) for cell in row_below] + [""] * len(names)
+    units = _names_in(line_below, delimiter)
+    if is_comment(line_below) and not set(units) <= known | {""}:
+        return names
     return [
         f"{name}_{unit}" if unit in known and name.split("_")[-1] not in known else name
-        for name, unit in zip(names, units, strict=False)
+        for name, unit in zip(names, units + [""] * len(names), strict=False)
     ]
 
 

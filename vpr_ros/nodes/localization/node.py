@@ -149,9 +149,9 @@ class LocalizationNode(Node):
         if message.state != message.LOCALIZED or not message.hypotheses:
             return
         if message.header.frame_id != self._config.map_frame:
-            self._warn(f"A fix is in frame {message.header.frame_id!r}, not in map_frame")
+            self._warn(f"A hypothesis is in frame {message.header.frame_id!r}, not in map_frame")
         elif message.hypotheses[0].pose_kind == msg.RelocalizationHypothesis.POSE_NONE:
-            self._warn("A fix has no pose: the map needs poses, and the camera a mounting")
+            self._warn("A hypothesis has no pose: the map needs poses, and the camera a mounting")
         else:
             self._localized_positions.append(message.hypotheses[0].map_t_base.pose.position)
             self._waiting.append(message)
@@ -192,7 +192,7 @@ class LocalizationNode(Node):
         try:
             found = Estimate(*conversions.to_checked_matrices(best.map_t_base))
         except BadMessage as error:
-            self._warn(f"A fix is ignored: {error}")
+            self._warn(f"A hypothesis is ignored: {error}")
             return
         stamp = stamp_ns(message.header)
         is_measured = best.pose_kind == best.POSE_METRIC
@@ -216,7 +216,7 @@ class LocalizationNode(Node):
         causes = list(standing.causes)
         is_stalled = self._waiting and standing.state is State.WAITING
         if is_stalled:
-            causes.append("fixes wait for odometry with their stamps, on odom or on tf")
+            causes.append("hypotheses wait for odometry with their stamps, on odom or on tf")
         if self._config.publish_tf and not standing.may_drive:
             causes.append("map -> odom is not published")
 

@@ -256,7 +256,7 @@ class FleetLink:
         """Returns whether it was new."""
         is_new = self._ledger.admit(closure)
         if is_new:
-            self._outputs.close(closure)
+            self._outputs.publish_closure(closure)
         return is_new
 
     def _retract_once(self, closure: Any) -> None:

@@ -137,7 +137,7 @@ class LoopClosureNode(LifecycleNode):
 
         if config.localize_only and not self._markers.shows_map:
             logger.warning(
-                "The map has no poses, so fixes name only a keyframe: see `vpr map poses`"
+                "The map has no poses, so hypotheses name only a keyframe: see `vpr map poses`"
             )
         elif config.map_path and not poses.can_optimize():
             logger.warning(

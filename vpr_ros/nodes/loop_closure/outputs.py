@@ -50,8 +50,10 @@ class Outputs:
             for closure in result.retractions:
                 self.retract(conversions.closure_message(closure, self._topology, odom_frame))
             for closure in result.closures:
-                self.close(conversions.closure_message(closure, self._topology, odom_frame))
-            self._publish_position(keyframe, result.localization)
+                self.publish_closure(
+                    conversions.closure_message(closure, self._topology, odom_frame)
+                )
+            self._publish_localization(keyframe, result.localization)
         self._publish_outcome(result, frame_id)
 
     def publish_unprocessed(self, label: Label, outcome: Outcome, detail: str) -> None:
@@ -62,7 +64,7 @@ class Outputs:
         if self._outcomes.get_subscription_count():
             self._outcomes.publish(conversions.outcome_message(result, frame_id, key))
 
-    def close(self, closure: Any) -> None:
+    def publish_closure(self, closure: Any) -> None:
         """Publish a LoopClosure."""
         self.history.publish("closures", self._closures, closure)
 
@@ -75,7 +77,7 @@ class Outputs:
         message.history_service = self.history.service_name
         self.history.publish("keyframes", self._keyframes, message)
 
-    def _publish_position(self, keyframe: Keyframe, found: Localization) -> None:
+    def _publish_localization(self, keyframe: Keyframe, found: Localization) -> None:
         message = conversions.hypotheses_message(keyframe, found, self._config.map_frame)
         if self._config.localize_only or found.is_recovery or found.state is not State.LOCALIZED:
             self._hypotheses.publish(message)

@@ -1,4 +1,4 @@
-"""Given poses and coarse positions are tested before they are believed."""
+"""External poses and GNSS positions are tested before they are believed."""
 
 import shutil
 from contextlib import closing
@@ -189,4 +189,4 @@ def test_a_position_that_keeps_ruling_out_the_best_match_is_reported(tmp_path):
     later = [replace(f, stamp_ns=f.stamp_ns + SECOND) for f in with_fixes(lambda n: 5000)[40:]]
     results = run(later, map_path=tmp_path / "map", localize_only=True)
     assert not closures_of(results)
-    assert "coarse position rules out" in results[-1].detail
+    assert "GNSS position rules out" in results[-1].detail
