@@ -118,6 +118,11 @@ def test_two_conventions_for_one_table_need_a_name(tmp_path, header, row, name, 
     assert_true_poses(load_truth(path, STAMPS, None, TruthOptions(truth_format=name)).track.poses)
 
 
+def test_a_unit_for_only_some_axes_is_refused(tmp_path):
+    with pytest.raises(InputError, match="give one to each"):
+        load_truth(written(tmp_path, "time x_mm y_mm z\n", "{s} {mm}"), STAMPS)
+
+
 def test_4seasons_is_known_by_its_files_name(tmp_path):
     path = written(tmp_path, "", "{ns} {unscaled} {xyzw} 0.97 2 0", ",", "GNSSPoses.txt")
     assert_true_poses(load_truth(path, STAMPS).track.poses)

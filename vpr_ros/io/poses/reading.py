@@ -107,6 +107,8 @@ def _positions_m(table: Table, columns: Columns) -> np.ndarray:
 
     roles = tuple(role for role in POSITION if role in columns)
     units_m = [table.metres_per_unit(columns[role]) for role in roles]
+    if len(set(units_m)) > 1 and not all(map(table.has_unit, (columns[role] for role in roles))):
+        raise InputError(f"{table.path} gives a unit to some of x, y and z: give one to each")
     positions = _values(table, columns, roles) * units_m
     if (abs(positions) > LEAST_DATE).any():
         raise InputError(f"{table.path} has a position that is as large as a time stamp")

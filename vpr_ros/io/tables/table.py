@@ -171,6 +171,9 @@ class Table:
         stamps = [int((value * ns_per_unit).to_integral_value()) for value in values]
         return np.array(stamps, np.int64)
 
+    def has_unit(self, column: int) -> bool:
+        return bool(self._unit_in_name(column, METRES_PER_UNIT))
+
     def metres_per_unit(self, column: int) -> float:
         return METRES_PER_UNIT.get(self._unit_in_name(column, METRES_PER_UNIT), 1.0)
 
