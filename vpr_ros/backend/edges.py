@@ -1,11 +1,11 @@
 """The constraints of a pose graph, independent of any optimizer."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from vpr_ros.core.odometry import Odometry
+from vpr_ros.core.odometry import Driven, Odometry, flat_up
 from vpr_ros.core.transforms import angle_rad, between, diagonal_covariance, distance_m
 
 _SWAP = np.roll(np.eye(6), 3, axis=0)  # exchanges translation and rotation in a six-vector
@@ -62,3 +62,20 @@ def odometry_edge(a: Hashable, b: Hashable, start: Odometry, end: Odometry) -> E
     from_turning = _SIGMA_RAD_AFTER_A_RADIAN**2 * angle_rad(motion)
     rotation_variance = _STILL_SIGMA_RAD**2 + from_driving + from_turning
     return Edge(a, b, motion, diagonal_covariance(translation_variance, rotation_variance))
+
+
+def as_flat_as_odometry(closure: Edge, a: Driven, b: Driven) -> Edge:
+    """Widened by any height and tilt that flat odometry lacks, or the graph would refuse it."""
+    up = flat_up(a, b)
+    if up is None:
+        return closure
+    assert a.odometry and b.odometry
+    driven = between(a.odometry.odom_T_camera, b.odometry.odom_T_camera)
+    # Odometry's heading has drifted, so the tilt is that between the two verticals.
+    seen_up = closure.a_T_b[:3, :3] @ driven[:3, :3].T @ up
+    rise_m = up @ (closure.a_T_b[:3, 3] - driven[:3, 3])
+    along_up = np.outer(up, up)
+    covariance = closure.covariance.copy()
+    covariance[:3, :3] += rise_m**2 * along_up
+    covariance[3:, 3:] += np.sum((seen_up - up) ** 2) * (np.eye(3) - along_up)
+    return replace(closure, covariance=covariance)

@@ -12,7 +12,7 @@ _MIN_DISCRIMINANT = 0.01
 
 
 class FaultKind(str, Enum):
-    CALIBRATION = "calibration"  # The focal length or the distortion does not fit the images.
+    CALIBRATION = "calibration"  # The lens does not fit the images.
     DEPTH = "depth"  # The depths are not those of the image's points.
     SCALE = "scale"  # Depth and odometry have different units.
     MOUNTING = "mounting"  # Odometry moves along other axes than the camera.
@@ -27,17 +27,24 @@ class Lens:
     focal_ratio: float = 1.0  # the stated focal length over the true one
     # The distortion that is left, as in the division model. It is negative for a barrel.
     distortion: float = 0.0
+    # A map keeps only the errors that these two cause.
+    centre: tuple[float, float] = (0.0, 0.0)  # the stated ray of the true principal point
+    lean: tuple[float, float] = (0.0, 0.0)  # how far a row is shifted, over its height v
 
     def true_rays(self, rays: np.ndarray) -> np.ndarray:
         """Takes and gives (..., 2) points on the plane z = 1."""
-        divisor = 1 + self.distortion * _squared_radii(rays)
-        return rays * (self.focal_ratio / np.maximum(divisor, _MIN_DIVISOR))
+        centred = rays - self.centre
+        centred = centred - centred[..., 1:] * self.lean / (1 + self.lean[1])
+        divisor = 1 + self.distortion * _squared_radii(centred)
+        return centred * (self.focal_ratio / np.maximum(divisor, _MIN_DIVISOR))
 
     def stated_rays(self, rays: np.ndarray) -> np.ndarray:
         """The inverse of `true_rays`."""
         scaled = rays / self.focal_ratio
         discriminant = 1 - 4 * self.distortion * _squared_radii(scaled)
-        return scaled * (2 / (1 + np.sqrt(np.maximum(discriminant, _MIN_DISCRIMINANT))))
+        stretch = 2 / (1 + np.sqrt(np.maximum(discriminant, _MIN_DISCRIMINANT)))
+        centred = scaled * stretch
+        return centred + centred[..., 1:] * self.lean + self.centre
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,13 @@ The limits in this file are chosen, not measured. They are to catch faults, not 
 
 from collections import deque
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
 from vpr_ros.core.durations import NS_PER_S
 from vpr_ros.core.frame import StampedPose
-from vpr_ros.core.transforms import angle_rad, between, distance_m
+from vpr_ros.core.transforms import angle_rad, between, distance_m, inverse
 from vpr_ros.core.variance import VarianceMeter
 
 _MIN_ELAPSED_S = 1e-3  # Two cameras may give the same stamp.
@@ -29,6 +30,7 @@ _JUMP_MARGIN_M = 0.5
 _JUMP_SPEED_FACTOR = 3
 _MAX_ACCELERATION_M_S2 = 4
 _TOP_SPEED_M_S = 60.0  # assumed until the robot's own speeds have replaced it
+_FLAT_WITHIN = 1e-6  # metres and radians: a measured height or tilt never repeats so exactly
 _GAP_S = 5  # After this long without a frame, the robot is taken to have kept its speed.
 
 
@@ -41,6 +43,39 @@ class Odometry:
     # (3,), along the odom frame's axes: all that the driver has added to its position's variance in
     # this session. None until it has reported growth, and 0 along an axis that has had none.
     variance_m2: np.ndarray | None = None
+
+
+class Driven(Protocol):
+    """A camera on a robot, at one moment."""
+
+    @property
+    def odometry(self) -> Odometry | None: ...
+
+    @property
+    def base_T_camera(self) -> np.ndarray | None: ...
+
+
+def flat_up(start: Driven, end: Driven) -> np.ndarray | None:
+    """The vertical along the axes of `start`, if odometry has only x, y and yaw between the two.
+
+    Most wheeled robots' has. It then says nothing of how the body has risen, pitched or rolled.
+    """
+    levels = []
+    for each in (start, end):
+        if each.odometry is None or each.base_T_camera is None:
+            return None
+        levels.append(each.odometry.odom_T_camera[2] @ inverse(each.base_T_camera))
+    assert start.odometry
+    is_flat = np.abs(levels[0] - levels[1]).max() < _FLAT_WITHIN
+    return start.odometry.odom_T_camera[2, :3] if is_flat else None
+
+
+def off_the_floor(change: np.ndarray, up: np.ndarray) -> np.ndarray:
+    """The part of (..., 6) changes of a pose that is height, pitch and roll."""
+    shift, turn = change[..., :3], change[..., 3:]
+    rise = (shift * up).sum(-1, keepdims=True) * up
+    yaw = (turn * up).sum(-1, keepdims=True) * up
+    return np.concatenate([rise, turn - yaw], axis=-1)
 
 
 @dataclass(frozen=True, slots=True)

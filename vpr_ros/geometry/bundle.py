@@ -3,6 +3,9 @@
 Each of N points has three unknowns, (u, v, 1 / z) in view a, and up to six measurements: (u, v,
 1 / z) in view a and then in view b. (u, v) is the point's ray, on the plane z = 1. A residual is
 *whitened* when it has been divided by the standard deviation of its measurement.
+
+A rolling shutter that moves makes an image *lean*: each row is shifted in proportion to its v. A
+rigid fit takes that for a turn of several degrees. So b's lean against a can be fitted too.
 """
 
 from dataclasses import dataclass
@@ -36,6 +39,8 @@ _RELATIVE_DAMPING = 1e-12
 _MIN_SQUARED_SLOPE = 1e-9
 _MIN_DEPTH_RATIO = 1e-3
 
+_LEAN_SIGMA = 0.05  # of a shift over v; a phone that is panned quickly reaches twice this
+
 _POINT_UNKNOWNS = 3
 POSE_UNKNOWNS = 6
 
@@ -47,6 +52,7 @@ class Adjustment:
     inliers: np.ndarray
     inverse_depth: np.ndarray  # of each point in view a
     inverse_depth_sigma: np.ndarray
+    lean: float = 0.0  # its size, if it was fitted
 
 
 @dataclass(frozen=True)
@@ -63,7 +69,7 @@ class _Linearization:
     """Whitened residuals and their derivatives."""
 
     residuals: np.ndarray  # (N, 6)
-    by_pose: np.ndarray  # (N, 6, 6)
+    by_pose: np.ndarray  # (N, 6, U): by the pose, and then by the lean if that is fitted
     by_point: np.ndarray  # (N, 6, 3)
 
 
@@ -71,14 +77,19 @@ class _Linearization:
 class _Step:
     """One Gauss-Newton step, and the covariances at its start."""
 
-    pose_change: np.ndarray  # (6,)
+    pose_change: np.ndarray  # (U,)
     point_changes: np.ndarray  # (N, 3)
-    pose_covariance: np.ndarray  # (6, 6)
+    pose_covariance: np.ndarray  # (U, U)
     point_covariances: np.ndarray  # (N, 3, 3)
 
 
 def adjust(
-    a: np.ndarray, b: np.ndarray, focal_px: tuple[float, float], a_T_b: np.ndarray, metric: bool
+    a: np.ndarray,
+    b: np.ndarray,
+    focal_px: tuple[float, float],
+    a_T_b: np.ndarray,
+    metric: bool,
+    may_lean: bool = False,
 ) -> Adjustment:
     """Refine a pose over matched points.
 
@@ -87,27 +98,35 @@ def adjust(
     """
     measured = _measurements(a, b, focal_px, metric)
     points = _initial_points(measured, a_T_b)
+    by_lean = _by_lean(measured)[..., : 2 * may_lean]
+    lean = np.zeros(by_lean.shape[-1])
+    prior = np.diag([0.0] * POSE_UNKNOWNS + [_LEAN_SIGMA**-2] * len(lean))
 
-    held_direction = np.zeros(POSE_UNKNOWNS)
     for iteration in range(_ITERATIONS):
-        linear = _linearize(points, a_T_b, measured)
+        rigid = _linearize(points, a_T_b, measured)
+        by_unknowns = np.concatenate([rigid.by_pose, by_lean], axis=2)
+        linear = _Linearization(rigid.residuals + by_lean @ lean, by_unknowns, rigid.by_point)
         errors = np.einsum("nr,nr->n", linear.residuals, linear.residuals)
         weights = _weights(errors, iteration)
         if not metric:
-            held_direction[:3] = a_T_b[:3, 3] * _LENGTH_STIFFNESS
-        step = _solve(linear, weights, held_direction)
+            held_direction = a_T_b[:3, 3] * _LENGTH_STIFFNESS
+            prior[:3, :3] = np.outer(held_direction, held_direction)
+        step = _solve(linear, weights, prior, np.append(np.zeros(POSE_UNKNOWNS), lean))
         points += step.point_changes
-        a_T_b = perturb(a_T_b, step.pose_change)
+        a_T_b = perturb(a_T_b, step.pose_change[:POSE_UNKNOWNS])
+        lean += step.pose_change[POSE_UNKNOWNS:]
 
+    covariance = step.pose_covariance[:POSE_UNKNOWNS, :POSE_UNKNOWNS]
     inverse_depth = points[:, 2]
     inverse_depth_sigma = np.sqrt(np.abs(step.point_covariances[:, 2, 2]))
     in_front = inverse_depth > -_BEHIND_SIGMAS * inverse_depth_sigma
     return Adjustment(
         a_T_b=a_T_b,
-        covariance=_noise_variance(measured, errors, weights) * step.pose_covariance,
+        covariance=_noise_variance(measured, errors, weights) * covariance,
         inliers=(errors < INLIER_ERROR) & in_front,
         inverse_depth=inverse_depth,
         inverse_depth_sigma=inverse_depth_sigma,
+        lean=float(np.linalg.norm(lean)),
     )
 
 
@@ -220,16 +239,27 @@ def _linearize(points: np.ndarray, a_T_b: np.ndarray, measured: _Measurements) -
     )
 
 
+def _by_lean(measured: _Measurements) -> np.ndarray:
+    """(N, 6, 2): how the whitened residuals change as b's rows shift along u, and along v."""
+    derivatives = np.zeros((*measured.values.shape, 2))
+    v_in_b = measured.values[:, 4]
+    derivatives[:, 3, 0] = v_in_b
+    derivatives[:, 4, 1] = v_in_b
+    return derivatives * measured.inverse_sigmas[..., None]
+
+
 def _weights(errors: np.ndarray, iteration: int) -> np.ndarray:
     if iteration < _SOFT_ITERATIONS:
         return 1 / (1 + errors / INLIER_ERROR)
     return (errors < _KEPT_ERROR).astype(float)
 
 
-def _solve(linear: _Linearization, weights: np.ndarray, held_direction: np.ndarray) -> _Step:
+def _solve(
+    linear: _Linearization, weights: np.ndarray, prior: np.ndarray, offset: np.ndarray
+) -> _Step:
     """Eliminate the points, solve for the pose, and then let the points follow it.
 
-    The pose does not change along the six-vector `held_direction`, which may be zero.
+    `prior` is the information that draws the U unknowns back by their `offset`.
     """
     by_point_transposed = linear.by_point.swapaxes(1, 2)
     point_covariances = _invert(by_point_transposed @ linear.by_point)
@@ -238,10 +268,10 @@ def _solve(linear: _Linearization, weights: np.ndarray, held_direction: np.ndarr
     # What a change of the pose does to the residuals once the points have adapted.
     reduced = linear.by_pose - linear.by_point @ (point_solver @ linear.by_pose)
     weighted = reduced * weights[:, None, None]
-    weighted = weighted.reshape(-1, POSE_UNKNOWNS)
-    information = weighted.T @ reduced.reshape(-1, POSE_UNKNOWNS)
-    pose_covariance = _invert(information + np.outer(held_direction, held_direction))
-    pose_change = -pose_covariance @ weighted.T @ linear.residuals.ravel()
+    weighted = weighted.reshape(-1, len(prior))
+    information = weighted.T @ reduced.reshape(weighted.shape)
+    pose_covariance = _invert(information + prior)
+    pose_change = -pose_covariance @ (weighted.T @ linear.residuals.ravel() + prior @ offset)
 
     remaining = linear.residuals + linear.by_pose @ pose_change
     point_errors = point_solver @ remaining[..., None]

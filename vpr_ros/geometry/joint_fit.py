@@ -4,8 +4,7 @@ Unlike `bundle`, this must work where the calibration or the depth is wrong. So 
 and only weighs each by its error. There are M pairs of views, a and b, with N points each.
 """
 
-import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -30,6 +29,8 @@ _CORRELATION_FACTOR = 3.0
 # These two prevent a division by zero.
 _MIN_INFORMATION = 1e-9
 _MIN_DEPTH_RATIO = 1e-2
+
+LensModel = Callable[[np.ndarray], Lens]  # of two unknowns, which are 0 if the calibration is right
 
 
 @dataclass(frozen=True)
@@ -63,8 +64,7 @@ class FittedMotion:
 @dataclass(frozen=True)
 class FittedLens:
     lens: Lens
-    focal_sigma: float  # of the logarithm of the focal ratio
-    distortion_sigma: float
+    sigmas: np.ndarray  # (2,), of its model's unknowns
     cost: float  # of all pairs together
 
 
@@ -83,7 +83,7 @@ def fit_motions(
     stacked = _stacked(tracks)
     poses = np.array(guesses)
     for _ in range(_MOTION_ITERATIONS):
-        normal = _normal_equations(stacked, poses, lens, is_lens_free=False)
+        normal = _normal_equations(stacked, poses, lens, nudged_lenses=[])
         covariances = np.linalg.inv(normal.information + _POSE_INFORMATION)
         poses = _moved(poses, -(covariances @ normal.gradient)[..., 0])
 
@@ -93,14 +93,18 @@ def fit_motions(
     return [FittedMotion(*row) for row in zip(*columns, strict=True)]
 
 
-def fit_lens(tracks: Sequence[Tracks], guesses: Sequence[np.ndarray], lens: Lens) -> FittedLens:
+def fit_lens(
+    tracks: Sequence[Tracks], guesses: Sequence[np.ndarray], model: LensModel
+) -> FittedLens:
     """Refine a lens, together with a guess of a_T_b for each pair."""
     stacked = _stacked(tracks)
     poses = np.array(guesses)
     of_pose = slice(POSE_UNKNOWNS)
     of_lens = slice(POSE_UNKNOWNS, None)
+    unknowns = np.zeros(2)
     for _ in range(_LENS_ITERATIONS):
-        normal = _normal_equations(stacked, poses, lens, is_lens_free=True)
+        nudged = [model(unknowns + nudge) for nudge in _DERIVATIVE_STEP * np.eye(2)]
+        normal = _normal_equations(stacked, poses, model(unknowns), nudged)
 
         # Eliminate each pair's pose, solve for the lens, and then let the poses follow it.
         covariances = np.linalg.inv(normal.information[:, of_pose, of_pose] + _POSE_INFORMATION)
@@ -109,14 +113,14 @@ def fit_lens(tracks: Sequence[Tracks], guesses: Sequence[np.ndarray], lens: Lens
         informations = normal.information[:, of_lens, of_lens] - gain @ coupling
         gradients = normal.gradient[:, of_lens] - gain @ normal.gradient[:, of_pose]
         information = informations.sum(0) + _LENS_INFORMATION
-        pull_back = _LENS_INFORMATION @ [[math.log(lens.focal_ratio)], [lens.distortion]]
+        pull_back = _LENS_INFORMATION @ unknowns[:, None]
         step = -np.linalg.solve(information, gradients.sum(0) + pull_back)
         size = float(np.abs(step).max())
         step *= _MAX_LENS_STEP / max(size, _MAX_LENS_STEP)
 
         pose_steps = -covariances @ (normal.gradient[:, of_pose] + coupling @ step)
         poses = _moved(poses, pose_steps[..., 0])
-        lens = _changed(lens, step[:, 0])
+        unknowns += step[:, 0]
         if size < _SETTLED_LENS_STEP:
             break
 
@@ -124,9 +128,9 @@ def fit_lens(tracks: Sequence[Tracks], guesses: Sequence[np.ndarray], lens: Lens
     # as it stays put when each pair in turn is left out.
     shifts = np.linalg.solve(information - informations, gradients - gradients.mean(0))
     variances = (shifts**2).sum(0)[:, 0] + _CORRELATION_FACTOR * np.diag(np.linalg.inv(information))
-    focal_sigma, distortion_sigma = np.sqrt(variances).tolist()
+    lens = model(unknowns)
     residuals, _ = _residuals(stacked, poses, lens)
-    return FittedLens(lens, focal_sigma, distortion_sigma, _cost((residuals**2).sum(-1)))
+    return FittedLens(lens, np.sqrt(variances), _cost((residuals**2).sum(-1)))
 
 
 def _cost(errors: np.ndarray) -> float:
@@ -143,10 +147,6 @@ def _stacked(tracks: Sequence[Tracks]) -> Tracks:
     )
 
 
-def _changed(lens: Lens, step: np.ndarray) -> Lens:
-    return Lens(lens.focal_ratio * math.exp(step[0]), lens.distortion + float(step[1]))
-
-
 def _moved(poses: np.ndarray, steps: np.ndarray) -> np.ndarray:
     """As `transforms.perturb`, for (..., 4, 4) poses and (..., 6) steps that broadcast."""
     turns = Rotation.from_rotvec(steps[..., 3:].reshape(-1, 3)).as_matrix()
@@ -157,13 +157,14 @@ def _moved(poses: np.ndarray, steps: np.ndarray) -> np.ndarray:
     return moved
 
 
-def _normal_equations(tracks: Tracks, poses: np.ndarray, lens: Lens, is_lens_free: bool) -> _Normal:
+def _normal_equations(
+    tracks: Tracks, poses: np.ndarray, lens: Lens, nudged_lenses: Sequence[Lens]
+) -> _Normal:
     """By finite differences. The first of the nudged poses is the pose itself."""
     nudges = _DERIVATIVE_STEP * np.eye(1 + POSE_UNKNOWNS)[:, None, 1:]
     nudged, _ = _residuals(tracks, _moved(poses, nudges), lens)
-    if is_lens_free:
-        lenses = [_changed(lens, nudge) for nudge in _DERIVATIVE_STEP * np.eye(2)]
-        by_lens = [_residuals(tracks, poses, each)[0] for each in lenses]
+    if nudged_lenses:
+        by_lens = [_residuals(tracks, poses, each)[0] for each in nudged_lenses]
         nudged = np.concatenate([nudged, by_lens])
 
     residuals = nudged[0]

@@ -89,6 +89,19 @@ class PointPairs:
             solution = trusting._refined(solution.a_T_b, metric=True)
         return solution
 
+    def leaning(self, solution: Adjustment) -> Adjustment:
+        """Refine a metric motion again, as if one of the images were a rolling shutter's."""
+        focal_px = (self.focal_a_px, self.focal_b_px)
+        return adjust(self.a, self.b, focal_px, solution.a_T_b, metric=True, may_lean=True)
+
+    def extent_m(self, solution: Adjustment) -> float:
+        """How far a metric motion's inliers with a depth lie from their middle, at the median."""
+        counted = solution.inliers & self.with_depth() & (solution.inverse_depth > 0)
+        if not counted.any():
+            return 0.0
+        positions = on_unit_plane(self.a["ray"][counted]) / solution.inverse_depth[counted, None]
+        return float(np.median(np.linalg.norm(positions - np.median(positions, axis=0), axis=1)))
+
     def motion_from_rays(self, subset: slice = ALL) -> Adjustment | None:
         """The motion that the images alone give, with a translation of about unit length.
 

@@ -6,8 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+from vpr_ros.core.odometry import flat_up, off_the_floor
+from vpr_ros.core.transforms import distance_m
 from vpr_ros.geometry.joint_fit import FittedMotion
-from vpr_ros.health.samples import Sample
+from vpr_ros.health.samples import MAX_DEPTH_MISFIT, Sample
 
 # What sound odometry and a sound mounting may differ from the images by, in one motion. In its
 # turn, that is a fixed part, a share of the turn, and the drift of wheels without a gyroscope.
@@ -18,7 +20,7 @@ _MAX_DRIFT_RAD = np.radians(1.5)  # Odometry in too small a unit would otherwise
 _DIRECTION_SIGMA = 0.05
 # The direction of a short move is vague: this share of the distance to the scene is noise.
 _SHIFT_SIGMA_SHARE = 0.004
-_MAX_DEPTH_MISFIT = 0.3  # With more, the images alone give the better motion.
+_TILT_RAD = 0.3  # that a body with flat odometry may have, as on a ramp
 _HALF_WEIGHT_SIGMAS = 2
 FROZEN_M = 1e-6  # Odometry that moves less has not moved at all, in whatever unit.
 _MIN_LENGTH = 1e-9  # prevents a division by zero
@@ -64,6 +66,32 @@ class Comparison:
 
     def with_driven(self, driven: Moves) -> "Comparison":
         return replace(self, driven=driven)
+
+    def on_the_floor(self) -> "Comparison":
+        """Without what the camera saw of height and tilt. It is itself unless odometry is flat."""
+        ups = [flat_up(each.start, each.end) for each in self.samples]
+        if any(up is None for up in ups):
+            return self
+        changes = np.hstack([self.seen.shifts, self.seen.turns])
+        left_out = off_the_floor(changes, np.array(ups))
+        shifts, turns = np.hsplit(changes - left_out, 2)
+        seen = Moves(turns, shifts)
+
+        # The body's own tilt is unknown, so some of what is left out belongs on the floor. And as
+        # the body rocks, it swings the camera about its base.
+        rises, tilts = (np.linalg.norm(each, axis=1) for each in np.hsplit(left_out, 2))
+        mountings = (each.start.base_T_camera for each in self.samples)
+        arms_m = np.array([distance_m(each) for each in mountings if each is not None])
+        swings = tilts * arms_m / np.maximum(self.driven.lengths, FROZEN_M)
+        lengths = np.maximum(seen.lengths, _MIN_LENGTH)
+        own_sigmas = self.direction_sigmas * self.seen.lengths / lengths
+        direction_sigmas = np.linalg.norm([own_sigmas, swings, _TILT_RAD * rises / lengths], axis=0)
+        return replace(
+            self,
+            seen=seen,
+            turn_sigmas=np.hypot(self.turn_sigmas, _TILT_RAD * tilts),
+            direction_sigmas=direction_sigmas,
+        )
 
     @property
     def turn_errors(self) -> np.ndarray:
@@ -121,6 +149,6 @@ def compare(samples: Sequence[Sample]) -> Comparison | None:
 
 
 def best_motion(sample: Sample) -> FittedMotion:
-    if sample.by_depth and sample.depth_misfit < _MAX_DEPTH_MISFIT:
+    if sample.by_depth and sample.depth_misfit < MAX_DEPTH_MISFIT:
         return sample.by_depth
     return sample.by_images

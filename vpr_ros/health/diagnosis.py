@@ -33,16 +33,17 @@ def diagnose(
     `route` holds odom_T_camera around them, and `scene_m` their usual depth or NaN.
     """
     is_absurd = scale.is_absurd_depth(scene_m)
-    lens = _check_lens(samples, uses_depth=not is_absurd)
-    if lens.is_wrong:
-        return _with_wrong_lens(camera.lens_fault(lens), samples, scene_m, lens)
+    lens = _check_camera(samples, uses_depth=not is_absurd)
+    if lens.fault:
+        return _with_wrong_camera(lens.fault, samples, scene_m, lens)
 
     comparison = compare(samples)
+    comparison = comparison and odometry.in_known_axes(comparison, lens)
     explanation = odometry.explain(comparison, route, lens) if comparison else None
     if explanation and explanation.finding.kind is FaultKind.CALIBRATION:
-        return _with_wrong_lens(explanation.finding, samples, scene_m, lens)
+        return _with_wrong_camera(explanation.finding, samples, scene_m, lens)
     if known_lens_fault and not (lens.is_right or lens.rules_out(known_lens_fault.effect.lens)):
-        return _with_wrong_lens(known_lens_fault, samples, scene_m, lens)
+        return _with_wrong_camera(known_lens_fault, samples, scene_m, lens)
 
     findings = [Finding(FaultKind.CALIBRATION)] if lens.is_right or known_lens_fault else []
     if not is_absurd:
@@ -61,14 +62,14 @@ def diagnose(
     return findings + scale.check_depth_scale(log_ratio, scene_m, misfit, lens)
 
 
-def _check_lens(samples: Sequence[Sample], uses_depth: bool) -> camera.LensCheck:
+def _check_camera(samples: Sequence[Sample], uses_depth: bool) -> camera.CameraCheck:
     """Depth that is not the image's may also be fitted by a strange lens, but not well."""
-    lens = camera.check_lens(samples, uses_depth)
-    if not lens.is_wrong:
-        return lens
-    of_depth = camera.check_depth(refitted(samples, lens.lens))
+    check = camera.check_camera(samples, uses_depth)
+    if check.fault is None:
+        return check
+    of_depth = camera.check_depth(refitted(samples, check.fault.effect.lens))
     is_depth_wrong = any(finding.text for finding in of_depth)
-    return camera.check_lens(samples, uses_depth=False) if is_depth_wrong else lens
+    return camera.check_camera(samples, uses_depth=False) if is_depth_wrong else check
 
 
 def _odometrys_fault(undone: Comparison, explanation: Explanation | None) -> Finding | None:
@@ -92,13 +93,13 @@ def _log_depth_ratio(undone: Comparison, fault: Finding | None) -> Estimate:
     return Estimate(0.0, 0.0) if is_by_time or fault.kind is FaultKind.ODOMETRY else log_ratio
 
 
-def _with_wrong_lens(
-    fault: Finding, samples: Sequence[Sample], scene_m: float, lens: camera.LensCheck
+def _with_wrong_camera(
+    fault: Finding, samples: Sequence[Sample], scene_m: float, lens: camera.CameraCheck
 ) -> list[Finding]:
-    """All else is measured through the lens, and would only repeat its fault in other words."""
+    """All else is measured by the camera, and would only repeat its fault in other words."""
     findings = [Finding(kind) for kind in FaultKind]
     comparison = compare(refitted(samples, fault.effect.lens))
-    log_ratio = scale.log_depth_ratio(comparison) if comparison else UNKNOWN
+    log_ratio = scale.log_depth_ratio(comparison.on_the_floor()) if comparison else UNKNOWN
 
     depth_ratio = 1.0
     if scale.is_absurd_depth(scene_m):
@@ -115,5 +116,6 @@ def is_suspicious(sample: Sample) -> bool:
     comparison = compare([sample])
     if comparison is None:
         return False
+    comparison = comparison.on_the_floor()
     is_off_scale = np.abs(scale.log_depth_ratios(comparison)) > _SUSPICIOUS_LOG_RATIO
     return bool(comparison.misses.max() > _SUSPICIOUS_SIGMAS or is_off_scale.any())

@@ -8,6 +8,7 @@ import numpy as np
 
 from vpr_ros.core.fault import Effect
 from vpr_ros.core.keyframe import Keyframe
+from vpr_ros.core.odometry import flat_up
 from vpr_ros.core.transforms import difference, distance_m
 from vpr_ros.health.comparison import best_motion
 from vpr_ros.health.findings import UNKNOWN, Estimate, median_of
@@ -42,6 +43,9 @@ def steady_errors(samples: Sequence[Sample], effect: Effect) -> SteadyErrors:
         if driven_m < min_baseline_m or not is_exact:
             continue
         seen = as_stated(motion.a_T_b, effect, effect)
+        up = flat_up(sample.start, sample.end)
+        if up is not None:
+            seen[:3, 3] -= (seen[:3, 3] @ up) * up
         turn = difference(seen, driven)[3:]
         headings.append(float(turn @ _vertical(sample.start)) / driven_m)
         if motion is sample.by_depth and math.isfinite(effect.depth_ratio):

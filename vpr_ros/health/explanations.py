@@ -16,11 +16,12 @@ from vpr_ros.core.fault import Effect, FaultKind, Lens
 from vpr_ros.core.frame import StampedPose
 from vpr_ros.core.keyframe import Keyframe
 from vpr_ros.core.transforms import angle_rad, inverse, rigid
-from vpr_ros.health.camera import MAX_FOCAL_ERROR, LensCheck, lens_effect
+from vpr_ros.health.camera import MAX_FOCAL_ERROR, CameraCheck, misplacing
 from vpr_ros.health.comparison import Comparison, Moves
 from vpr_ros.health.findings import Finding, factor, median_of
 
 _MAX_MOUNTING_RAD = np.radians(7)
+_MAX_TURN_BY_CENTRE_RAD = np.radians(35)  # A principal point further off lies outside the image.
 _AXES_ITERATIONS = 4
 _STAY_INFORMATION = 1.0  # A turn about an axis that no motion shows is left at zero.
 _AXES_SIGMA_SHARE = 0.1  # of a pose: what the fitted axes, and the camera's position, may be off by
@@ -54,7 +55,7 @@ class Explanation:
     is_of_scale: bool = False  # Odometry in a wrong unit has this effect too.
 
 
-def by_axes(comparison: Comparison, is_mirrored: bool) -> Explanation:
+def by_axes(comparison: Comparison, lens: CameraCheck, is_mirrored: bool) -> Explanation:
     """Odometry moves along other axes than the camera: turned ones, or their mirror image."""
     sign = -1 if is_mirrored else 1
     seen = np.vstack([sign * comparison.seen.turns, comparison.seen.directions])
@@ -72,10 +73,11 @@ def by_axes(comparison: Comparison, is_mirrored: bool) -> Explanation:
 
     share = _AXES_SIGMA_SHARE
     effect = Effect(stated_R_true=stated_R_true, shift_share=share, turn_share=share)
-    return Explanation(Finding(FaultKind.MOUNTING, _axes_text(stated_R_true), effect), undone)
+    text = _axes_text(stated_R_true, lens)
+    return Explanation(Finding(FaultKind.MOUNTING, text, effect), undone)
 
 
-def _axes_text(stated_R_true: np.ndarray) -> str:
+def _axes_text(stated_R_true: np.ndarray, lens: CameraCheck) -> str:
     if np.linalg.det(stated_R_true) < 0:
         return (
             "odometry is a mirror image of the motion that the images show: "
@@ -90,6 +92,9 @@ def _axes_text(stated_R_true: np.ndarray) -> str:
         cause = "the images' frame has x forward, and is not an optical frame"
     elif _are_alike(stated_R_true, _UPSIDE_DOWN):
         cause = "the camera is upside down, or odometry is mirrored"
+    elif stated_R_true[2, 2] < math.cos(_MAX_MOUNTING_RAD) and turn_rad < _MAX_TURN_BY_CENTRE_RAD:
+        is_centred = lens.rules_out(Lens(centre=(turn_rad, 0.0)))
+        cause += "" if is_centred else "; the calibration's principal point may also be wrong"
     return (
         f"the camera's mounting is turned by {math.degrees(turn_rad):.0f} degrees "
         f"against the axes that odometry moves along: {cause}"
@@ -183,7 +188,7 @@ class _Path:
         return Moves(turns, start_R_odom.apply(ends[:, :3] - starts[:, :3]))
 
 
-def by_gain(comparison: Comparison, lens: LensCheck) -> Explanation | None:
+def by_gain(comparison: Comparison, lens: CameraCheck) -> Explanation | None:
     """The images turn further than odometry, or less far.
 
     A wrong focal length does that, and a car's images alone cannot show it in any other way.
@@ -213,7 +218,7 @@ def by_gain(comparison: Comparison, lens: LensCheck) -> Explanation | None:
         f"the images turn {factor(gain)} times as far as odometry: the calibration's focal length "
         f"is about {factor(1 / gain)} times the true one, unless odometry's turns are wrong"
     )
-    finding = Finding(FaultKind.CALIBRATION, text, lens_effect(Lens(1 / gain), share))
+    finding = Finding(FaultKind.CALIBRATION, text, misplacing(share, Lens(1 / gain)))
     across = np.array([gain, gain, 1])  # The lens changes nothing along or about its own axis.
     undone = Moves(across * driven.turns, across * driven.shifts)
     return Explanation(finding, comparison.with_driven(undone))

@@ -10,7 +10,7 @@ import numpy as np
 
 from vpr_ros.core.fault import Effect, FaultKind
 from vpr_ros.core.frame import StampedPose
-from vpr_ros.health.camera import LensCheck
+from vpr_ros.health.camera import CameraCheck
 from vpr_ros.health.comparison import FROZEN_M, Comparison
 from vpr_ros.health.explanations import Explanation, by_axes, by_delay, by_gain, by_offset
 from vpr_ros.health.findings import Finding
@@ -36,8 +36,20 @@ _VARIED_TURNS_RAD = np.radians(2)
 _AGREEING_SIGMAS = 1.5
 
 
+def in_known_axes(comparison: Comparison, lens: CameraCheck) -> Comparison:
+    """Flat odometry is compared on the floor alone, since the body may rock above it.
+
+    But a body that does not rock shows a wrong mounting in all axes, and best so.
+    """
+    on_the_floor = comparison.on_the_floor()
+    if on_the_floor is comparison:
+        return comparison
+    remounted = (by_axes(comparison, lens, is_mirrored) for is_mirrored in (False, True))
+    return comparison if any(_agrees(each.undone) for each in remounted) else on_the_floor
+
+
 def explain(
-    comparison: Comparison, route: Sequence[StampedPose], lens: LensCheck
+    comparison: Comparison, route: Sequence[StampedPose], lens: CameraCheck
 ) -> Explanation | None:
     """The fault that accounts best for how odometry differs from the images, if any does."""
     costs = comparison.costs
@@ -51,8 +63,8 @@ def explain(
         return float(savings.sum()) * (_MIRROR_HANDICAP if is_mirror else 1)
 
     explanations = [
-        by_axes(comparison, is_mirrored=False),
-        by_axes(comparison, is_mirrored=True),
+        by_axes(comparison, lens, is_mirrored=False),
+        by_axes(comparison, lens, is_mirrored=True),
         by_offset(comparison),
         by_delay(comparison, route),
         by_gain(comparison, lens),
@@ -82,8 +94,11 @@ def is_contradicted(comparison: Comparison) -> bool:
 
 def is_confirmed(comparison: Comparison) -> bool:
     is_varied = np.linalg.norm(comparison.seen.turns.std(0)) > _VARIED_TURNS_RAD
-    agrees = np.median(comparison.misses.max(0)) < _AGREEING_SIGMAS
-    return bool(len(comparison.samples) >= _MIN_SAMPLES and is_varied and agrees)
+    return bool(len(comparison.samples) >= _MIN_SAMPLES and is_varied and _agrees(comparison))
+
+
+def _agrees(comparison: Comparison) -> bool:
+    return bool(np.median(comparison.misses.max(0)) < _AGREEING_SIGMAS)
 
 
 def contradiction(comparison: Comparison) -> Finding:

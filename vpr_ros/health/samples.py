@@ -24,7 +24,9 @@ from vpr_ros.matching.verification import match_features
 _POINTS = 80  # More would cost time, and add little to errors that they share.
 _MIN_POINTS = 20
 _MIN_INLIER_SHARE = 0.5
-
+# Edges and wrong stereo matches spoil about 5% of the points, and a Kinect in a fast turn 20%. With
+# more than this, the images alone give the better motion.
+MAX_DEPTH_MISFIT = 0.3
 
 _PIXEL_SIGMA = 0.7  # of a match, which has the noise of both its keypoints
 # Of an inverse depth, as a share of the view's median. The sensor's own may have a wrong unit.

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from vpr_ros.core.fault import Effect, FaultKind, Lens
-from vpr_ros.health.camera import LensCheck
+from vpr_ros.health.camera import CameraCheck
 from vpr_ros.health.comparison import FROZEN_M, Comparison
 from vpr_ros.health.findings import Estimate, Finding, factor, median_of
 
@@ -43,7 +43,7 @@ def _scenes_by_odometry_m(comparison: Comparison) -> np.ndarray:
 
 
 def is_wrong(log_ratio: Estimate) -> bool:
-    return log_ratio.exceeds(_MAX_SCALE_ERROR)
+    return log_ratio.least > _MAX_SCALE_ERROR
 
 
 def is_absurd_depth(scene_m: float) -> bool:
@@ -70,7 +70,7 @@ def check_odometrys_unit(comparison: Comparison) -> Finding | None:
 
 
 def check_depth_scale(
-    log_ratio: Estimate, scene_m: float, depth_misfit: float, lens: LensCheck
+    log_ratio: Estimate, scene_m: float, depth_misfit: float, lens: CameraCheck
 ) -> list[Finding]:
     """`scene_m` is the usual distance to the scene by depth, or NaN."""
     is_absurd = is_absurd_depth(scene_m)

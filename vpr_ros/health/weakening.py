@@ -1,4 +1,4 @@
-"""The pose of a closure whose keyframes have faulty sensors.
+"""The pose of a closure whose keyframes have faulty sensors. Each widens it by its size.
 
 It is given as odometry would have it, in its unit and along its axes, since a pose graph joins the
 two. Its covariance also covers what the camera measured, since either may be the one that is wrong.
@@ -27,6 +27,12 @@ _APART_SPACINGS = 2
 _MAX_DEPTH_SIGMA_SHARE = 0.03  # of an inverse depth, as an ordinary sensor has it
 _WEAKEST_FIRST = (PoseKind.NONE, PoseKind.UP_TO_SCALE, PoseKind.COARSE, PoseKind.METRIC)
 _NO_EFFECT = Effect()
+# A pose stays metric if no fault changes it by more than this share,
+_GROSS_SHARE = 0.2
+# and if all together add less than these standard deviations.
+_MAX_METRIC_DOUBT_M = 0.15
+_MAX_METRIC_DOUBT_RAD = 0.05
+_OF_ODOMETRY_ALONE = (FaultKind.TIME, FaultKind.ODOMETRY)
 
 
 def joint_effect(faults: Sequence[Fault]) -> Effect:
@@ -59,10 +65,47 @@ def weakened(
     query_faults: Sequence[Fault],
     match_faults: Sequence[Fault],
 ) -> RelativePose:
-    """`pose` was measured as if the sensors were sound. The result is never metric."""
+    """`pose` was measured as if the sensors were sound."""
+    faults = [*query_faults, *match_faults]
+    had_depth = has_depth(query.view.features) or has_depth(candidate.view.features)
+    needs_no_odometry = pose.kind is PoseKind.METRIC and had_depth
+    if needs_no_odometry and all(fault.kind in _OF_ODOMETRY_ALONE for fault in faults):
+        # A pose graph joins it to odometry's poses, which may be those of another moment.
+        late = [fault.effect for fault in faults if fault.kind is FaultKind.TIME]
+        lags = (diagonal_covariance(each.sigma_m**2, each.sigma_rad**2) for each in late)
+        return replace(pose, covariance=sum(lags, pose.covariance))
+
+    widened = _widened(pose, query, candidate, query_faults, match_faults)
+    if widened.kind is not PoseKind.METRIC:
+        return widened
+    added = np.diag(widened.covariance - pose.covariance)
+    is_exact = (
+        added[:3].max() < _MAX_METRIC_DOUBT_M**2 and added[3:].max() < _MAX_METRIC_DOUBT_RAD**2
+    )
+    is_metric = pose.kind is PoseKind.METRIC and is_exact and not any(map(_is_gross, faults))
+    return widened if is_metric else replace(widened, kind=PoseKind.COARSE)
+
+
+def _is_gross(fault: Fault) -> bool:
+    """A wrong mounting always is, since it turns the robot's base in every localization."""
+    effect = fault.effect
+    shares = (effect.shift_share, effect.turn_share, abs(math.log(effect.depth_ratio)))
+    is_slight = all(share <= _GROSS_SHARE for share in shares)  # false for NaN
+    return fault.kind is FaultKind.MOUNTING or effect.is_depth_absurd or not is_slight
+
+
+def _widened(
+    pose: RelativePose,
+    query: Query,
+    candidate: Candidate,
+    query_faults: Sequence[Fault],
+    match_faults: Sequence[Fault],
+) -> RelativePose:
     of_query = joint_effect(query_faults)
     of_match = joint_effect(match_faults)
-    has_wrong_lens = of_query.lens != Lens() or of_match.lens != Lens()
+    has_wrong_lens = any(
+        each.kind is FaultKind.CALIBRATION for each in (*query_faults, *match_faults)
+    )
     own = _mended(query.view.features, query_faults)
     other = _mended(candidate.view.features, match_faults)
 
@@ -73,7 +116,7 @@ def weakened(
         has_lost_depth = had_depth and not (has_depth(own) or has_depth(other))
         is_spoilt = has_lost_depth and pose.kind is PoseKind.METRIC
         if is_spoilt or _WEAKEST_FIRST.index(again.kind) >= _WEAKEST_FIRST.index(pose.kind):
-            pose = again
+            pose = _covering(again, pose)
             error_left = _LEFT_BY_FITTED_LENS if has_wrong_lens else 1.0
 
     if pose.kind is PoseKind.METRIC:
@@ -88,7 +131,15 @@ def weakened(
 
     scene_m = median_depth_m(other.points) / of_match.depth_ratio if has_wrong_lens else math.nan
     widening = _widening(pose.match_T_query, of_match, of_query, scene_m, error_left)
-    return RelativePose(PoseKind.COARSE, pose.match_T_query, pose.covariance + widening)
+    return replace(pose, covariance=pose.covariance + widening)
+
+
+def _covering(mended: RelativePose, stated: RelativePose) -> RelativePose:
+    """The fault's cause may have been named wrongly."""
+    if not mended.kind is stated.kind is PoseKind.METRIC:
+        return mended
+    doubt = difference(mended.match_T_query, stated.match_T_query)
+    return replace(mended, covariance=mended.covariance + np.outer(doubt, doubt))
 
 
 def _mended(features: LocalFeatures, faults: Sequence[Fault]) -> LocalFeatures:

@@ -3,7 +3,7 @@
 import importlib.util
 from collections import Counter
 
-from vpr_ros.backend.edges import Edge
+from vpr_ros.backend.edges import Edge, as_flat_as_odometry
 from vpr_ros.backend.pose_graph import ANCHOR_KEYFRAMES, PoseGraph
 from vpr_ros.core.closure import Closure, PoseKind
 from vpr_ros.core.keyframe import Keyframe
@@ -30,7 +30,8 @@ def pose_graph(file: MapFile, keyframes: list[Keyframe] | None = None) -> PoseGr
         if pose.kind.is_in_metres:
             ends = (closure.match.id, closure.query.id)
             is_coarse = pose.kind is PoseKind.COARSE
-            graph.add_closure(Edge(*ends, pose.match_T_query, pose.covariance, is_coarse))
+            edge = Edge(*ends, pose.match_T_query, pose.covariance, is_coarse)
+            graph.add_closure(as_flat_as_odometry(edge, closure.match, closure.query))
     return graph
 
 
@@ -50,7 +51,11 @@ def optimize(file: MapFile) -> None:
 
 
 def retract_untenable(file: MapFile, closures: list[Closure]) -> list[Closure]:
-    """Retracts and returns those that the pose graph cannot hold together with odometry."""
+    """Retracts and returns those that the pose graph cannot hold together with sound odometry."""
+    faulty = {fault.session_uid for fault in file.faults}
+    closures = [
+        each for each in closures if not faulty & {each.query.session.uid, each.match.session.uid}
+    ]
     if not can_optimize() or not any(each.pose.kind is PoseKind.METRIC for each in closures):
         return []
     graph = pose_graph(file)

@@ -3,12 +3,20 @@
 The limits in this file were chosen on the test sequences. A pose that misses one is refused.
 """
 
+import math
 from dataclasses import replace
 
 import numpy as np
 
 from vpr_ros.core.closure import PoseKind, RelativePose
-from vpr_ros.core.transforms import angle_rad, between, diagonal_covariance, distance_m, rigid
+from vpr_ros.core.transforms import (
+    angle_rad,
+    between,
+    diagonal_covariance,
+    difference,
+    distance_m,
+    rigid,
+)
 from vpr_ros.features.local import LocalFeatures
 from vpr_ros.features.view import View
 from vpr_ros.geometry.bundle import Adjustment
@@ -41,6 +49,14 @@ _MIN_METRIC_INLIER_SHARE = 0.35
 # around the scene by several times its own deviation.
 _MAX_TRANSLATION_SIGMA = 0.01
 _MIN_INVERSE_DEPTH = 1e-3  # A scene counts as at most 1 km away.
+
+# A lean from this size on is fitted. A smaller one is within its own noise, and only shows how far
+# the images are from those of one rigid camera: the shared error is about half of it.
+_CLEAR_LEAN = 0.04
+_RAD_PER_LEAN = 0.5
+# A second motion is the room's if it has so many inliers, spread so many times as far.
+_MIN_ROOM_INLIERS = 12
+_ROOM_EXTENTS = 1.5
 
 # For a metric pose from guided points, whose covariance is multiplied by two more factors.
 _MIN_GUIDED_POINTS = 30
@@ -82,7 +98,7 @@ def relative_pose(query: LocalFeatures, match: LocalFeatures, pairs: np.ndarray)
 
     # The pose is match_T_query, so the match is view a, and the columns of the pairs are swapped.
     points = _paired(match, query, generous_pairs[:, ::-1])
-    pose = _metric(points, points.motions_from_depth(), scale_sigma)
+    pose = _by_depth(points, scale_sigma)
     if pose is None:
         pose = _up_to_scale(_paired(match, query, pairs[:, ::-1]))
     return pose or RelativePose()
@@ -106,7 +122,8 @@ def guided_pose(query: View, match: View, matches: GuidedMatches) -> RelativePos
     solutions = [points.refined_by_depth_noise(each) for each in points.motions_from_depth()]
     widened = [replace(each, covariance=factor * each.covariance) for each in solutions]
     scale_sigma = max(match.features.scale_sigma, query.features.scale_sigma)
-    return _metric(points, widened, scale_sigma) or RelativePose()
+    best = _undisputed(widened)
+    return (best and _metric(points, best, scale_sigma)) or RelativePose()
 
 
 def _paired(a: LocalFeatures, b: LocalFeatures, pairs: np.ndarray) -> PointPairs:
@@ -114,13 +131,42 @@ def _paired(a: LocalFeatures, b: LocalFeatures, pairs: np.ndarray) -> PointPairs
     return PointPairs(a.points[in_a], b.points[in_b], a.focal_px, b.focal_px)
 
 
-def _metric(
-    points: PointPairs, solutions: list[Adjustment], scale_sigma: float
-) -> RelativePose | None:
-    best = _undisputed(solutions)
-    if best is None:
+def _by_depth(points: PointPairs, scale_sigma: float) -> RelativePose | None:
+    """Fits the motion rigidly and with a lean. What the two differ by widens the covariance."""
+    points, rigidly = _of_the_room(points)
+    if rigidly is None:
         return None
+    leaning = points.leaning(rigidly)
+    if leaning.lean > _CLEAR_LEAN and leaning.inliers.sum() > rigidly.inliers.sum():
+        return _metric(points, leaning, scale_sigma, _CLEAR_LEAN)
 
+    pose = _metric(points, rigidly, scale_sigma, leaning.lean)
+    doubt = difference(rigidly.a_T_b, leaning.a_T_b)
+    return pose and replace(pose, covariance=pose.covariance + np.outer(doubt, doubt))
+
+
+def _of_the_room(points: PointPairs) -> tuple[PointPairs, Adjustment | None]:
+    """The motion of the surroundings, and the points without any object that has moved in them.
+
+    One richly printed box has more points than a bare room. So of two motions, the one whose points
+    are spread through more space is the camera's.
+    """
+    first = _undisputed(points.motions_from_depth())
+    if first is None or (~first.inliers).sum() < _MIN_ROOM_INLIERS:
+        return points, first
+    rest = points.only(~first.inliers)
+    second = max(rest.motions_from_depth(), key=lambda each: each.inliers.sum(), default=None)
+    if second is None or second.inliers.sum() < _MIN_ROOM_INLIERS:
+        return points, first
+    has_moved = angle_rad(between(first.a_T_b, second.a_T_b)) > _MAX_RIVAL_ANGLE
+    if has_moved and rest.extent_m(second) > _ROOM_EXTENTS * points.extent_m(first):
+        return rest, _undisputed([second])
+    return points, first
+
+
+def _metric(
+    points: PointPairs, best: Adjustment, scale_sigma: float, lean: float = 0.0
+) -> RelativePose | None:
     is_triangulated = scale_sigma > LocalFeatures.scale_sigma
     min_inliers = _MIN_INLIERS_IF_TRIANGULATED if is_triangulated else _MIN_INLIERS
     if best.inliers.sum() < max(min_inliers, _MIN_METRIC_INLIER_SHARE * len(points)):
@@ -135,7 +181,8 @@ def _metric(
         return None
 
     translation = best.a_T_b[:3, 3]
-    covariance = _with_shared_errors(best.covariance, _SHARED_ROTATION_SIGMA * scene_m)
+    shared_rad = math.hypot(_SHARED_ROTATION_SIGMA, _RAD_PER_LEAN * lean)
+    covariance = _with_shared_errors(best.covariance, shared_rad * scene_m, shared_rad)
     covariance[:3, :3] += scale_sigma**2 * np.outer(translation, translation)
     return RelativePose(PoseKind.METRIC, best.a_T_b, covariance)
 
@@ -158,12 +205,16 @@ def _up_to_scale(points: PointPairs) -> RelativePose | None:
 
     direction = best.a_T_b[:3, 3] / distance_m(best.a_T_b)
     a_T_b = rigid(best.a_T_b[:3, :3], direction)
-    covariance = _with_shared_errors(best.covariance, _SHARED_DIRECTION_SIGMA)
+    covariance = _with_shared_errors(
+        best.covariance, _SHARED_DIRECTION_SIGMA, _SHARED_ROTATION_SIGMA
+    )
     return RelativePose(PoseKind.UP_TO_SCALE, a_T_b, covariance)
 
 
-def _with_shared_errors(covariance: np.ndarray, translation_sigma: float) -> np.ndarray:
-    shared = diagonal_covariance(translation_sigma**2, _SHARED_ROTATION_SIGMA**2)
+def _with_shared_errors(
+    covariance: np.ndarray, translation_sigma: float, rotation_sigma: float
+) -> np.ndarray:
+    shared = diagonal_covariance(translation_sigma**2, rotation_sigma**2)
     return _CORRELATION_FACTOR * covariance + shared
 
 

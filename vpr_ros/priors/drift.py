@@ -9,8 +9,8 @@ import numpy as np
 from vpr_ros.core.closure import Closure, PoseKind, RelativePose
 from vpr_ros.core.fault import Effect, Fault, FaultKind
 from vpr_ros.core.keyframe import Keyframe
-from vpr_ros.core.odometry import Odometry, is_still
-from vpr_ros.core.transforms import angle_rad, between, distance_m
+from vpr_ros.core.odometry import Odometry, flat_up, is_still, off_the_floor
+from vpr_ros.core.transforms import between, difference, distance_m
 from vpr_ros.filter.transitions import DIRECTIONS
 from vpr_ros.health.audit import Audit
 from vpr_ros.health.weakening import joint_effect
@@ -35,6 +35,9 @@ _REACH_RAD = 0.35
 # The same if one has. This is wide, since a wrong mounting or a late stamp adds to it.
 _POSE_M = 0.25
 _POSE_RAD = 0.15
+# Flat odometry knows no height or tilt, so they count only by this share. That rules out a floor.
+_FLAT_SHARE = 0.3
+_UP = np.array([0.0, 0.0, 1.0])
 _MEASURED_RAD = 0.03  # the error of a measured heading that is carried on along the way
 
 # Odometry vouches for a match within so many standard deviations, if those are under so many
@@ -166,19 +169,22 @@ class Drift:
         """In standard deviations."""
         of_query = self._effect_at(query)
         of_match = self._effect_at(match)
+        reach = _reach(query, pose, of_query.odometry_unit_m)
+        spread = prediction.spread + reach + _spread_of(of_query) + _spread_of(of_match)
         seen = prediction.world_T_match
         if pose and pose.kind is PoseKind.METRIC:
-            seen = seen @ pose.match_T_query
-            angle = angle_rad(between(seen, prediction.world_T_query))
+            change = difference(seen @ pose.match_T_query, prediction.world_T_query)
+            if flat_up(self._last.query if self._last else match, query) is not None:
+                change -= (1 - _FLAT_SHARE) * off_the_floor(change, _UP)
+            x, y, z = change[:3]
+            angle = float(np.linalg.norm(change[3:]))
         else:
             # A camera that looks down may come back at any roll, so only its axis counts.
             match_axis = seen[:3, :3] @ of_match.stated_R_true[:, 2]
             query_axis = prediction.world_T_query[:3, :3] @ of_query.stated_R_true[:, 2]
             angle = math.acos(min(max(match_axis @ query_axis, -1), 1))
+            x, y, z = prediction.world_T_query[:3, 3] - seen[:3, 3]
 
-        reach = _reach(query, pose, of_query.odometry_unit_m)
-        spread = prediction.spread + reach + _spread_of(of_query) + _spread_of(of_match)
-        x, y, z = prediction.world_T_query[:3, 3] - seen[:3, 3]
         height_m = spread.height_m if query.has_up_axis else spread.level_m
         return math.hypot(math.hypot(x, y) / spread.level_m, z / height_m, angle / spread.angle_rad)
 

@@ -199,7 +199,7 @@ class OfflineRun:
             if any(fault.covers(match) for fault in faults_near(match))
         }
         return [
-            f"closures with session {number} of the map are not metric: `vpr map info` says why"
+            f"closures with session {number} of the map are less exact: `vpr map info` says why"
             for number in sorted(faulty)
         ]
 

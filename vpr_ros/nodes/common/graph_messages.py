@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from vpr_ros.backend.edges import Edge
+from vpr_ros.backend.edges import Edge, as_flat_as_odometry
 from vpr_ros.backend.frames import Link, Vertex
 from vpr_ros.nodes.common import conversions
 from vpr_ros.nodes.common.conversions import key_of, to_matrix
@@ -43,4 +43,7 @@ def link_of(closure: Any) -> Link | None:
     map_T_match = to_matrix(closure.match.map_t_camera) if closure.match.has_map_pose else None
     owner = closure.match.id.robot if closure.between_robots else closure.query.id.robot
     edge = Edge(match, query, match_T_query, covariance, closure.pose_kind == closure.POSE_COARSE)
+    a, b = vertex_of(closure.match), vertex_of(closure.query)
+    if a and b:
+        edge = as_flat_as_odometry(edge, a, b)
     return Link(match, query, edge, map_T_match, owner)
