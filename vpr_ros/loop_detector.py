@@ -29,10 +29,12 @@ from vpr_ros.maps import poses
 from vpr_ros.maps.opening import MapOpener, open_file
 from vpr_ros.matching.candidates import Hint
 from vpr_ros.pipeline import Pipeline
+from vpr_ros.poses.refining import optimize_and_refine
 from vpr_ros.result import Located, Result
 
 # Optimizing more keyframes would delay a frame or the exit. They wait for `optimize` or `save`.
 _OPTIMIZE_UNASKED_UP_TO = 20_000
+_REFINE_UNASKED_UP_TO = 400  # views, at the exit, for which `ros2 launch` allows five seconds
 
 
 class LoopDetector:
@@ -60,8 +62,9 @@ class LoopDetector:
 
         is_outdated = poses.is_outdated(self.places.file)
         self._optimized_revision = None if is_outdated else self.places.file.graph_revision
+        self._refined_revision = self._optimized_revision
         if self.config.localize_only:
-            self.optimize()
+            self.optimize(refine=False)
 
     @property
     def device(self) -> str:
@@ -183,7 +186,7 @@ class LoopDetector:
         pose_count = len(self.places.file.poses)
         result = self.pipeline.process(frame, selection)
         if len(self.places.file.poses) < pose_count and self._is_quick_to_optimize():
-            self.optimize()
+            self.optimize(refine=False)
         return result
 
     def _is_quick_to_optimize(self) -> bool:
@@ -202,13 +205,21 @@ class LoopDetector:
         with self._working():
             self.pipeline.relocalize(hint)
 
-    def optimize(self) -> None:
-        """Bring the map's poses up to date with its odometry and closures, if GTSAM is there."""
+    def optimize(self, refine: bool = True) -> None:
+        """Bring the map's poses up to date with its odometry and closures, if GTSAM is there.
+
+        With `refine`, a bundle adjustment of its poses and landmarks follows.
+        """
         with self._working():
             file = self.places.file
-            if file.graph_revision != self._optimized_revision and poses.can_optimize():
+            if not poses.can_optimize():
+                return
+            if refine and file.graph_revision != self._refined_revision:
+                optimize_and_refine(file)
+                self._refined_revision = file.graph_revision
+            elif file.graph_revision != self._optimized_revision:
                 poses.optimize(file)
-                self._optimized_revision = file.graph_revision
+            self._optimized_revision = file.graph_revision
 
     def save(self, path: str | os.PathLike) -> None:
         """Copy the map, scratch or not, to a path that must be new. Raises MapError."""
@@ -225,7 +236,8 @@ class LoopDetector:
                 return
             try:
                 if self.config.map_path and self._is_quick_to_optimize():
-                    self.optimize()
+                    is_small = self.places.view_count <= _REFINE_UNASKED_UP_TO
+                    self.optimize(refine=is_small and not self.config.localize_only)
             finally:
                 with self._working():
                     self._is_closed = True

@@ -29,6 +29,7 @@ Group = list[Edge]
 class Optimized:
     poses: dict[Hashable, np.ndarray]  # map_T_camera
     rejected: list[Edge]
+    believed: list[Edge]  # odometry, and the other closures
 
 
 class Admission:
@@ -54,7 +55,7 @@ class Admission:
             rejected = self._admit_in_turn(groups)
             self._solution = self._optimizer.solve(self._edges, self._solution)
         poses = {key: self._optimizer.pose(key, self._solution) for key in self._poses}
-        return Optimized(poses, rejected)
+        return Optimized(poses, rejected, self._edges)
 
     def _admit_in_turn(self, groups: list[Group]) -> list[Edge]:
         """Returns the rejected closures. Ever more groups are tried at once, while they pass."""

@@ -23,6 +23,7 @@ _SIGMA_RAD_AFTER_A_RADIAN = 0.01
 _LOST_SIGMA_M = 20.0
 _LOST_SIGMA_RAD = 2.0
 _MAX_LOST_MOTION_M = 1
+_YAW_PER_TILT = 0.3  # So much of a tilt that odometry lacks passes for a turn about its vertical.
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -74,8 +75,10 @@ def as_flat_as_odometry(closure: Edge, a: Driven, b: Driven) -> Edge:
     # Odometry's heading has drifted, so the tilt is that between the two verticals.
     seen_up = closure.a_T_b[:3, :3] @ driven[:3, :3].T @ up
     rise_m = up @ (closure.a_T_b[:3, 3] - driven[:3, 3])
-    along_up = np.outer(up, up)
-    covariance = closure.covariance.copy()
-    covariance[:3, :3] += rise_m**2 * along_up
-    covariance[3:, 3:] += np.sum((seen_up - up) ** 2) * (np.eye(3) - along_up)
+    tilt_rad = float(np.linalg.norm(seen_up - up))
+    assert b.base_T_camera is not None
+    swing_m = tilt_rad * (distance_m(b.base_T_camera) + distance_m(closure.a_T_b))
+    covariance = closure.covariance + diagonal_covariance(swing_m**2, tilt_rad**2)
+    covariance[:3, :3] += rise_m**2 * np.outer(up, up)
+    covariance[3:, 3:] -= (1 - _YAW_PER_TILT**2) * tilt_rad**2 * np.outer(up, up)
     return replace(closure, covariance=covariance)

@@ -53,9 +53,14 @@ class Optimizer:
             values.insert(number, self._gtsam.Pose3(poses[key]))
         return Solution(values, cost=0.0)
 
-    def solve(self, edges: Iterable[Edge], start: Solution) -> Solution:
+    def number(self, key: Hashable) -> int:
+        """A keyframe's key in GTSAM. They count from 0."""
+        return self._numbers[key]
+
+    def solve(self, edges: Iterable[Edge], start: Solution, others: Iterable[Any] = ()) -> Solution:
+        """`others` are further factors of GTSAM."""
         graph = self._gtsam.NonlinearFactorGraph()
-        for factor in [*self._priors, *map(self._factor, edges)]:
+        for factor in [*self._priors, *map(self._factor, edges), *others]:
             graph.add(factor)
         settings = self._gtsam.LevenbergMarquardtParams()
         settings.setlambdaInitial(_FIRST_DAMPING)

@@ -28,7 +28,9 @@ class PoseGraph:
     def __init__(self) -> None:
         self.odometry: list[Edge] = []
         self.closures: list[Edge] = []
-        self.rejected: list[Edge] = []  # by the latest `optimize`
+        # By the latest `optimize`: the closures that it left out, and all edges that it solved.
+        self.rejected: list[Edge] = []
+        self.believed: list[Edge] = []
         self._chained: dict[Hashable, np.ndarray] = {}  # dead reckoning within each session
         self._session_of: dict[Hashable, Hashable] = {}
         self._latest: dict[Hashable, _Latest] = {}  # of each session
@@ -88,6 +90,7 @@ class PoseGraph:
         optimized = admission.admit([group for group in map(movable, groups) if group])
         as_given = dict(zip(weighed, self.closures, strict=True))
         self.rejected = [as_given[edge] for edge in optimized.rejected]
+        self.believed = optimized.believed
         return optimized.poses
 
     def _groups(self, closures: list[Edge]) -> list[list[Edge]]:

@@ -32,9 +32,14 @@ def register(commands: Any) -> None:
     )
     show.set_defaults(run=_show)
 
-    export = commands.add_parser("export", help="write a map's poses and closures for other tools")
+    export = commands.add_parser(
+        "export", help="write a map's poses, closures and landmarks for other tools"
+    )
     export.add_argument("file")
     export.add_argument("--out", type=Path, required=True, metavar="DIR")
+    export.add_argument(
+        "--no-landmarks", action="store_true", help="leave out the cloud and the COLMAP model"
+    )
     export.set_defaults(run=_export)
 
 
@@ -62,7 +67,7 @@ def _export(args: argparse.Namespace) -> int:
     from vpr_ros.tools.viewing.export import export
 
     with _opened(args.file) as file:
-        notes = export(file, args.out)
+        notes = export(file, args.out, with_landmarks=not args.no_landmarks)
     return _report(file, args.out, notes)
 
 

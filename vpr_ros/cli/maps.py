@@ -58,13 +58,14 @@ def _merge(args: argparse.Namespace) -> int:
 def _poses(args: argparse.Namespace) -> int:
     from vpr_ros.maps import poses
     from vpr_ros.maps.map_file import MapFile
+    from vpr_ros.poses.refining import optimize_and_refine
 
     given = _checked_poses(args) if args.trajectory else {}
     with closing(MapFile(args.file, writable=True)) as file:
         file.set_poses({file.keyframes[number]: pose for number, pose in given.items()})
         # A trajectory is stored even without GTSAM. Without either, `optimize` raises the error.
         if poses.can_optimize() or not args.trajectory:
-            poses.optimize(file)
+            optimize_and_refine(file)
 
     if file.database.problem:
         raise MapError(file.database.problem)

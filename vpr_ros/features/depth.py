@@ -12,6 +12,7 @@ import numpy as np
 from vpr_ros.core.camera import Calibration
 from vpr_ros.core.errors import BadMessage
 from vpr_ros.core.offload import offloadable
+from vpr_ros.features.local import LocalFeatures
 
 # Resizing rounds an image's sides, so two aspect ratios may differ by this share.
 _DEPTH_ASPECT_TOLERANCE = 0.02
@@ -32,6 +33,7 @@ _MAX_ROUND_TRIP_PX = 0.5  # how far from its start a point may end when it is fo
 _MAX_EPIPOLAR_ERROR_PX = 1.5
 _DISPARITY_SIGMA_PX = 0.3
 MIN_POINTS_WITH_DEPTH = 12  # The median of fewer may be that of one object.
+_MIN_DEPTHS_FOR_A_POSE = 20
 MIN_WITNESSES = 20  # Fewer points say nothing about the pair itself.
 # Of the points that were followed, a sound pair has nearly all on their epipolar lines.
 _MIN_SHARE_ON_LINES = 0.5
@@ -258,3 +260,7 @@ def median_depth_m(points: np.ndarray) -> float:
     inverse_depths = points["inverse_depth"]
     known = inverse_depths[inverse_depths > 0]
     return 1 / float(np.median(known)) if len(known) >= MIN_POINTS_WITH_DEPTH else np.nan
+
+
+def has_depth(features: LocalFeatures) -> bool:
+    return int((features.points["inverse_depth"] > 0).sum()) >= _MIN_DEPTHS_FOR_A_POSE

@@ -24,7 +24,6 @@ _MAX_VARIANCE_GROWTH = 4
 # The others count a point fully or not at all, so that the covariance is that of the points kept.
 _ITERATIONS = 7
 _SOFT_ITERATIONS = 4
-_POINT_ITERATIONS = 3  # where the pose is known
 INLIER_ERROR = 9.0  # of a point's squared, whitened residuals: three standard deviations
 _KEPT_ERROR = 2 * INLIER_ERROR
 _BEHIND_SIGMAS = 3  # Noise alone can put a distant point this far below zero inverse depth.
@@ -51,8 +50,21 @@ class Adjustment:
     covariance: np.ndarray  # ROS convention
     inliers: np.ndarray
     inverse_depth: np.ndarray  # of each point in view a
-    inverse_depth_sigma: np.ndarray
     lean: float = 0.0  # its size, if it was fitted
+
+    @property
+    def translation_sigma(self) -> float:
+        return _largest_sigma(self.covariance[:3, :3])
+
+    @property
+    def rotation_sigma(self) -> float:
+        return _largest_sigma(self.covariance[3:, 3:])
+
+
+def _largest_sigma(covariance: np.ndarray) -> float:
+    if not np.isfinite(covariance).all():
+        return np.inf
+    return float(np.sqrt(np.linalg.eigvalsh(covariance)[-1]))
 
 
 @dataclass(frozen=True)
@@ -125,27 +137,8 @@ def adjust(
         covariance=_noise_variance(measured, errors, weights) * covariance,
         inliers=(errors < INLIER_ERROR) & in_front,
         inverse_depth=inverse_depth,
-        inverse_depth_sigma=inverse_depth_sigma,
         lean=float(np.linalg.norm(lean)),
     )
-
-
-def adjust_points(
-    a: np.ndarray, b: np.ndarray, focal_px: tuple[float, float], a_T_b: np.ndarray
-) -> Adjustment:
-    """Triangulate matched points from a pose that is taken to be exact."""
-    measured = _measurements(a, b, focal_px, metric=False)
-    points = _initial_points(measured, a_T_b)
-    for _ in range(_POINT_ITERATIONS):
-        linear = _linearize(points, a_T_b, measured)
-        transposed = linear.by_point.swapaxes(1, 2)
-        covariances = _invert(transposed @ linear.by_point)
-        points -= (covariances @ transposed @ linear.residuals[..., None])[..., 0]
-
-    errors = np.einsum("nr,nr->n", linear.residuals, linear.residuals)
-    sigma = np.sqrt(np.abs(covariances[:, 2, 2]))
-    inliers = (errors < INLIER_ERROR) & (points[:, 2] > 0)
-    return Adjustment(a_T_b, np.zeros((6, 6)), inliers, points[:, 2], sigma)
 
 
 def _measurements(
@@ -154,7 +147,7 @@ def _measurements(
     focal_a_px, focal_b_px = focal_px
     columns = [a["ray"], a["inverse_depth"], b["ray"], b["inverse_depth"]]
     values = np.column_stack(columns).astype(float)
-    sigmas = np.column_stack([_sigmas(a, focal_a_px), _sigmas(b, focal_b_px)])
+    sigmas = np.column_stack([measured_sigmas(a, focal_a_px), measured_sigmas(b, focal_b_px)])
 
     wanted_in_a_view = [True, True, metric]
     known = np.isfinite(values) & (wanted_in_a_view * 2)
@@ -165,7 +158,7 @@ def _measurements(
     )
 
 
-def _sigmas(points: np.ndarray, focal_px: float) -> np.ndarray:
+def measured_sigmas(points: np.ndarray, focal_px: float) -> np.ndarray:
     """(N, 3) standard deviations of one view's measurements."""
     relative_size = points["size"].astype(float) / _SMALL_KEYPOINT_PX
     growth = np.clip(relative_size, 1, _MAX_VARIANCE_GROWTH)

@@ -6,7 +6,7 @@ import numpy as np
 
 from vpr_ros.core.transforms import angle_rad, apply, between, inverse
 from vpr_ros.features.appearance import unit
-from vpr_ros.features.local import is_orb
+from vpr_ros.features.local import LocalFeatures, is_orb
 from vpr_ros.geometry import solvers
 from vpr_ros.geometry.bundle import Adjustment, adjust, on_unit_plane
 
@@ -41,6 +41,12 @@ class PointPairs:
     b: np.ndarray
     focal_a_px: float
     focal_b_px: float
+
+    @staticmethod
+    def of(a: LocalFeatures, b: LocalFeatures, pairs: np.ndarray) -> "PointPairs":
+        """`pairs` holds (N, 2) rows of a's points and of b's."""
+        in_a, in_b = pairs.T
+        return PointPairs(a.points[in_a], b.points[in_b], a.focal_px, b.focal_px)
 
     def __len__(self) -> int:
         return len(self.a)

@@ -13,12 +13,11 @@ import numpy as np
 from vpr_ros.core.closure import PoseKind, RelativePose
 from vpr_ros.core.fault import Effect, Fault, FaultKind, Lens
 from vpr_ros.core.transforms import angle_rad, diagonal_covariance, difference, distance_m, rigid
-from vpr_ros.features.depth import median_depth_m
+from vpr_ros.features.depth import has_depth, median_depth_m
 from vpr_ros.features.local import LocalFeatures
 from vpr_ros.matching.candidates import Candidate, Query
 from vpr_ros.matching.verification import match_features
 from vpr_ros.poses.relative import relative_pose
-from vpr_ros.poses.triangulation import has_depth
 
 _LEFT_BY_FITTED_LENS = 0.5  # of the errors that the stated one causes
 # How far apart two cameras may stand of which only the rotation is known.

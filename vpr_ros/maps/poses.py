@@ -35,9 +35,10 @@ def pose_graph(file: MapFile, keyframes: list[Keyframe] | None = None) -> PoseGr
     return graph
 
 
-def optimize(file: MapFile) -> None:
+def optimize(file: MapFile) -> PoseGraph:
     """Update all poses but the given ones. A keyframe that nothing ties to the map gets none."""
-    optimized = pose_graph(file).optimize()
+    graph = pose_graph(file)
+    optimized = graph.optimize()
     changes: dict[Keyframe, StoredPose | None] = {}
     for keyframe in file.keyframes:
         stored = file.poses.get(keyframe)
@@ -48,6 +49,7 @@ def optimize(file: MapFile) -> None:
         elif stored:
             changes[keyframe] = None
     file.set_poses(changes)
+    return graph
 
 
 def retract_untenable(file: MapFile, closures: list[Closure]) -> list[Closure]:

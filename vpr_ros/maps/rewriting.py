@@ -131,8 +131,11 @@ class Draft:
 
 
 @contextmanager
-def rewritten(records: Records, target: Path) -> Iterator[Draft]:
-    """The draft is optimized already, and becomes `target` at the end of the block."""
+def rewritten(records: Records, target: Path, has_same_graph: bool = False) -> Iterator[Draft]:
+    """The draft is optimized already, and becomes `target` at the end of the block.
+
+    With `has_same_graph`, poses that are complete stay, since landmarks may have refined them.
+    """
     with new_map(target) as path:
         framed = _in_the_same_frame(records)
         database = Database(path, True, schema.new_tables())
@@ -140,7 +143,8 @@ def rewritten(records: Records, target: Path) -> Iterator[Draft]:
             database.write(list(_statements(framed)))
         _check_written(database)
 
-        notes = _optimize(path, records)
+        is_complete = all(each in records.poses for each in records.keyframes if each.odometry)
+        notes = [] if has_same_graph and is_complete else _optimize(path, records)
         with closing(sqlite3.connect(path, isolation_level=None)) as connection:
             connection.execute("BEGIN")
             yield Draft(connection, records, notes)

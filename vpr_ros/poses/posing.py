@@ -9,7 +9,7 @@ import numpy as np
 from vpr_ros.core.closure import PoseKind, RelativePose
 from vpr_ros.core.keyframe import Keyframe
 from vpr_ros.core.transforms import distance_m
-from vpr_ros.features.depth import median_depth_m
+from vpr_ros.features.depth import has_depth, median_depth_m
 from vpr_ros.features.local import LocalFeatures
 from vpr_ros.features.view import View
 from vpr_ros.maps.places import Places
@@ -17,10 +17,10 @@ from vpr_ros.matching.candidates import Candidate, Query
 from vpr_ros.matching.guided import FAILED_BELOW_INLIERS, guided_matches, searched_again
 from vpr_ros.matching.verification import verify
 from vpr_ros.poses.coarse import Station, coarse_pose
+from vpr_ros.poses.landmarks import known_motion, landmarks_beside, with_triangulated_depth
 from vpr_ros.poses.relative import guided_pose, relative_pose
-from vpr_ros.poses.triangulation import has_depth, known_motion, with_triangulated_depth
 
-_TRIANGULATE_AROUND = range(-3, 4)  # keyframes around a match
+_LANDMARKS_AROUND = range(-3, 4)  # keyframes around a match
 _ROUTE_AROUND = range(-1, 2, 2)  # the keyframes before and after it
 _ROUTE_TRAVEL = 2.0  # Further off, a neighbour lies beyond a gap or a row of waypoints.
 # Seeing one wall from two ends of a hall is no revisit, and gives the least reliable poses. That
@@ -46,10 +46,14 @@ def measure_pose(
     verification = candidate.verification or verify(own.features, other.features)
     inliers = verification.inliers
 
+    besides = []
     is_calibrated = own.features.focal_px and other.features.focal_px
-    if is_calibrated and not has_depth(own.features) and not has_depth(other.features):
+    if is_calibrated and has_depth(other.features):
+        around = places.along(candidate.keyframe, _LANDMARKS_AROUND)
+        besides = landmarks_beside(candidate.keyframe, other.features, around, places.view)
+    elif is_calibrated and not has_depth(own.features):
         own, other = _triangulated(query, candidate, places, neighbours)
-    pose = relative_pose(own.features, other.features, verification.pairs)
+    pose = relative_pose(own.features, other.features, verification.pairs, besides)
 
     if pose.kind is PoseKind.NONE and inliers < FAILED_BELOW_INLIERS:
         guided = candidate.guided or guided_matches(own, other)
@@ -71,7 +75,7 @@ def _triangulated(
 ) -> tuple[View, View]:
     """The query's view and the match's."""
     topology = places.topology
-    around = places.along(candidate.keyframe, _TRIANGULATE_AROUND)
+    around = places.along(candidate.keyframe, _LANDMARKS_AROUND)
     own = with_triangulated_depth(
         query.keyframe, query.view.features, neighbours, neighbours.__getitem__, topology
     )

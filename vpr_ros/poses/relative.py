@@ -4,7 +4,8 @@ The limits in this file were chosen on the test sequences. A pose that misses on
 """
 
 import math
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -75,18 +76,18 @@ _MIN_SPREAD = np.radians(7.5)
 # find the first again.
 _SEARCHED_SUBSETS = (ALL, slice(0, None, 2), slice(1, None, 2))
 
-# For triangulation, in which the images must show the same motion as odometry.
-_MIN_BASELINE_M = 0.03
-_MAX_TURN_FROM_ODOMETRY = np.radians(1.5)
-_MAX_DIRECTION_FROM_ODOMETRY = np.radians(20)
-_MAX_BASELINE_DIRECTION_SIGMA = 0.1  # of a translation of unit length
-# Odometry's error in the baseline between two keyframes: a share of it, and a fixed part.
-_ODOMETRY_SCALE_SIGMA = 0.02
-_ODOMETRY_SIGMA_M = 0.02
-_MIN_LENGTH = 1e-9  # prevents a division by zero
+
+@dataclass(frozen=True)
+class Beside:
+    """The points of a keyframe next to the match."""
+
+    features: LocalFeatures  # as it saw them
+    moved: np.ndarray  # their landmarks, as the match would see them. Some have no ray.
 
 
-def relative_pose(query: LocalFeatures, match: LocalFeatures, pairs: np.ndarray) -> RelativePose:
+def relative_pose(
+    query: LocalFeatures, match: LocalFeatures, pairs: np.ndarray, besides: Sequence[Beside] = ()
+) -> RelativePose:
     """`pairs` is an (N, 2) array of matches: index in the query, index in the match."""
     if not (query.focal_px and match.focal_px):
         return RelativePose()
@@ -96,12 +97,25 @@ def relative_pose(query: LocalFeatures, match: LocalFeatures, pairs: np.ndarray)
         generous_pairs = match_features(query, match, ratio=_LOOSE_RATIO)
     scale_sigma = max(match.scale_sigma, query.scale_sigma)
 
-    # The pose is match_T_query, so the match is view a, and the columns of the pairs are swapped.
-    points = _paired(match, query, generous_pairs[:, ::-1])
-    pose = _by_depth(points, scale_sigma)
+    pose = _by_depth(_with_landmarks(query, match, generous_pairs, besides), scale_sigma)
     if pose is None:
-        pose = _up_to_scale(_paired(match, query, pairs[:, ::-1]))
+        pose = _up_to_scale(PointPairs.of(match, query, pairs[:, ::-1]))
     return pose or RelativePose()
+
+
+def _with_landmarks(
+    query: LocalFeatures, match: LocalFeatures, pairs: np.ndarray, besides: Sequence[Beside]
+) -> PointPairs:
+    """Each of the query's points counts once. The pose is match_T_query, so the match is view a."""
+    rows = pairs[:, 0]
+    partners = [match.points[pairs[:, 1]]]
+    for beside in besides:
+        in_query, in_beside = match_features(query, beside.features).T
+        moved = beside.moved[in_beside]
+        is_new = np.isfinite(moved["ray"][:, 0]) & ~np.isin(in_query, rows)
+        rows = np.concatenate([rows, in_query[is_new]])
+        partners.append(moved[is_new])
+    return PointPairs(np.concatenate(partners), query.points[rows], match.focal_px, query.focal_px)
 
 
 def guided_pose(query: View, match: View, matches: GuidedMatches) -> RelativePose:
@@ -124,11 +138,6 @@ def guided_pose(query: View, match: View, matches: GuidedMatches) -> RelativePos
     scale_sigma = max(match.features.scale_sigma, query.features.scale_sigma)
     best = _undisputed(widened)
     return (best and _metric(points, best, scale_sigma)) or RelativePose()
-
-
-def _paired(a: LocalFeatures, b: LocalFeatures, pairs: np.ndarray) -> PointPairs:
-    in_a, in_b = pairs.T
-    return PointPairs(a.points[in_a], b.points[in_b], a.focal_px, b.focal_px)
 
 
 def _by_depth(points: PointPairs, scale_sigma: float) -> RelativePose | None:
@@ -177,7 +186,7 @@ def _metric(
 
     scene_inverse_depth = float(np.median(best.inverse_depth[with_depth]))
     scene_m = 1 / max(scene_inverse_depth, _MIN_INVERSE_DEPTH)
-    if _translation_sigma(best) > _MAX_TRANSLATION_SIGMA * scene_m:
+    if best.translation_sigma > _MAX_TRANSLATION_SIGMA * scene_m:
         return None
 
     translation = best.a_T_b[:3, 3]
@@ -200,7 +209,7 @@ def _up_to_scale(points: PointPairs) -> RelativePose | None:
         return None
     if inliers.spread_rad() < _MIN_SPREAD or inliers.is_planar():
         return None
-    if _translation_sigma(best) > _MAX_DIRECTION_SIGMA:
+    if best.translation_sigma > _MAX_DIRECTION_SIGMA:
         return None
 
     direction = best.a_T_b[:3, 3] / distance_m(best.a_T_b)
@@ -228,69 +237,4 @@ def _undisputed(solutions: list[Adjustment]) -> Adjustment | None:
         is_rival = other.inliers.sum() >= _RIVAL_SHARE * best.inliers.sum()
         if is_rival and angle_rad(between(best.a_T_b, other.a_T_b)) > _MAX_RIVAL_ANGLE:
             return None
-    return best if _rotation_sigma(best) <= _MAX_ROTATION_SIGMA else None
-
-
-def triangulated(
-    features: LocalFeatures, neighbour: LocalFeatures, own_T_neighbour: np.ndarray
-) -> LocalFeatures | None:
-    """`features` with depths from a nearby keyframe.
-
-    The images give the motion. Odometry's `own_T_neighbour` checks it, and gives only its length.
-    """
-    if not (features.focal_px and neighbour.focal_px):
-        return None
-    pairs = match_features(features, neighbour)
-    baseline_m = distance_m(own_T_neighbour)
-    if len(pairs) < _MIN_RAYS or baseline_m < _MIN_BASELINE_M:
-        return None
-
-    points = _paired(features, neighbour, pairs)
-    solution = points.motion_from_rays()
-    if solution is None or _contradicts_odometry(solution.a_T_b, own_T_neighbour):
-        return None
-    if _translation_sigma(solution) > _MAX_BASELINE_DIRECTION_SIGMA:
-        return None
-    if points.only(solution.inliers).is_planar():
-        return None
-    return _with_depths(features, pairs[:, 0], solution, baseline_m)
-
-
-def _contradicts_odometry(seen: np.ndarray, driven: np.ndarray) -> bool:
-    """Whether two motions differ in their turn or their direction."""
-    if angle_rad(between(seen, driven)) > _MAX_TURN_FROM_ODOMETRY:
-        return True
-    direction = seen[:3, 3] / max(distance_m(seen), _MIN_LENGTH)
-    cosine = direction @ driven[:3, 3] / distance_m(driven)
-    return bool(cosine < np.cos(_MAX_DIRECTION_FROM_ODOMETRY))
-
-
-def _with_depths(
-    features: LocalFeatures, rows: np.ndarray, solution: Adjustment, baseline_m: float
-) -> LocalFeatures:
-    """A copy with the depths of the solution's inliers. `rows` numbers the solution's points."""
-    units_per_m = distance_m(solution.a_T_b) / baseline_m
-    inverse_depth = solution.inverse_depth[solution.inliers] * units_per_m
-    own_sigma = solution.inverse_depth_sigma[solution.inliers] * units_per_m
-    scale_sigma = _ODOMETRY_SCALE_SIGMA + _ODOMETRY_SIGMA_M / baseline_m
-
-    points = features.points.copy()
-    inlier_rows = rows[solution.inliers]
-    points["inverse_depth"][inlier_rows] = inverse_depth
-    points["inverse_depth_sigma"][inlier_rows] = np.hypot(own_sigma, scale_sigma * inverse_depth)
-    return LocalFeatures(points, features.focal_px, scale_sigma)
-
-
-def _translation_sigma(solution: Adjustment) -> float:
-    return _largest_sigma(solution.covariance[:3, :3])
-
-
-def _rotation_sigma(solution: Adjustment) -> float:
-    return _largest_sigma(solution.covariance[3:, 3:])
-
-
-def _largest_sigma(covariance: np.ndarray) -> float:
-    if not np.isfinite(covariance).all():
-        return np.inf
-    largest_variance = np.linalg.eigvalsh(covariance)[-1]
-    return float(np.sqrt(largest_variance))
+    return best if best.rotation_sigma <= _MAX_ROTATION_SIGMA else None

@@ -14,12 +14,12 @@ import numpy as np
 from vpr_ros.core.closure import PoseKind
 from vpr_ros.core.keyframe import Keyframe
 from vpr_ros.core.transforms import between, distance_m
+from vpr_ros.features.depth import has_depth
 from vpr_ros.filter.cues import FREE_SIGMAS
 from vpr_ros.index import positions
 from vpr_ros.maps.topology import Topology
 from vpr_ros.matching.candidates import Candidate, Query
 from vpr_ros.poses.relative import relative_pose
-from vpr_ros.poses.triangulation import has_depth
 from vpr_ros.priors.drift import Drift
 
 HINT_HOLDS_FOR_TRAVEL = 3.0  # enough to localize, and too little to drive far

@@ -205,7 +205,7 @@ def unlabel(source: Path, target: Path, name: str) -> Report:
 
 
 def _relabel(file: MapFile, target: Path, labels: dict[Keyframe, str]) -> list[str]:
-    with rewritten(replace(records_of(file), labels=labels), target) as draft:
+    with rewritten(replace(records_of(file), labels=labels), target, has_same_graph=True) as draft:
         draft.add_views(file.keyframes, partial(pictures_of, file))
         draft.copy_tree(file)
     return draft.notes
@@ -248,7 +248,7 @@ def prune(source: Path, target: Path, max_bytes: int) -> Report:
     """Views become waypoints, and all else stays. Raises InputError if a place would be lost."""
     with closing(MapFile(source, writable=False)) as file:
         read = partial(pictures_of, file)
-        with rewritten(records_of(file), target) as draft:
+        with rewritten(records_of(file), target, has_same_graph=True) as draft:
             ranked = rank_views(file)
             draft.add_views(ranked.needed, read)
             if draft.size_bytes > max_bytes:

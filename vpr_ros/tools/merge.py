@@ -21,6 +21,7 @@ from vpr_ros.maps.map_file import MapFile
 from vpr_ros.maps.place_map import PlaceMap
 from vpr_ros.maps.topology import StoredPose
 from vpr_ros.matching.candidates import Query
+from vpr_ros.poses.refining import optimize_and_refine
 
 
 def merge(sources: Sequence[Path], target: Path) -> int:
@@ -40,7 +41,7 @@ def merge(sources: Sequence[Path], target: Path) -> int:
             found = [each for source in others for each in _append(config, places, source)]
             untenable = poses.retract_untenable(places.file, found)
             if any(keyframe.odometry for keyframe in places.keyframes):
-                poses.optimize(places.file)
+                optimize_and_refine(places.file)
         if places.file.database.problem:
             raise MapError(places.file.database.problem)
     return len(found) - len(untenable)

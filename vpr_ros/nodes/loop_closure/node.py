@@ -113,7 +113,8 @@ class LoopClosureNode(LifecycleNode):
         detector = LoopDetector(**dataclasses.asdict(config))
         self._map.tidy()
         detector.budget.covers_process = True
-        detector.optimize()  # After a power cut, the map may lack the poses that give it a frame.
+        # After a power cut, the map may lack the poses that give it a frame.
+        detector.optimize(refine=False)
         is_store = passwords.is_store(config.map_path)
         self._markers = Markers(self, detector.searched, config.map_frame, is_shared=is_store)
         has_frame = is_store or self._markers.shows_map  # A store's poses may come later.

@@ -1,4 +1,4 @@
-"""Writes a map's poses, keyframes and closures in formats that other tools read."""
+"""Writes a map's poses, keyframes, closures and landmarks in formats that other tools read."""
 
 import re
 from collections import defaultdict
@@ -17,10 +17,11 @@ from vpr_ros.io import results
 from vpr_ros.io.trajectories import write_tum
 from vpr_ros.maps import poses
 from vpr_ros.maps.map_file import MapFile
+from vpr_ros.tools.viewing import landmark_files
 from vpr_ros.tools.viewing.output import output_folder
 from vpr_ros.tools.viewing.summary import NOT_OPTIMIZED, listed, printable, summarize_sessions
 
-_FILES = ("trajectory.txt", "keyframes.csv", "closures.csv", "graph.g2o")
+_FILES = ("trajectory.txt", "keyframes.csv", "closures.csv", "graph.g2o", *landmark_files.FILES)
 _SESSION_FILE = re.compile(r"(trajectory|odometry)_session_\d+(_camera_\d+)?\.txt")
 _KEYFRAME_COLUMNS = (
     "keyframe",
@@ -42,7 +43,7 @@ _KEYFRAME_COLUMNS = (
 Trajectory = dict[Keyframe, np.ndarray]  # of one camera in one session
 
 
-def export(file: MapFile, folder: Path) -> list[str]:
+def export(file: MapFile, folder: Path, with_landmarks: bool = True) -> list[str]:
     """Returns notes for the user. `file` must be read-only, and may get poses in memory."""
     if (folder / "run.json").exists():
         raise InputError(f"{folder} holds a run, whose results have the same names: choose another")
@@ -61,6 +62,8 @@ def export(file: MapFile, folder: Path) -> list[str]:
         if file.poses:
             notes += _write_whole_trajectory(draft / "trajectory.txt", file)
             _write_graph(draft / "graph.g2o", file)
+        if file.poses and with_landmarks:
+            landmark_files.write_landmarks(draft, file)
     return notes + _notes_on_missing_poses(file)
 
 
