@@ -103,9 +103,9 @@ def test_two_publishers_of_one_camera_close_no_loop_and_are_named():
 @pytest.mark.parametrize(("pattern", "is_a_pause"), [("AAABBB", False), ("AAA" + "B" * 21, True)])
 def test_an_hour_has_passed_only_if_the_earlier_clock_stays_silent(pattern, is_a_pause):
     _, stamps_s = interleaved(pattern, offset_s=3600, interval_s=0.5, count=24)
-    selector = Selector(Config(), mask=None)
+    selector = Selector(Config(), masks={})
     selections = [
-        selector.select(still(stamp_s, frame.image()))
+        selector.select([still(stamp_s, frame.image())])[0]
         for frame, stamp_s in zip(simulated(), stamps_s, strict=False)
     ]
     times_s = [

@@ -79,7 +79,7 @@ def read_with_loss(tmp_path, odometry):
     records = [("/odom", index / 10, message) for index, message in enumerate(odometry)]
     records += [("/image", index / 20, grey(index / 20)) for index in range(2 * len(odometry) - 1)]
     bag = write_bag(tmp_path / "bag", sorted(records, key=lambda record: record[1]))
-    recording = open_recording(bag, InputOptions(base_T_camera=at(0)))
+    recording = open_recording(bag, InputOptions(mountings={0: at(0)}))
     return list(recording.frames()), recording.notes
 
 
@@ -108,7 +108,7 @@ def test_odometry_that_begins_anew_after_a_loss_says_so(tmp_path, x, variance):
 
 def test_poses_before_and_after_a_new_start_are_never_compared():
     """The robot moves 0.1 m a frame throughout, so nothing but the new start parts them."""
-    selector = Selector(Config(), mask=None)
+    selector = Selector(Config(), masks={})
     image = (
         np.random.default_rng(0).integers(0, 256, (12, 16), np.uint8).repeat(10, 0).repeat(10, 1)
     )
@@ -117,7 +117,7 @@ def test_poses_before_and_after_a_new_start_are_never_compared():
         pose = at(5 + 0.1 * second)
         view = np.roll(image, 10 * second, axis=1)
         frame = still(second, view, odom_T_base=pose, odom_start_ns=start_ns, key=second)
-        segments.append(selector.select(frame).reading.segment)
+        segments.append(selector.select([frame])[0].reading.segment)
     assert segments == [0, 0, 1, 1, 2]
 
 

@@ -320,9 +320,9 @@ def test_a_session_that_grows_or_is_filled_in_is_never_matched_with_itself(
     candidates = []
     decide = Decider.decide
 
-    def watched(self, query, by_words=None):
-        decision = decide(self, query, by_words)
-        candidates.extend(decision.candidates)
+    def watched(self, *queries):
+        decision = decide(self, *queries)
+        candidates.extend(each.candidate for each in decision.compared)
         return decision
 
     monkeypatch.setattr(Decider, "decide", watched)

@@ -59,7 +59,7 @@ def test_mounting_follows_the_tree_and_is_never_a_default():
 
 
 def test_the_mounting_parameter_is_for_the_main_camera():
-    sync = fed(("odom", odom(1, 0)), base_T_camera=at(3))
+    sync = fed(("odom", odom(1, 0)), mountings={0: at(3)})
     assert sync.frame(grey(1)).base_T_camera[0, 3] == 3
     assert sync.frame(grey(1), camera=1).base_T_camera is None
 

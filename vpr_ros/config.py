@@ -89,7 +89,11 @@ class Config:
         "the distance driven. 0 leaves odometry out of the decision.",
         (0, 10),
     )
-    mask: str = parameter("", "Image file, black where the main camera's view is to be ignored.")
+    mask: str = parameter(
+        "",
+        "Image file, black where the view is to be ignored. For a rig, one for each camera, "
+        "separated by `;`.",
+    )
 
     global_descriptor: str = parameter(
         "dinov2",
@@ -176,7 +180,8 @@ class Config:
     planar: bool = parameter(False, "The base has no height, roll or pitch in the map.")
     camera_mounting: str = parameter(
         "",
-        "The main camera's optical frame in the base frame, as `x y z qx qy qz qw`. Empty asks tf.",
+        "The camera's optical frame in the base frame, as `x y z qx qy qz qw`. Empty asks tf. For "
+        "a rig, one for each camera, separated by `;`.",
     )
     depth_scale: float = parameter(
         0.0,
@@ -198,7 +203,7 @@ class Config:
         "", "Node: image topics of further cameras, separated by spaces."
     )
     queue_size: int = parameter(
-        2, "Node: frames that wait for each camera; the oldest is dropped.", (1, 10000)
+        2, "Node: frames, or moments of a rig, that wait; the oldest is dropped.", (1, 10000)
     )
     sync_wait_s: float = parameter(0.25, "Node: longest wait for a frame's other streams.", (0, 10))
     map_frame: str = parameter("map", "Node: the frame of stored poses.")
@@ -213,7 +218,8 @@ class Config:
     )
 
     def __post_init__(self) -> None:
-        self._mounting_values()
+        for text in _by_camera(self.camera_mounting).values():
+            _mounting_values(text)
         for address in filter(is_store, (self.store, self.map_path)):
             check_readable(address)
         if self.localize_only and not self.map_path:
@@ -241,27 +247,35 @@ class Config:
     def thread_count(self) -> int:
         return self.threads or min(len(os.sched_getaffinity(0)), _DEFAULT_MAX_THREADS)
 
-    def base_T_camera(self) -> "np.ndarray | None":
+    def masks(self) -> dict[int, str]:
+        """The files, by camera."""
+        return _by_camera(self.mask)
+
+    def mountings(self) -> "dict[int, np.ndarray]":
+        """base_T_camera, by camera."""
         from vpr_ros.core.transforms import from_xyz_quat
 
-        return from_xyz_quat(self._mounting_values()) if self.camera_mounting else None
+        texts = _by_camera(self.camera_mounting)
+        return {camera: from_xyz_quat(_mounting_values(text)) for camera, text in texts.items()}
 
-    def _mounting_values(self) -> list[float]:
-        if not self.camera_mounting:
-            return []
-        words = self.camera_mounting.replace(",", " ").split()
-        try:
-            values = [float(word) for word in words]
-        except ValueError:
-            values = []
 
-        is_complete = len(values) == _MOUNTING_LENGTH and all(map(math.isfinite, values))
-        quaternion_length = math.hypot(*values[3:])
-        if not is_complete or abs(quaternion_length - 1) > _QUATERNION_TOLERANCE:
-            raise ConfigError(
-                "parameter camera_mounting must be 'x y z qx qy qz qw' with a unit quaternion"
-            )
-        return values
+def _by_camera(text: str) -> dict[int, str]:
+    return {camera: part.strip() for camera, part in enumerate(text.split(";")) if part.strip()}
+
+
+def _mounting_values(text: str) -> list[float]:
+    try:
+        values = [float(word) for word in text.replace(",", " ").split()]
+    except ValueError:
+        values = []
+
+    is_complete = len(values) == _MOUNTING_LENGTH and all(map(math.isfinite, values))
+    quaternion_length = math.hypot(*values[3:])
+    if not is_complete or abs(quaternion_length - 1) > _QUATERNION_TOLERANCE:
+        raise ConfigError(
+            "parameter camera_mounting must be 'x y z qx qy qz qw' with a unit quaternion"
+        )
+    return values
 
 
 @dataclass(frozen=True)

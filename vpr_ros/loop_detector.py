@@ -3,9 +3,9 @@
 import os
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from os.path import expanduser
 from pathlib import Path
 from typing import Any
@@ -24,7 +24,7 @@ from vpr_ros.core.timing import Stopwatch
 from vpr_ros.decision.relocalization import Hypothesis
 from vpr_ros.io import arrays
 from vpr_ros.keyframes.budget import Budget
-from vpr_ros.keyframes.selection import Selected, Skipped
+from vpr_ros.keyframes.selection import Skipped
 from vpr_ros.maps import poses
 from vpr_ros.maps.opening import MapOpener, open_file
 from vpr_ros.matching.candidates import Hint
@@ -35,6 +35,16 @@ from vpr_ros.result import Located, Result
 # Optimizing more keyframes would delay a frame or the exit. They wait for `optimize` or `save`.
 _OPTIMIZE_UNASKED_UP_TO = 20_000
 _REFINE_UNASKED_UP_TO = 400  # views, at the exit, for which `ros2 launch` allows five seconds
+
+
+@dataclass(frozen=True)
+class _Moment:
+    """What a caller has given for all cameras alike, as yet unchecked."""
+
+    stamp_ns: Any
+    key: Any
+    odom_T_base: Any
+    odom_covariance: Any
 
 
 class LoopDetector:
@@ -48,6 +58,7 @@ class LoopDetector:
         """Takes the parameters of loop_closure_node. Raises ConfigError or MapError."""
         self.config = build(Config, {name: _plain(value) for name, value in parameters.items()})
         self.budget = Budget(self.config.cpu_share)
+        self._mountings = self.config.mountings()
         self._turn = threading.RLock()
         self._library_threads = LibraryThreads()
         self._is_closed = False
@@ -126,23 +137,56 @@ class LoopDetector:
             zone: the floor or building, if it is known. Different zones never match.
         """
         frame = _frame(image, calibration, self._depth(depth, calibration), camera, fix, zone)
-        if base_T_camera is None and frame.camera == 0:
-            base_T_camera = self.config.base_T_camera()
-        if odom_T_base is not None and base_T_camera is None:
+        moment = _Moment(stamp_ns, key, odom_T_base, odom_covariance)
+        return self.process(self._at(moment, frame, base_T_camera))
+
+    def add_rig(
+        self,
+        images: Sequence[np.ndarray | None],
+        stamp_ns: int,
+        key: Key | None = None,
+        *,
+        calibrations: Sequence[Calibration | np.ndarray | None] | None = None,
+        depths: Sequence[np.ndarray | None] | None = None,
+        odom_T_base: np.ndarray | None = None,
+        odom_covariance: np.ndarray | None = None,
+        mountings: Sequence[np.ndarray | None] | None = None,
+        fix: Fix | None = None,
+        zone: str | None = None,
+    ) -> Result:
+        """Like `add`, for the images that all of a robot's cameras took at one moment.
+
+        Each list has an entry for each camera, which may be None. `mountings` holds base_T_camera.
+        The result is that of the camera which speaks for the moment.
+        """
+        moment = _Moment(stamp_ns, key, odom_T_base, odom_covariance)
+        cameras = arrays.by_camera(
+            images, calibrations=calibrations, depths=depths, mountings=mountings
+        )
+        frames = []
+        for camera, (image, lens, depth, mounting) in cameras.items():
+            frame = _frame(image, lens, self._depth(depth, lens), camera, fix, zone)
+            frames.append(self._at(moment, frame, mounting))
+        results = self.process_rig(frames)
+        return max(results, key=lambda each: (bool(each.localization), bool(each.keyframe)))
+
+    def _at(self, moment: _Moment, frame: Frame, base_T_camera: Any) -> Frame:
+        if base_T_camera is None:
+            base_T_camera = self._mountings.get(frame.camera)
+        if moment.odom_T_base is not None and base_T_camera is None:
             raise InputError(
                 "odom_T_base needs base_T_camera; for poses of the camera itself, give np.eye(4)"
             )
-        if odom_covariance is not None and odom_T_base is None:
+        if moment.odom_covariance is not None and moment.odom_T_base is None:
             raise InputError("odom_covariance needs odom_T_base")
-        frame = replace(
+        return replace(
             frame,
-            stamp_ns=arrays.checked_stamp(stamp_ns),
-            key=arrays.checked_key(key),
-            odom_T_base=arrays.checked_transform(odom_T_base, "odom_T_base"),
-            odom_covariance=arrays.checked_covariance(odom_covariance),
+            stamp_ns=arrays.checked_stamp(moment.stamp_ns),
+            key=arrays.checked_key(moment.key),
+            odom_T_base=arrays.checked_transform(moment.odom_T_base, "odom_T_base"),
+            odom_covariance=arrays.checked_covariance(moment.odom_covariance),
             base_T_camera=arrays.checked_transform(base_T_camera, "base_T_camera"),
         )
-        return self.process(frame)
 
     def locate(
         self,
@@ -170,24 +214,28 @@ class LoopDetector:
 
     def process(self, frame: Frame) -> Result:
         """Like `add`, for a frame whose images are decoded only if they are needed."""
-        frame = self.calibrator.calibrated(frame)
+        (result,) = self._process([frame], rig=frame.camera)
+        return result
+
+    def process_rig(self, frames: Sequence[Frame]) -> list[Result]:
+        """Like `add_rig`, for the frames of one moment. Each gets a result."""
+        return self._process(frames, rig=0)
+
+    def _process(self, frames: Sequence[Frame], rig: int) -> list[Result]:
+        frames = [self.calibrator.calibrated(frame) for frame in frames]
         stopwatch = Stopwatch()
-        spending = self.budget.spending(frame.stamp_ns, frame.camera)
+        spending = self.budget.spending(frames[0].stamp_ns, frames[0].camera)
         with self._turn, spending as has_time, stopwatch.running():
             self._check_open()
-            selection = self.pipeline.selector.select(frame, has_time)
-            is_skipped = isinstance(selection, Skipped)
+            selections = self.pipeline.selector.select(frames, has_time)
+            is_skipped = all(isinstance(each, Skipped) for each in selections)
             with nullcontext() if is_skipped else self._working():
-                result = self._process(frame, selection)
-        return _with_times(result, stopwatch)
-
-    def _process(self, frame: Frame, selection: Selected | Skipped) -> Result:
-        """A retraction takes away the poses that its closure has shaped. They are made anew."""
-        pose_count = len(self.places.file.poses)
-        result = self.pipeline.process(frame, selection)
-        if len(self.places.file.poses) < pose_count and self._is_quick_to_optimize():
-            self.optimize(refine=False)
-        return result
+                pose_count = len(self.places.file.poses)
+                results = self.pipeline.process(frames, selections, rig)
+                # A retraction takes away the poses that its closure has shaped.
+                if len(self.places.file.poses) < pose_count and self._is_quick_to_optimize():
+                    self.optimize(refine=False)
+        return _with_times(results, stopwatch)
 
     def _is_quick_to_optimize(self) -> bool:
         return len(self.places.keyframes) <= _OPTIMIZE_UNASKED_UP_TO
@@ -295,9 +343,12 @@ def _plain(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
-def _with_times(result: Result, stopwatch: Stopwatch) -> Result:
-    """Decoding happens during the selection, but is not counted as the detector's work."""
-    stage_ms = dict(stopwatch.stage_ms)
+def _with_times(results: list[Result], stopwatch: Stopwatch) -> list[Result]:
+    """A moment's keyframes share its time. Decoding is not counted as the detector's work."""
+    charged = [each for each in results if each.keyframe] or results
+    stage_ms = {stage: ms / len(charged) for stage, ms in stopwatch.stage_ms.items()}
     decode_ms = stage_ms.get("decode", 0.0)
     stage_ms["select"] -= decode_ms
-    return replace(result, stage_ms=stage_ms, ms=stopwatch.total_ms - decode_ms)
+    ms = stopwatch.total_ms / len(charged) - decode_ms
+    timed = {each.camera: replace(each, stage_ms=stage_ms, ms=ms) for each in charged}
+    return [timed.get(each.camera, each) for each in results]

@@ -8,14 +8,13 @@ It knows the stamps of the images, and never the wall clock.
 
 import secrets
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-import cv2
-import numpy as np
-
 from vpr_ros.config import Config
 from vpr_ros.core.errors import InputError, StoreError
+from vpr_ros.core.fault import Fault
 from vpr_ros.core.frame import Frame
 from vpr_ros.core.keyframe import Keyframe, Session
 from vpr_ros.core.offload import StandIns, offloaded
@@ -30,23 +29,18 @@ from vpr_ros.features.appearance import MIN_STEP
 from vpr_ros.features.describer import Describer, Description, Points
 from vpr_ros.features.pictures import Pictures, load_pictures
 from vpr_ros.features.stereo_reading import read_as_shown
-from vpr_ros.features.view import View
 from vpr_ros.health.audit_log import AuditLog
 from vpr_ros.io.calibration.calibrator import Calibrator
 from vpr_ros.keyframes.pacing import Attention
 from vpr_ros.keyframes.selection import Selected, Selector, Skipped
 from vpr_ros.maps.opening import MapOpener
 from vpr_ros.maps.places import Ranking
-from vpr_ros.matching.candidates import Candidate, ExternalPose, Hint, Query
+from vpr_ros.matching.candidates import ExternalPose, Hint, Query
 from vpr_ros.priors.gnss import Receiver
 from vpr_ros.priors.prior import HINT_HOLDS_FOR_TRAVEL
 from vpr_ros.result import Located, Result
+from vpr_ros.storing import Entry, store
 
-# The map needs no second view of a place if the first agrees this well, by its patches or by its
-# inliers. The same place in other light reaches neither. Chosen on the test sequences.
-_REDUNDANT_AGREEMENT = 0.5
-_REDUNDANT_INLIERS = 60
-_REDUNDANT_INLIER_SHARE = 0.2  # of the view's points, if that is more
 _NO_SESSION = Session(number=0, uid=0, robot="")  # that of an image which is only looked up
 
 
@@ -55,6 +49,12 @@ class _Searched:
     """A keyframe's points, and what the vocabulary tree has found for them."""
 
     points: Points
+    by_words: Ranking
+
+
+@dataclass(frozen=True)
+class _Described:
+    description: Description
     by_words: Ranking
 
 
@@ -67,11 +67,11 @@ class Pipeline:
         self.maps = open_maps(config, self.describer.signature)
         self.places = self.maps.own
         self.searched = self.maps.searched
-        self.selector = Selector(config, self.describer.mask)
+        self.selector = Selector(config, self.describer.masks)
         self.second_core = SecondCore(is_available=config.thread_count() > 1)
         self.current = OpenSession(_NO_SESSION, config.exclude_recent_s)
         self._session_number: int | None = None  # as the selector counts
-        self._deciders: dict[int, Decider] = {}  # by camera
+        self._deciders: dict[int, Decider] = {}  # by rig
         self._audits: dict[int, AuditLog] = defaultdict(AuditLog)  # They outlive a decider's error.
         self._receiver = Receiver()
         self._hint: Hint | None = None
@@ -79,32 +79,48 @@ class Pipeline:
         self._travel_since_hint = 0.0
         self._unstored = 0  # keyframes that were only localized; their ids follow the map's
 
-    def process(self, frame: Frame, selection: Selected | Skipped) -> Result:
-        """Takes what `selector` has made of a frame.
+    def process(
+        self, frames: Sequence[Frame], selections: Sequence[Selected | Skipped], rig: int
+    ) -> list[Result]:
+        """Takes the frames of one moment, and what `selector` has made of them.
 
-        After an error, the map is sound and the next frame can follow.
+        Moments with the same `rig` share one belief. After an error, the map is sound and the next
+        moment can follow.
         """
-        if isinstance(selection, Skipped):
-            self._refusal_of_fix(frame)
-            return Result(frame.stamp_ns, frame.camera, selection.outcome, selection.detail)
-        if selection.session_number != self._session_number:
-            self._start_session(selection.session_number)
+        selected = [each for each in selections if isinstance(each, Selected)]
+        # After a clock's reset, the cameras that come before it still have the old session.
+        session_number = max((each.session_number for each in selected), default=None)
+        if selected and session_number != self._session_number:
+            self._start_session(session_number)
 
-        refusal = self._refusal_of_fix(frame)
-        if refusal:
-            pictures = replace(selection.pictures, frame=replace(frame, fix=None))
-            selection = replace(selection, pictures=pictures)
-        if selection.is_blank:
-            return self._keep_blank(selection)
+        results = {}
+        refusal = self._refusal_of_fix(frames[0])
+        moment = []
+        for frame, selection in zip(frames, selections, strict=True):
+            if isinstance(selection, Skipped):
+                outcome, detail = selection.outcome, selection.detail
+                results[frame.camera] = Result(frame.stamp_ns, frame.camera, outcome, detail)
+            else:
+                moment.append(_without_fix(selection) if refusal else selection)
+        if moment:
+            results |= {each.camera: each for each in self._try_keyframes(moment, rig, refusal)}
+        return [results[frame.camera] for frame in frames]
+
+    def _try_keyframes(self, moment: list[Selected], rig: int, refusal_of_fix: str) -> list[Result]:
+        usable = [each for each in moment if not each.is_blank]
+        if not usable:
+            return self._keep_blank(moment)
         try:
             with offloaded(self.stand_ins):
-                return self._process_keyframe(selection, refusal)
+                results = self._process_keyframes(usable, rig, refusal_of_fix)
         except BaseException as error:
             # The decider might later close a loop with this keyframe, which the map never got.
-            self._deciders.pop(frame.camera, None)
+            self._deciders.pop(rig, None)
             if isinstance(error, StoreError):
                 self.selector.take_next()  # Even a robot that stands still must try again.
             raise
+        blank = [each.pictures.frame for each in moment if each.is_blank]
+        return results + [Result(each.stamp_ns, each.camera, Outcome.BLANK) for each in blank]
 
     def _refusal_of_fix(self, frame: Frame) -> str:
         """Why the frame's GNSS position must not be used, or else nothing."""
@@ -116,29 +132,74 @@ class Pipeline:
             self.places.file.drop_fixes(self.current.session)
         return refusal
 
-    def _process_keyframe(self, selected: Selected, refusal_of_fix: str) -> Result:
+    def _process_keyframes(
+        self, moment: list[Selected], rig: int, refusal_of_fix: str
+    ) -> list[Result]:
+        moment = [self._as_calibrated(each, rig) for each in moment]
+        decider = self._decider_of(rig)
+
+        # Leave out the recent keyframes: they look alike, but are no loop.
+        before = self.current.first_recent(moment[0].moving_ns, self.searched.end_id)
+
+        # Describe each image by the network's patches and by local features.
+        described = [
+            self._describe(self.describer, decider, each.pictures, each.change, before)
+            for each in moment
+        ]
+        descriptions = [each.description for each in described]
+
+        # Give them their place on the route.
+        steps = [each.step for each in descriptions]
+        keyframes = self.current.new_keyframes(self._next_id(), moment, steps)
+
+        # Retrieve candidates, measure them, follow them over time, and close loops.
+        queries = [self._query(*each, before) for each in zip(keyframes, descriptions, strict=True)]
+        decision = decider.decide(*queries, by_words=[each.by_words for each in described])
+        cameras = [each.camera for each in keyframes]
+        self.selector.attend(cameras, self._attention(decider, decision))
+        self._travel_since_hint += min(steps)
+        if decision.closures or self._travel_since_hint > HINT_HOLDS_FOR_TRAVEL:
+            self._hint = None
+        doubt_of_fix = self._receiver.doubt(queries[0], self.searched, bool(decision.closures))
+
+        # Store the keyframes, their closures and their sensors' faults.
+        entries = list(map(Entry, keyframes, moment, descriptions))
+        self._store(entries, decision)
+        results = []
+        for entry, found, by_descriptor in zip(
+            entries, described, decision.by_descriptor, strict=True
+        ):
+            keyframe = entry.keyframe
+            result = Result(
+                stamp_ns=keyframe.stamp_ns,
+                camera=keyframe.camera,
+                outcome=decision.outcome,
+                detail=found.description.fault or refusal_of_fix or doubt_of_fix,
+                keyframe=keyframe,
+                descriptor=found.description.descriptor,
+                view=found.description.view,
+                image=entry.selected.pictures.working,
+                before=before,
+                by_descriptor=by_descriptor,
+                by_words=found.by_words,
+                faults=self._store_faults(keyframe, entry.selected.pictures.frame),
+            )
+            results.append(_with(result, decision) if keyframe is decision.keyframe else result)
+        return results
+
+    def _as_calibrated(self, selected: Selected, rig: int) -> Selected:
+        """Also shows the frame to its camera's calibration and audit."""
         pictures = read_as_shown(selected.pictures, self.calibrator)
         frame = pictures.frame
         self.calibrator.observe(frame, pictures.grey.shape)
         audits = self._audits[frame.camera]
         if audits.starts_anew(frame):
-            self._deciders.pop(frame.camera, None)
-        decider = self._decider_of(frame.camera)
-        audit = audits.audit
+            self._deciders.pop(rig, None)
+        audits.audit.follow_odometry(frame)
+        return replace(selected, pictures=pictures)
 
-        # Leave out the recent keyframes: they look alike, but are no loop.
-        before = self.current.first_recent(selected.moving_ns, self.searched.end_id)
-
-        # Describe the image by the network's patches and by local features.
-        description, by_words = self._describe(
-            self.describer, decider, pictures, selected.change, before
-        )
-
-        # Give it its place on the route.
-        keyframe = self.current.new_keyframe(self._next_id(), selected, description.step)
-
-        # Retrieve candidates, measure them, follow them over time, and close loops.
-        query = Query(
+    def _query(self, keyframe: Keyframe, description: Description, before: int) -> Query:
+        return Query(
             keyframe,
             description.view,
             description.descriptor,
@@ -147,41 +208,14 @@ class Pipeline:
             behind=self.current.first_near(self.searched.end_id),
             external_pose=self.external_pose,
         )
-        audit.follow_odometry(frame)
-        decision = decider.decide(query, by_words)
-        self.selector.attend(frame.camera, self._attention(decider, decision))
-        self._travel_since_hint += description.step
-        if decision.closures or self._travel_since_hint > HINT_HOLDS_FOR_TRAVEL:
-            self._hint = None
-        doubt_of_fix = self._receiver.doubt(query, self.searched, bool(decision.closures))
 
-        # Store the keyframe, its closures and its sensors' faults. No other step adds any.
-        is_redundant = _is_redundant(query.view, decision.certain_match)
-        is_new_view = selected.is_for_the_map and not is_redundant
-        self._store(selected, keyframe, description if is_new_view else None, decision)
-        self.places.file.set_faults(keyframe.session, frame.camera, audits.faults)
-        faults = [fault for fault in audit.faults if fault.covers(keyframe)]
+    def _store_faults(self, keyframe: Keyframe, frame: Frame) -> list[Fault]:
+        """Returns those that cover the keyframe."""
+        audits = self._audits[keyframe.camera]
+        self.places.file.set_faults(keyframe.session, keyframe.camera, audits.faults)
+        faults = [fault for fault in audits.audit.faults if fault.covers(keyframe)]
         self.calibrator.reconsider(frame, faults)
-
-        return Result(
-            stamp_ns=frame.stamp_ns,
-            camera=frame.camera,
-            outcome=decision.outcome,
-            detail=description.fault or refusal_of_fix or doubt_of_fix,
-            keyframe=keyframe,
-            descriptor=description.descriptor,
-            view=description.view,
-            image=pictures.working,
-            before=before,
-            by_descriptor=decision.by_descriptor,
-            by_words=by_words,
-            candidates=decision.candidates,
-            closures=decision.closures,
-            retractions=decision.retractions,
-            measurements=decision.measurements,
-            localization=decision.localization,
-            faults=faults,
-        )
+        return faults
 
     def _attention(self, decider: Decider, decision: Decision) -> Attention:
         if decision.outcome is Outcome.CLOSURE:
@@ -211,14 +245,13 @@ class Pipeline:
         describer = self.describer.without_memory()
         decider = Decider(self.config, self.searched, is_localizing=True)
         with offloaded(self.stand_ins):
-            description, by_words = self._describe(
-                describer, decider, pictures, change=1.0, before=everything
-            )
+            found = self._describe(describer, decider, pictures, change=1.0, before=everything)
+            description = found.description
             if description.fault:
                 raise InputError(description.fault)
 
             query = Query(keyframe, description.view, description.descriptor, everything)
-            return Located(keyframe, decider.decide(query, by_words).localization)
+            return Located(keyframe, decider.decide(query, by_words=[found.by_words]).localization)
 
     @timed("describe")
     def _describe(
@@ -228,7 +261,7 @@ class Pipeline:
         pictures: Pictures,
         change: float,
         before: int,
-    ) -> tuple[Description, Ranking]:
+    ) -> _Described:
         """The vocabulary tree needs only the points, so it is searched while the network runs."""
 
         def search_by_points() -> _Searched:
@@ -244,59 +277,36 @@ class Pipeline:
             short=search_by_points,
             in_spare_time=lambda found: decider.prepare(found.points.features, found.by_words),
         )
-        return describer.combine(pictures, change, appearance, searched.points), searched.by_words
+        description = describer.combine(pictures, change, appearance, searched.points)
+        return _Described(description, searched.by_words)
 
     @timed("store")
-    def _store(
-        self,
-        selected: Selected,
-        keyframe: Keyframe,
-        description: Description | None,
-        decision: Decision | None = None,
-    ) -> None:
-        """Without a description, the keyframe becomes a waypoint."""
+    def _store(self, moment: list[Entry], decision: Decision | None = None) -> None:
         if self.config.localize_only:
-            self._unstored += 1
+            self._unstored += len(moment)
             return
+        store(self.places, self.config, moment, decision)
+        for entry in moment:
+            self.current.mark_recent(entry.keyframe, entry.selected.moving_ns)
 
-        limit = self.places.limit
-        has_room = limit is None or limit.make_room()
-        if description and has_room:
-            jpeg = _jpeg(selected.pictures.image) if self.config.store_images else None
-            self.places.add(keyframe, description.view, description.descriptor, jpeg)
-        else:
-            self.places.add(keyframe, view=None)
-        self.current.mark_recent(keyframe, selected.moving_ns)
-        retractions = decision.retractions if decision else []
-        closures = decision.closures if decision else []
-        for closure in retractions:
-            self.places.file.retract(closure)
-        for closure in closures:
-            self.places.file.add_closure(closure)
-        for link in decision.unlinks if decision else []:
-            self.places.topology.unlink(link.query)
-        for link in decision.links if decision else []:
-            self.places.topology.link(link.query, link.match)
-        if limit:
-            limit.count(keyframe, closures, retractions)
-
-    def _keep_blank(self, selected: Selected) -> Result:
+    def _keep_blank(self, moment: list[Selected]) -> list[Result]:
         """A blank image is never matched, since all blank images look alike."""
-        keyframe = self.current.new_keyframe(self._next_id(), selected, MIN_STEP)
-        self._store(selected, keyframe, description=None)
-        return Result(keyframe.stamp_ns, keyframe.camera, Outcome.BLANK, keyframe=keyframe)
+        keyframes = self.current.new_keyframes(self._next_id(), moment, [MIN_STEP] * len(moment))
+        self._store(list(map(Entry, keyframes, moment)))
+        return [
+            Result(each.stamp_ns, each.camera, Outcome.BLANK, keyframe=each) for each in keyframes
+        ]
 
     def _next_id(self) -> int:
         return self.searched.end_id + self._unstored
 
-    def _decider_of(self, camera: int) -> Decider:
-        if camera not in self._deciders:
-            self._deciders[camera] = Decider(
-                self.config, self.searched, self.config.localize_only, self._audits[camera].audit
-            )
-        return self._deciders[camera]
+    def _decider_of(self, rig: int) -> Decider:
+        if rig not in self._deciders:
+            is_localizing = self.config.localize_only
+            self._deciders[rig] = Decider(self.config, self.searched, is_localizing, self._audits)
+        return self._deciders[rig]
 
-    def _start_session(self, session_number: int) -> None:
+    def _start_session(self, session_number: int | None) -> None:
         uid = secrets.randbits(63)  # SQLite's integers are signed.
         file = self.places.file
         if self.config.localize_only:
@@ -333,14 +343,19 @@ def _stand_ins(describer: Describer) -> StandIns:
     return checked_stand_ins("cuda")
 
 
-def _is_redundant(view: View, match: Candidate | None) -> bool:
-    """Whether a view is much like its match."""
-    if match is None:
-        return False
-    enough_inliers = max(_REDUNDANT_INLIERS, _REDUNDANT_INLIER_SHARE * len(view.features.points))
-    return match.agreement >= _REDUNDANT_AGREEMENT or match.inliers >= enough_inliers
+def _without_fix(selected: Selected) -> Selected:
+    frame = replace(selected.pictures.frame, fix=None)
+    return replace(selected, pictures=replace(selected.pictures, frame=frame))
 
 
-def _jpeg(image: np.ndarray) -> bytes:
-    _, encoded = cv2.imencode(".jpg", image)
-    return encoded.tobytes()
+def _with(result: Result, decision: Decision) -> Result:
+    """Of a rig's results, only one gets what was decided of the moment."""
+    return replace(
+        result,
+        candidates=[each.candidate for each in decision.compared],
+        compared_with=[each.query.keyframe for each in decision.compared],
+        closures=decision.closures,
+        retractions=decision.retractions,
+        measurements=decision.measurements,
+        localization=decision.localization,
+    )

@@ -17,6 +17,8 @@ from vpr_ros.matching.candidates import Candidate
 
 @dataclass(frozen=True)
 class Result:
+    """Of a rig's frames at one moment, one gets the candidates, closures and localization."""
+
     stamp_ns: int
     camera: int
     outcome: Outcome
@@ -30,6 +32,7 @@ class Result:
     by_descriptor: Ranking = field(default_factory=dict)
     by_words: Ranking = field(default_factory=dict)
     candidates: list[Candidate] = field(default_factory=list)  # best first, once they are measured
+    compared_with: list[Keyframe] = field(default_factory=list)  # for each of those: of a rig's
     # Also those of earlier keyframes, which were waiting for this one to confirm them.
     closures: list[Closure] = field(default_factory=list)
     # Closures of earlier results that the images since have contradicted.

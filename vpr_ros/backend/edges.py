@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from vpr_ros.core.odometry import Driven, Odometry, flat_up
-from vpr_ros.core.transforms import angle_rad, between, diagonal_covariance, distance_m
+from vpr_ros.core.transforms import angle_rad, between, diagonal_covariance, distance_m, inverse
 
 _SWAP = np.roll(np.eye(6), 3, axis=0)  # exchanges translation and rotation in a six-vector
 
@@ -24,6 +24,9 @@ _LOST_SIGMA_M = 20.0
 _LOST_SIGMA_RAD = 2.0
 _MAX_LOST_MOTION_M = 1
 _YAW_PER_TILT = 0.3  # So much of a tilt that odometry lacks passes for a turn about its vertical.
+
+# base_T_camera at an edge's two ends. From one camera of a rig to the next, nothing has turned.
+Mountings = tuple[np.ndarray | None, np.ndarray | None]
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -46,7 +49,9 @@ class Edge:
         return _SWAP @ self.local_covariance() @ _SWAP.T
 
 
-def odometry_edge(a: Hashable, b: Hashable, start: Odometry, end: Odometry) -> Edge:
+def odometry_edge(
+    a: Hashable, b: Hashable, start: Odometry, end: Odometry, mountings: Mountings = (None, None)
+) -> Edge:
     """An edge whose error grows with the motion.
 
     A driver's own covariance is not used, since it is so often zero.
@@ -60,7 +65,9 @@ def odometry_edge(a: Hashable, b: Hashable, start: Odometry, end: Odometry) -> E
     metres = abs(end.path_m - start.path_m)  # In a salvaged map, either may be the larger.
     translation_variance = _STILL_SIGMA_M**2 + _SIGMA_M_AFTER_A_METRE**2 * metres
     from_driving = _SIGMA_RAD_AFTER_A_METRE**2 * min(metres, metres**0.5)
-    from_turning = _SIGMA_RAD_AFTER_A_RADIAN**2 * angle_rad(motion)
+    first, second = mountings
+    of_base = motion if first is None or second is None else first @ motion @ inverse(second)
+    from_turning = _SIGMA_RAD_AFTER_A_RADIAN**2 * angle_rad(of_base)
     rotation_variance = _STILL_SIGMA_RAD**2 + from_driving + from_turning
     return Edge(a, b, motion, diagonal_covariance(translation_variance, rotation_variance))
 

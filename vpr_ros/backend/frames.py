@@ -77,7 +77,9 @@ def graphs_of(sessions: Mapping[int, Session], links: list[Link]) -> Iterator[Sh
         graph = PoseGraph()
         for session in joined:
             for vertex in session:
-                graph.add_keyframe(vertex.key, vertex.session, vertex.odometry)
+                graph.add_keyframe(
+                    vertex.key, vertex.session, vertex.odometry, vertex.base_T_camera
+                )
         for link in pins:
             assert link.map_T_match is not None
             graph.pin(link.match, link.map_T_match)

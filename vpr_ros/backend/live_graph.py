@@ -145,7 +145,7 @@ class LiveGraph:
         graph = PoseGraph()
         window = self._window(fresh)
         for vertex in window:
-            graph.add_keyframe(vertex.key, vertex.session, vertex.odometry)
+            graph.add_keyframe(vertex.key, vertex.session, vertex.odometry, vertex.base_T_camera)
         for first in {vertex.session: vertex for vertex in reversed(window)}.values():
             graph.pin(first.key, self.poses[first.key])
 

@@ -22,6 +22,7 @@ class _Latest:
 
     key: Hashable
     odometry: Odometry
+    base_T_camera: np.ndarray | None
 
 
 class PoseGraph:
@@ -39,17 +40,24 @@ class PoseGraph:
     def __contains__(self, key: Hashable) -> bool:
         return key in self._chained
 
-    def add_keyframe(self, key: Hashable, session: Hashable, odometry: Odometry) -> None:
+    def add_keyframe(
+        self,
+        key: Hashable,
+        session: Hashable,
+        odometry: Odometry,
+        base_T_camera: np.ndarray | None = None,
+    ) -> None:
         pose = odometry.odom_T_camera
         previous = self._latest.get(session)
         if previous is not None:
-            edge = odometry_edge(previous.key, key, previous.odometry, odometry)
+            mountings = (previous.base_T_camera, base_T_camera)
+            edge = odometry_edge(previous.key, key, previous.odometry, odometry, mountings)
             self.odometry.append(edge)
             pose = self._chained[previous.key] @ edge.a_T_b
 
         self._chained[key] = pose
         self._session_of[key] = session
-        self._latest[session] = _Latest(key, odometry)
+        self._latest[session] = _Latest(key, odometry, base_T_camera)
 
     def pin(self, key: Hashable, map_T_camera: np.ndarray) -> None:
         """Pin a keyframe, which needs no odometry.

@@ -146,7 +146,7 @@ def _run(args: argparse.Namespace, config: "Config", recording: "Recording") -> 
         detector.pipeline.external_pose = external_pose_of(trajectory) if trajectory else None
         run = OfflineRun(detector, args.batch, args.measurements)
         with inputs.with_progress(recording) as frames:
-            run.feed(frames)
+            run.feed(frames, recording.camera_count)
         notes = run.write(out, str(args.input), recording.notes)
 
         refusal = _store_poses(trajectory, run, notes) if trajectory else None

@@ -105,7 +105,7 @@ def open_input(path: Path, args: argparse.Namespace, config: "Config") -> "Recor
         rectified=config.rectified,
         base_frame=config.base_frame,
         odom_frame=config.odom_frame,
-        base_T_camera=config.base_T_camera(),
+        mountings=config.mountings(),
         depth_scale=config.depth_scale,
         **topics,
     )
@@ -132,7 +132,7 @@ def parameter_files_read(args: argparse.Namespace, config: "Config") -> list[Pat
     """Those that no result may replace."""
     from vpr_ros.core import parameters
 
-    files: list[Path | str] = [config.mask, config.vocabulary, config.calibration]
+    files: list[Path | str] = [*config.masks().values(), config.vocabulary, config.calibration]
     # A run may be repeated with its own params.yaml, as long as that is written back unchanged.
     if args.params:
         written_back = parameters.to_yaml(config, NODE_NAME).encode()

@@ -16,7 +16,7 @@ def locate(path: Path, config: "Config") -> int:
 
     image = load_image(path)
     with LoopDetector(**asdict(config)) as detector:
-        frame = Frame(0, lambda: image, base_T_camera=config.base_T_camera())
+        frame = Frame(0, lambda: image, base_T_camera=config.mountings().get(0))
         localization = detector.locate_frame(frame).localization
 
     print(f"{localization.state.value}; not in the map: probability {localization.not_in_map:.3f}")

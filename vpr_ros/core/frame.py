@@ -35,6 +35,14 @@ class StampedPose:
 
 
 @dataclass(frozen=True)
+class DepthSensor:
+    """One whose images are not registered to the camera's."""
+
+    calibration: Calibration
+    image_T_depth: np.ndarray
+
+
+@dataclass(frozen=True)
 class Frame:
     """Transforms are 4x4 float64 matrices; `a_T_b` maps points in frame b into frame a."""
 
@@ -44,8 +52,8 @@ class Frame:
     frame_id: str = ""  # the optical frame
     calibration: Calibration | None = None
     is_rectified: bool = False  # by its topic's name, or by the parameter rectified
-    # float32 metres, NaN where unknown, registered to the image, at any resolution
-    depth: Loader | None = None
+    depth: Loader | None = None  # float32 metres, NaN where unknown, at any resolution
+    depth_sensor: DepthSensor | None = None  # None if the depth is registered to the image
     right_image: Loader | None = None
     right_calibration: Calibration | None = None
     odom_T_base: np.ndarray | None = None

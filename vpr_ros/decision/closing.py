@@ -12,7 +12,7 @@ from vpr_ros.filter.policy import Verdict
 from vpr_ros.health.weakening import weakened
 from vpr_ros.maps.places import Places
 from vpr_ros.maps.topology import SAME_PLACE
-from vpr_ros.matching.candidates import Candidate, Query
+from vpr_ros.matching.candidates import Candidate, Pair, Query
 from vpr_ros.matching.guided import FAILED_BELOW_INLIERS
 from vpr_ros.poses.posing import FAR_M, measure_pose
 from vpr_ros.priors.drift import Drift
@@ -47,6 +47,8 @@ def close(
         pose = weakened(pose, query, candidate, query_faults, match_faults)
         # Depth in a wrong unit makes cameras that stood nearer seem far apart.
         is_from_afar = is_from_afar and distance_m(pose.match_T_query) > FAR_M
+    elif measured.by_points.kind is PoseKind.NONE:
+        is_from_afar = drift.denies_turn(query.keyframe, candidate.keyframe, pose)
 
     if is_from_afar:
         return Outcome.UNVERIFIED
@@ -56,10 +58,10 @@ def close(
     return Closure(query.keyframe, candidate.keyframe, candidate.score, inliers, pose, probability)
 
 
-def passes(verdict: Verdict, candidates: Sequence[Candidate], count: int) -> list[Candidate]:
+def passes(verdict: Verdict, compared: Sequence[Pair], count: int) -> list[Candidate]:
     """The accepted candidate, and the best view of its place from each other pass."""
-    chosen = [candidates[verdict.candidate]]
-    for candidate in _beside(verdict, candidates):
+    chosen = [compared[verdict.candidate].candidate]
+    for candidate in _beside(verdict, compared):
         is_good = candidate.quality >= _OTHER_PASS_QUALITY * chosen[0].quality
         is_new = not any(_same_pass(candidate.keyframe, other.keyframe) for other in chosen)
         if is_good and is_new:
@@ -67,20 +69,36 @@ def passes(verdict: Verdict, candidates: Sequence[Candidate], count: int) -> lis
     return chosen[:count]
 
 
-def second_choices(verdict: Verdict, candidates: Sequence[Candidate]) -> list[Candidate]:
+def second_choices(verdict: Verdict, compared: Sequence[Pair]) -> list[Candidate]:
     """The view of the same place that may give a metric pose, if the accepted one gives none."""
-    accepted = candidates[verdict.candidate]
-    best = max(_beside(verdict, candidates), key=lambda candidate: candidate.inliers)
+    accepted = compared[verdict.candidate].candidate
+    best = max(_beside(verdict, compared), key=lambda candidate: candidate.inliers)
     is_better = best.inliers > max(accepted.inliers, FAILED_BELOW_INLIERS)
     return [best] if is_better and best.view.features.focal_px else []
 
 
-def _beside(verdict: Verdict, candidates: Sequence[Candidate]) -> Iterator[Candidate]:
+def of_other_cameras(verdict: Verdict, compared: Sequence[Pair]) -> list[Pair]:
+    """For each other camera of a rig, its best view of the place, if that may give a pose."""
+    best: dict[Query, Pair] = {}
+    for pair in sorted(_near(verdict, compared), key=lambda each: -each.candidate.inliers):
+        if pair.candidate.inliers >= FAILED_BELOW_INLIERS:
+            best.setdefault(pair.query, pair)
+    best.pop(compared[verdict.candidate].query, None)
+    return list(best.values())
+
+
+def _beside(verdict: Verdict, compared: Sequence[Pair]) -> list[Candidate]:
+    """Those of `_near` that the accepted candidate's camera has seen."""
+    query = compared[verdict.candidate].query
+    return [each.candidate for each in _near(verdict, compared) if each.query is query]
+
+
+def _near(verdict: Verdict, compared: Sequence[Pair]) -> Iterator[Pair]:
     """The accepted candidate and those right next to it, unless they are too recent."""
     measurements = verdict.measurements
     is_near = abs(measurements.offsets[verdict.candidate]) <= _OTHER_PASS_WITHIN
-    return itertools.compress(candidates, is_near & ~measurements.pairs["is_recent"])
+    return itertools.compress(compared, is_near & ~measurements.pairs["is_recent"])
 
 
 def _same_pass(a: Keyframe, b: Keyframe) -> bool:
-    return a.chain == b.chain and abs(a.travel - b.travel) <= SAME_PLACE
+    return a.session is b.session and abs(a.travel - b.travel) <= SAME_PLACE

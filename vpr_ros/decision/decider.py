@@ -1,7 +1,12 @@
-"""Decides, for the keyframes of one camera, which of them close a loop. It only reads the map."""
+"""Decides, for the keyframes of one camera or rig, which of them close a loop.
+
+It only reads the map. A rig has one belief, over the candidates of all its cameras.
+"""
 
 from collections import deque
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
@@ -11,22 +16,23 @@ from vpr_ros.core.keyframe import Keyframe
 from vpr_ros.core.outcome import Outcome
 from vpr_ros.core.timing import timed
 from vpr_ros.decision import comparing
-from vpr_ros.decision.closing import close, passes, second_choices
+from vpr_ros.decision.closing import close, of_other_cameras, passes, second_choices
 from vpr_ros.decision.outcomes import why_no_closure
 from vpr_ros.decision.relocalization import Localization, Relocalizer, on_the_floor
-from vpr_ros.decision.search import WORD_CANDIDATES, Lead, Search, leads_of
+from vpr_ros.decision.search import WORD_CANDIDATES, Lead, Retrieved, Search, leads_of
 from vpr_ros.decision.table import Tabulator
 from vpr_ros.features.local import LocalFeatures
 from vpr_ros.filter import weights
 from vpr_ros.filter.measurements import Measurements
 from vpr_ros.filter.policy import LAG, Policy, Verdict, Verdicts, threshold
 from vpr_ros.filter.posterior import Posterior
-from vpr_ros.health.audit import Audit
+from vpr_ros.health.audit_log import AuditLog
 from vpr_ros.maps.places import Places, Ranking
-from vpr_ros.matching.candidates import Candidate, Query
+from vpr_ros.matching.candidates import Candidate, Pair, Query
 from vpr_ros.matching.guided import FAILED_BELOW_INLIERS
+from vpr_ros.poses.rig import joint_pose
 from vpr_ros.priors.drift import Drift
-from vpr_ros.priors.prior import prior_of
+from vpr_ros.priors.prior import Prior, prior_of
 from vpr_ros.priors.route_check import RouteCheck
 
 # A place is certain if it has this probability, and so many keyframes before it have closures too.
@@ -47,8 +53,9 @@ class Link:
 @dataclass(frozen=True)
 class Decision:
     outcome: Outcome
-    by_descriptor: Ranking
-    candidates: list[Candidate]  # best first
+    keyframe: Keyframe  # that speaks for the moment: the one with a closure, or else the first
+    by_descriptor: list[Ranking]  # for each query
+    compared: list[Pair]  # best first, and without the candidates that are too recent
     closures: list[Closure]  # also those of earlier keyframes that were waiting
     retractions: list[Closure]  # closures of earlier decisions
     # Like the two above, with a match that is too recent for a closure. Only the map hears of them.
@@ -56,13 +63,13 @@ class Decision:
     unlinks: list[Link]
     localization: Localization
     measurements: Measurements
-    certain_match: Candidate | None  # if the query's place is certain
+    certain_matches: dict[Keyframe, Candidate]  # of the queries, if their place is certain
 
 
 @dataclass
 class _Remembered:
-    query: Query
-    candidates: list[Candidate]  # in the order of its measurements
+    queries: Sequence[Query]  # of one moment
+    compared: list[Pair]  # in the order of its measurements
     measurements: Measurements
     closures: list[Closure] = field(default_factory=list)  # those that stand, the best first
     link: Link | None = None  # in their place, if its match is too recent
@@ -75,16 +82,16 @@ class Decider:
         config: Config,
         places: Places,
         is_localizing: bool = False,
-        audit: Audit | None = None,
+        audits: Mapping[int, AuditLog] | None = None,
     ) -> None:
         """While it is localizing, one very good image may give a lost camera its place.
 
-        It shows each query to `audit`, or else to one of its own.
+        It shows each query to its camera's audit, which is one of its own without `audits`.
         """
         self._config = config
         self._places = places
         self._search = Search(config, places)
-        self._drift = Drift(config.max_odometry_drift, places, audit)
+        self._drift = Drift(config.max_odometry_drift, places, audits)
         self._route_check = RouteCheck(self._drift, places)
         self._tabulator = Tabulator(places, is_localizing)
         self._policy = Policy(config, weights.shipped())
@@ -106,35 +113,70 @@ class Decider:
         """Do some of the next `decide`'s work ahead. This is optional, and changes no result."""
         comparing.prepare(features, by_words, self._places, self.is_following_a_track())
 
-    def decide(self, query: Query, by_words: Ranking | None = None) -> Decision:
-        """`by_words` is what the vocabulary tree has found for the query, if it has been asked."""
-        if by_words is None:
-            keyframe = query.keyframe
-            by_words = self._places.by_words(
-                query.view.features, WORD_CANDIDATES, query.before, keyframe.fix, keyframe.zone
-            )
-        earlier = [each.query for each in self._recent]
-        topology = self._places.topology
-        retrieved = self._search.retrieve(query, by_words, self._leads)
+    def decide(self, *queries: Query, by_words: Sequence[Ranking] = ()) -> Decision:
+        """Takes one query for each camera that has one at this moment.
+
+        `by_words` is what the vocabulary tree has found for each, if it has been asked.
+        """
+        rankings = by_words or [self._by_words(query) for query in queries]
+        retrieved = [
+            self._search.retrieve(query, ranking, self._leads)
+            for query, ranking in zip(queries, rankings, strict=True)
+        ]
 
         with timed("verify"):
-            candidates = comparing.compare(query, retrieved, earlier, topology)
-            self._drift.follow(query, candidates)
-            prior = prior_of(query, candidates, earlier, self._drift, topology)
-            measurements = self._tabulator.table(query, candidates, prior, self._has_match(-1))
-            self._recent.append(_Remembered(query, candidates, measurements))
+            compared = self._compare(queries, retrieved)
+            self._drift.follow(queries, compared)
+            prior = self._prior(queries, compared)
+            measurements = self._tabulator.table(queries, compared, prior, self._has_match(-1))
+            self._recent.append(_Remembered(queries, compared, measurements))
 
         with timed("filter"):
             posterior = self._policy.observe(measurements)
             verdicts = self._policy.decide()
-            self._leads = leads_of(posterior, [each.keyframe for each in candidates])
+            self._leads = leads_of(posterior, compared)
 
-        return self._decision(retrieved.by_descriptor, posterior, verdicts)
+        return self._decision([each.by_descriptor for each in retrieved], posterior, verdicts)
+
+    def _by_words(self, query: Query) -> Ranking:
+        keyframe = query.keyframe
+        return self._places.by_words(
+            query.view.features, WORD_CANDIDATES, query.before, keyframe.fix, keyframe.zone
+        )
+
+    def _earlier(self, query: Query) -> list[Query]:
+        """The remembered queries of the same camera."""
+        queries = (each for remembered in self._recent for each in remembered.queries)
+        return [each for each in queries if each.keyframe.camera == query.keyframe.camera]
+
+    def _compare(self, queries: Sequence[Query], retrieved: Sequence[Retrieved]) -> list[Pair]:
+        """Best first. A keyframe that two cameras have found stays with the one that it fits."""
+        topology = self._places.topology
+        pairs = [
+            Pair(query, candidate)
+            for query, found in zip(queries, retrieved, strict=True)
+            for candidate in comparing.compare(query, found, self._earlier(query), topology)
+        ]
+        best: dict[Keyframe, Pair] = {}
+        for pair in sorted(pairs, key=lambda each: -each.candidate.quality):
+            best.setdefault(pair.candidate.keyframe, pair)
+        return list(best.values())
+
+    def _prior(self, queries: Sequence[Query], compared: Sequence[Pair]) -> Prior:
+        prior = Prior(np.zeros(len(compared)), np.zeros(len(compared)))
+        for query in queries:
+            rows = [row for row, each in enumerate(compared) if each.query is query]
+            candidates = [compared[row].candidate for row in rows]
+            earlier = self._earlier(query)
+            own = prior_of(query, candidates, earlier, self._drift, self._places.topology)
+            prior.sigmas[rows] = own.sigmas
+            prior.nearness[rows] = own.nearness
+        return prior
 
     def _decision(
-        self, by_descriptor: Ranking, posterior: Posterior, verdicts: Verdicts
+        self, by_descriptor: list[Ranking], posterior: Posterior, verdicts: Verdicts
     ) -> Decision:
-        """Turns the verdicts into closures, and says what has become of the latest query."""
+        """Turns the verdicts into closures, and says what has become of the latest moment."""
         undone = [self._remembered(verdict) for verdict in verdicts.retracted]
         unlinks = [each.link for each in undone if each.link]
         retractions = [closure for each in undone for closure in self._retract(each)]
@@ -150,77 +192,104 @@ class Decider:
             was_on_loop = len(self._recent) > 1 and bool(self._recent[-2].closures)
             outcome = why_no_closure(posterior, threshold(self._config), was_on_loop)
 
-        candidates = _with_probabilities(latest.candidates, posterior.probabilities)
+        compared = _with_probabilities(latest.compared, posterior.probabilities)
+        keyframe = own.query if own else latest.queries[0].keyframe
         return Decision(
             outcome=outcome,
+            keyframe=keyframe,
             by_descriptor=by_descriptor,
-            candidates=[each for each in candidates if each.keyframe.id < latest.query.before],
+            compared=[each for each in compared if each.candidate.keyframe.id < each.query.before],
             closures=closures,
             retractions=retractions,
             links=links,
             unlinks=unlinks,
-            localization=self._localization(posterior, own, outcome),
+            localization=self._localization(posterior, keyframe, own, outcome),
             measurements=latest.measurements,
-            certain_match=self._certain_match(candidates),
+            certain_matches=self._certain_matches(compared),
         )
 
     def _localization(
-        self, posterior: Posterior, closure: Closure | None, outcome: Outcome
+        self, posterior: Posterior, keyframe: Keyframe, closure: Closure | None, outcome: Outcome
     ) -> Localization:
-        latest = self._recent[-1]
-        keyframes = [candidate.keyframe for candidate in latest.candidates]
+        compared = self._recent[-1].compared
         is_ambiguous = outcome is Outcome.AMBIGUOUS
-        localization = self._relocalizer.update(posterior, keyframes, closure, is_ambiguous)
-        mounting = latest.query.keyframe.base_T_camera
-        if self._config.planar and mounting is not None:
-            return on_the_floor(localization, mounting)
-        return localization
+        found = self._relocalizer.update(posterior, compared, keyframe, closure, is_ambiguous)
+        if self._config.planar and keyframe.base_T_camera is not None:
+            return on_the_floor(found, keyframe.base_T_camera)
+        return found
 
-    def _certain_match(self, candidates: list[Candidate]) -> Candidate | None:
+    def _certain_matches(self, compared: list[Pair]) -> dict[Keyframe, Candidate]:
+        """The camera that has closed the loop keeps its match, and any other gets its best."""
         if not all(self._has_match(-back) for back in range(1, _CERTAIN_AFTER + 2)):
-            return None
+            return {}
         latest = self._recent[-1]
-        match = (latest.link or latest.closures[0]).match
-        candidate = next(each for each in candidates if each.keyframe is match)
-        return candidate if candidate.probability >= _CERTAIN else None
+        own = latest.link or latest.closures[0]
+        return {
+            each.query.keyframe: each.candidate
+            for each in reversed(compared)
+            if each.candidate.probability >= _CERTAIN
+            and (each.query.keyframe is not own.query or each.candidate.keyframe is own.match)
+        }
 
     def _link(self, verdict: Verdict) -> Link:
         remembered = self._remembered(verdict)
-        match = remembered.candidates[verdict.candidate].keyframe
-        remembered.link = Link(remembered.query.keyframe, match)
+        pair = remembered.compared[verdict.candidate]
+        remembered.link = Link(pair.query.keyframe, pair.candidate.keyframe)
         return remembered.link
 
     @timed("pose")
     def _close(self, verdict: Verdict) -> list[Closure]:
-        self._drift.audit.before_closure()
         remembered = self._remembered(verdict)
-        neighbours = {each.query.keyframe: each.query.view for each in self._recent}
+        compared = remembered.compared
+        query = compared[verdict.candidate].query
+        close_with = partial(self._closure, verdict, query)
 
-        def close_with(candidate: Candidate) -> Closure | Outcome:
-            return close(
-                remembered.query,
-                candidate,
-                verdict.probability,
-                places=self._places,
-                drift=self._drift,
-                neighbours=neighbours,
-            )
-
-        chosen = passes(verdict, remembered.candidates, self._config.max_matches)
+        chosen = passes(verdict, compared, self._config.max_matches)
         for candidate in chosen:
             closure = close_with(candidate)
             if len(chosen) == 1 and isinstance(closure, Closure) and not _is_metric(closure):
-                others = map(close_with, second_choices(verdict, remembered.candidates))
+                others = map(close_with, second_choices(verdict, compared))
                 closure = next(filter(_is_metric, others), closure)
             if isinstance(closure, Closure):
                 remembered.closures.append(closure)
             elif not remembered.closures:
                 remembered.refusal = closure
                 return []
+        joint = self._of_whole_rig(verdict, remembered.closures[0])
+        if isinstance(joint, Outcome):
+            remembered.closures = []
+            remembered.refusal = joint
+            return []
+        remembered.closures[0] = joint
+
         self._drift.take_closure(remembered.closures[0])
         for closure in remembered.closures:
             self._route_check.take(closure, chosen[0].inliers >= FAILED_BELOW_INLIERS)
         return list(remembered.closures)
+
+    def _closure(self, verdict: Verdict, query: Query, candidate: Candidate) -> Closure | Outcome:
+        self._drift.audit_of(query.keyframe).before_closure()
+        return close(
+            query,
+            candidate,
+            verdict.probability,
+            places=self._places,
+            drift=self._drift,
+            neighbours={each.keyframe: each.view for each in self._earlier(query)},
+        )
+
+    def _of_whole_rig(self, verdict: Verdict, closure: Closure) -> Closure | Outcome:
+        """A camera with a better match than the accepted one may refute it."""
+        others = []
+        for pair in of_other_cameras(verdict, self._remembered(verdict).compared):
+            other = self._closure(verdict, pair.query, pair.candidate)
+            if isinstance(other, Closure):
+                others.append(other)
+            elif pair.candidate.inliers > closure.inliers:
+                return other
+        if not others:
+            return closure
+        return replace(closure, pose=joint_pose(closure, others, self._places.topology))
 
     def _retract(self, remembered: _Remembered) -> list[Closure]:
         retracted = remembered.closures
@@ -233,10 +302,12 @@ class Decider:
 
     def _refuted_by_the_route(self, posterior: Posterior) -> list[Closure]:
         has_match = posterior.probabilities.max(initial=0) >= _MATCHED
-        refuted = self._route_check.refuted(self._recent[-1].query, has_match)
+        refuted = self._route_check.refuted(
+            self._drift.watched(self._recent[-1].queries), has_match
+        )
         undone = {closure.query for closure in refuted}
         for remembered in self._recent:
-            if remembered.query.keyframe in undone:
+            if any(each.keyframe in undone for each in remembered.queries):
                 self._retract(remembered)
         return refuted
 
@@ -244,7 +315,7 @@ class Decider:
         return next(each for each in self._recent if each.measurements is verdict.measurements)
 
     def _has_match(self, index: int) -> bool:
-        """Whether the remembered query at this negative index has a closure or a link."""
+        """Whether the remembered moment at this negative index has a closure or a link."""
         if len(self._recent) < -index:
             return False
         return bool(self._recent[index].closures or self._recent[index].link)
@@ -254,8 +325,8 @@ def _is_metric(closure: Closure | Outcome) -> bool:
     return isinstance(closure, Closure) and closure.pose.kind is PoseKind.METRIC
 
 
-def _with_probabilities(candidates: list[Candidate], probabilities: np.ndarray) -> list[Candidate]:
+def _with_probabilities(compared: list[Pair], probabilities: np.ndarray) -> list[Pair]:
     return [
-        replace(candidate, probability=probability)
-        for candidate, probability in zip(candidates, probabilities.tolist(), strict=True)
+        Pair(each.query, replace(each.candidate, probability=probability))
+        for each, probability in zip(compared, probabilities.tolist(), strict=True)
     ]

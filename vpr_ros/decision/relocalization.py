@@ -12,6 +12,8 @@ from vpr_ros.core.keyframe import Keyframe
 from vpr_ros.core.transforms import compose_covariance, flattened, inverse
 from vpr_ros.filter.posterior import Posterior
 from vpr_ros.maps.topology import SAME_PLACE, Topology
+from vpr_ros.matching.candidates import Pair
+from vpr_ros.poses.rig import camera_motion
 
 _MAX_HYPOTHESES = 5
 _LOST_AFTER = 5.0  # travel without a closure
@@ -75,11 +77,13 @@ class Relocalizer:
     def update(
         self,
         posterior: Posterior,
-        keyframes: Sequence[Keyframe],
+        compared: Sequence[Pair],
+        camera: Keyframe,
         closure: Closure | None,
         is_ambiguous: bool,
     ) -> Localization:
-        """`keyframes` are the latest query's candidates, and `closure` is its own, if any."""
+        """Of the latest moment, whose own is `closure`. The poses are those of `camera`."""
+        keyframes = [each.candidate.keyframe for each in compared]
         state = State.AMBIGUOUS if is_ambiguous else State.LOST
         first = None
         if closure:
@@ -87,7 +91,7 @@ class Relocalizer:
             first = keyframes.index(closure.match)
 
         hypotheses = [
-            self._hypothesis(keyframes[place.candidate], place.belief, closure)
+            self._hypothesis(compared[place.candidate], camera, place.belief, closure)
             for place in posterior.places(posterior.whereabouts, _MAX_HYPOTHESES, first)
             if not posterior.measurements.pairs["is_recent"][place.candidate]
         ]
@@ -110,15 +114,17 @@ class Relocalizer:
         return abs(offset) <= SAME_PLACE + _MAX_PACE * travel
 
     def _hypothesis(
-        self, keyframe: Keyframe, probability: float, closure: Closure | None
+        self, pair: Pair, camera: Keyframe, probability: float, closure: Closure | None
     ) -> Hypothesis:
+        keyframe = pair.candidate.keyframe
         map_T_match = self._topology.pose(keyframe)
         label = self._topology.label(keyframe)
         pose = closure.pose if closure and closure.match is keyframe else None
         if map_T_match is None or pose is None or pose.kind is not PoseKind.METRIC:
-            own_copy = None if map_T_match is None else map_T_match.copy()
+            in_rig = camera_motion(pair.query.keyframe, camera, self._topology)
+            guess = None if map_T_match is None or in_rig is None else map_T_match @ in_rig
             reach = _reach(keyframe)
-            return Hypothesis(keyframe, probability, own_copy, reach, is_metric=False, label=label)
+            return Hypothesis(keyframe, probability, guess, reach, is_metric=False, label=label)
 
         map_T_camera = map_T_match @ pose.match_T_query
         covariance = compose_covariance(map_T_match, pose.match_T_query, pose.covariance, np.eye(4))

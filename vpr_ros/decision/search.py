@@ -11,7 +11,7 @@ from vpr_ros.filter.posterior import Posterior
 from vpr_ros.filter.transitions import DIRECTIONS
 from vpr_ros.maps.place_map import may_match
 from vpr_ros.maps.places import Places, Ranking
-from vpr_ros.matching.candidates import Candidate, Query
+from vpr_ros.matching.candidates import Candidate, Pair, Query
 
 # These numbers only share out the time. They say what is measured, and not what it is worth.
 WORD_CANDIDATES = 12  # The best few become candidates; the rest show what chance scores.
@@ -32,6 +32,7 @@ class Lead:
     keyframe: Keyframe
     direction: int  # along the keyframe's chain: 1 or -1
     is_likely: bool
+    camera: int  # that saw it
 
 
 @dataclass(frozen=True)
@@ -42,13 +43,14 @@ class Retrieved:
     expected: list[Keyframe]  # where a likely track goes on
 
 
-def leads_of(posterior: Posterior, keyframes: Sequence[Keyframe]) -> list[Lead]:
+def leads_of(posterior: Posterior, pairs: Sequence[Pair]) -> list[Lead]:
     """The best few places, also if the camera may only be at one that looks like them."""
     return [
         Lead(
-            keyframe=keyframes[place.candidate],
+            keyframe=pairs[place.candidate].candidate.keyframe,
             direction=DIRECTIONS[posterior.any_match[:, place.candidate].argmax()],
             is_likely=place.belief >= _LIKELY_LEAD,
+            camera=pairs[place.candidate].query.keyframe.camera,
         )
         for place in posterior.places(posterior.any_match.sum(0), _LEADS)
         if place.belief >= _FAINTEST_LEAD
@@ -69,6 +71,7 @@ class Search:
         by_looks = dict(list(by_descriptor.items())[: self._config.candidates])
         best_words = dict(list(by_words.items())[:WORDS_POOLED])
 
+        leads = [lead for lead in leads if lead.camera == query.keyframe.camera]
         ahead = [
             self._ahead(lead, _AHEAD_OF_RIVALS if rank else _AHEAD)
             for rank, lead in enumerate(leads)

@@ -1,7 +1,9 @@
-"""The session that is being driven: how far each camera has come, and what is too recent."""
+"""The session that is being driven: how far each camera or rig has come, and what is too recent."""
 
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import fmean
 
 from vpr_ros.core.keyframe import Keyframe, Session
 from vpr_ros.core.odometry import SpacingMeter
@@ -19,7 +21,7 @@ _LOST_STEP = 0.4
 class _Recent:
     keyframe: Keyframe
     moving_ns: int
-    travel: float  # of all cameras together
+    travel: float  # of all rigs together
 
 
 class OpenSession:
@@ -27,6 +29,8 @@ class OpenSession:
         self.session = session
         self._exclude_recent_ns = exclude_recent_s * 1e9
         self._travel: dict[int, float] = {}  # by camera
+        self._total_travel = 0.0
+        self._rig: set[int] = set()  # the cameras that have shared a moment
         self._recent: deque[_Recent] = deque()
         self._spacing = SpacingMeter()
 
@@ -35,7 +39,7 @@ class OpenSession:
         while self._recent:
             oldest = self._recent[0]
             is_old = moving_ns - oldest.moving_ns > self._exclude_recent_ns
-            has_moved_on = self._total_travel() - oldest.travel >= _MIN_TRAVEL
+            has_moved_on = self._total_travel - oldest.travel >= _MIN_TRAVEL
             if not (is_old and has_moved_on):
                 return oldest.keyframe.id
             self._recent.popleft()
@@ -47,16 +51,29 @@ class OpenSession:
         near = (k for k in keyframes if self._travel[k.camera] - k.travel < _MIN_TRAVEL)
         return next((keyframe.id for keyframe in near), map_size)
 
-    def new_keyframe(self, number: int, selected: Selected, step: float) -> Keyframe:
-        """`step` is how far the view has moved since this camera's last keyframe, from 0 to 1."""
-        frame = selected.pictures.frame
-        if selected.after_gap and step > _LOST_STEP:
-            step += SAME_PLACE  # No track can then cross here unchecked.
-        else:
-            step = min(step, selected.max_step)
-        travel = self._travel.get(frame.camera, 0.0) + step
-        self._travel[frame.camera] = travel
+    def new_keyframes(
+        self, first_id: int, moment: Sequence[Selected], steps: Sequence[float]
+    ) -> list[Keyframe]:
+        """`steps` say how far each view has moved since its camera's last keyframe, from 0 to 1.
 
+        The cameras of one moment get the same travel.
+        """
+        views = list(zip(moment, steps, strict=True))
+        kept = [min(step, each.max_step) for each, step in views if not _is_lost(each, step)]
+        step = (
+            fmean(kept) if kept else fmean(steps) + SAME_PLACE
+        )  # which no track crosses unchecked
+        cameras = {each.pictures.frame.camera for each in moment}
+        if len(cameras) > 1 or cameras & self._rig:
+            self._rig |= cameras
+            cameras = self._rig
+        travel = max(self._travel.get(camera, 0.0) for camera in cameras) + step
+        self._travel.update(dict.fromkeys(cameras, travel))
+        self._total_travel += step
+        return [self._keyframe(n, each, travel) for n, each in enumerate(moment, first_id)]
+
+    def _keyframe(self, number: int, selected: Selected, travel: float) -> Keyframe:
+        frame = selected.pictures.frame
         odometry = None
         if selected.reading and frame.odom_T_base is not None and frame.base_T_camera is not None:
             odom_T_camera = frame.odom_T_base @ frame.base_T_camera
@@ -79,7 +96,8 @@ class OpenSession:
 
     def mark_recent(self, keyframe: Keyframe, moving_ns: int) -> None:
         """Takes each keyframe that has been stored."""
-        self._recent.append(_Recent(keyframe, moving_ns, self._total_travel()))
+        self._recent.append(_Recent(keyframe, moving_ns, self._total_travel))
 
-    def _total_travel(self) -> float:
-        return sum(self._travel.values())
+
+def _is_lost(selected: Selected, step: float) -> bool:
+    return selected.after_gap and step > _LOST_STEP

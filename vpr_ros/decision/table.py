@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from vpr_ros.features.view import View
 from vpr_ros.filter.measurements import PAIR, Measurements
 from vpr_ros.maps.places import Places
 from vpr_ros.maps.topology import SAME_PLACE
-from vpr_ros.matching.candidates import Candidate, Query
+from vpr_ros.matching.candidates import Candidate, Pair, Query
 from vpr_ros.matching.verification import verify
 from vpr_ros.priors.prior import Prior
 
@@ -23,11 +24,12 @@ _UNMEASURED = np.array(tuple(np.nan if each[1] == "<f4" else 0 for each in PAIR.
 
 
 class Tabulator:
-    """Follows the queries of one camera."""
+    """Follows the queries of one camera, or of one rig."""
 
     def __init__(self, places: Places, is_localizing: bool) -> None:
         self._places = places
         self._is_localizing = is_localizing
+        self._camera = 0  # the first that it has seen
         self._query: Query | None = None  # the one before
         self._keyframes: list[Keyframe] = []  # of its candidates
         self._is_adrift = True
@@ -36,11 +38,14 @@ class Tabulator:
         self._is_adrift = True
 
     def table(
-        self, query: Query, candidates: list[Candidate], prior: Prior, is_placed: bool
+        self, queries: Sequence[Query], compared: Sequence[Pair], prior: Prior, is_placed: bool
     ) -> Measurements:
-        """`is_placed` says that the query before has a match."""
+        """`queries` are those of one moment. `is_placed` says that the one before has a match."""
+        query = queries[0]
         previous = self._query
-        keyframes = [candidate.keyframe for candidate in candidates]
+        if previous is None:
+            self._camera = query.keyframe.camera
+        keyframes = [each.candidate.keyframe for each in compared]
         offsets = self._places.topology.offsets([*keyframes, *self._keyframes], keyframes)
         offsets, moves = np.vsplit(offsets.astype(np.float32), [len(keyframes)])
 
@@ -55,21 +60,23 @@ class Tabulator:
         self._keyframes = keyframes
         self._is_adrift = False
 
-        pairs = np.full(len(candidates), _UNMEASURED)
+        pairs = np.full(len(compared), _UNMEASURED)
         pairs["spacing"] = [self._spacing(each) for each in keyframes]
         pairs["prior_sigmas"] = prior.sigmas
         pairs["nearness"] = prior.nearness
-        for pair, candidate in zip(pairs, candidates, strict=True):
-            _fill_in(pair, query, candidate)
+        for pair, each in zip(pairs, compared, strict=True):
+            _fill_in(pair, each.query, each.candidate)
+        seen_by = np.array([each.query.keyframe.camera for each in compared], int)
         return Measurements(
             stamp_ns=query.keyframe.stamp_ns,
-            camera=query.keyframe.camera,
+            camera=self._camera,
             is_first=previous is None,
             step=step,
             is_lost_start=self._is_localizing and step >= SAME_PLACE,
             pairs=pairs,
             offsets=offsets,
             moves=moves,
+            seen_by=seen_by if len(queries) > 1 else None,
         )
 
     def _spacing(self, keyframe: Keyframe) -> float:

@@ -23,6 +23,7 @@ from vpr_ros.features.local import Extractor, LocalFeatures, to_grey
 from vpr_ros.features.masks import FixedParts, read_mask, resize_mask
 from vpr_ros.features.pictures import Pictures
 from vpr_ros.features.plugins import GlobalDescriptor, load_descriptor
+from vpr_ros.features.registration import from_beside
 from vpr_ros.features.view import View
 
 # The tangent of 76°. Further off the axis, a point on the plane z = 1 cannot stand for a ray.
@@ -50,7 +51,7 @@ class Describer:
     """`appearance` and `points` may run at the same time. `combine` then ends the keyframe."""
 
     def __init__(self, config: Config) -> None:
-        self.mask = read_mask(config.mask) if config.mask else None
+        self.masks = {camera: read_mask(path) for camera, path in config.masks().items()}
         self.extractor = Extractor(config.local_features, config.max_features)
         # Names the descriptors. Only maps with the same signature can be used.
         self.signature = {"local_features": config.local_features, "global_descriptor": "none"}
@@ -145,8 +146,7 @@ class Describer:
         return description
 
     def _mask_of(self, pictures: Pictures) -> np.ndarray | None:
-        """The user's mask is the main camera's."""
-        return self.mask if pictures.frame.camera == 0 else None
+        return self.masks.get(pictures.frame.camera)
 
     def masked(self, pictures: Pictures, image: np.ndarray) -> np.ndarray:
         """One of the pictures' forms, black under the user's mask."""
@@ -191,7 +191,9 @@ def _with_geometry(points: np.ndarray, pictures: Pictures, calibration: Calibrat
 def _fill_in_depths(points: np.ndarray, pictures: Pictures, calibration: Calibration) -> None:
     frame = pictures.frame
     size = _size(pictures.working)
-    if frame.depth:
+    if frame.depth and frame.depth_sensor and len(points):
+        measured = from_beside(points["ray"], frame.depth(), frame.depth_sensor)
+    elif frame.depth:
         measured = depth.from_depth_image(points["xy"], size, frame.depth())
     elif frame.right_image and frame.right_calibration and len(points):
         images = (pictures.grey, to_grey(frame.right_image()))

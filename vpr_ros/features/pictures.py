@@ -1,6 +1,6 @@
 """A frame's image, in the forms that the later stages need."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -27,6 +27,9 @@ def load_pictures(frame: Frame) -> Pictures:
     """Raises BadMessage."""
     with timed("decode"):
         image = frame.image()
+    if _is_side_by_side(frame, image.shape):
+        image, right = (np.ascontiguousarray(half) for half in np.hsplit(image, 2))
+        frame = replace(frame, right_image=lambda: right)
     height, width = image.shape[:2]
     shorter, longer = sorted((height, width))
     if shorter < _MIN_SIDE_PX or longer > _MAX_ASPECT_RATIO * shorter:
@@ -35,3 +38,12 @@ def load_pictures(frame: Frame) -> Pictures:
     if image.ndim == 2:
         image = without_dots(grey)
     return Pictures(frame, image, grey, working_image(image if image.ndim == 2 else grey))
+
+
+def _is_side_by_side(frame: Frame, shape: tuple[int, ...]) -> bool:
+    """Whether the image holds a stereo pair: it has two calibrations, and each fits one half."""
+    height, width = shape[:2]
+    left, right = frame.calibration, frame.right_calibration
+    if left is None or right is None or frame.right_image or width % 2:
+        return False
+    return left.fits((height, width // 2)) and right.fits((height, width // 2))

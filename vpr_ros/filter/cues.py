@@ -115,7 +115,22 @@ class _Proofs:
 
 
 def cues_of(measurements: Measurements, min_inliers: int, before: Cues | None) -> Cues:
-    """`before` holds those of the query before."""
+    """`before` holds those of the query before.
+
+    Each camera of a rig has its own rivals: one may tell two aisles apart that another cannot.
+    """
+    seen_by = measurements.seen_by
+    if seen_by is None or not len(seen_by):
+        return _of_one_camera(measurements, min_inliers, before)
+    rows = [np.flatnonzero(seen_by == camera) for camera in np.unique(seen_by)]
+    parts = [vars(_of_one_camera(measurements.only(each), min_inliers, before)) for each in rows]
+    order = np.argsort(np.concatenate(rows))
+    return Cues(
+        **{name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}
+    )
+
+
+def _of_one_camera(measurements: Measurements, min_inliers: int, before: Cues | None) -> Cues:
     pairs = measurements.pairs
     if not len(pairs):
         return Cues(*np.zeros((len(fields(Cues)), 0), bool))

@@ -1,7 +1,7 @@
 """All that deciding needs to know about one query, as numbers. No image or map is needed after."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -42,7 +42,7 @@ PAIR = np.dtype(
 @dataclass(frozen=True, eq=False)
 class Measurements:
     stamp_ns: int
-    camera: int
+    camera: int  # or the first of a rig
     is_first: bool  # of its camera in a session
     step: float  # travel since the previous query; SAME_PLACE or more if it may be anywhere
     is_lost_start: bool  # A robot in a given map has only this image to go by.
@@ -50,6 +50,12 @@ class Measurements:
     # Signed travel along the map, and inf where nothing joins two keyframes.
     offsets: np.ndarray  # (N, N): from each candidate to each other
     moves: np.ndarray  # (M, N): from each candidate of the previous query to each of these
+    seen_by: np.ndarray | None = None  # (N,): of a rig, the camera that each was compared with
+
+    def only(self, rows: np.ndarray) -> "Measurements":
+        offsets = self.offsets[np.ix_(rows, rows)]
+        moves = self.moves[:, rows]
+        return replace(self, pairs=self.pairs[rows], offsets=offsets, moves=moves, seen_by=None)
 
     @functools.cached_property
     def is_same_place(self) -> np.ndarray:

@@ -4,6 +4,7 @@ import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -53,8 +54,14 @@ def replay(
 def save(queries: Sequence[Measurements], path: Path) -> None:
     rows = [tuple(getattr(query, name) for name in _QUERY_NAMES) for query in queries]
     ways = [np.vstack([query.offsets, query.moves]).ravel() for query in queries]
+    of_rig: dict[str, Any] = {
+        f"seen_by_{n}": query.seen_by
+        for n, query in enumerate(queries)
+        if query.seen_by is not None
+    }
     np.savez_compressed(
         path,
+        **of_rig,
         queries=np.array(rows, _QUERY),
         sizes=np.array([query.moves.shape for query in queries], int),
         pairs=np.concatenate([np.zeros(0, PAIR), *(query.pairs for query in queries)]),
@@ -76,9 +83,13 @@ def load(path: Path) -> list[Measurements]:
 def _unpacked(arrays: dict[str, np.ndarray]) -> Iterator[Measurements]:
     pairs = arrays["pairs"]
     ways = arrays["ways"]
-    for row, (previous, count) in zip(arrays["queries"].tolist(), arrays["sizes"], strict=True):
+    rows = zip(arrays["queries"].tolist(), arrays["sizes"], strict=True)
+    for number, (row, (previous, count)) in enumerate(rows):
         own_pairs, pairs = np.split(pairs, [count])
         own_ways, ways = np.split(ways, [(count + previous) * count])
         offsets, moves = np.vsplit(own_ways.reshape(count + previous, count), [count])
         numbers = dict(zip(_QUERY_NAMES, row, strict=True))
-        yield Measurements(pairs=own_pairs, offsets=offsets, moves=moves, **numbers)
+        seen_by = arrays.get(f"seen_by_{number}")
+        yield Measurements(
+            pairs=own_pairs, offsets=offsets, moves=moves, seen_by=seen_by, **numbers
+        )

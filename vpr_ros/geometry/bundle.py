@@ -255,7 +255,7 @@ def _solve(
     `prior` is the information that draws the U unknowns back by their `offset`.
     """
     by_point_transposed = linear.by_point.swapaxes(1, 2)
-    point_covariances = _invert(by_point_transposed @ linear.by_point)
+    point_covariances = damped_inverse(by_point_transposed @ linear.by_point)
     point_solver = point_covariances @ by_point_transposed
 
     # What a change of the pose does to the residuals once the points have adapted.
@@ -263,7 +263,7 @@ def _solve(
     weighted = reduced * weights[:, None, None]
     weighted = weighted.reshape(-1, len(prior))
     information = weighted.T @ reduced.reshape(weighted.shape)
-    pose_covariance = _invert(information + prior)
+    pose_covariance = damped_inverse(information + prior)
     pose_change = -pose_covariance @ (weighted.T @ linear.residuals.ravel() + prior @ offset)
 
     remaining = linear.residuals + linear.by_pose @ pose_change
@@ -276,7 +276,7 @@ def _solve(
     )
 
 
-def _invert(information: np.ndarray) -> np.ndarray:
+def damped_inverse(information: np.ndarray) -> np.ndarray:
     """A direction that nothing constrains gets a huge variance instead of raising an error."""
     largest = np.abs(information).max((-2, -1), keepdims=True)
     damping = _DAMPING + _RELATIVE_DAMPING * largest

@@ -11,10 +11,9 @@ from scipy.sparse import coo_matrix
 from scipy.sparse.csgraph import connected_components
 
 from vpr_ros.features.local import LocalFeatures
-from vpr_ros.geometry.bundle import INLIER_ERROR, measured_sigmas, on_unit_plane
+from vpr_ros.geometry.bundle import INLIER_ERROR, damped_inverse, measured_sigmas, on_unit_plane
 
 _ITERATIONS = 5
-_DAMPING = 1e-4 * np.eye(3)  # keeps the depth of a point that has neither parallax nor a sensor's
 _MIN_DEPTH_RATIO = 1e-3  # prevents a division by zero
 
 # For two views by their numbers, (N, 2) rows of the points that match.
@@ -110,7 +109,7 @@ def triangulate(sightings: Sightings, world_T_views: np.ndarray) -> Landmarks:
         residuals = weights * (predicted - measured)
         jacobians = weights[..., None] * derivatives
         information = totals @ (jacobians.swapaxes(1, 2) @ jacobians).reshape(-1, 9)
-        covariances = np.linalg.inv(information.reshape(-1, 3, 3) + _DAMPING)
+        covariances = damped_inverse(information.reshape(-1, 3, 3))
         gradients = totals @ np.einsum("nri,nr->ni", jacobians, residuals)
         points -= np.einsum("lij,lj->li", covariances, gradients)
 

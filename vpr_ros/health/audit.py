@@ -53,9 +53,8 @@ class _Motion:
 
 class Audit:
     def __init__(self) -> None:
-        self.steady_errors = SteadyErrors()  # as of the latest `measure_drift`
         self.ruled_out: set[FaultKind] = set()  # the faults that the sensors have shown not to have
-        self._is_drift_stale = False
+        self._steady_errors: SteadyErrors | None = None  # None once a sample or a fault is new
         self._faults: dict[FaultKind, Fault] = {}
         self._latest: Keyframe | None = None
         self._start: Query | None = None  # of the next motion
@@ -115,15 +114,17 @@ class Audit:
         if self._unjudged and self._motion_count <= _FIRST_MOTIONS:
             self.judge()
 
-    def measure_drift(self) -> None:
-        """For when odometry has its doubts about a good match. It takes more samples if need be."""
+    def measure_more(self) -> None:
+        """For when odometry has its doubts about a good match."""
         if len(self._samples) < _MAX_SAMPLES:
             waiting = [motion for motion in self._motions if not motion.is_done]
             for motion in waiting[-_AT_ONCE:]:
                 self._measure(motion)
-        if self._is_drift_stale:
-            self.steady_errors = steady_errors(self._samples, joint_effect(self._lasting()))
-            self._is_drift_stale = False
+
+    def steady_errors(self) -> SteadyErrors:
+        if self._steady_errors is None:
+            self._steady_errors = steady_errors(self._samples, joint_effect(self._lasting()))
+        return self._steady_errors
 
     def _lasting(self) -> list[Fault]:
         return [fault for fault in self.faults if fault.until_ns is None]
@@ -191,7 +192,7 @@ class Audit:
             in_order = sorted([*self._samples, sample], key=lambda each: each.end.stamp_ns)
             self._samples = in_order[-_MAX_SAMPLES:]
             self._unjudged += 1
-            self._is_drift_stale = True
+            self._steady_errors = None
         return sample
 
     def _may_look_closer(self) -> bool:
@@ -244,7 +245,7 @@ class Audit:
         by_kind = {finding.kind: finding for finding in findings}
         lasting = {fault.kind for fault in self._lasting()}
         has_other = any(finding.text for finding in by_kind.values())
-        self._is_drift_stale = True
+        self._steady_errors = None
         self.ruled_out = set() if has_other else self.ruled_out | set(by_kind)
         # A new fault may take the place of an older one, and must then cover its keyframes too.
         starts_ns = [self._since_ns, *(fault.since_ns for fault in self._lasting())]

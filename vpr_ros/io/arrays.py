@@ -29,6 +29,19 @@ def checked_camera(camera: Any) -> int:
     return int(camera)
 
 
+def by_camera(images: Any, **others: Any) -> dict[int, tuple[Any, ...]]:
+    """For each camera that has an image: that, and its entry in each of the other lists."""
+    if not isinstance(images, list | tuple) or all(image is None for image in images):
+        raise InputError("images must be a list with at least one image")
+    columns = []
+    for name, entries in others.items():
+        if entries is not None and (not hasattr(entries, "__len__") or len(entries) != len(images)):
+            raise InputError(f"{name} must have an entry for each of the {len(images)} cameras")
+        columns.append([None] * len(images) if entries is None else entries)
+    rows = enumerate(zip(images, *columns, strict=True))
+    return {camera: row for camera, row in rows if row[0] is not None}
+
+
 def checked_key(key: Any) -> Key | None:
     if key is None:
         return None

@@ -2,8 +2,8 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -33,7 +33,7 @@ class InputOptions:
     rectified: str = "auto"  # or "yes" or "no"
     base_frame: str = ""
     odom_frame: str = ""  # of odometry on tf
-    base_T_camera: np.ndarray | None = None
+    mountings: Mapping[int, np.ndarray] = field(default_factory=dict)  # base_T_camera, by camera
     depth_scale: float = 0.0  # metres for each unit; 0 for the usual unit of the format
 
     def __post_init__(self) -> None:
@@ -67,6 +67,7 @@ class Recording(ABC):
     """A source of frames. Each kind of recording is a subclass."""
 
     path: Path
+    camera_count = 1
     frame_count: int | None = None  # None if it is not known before reading
 
     @abstractmethod

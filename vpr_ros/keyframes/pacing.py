@@ -93,6 +93,10 @@ class Pacer:
         self._corners: Corners | None = None  # of the last stored keyframe
         self._new_share = 0.0  # at the last keyframe
 
+    @property
+    def can_be_led(self) -> bool:
+        return self._is_video and self._keyframe is not None
+
     def take_next(self) -> None:
         """Store the next usable frame, even if nothing moves."""
         self._keyframe = None
@@ -118,18 +122,23 @@ class Pacer:
         is_calm = self.attention is Attention.EXPLORING and not self._has_just_moved
         return since_look_s >= (_CALM_LOOK_INTERVAL_S if is_calm else _LOOK_INTERVAL_S)
 
-    def look_at(self, frame: Frame, working: np.ndarray, thumbnail: np.ndarray) -> Look:
+    def look_at(
+        self, frame: Frame, working: np.ndarray, thumbnail: np.ndarray, led: Look | None = None
+    ) -> Look:
+        """`led` is the look of another camera of the rig, if that has made this a keyframe."""
         has_moved = self._has_moved(frame, thumbnail)
         self._has_just_moved = has_moved
         if has_moved:
             self._moved = _Seen(frame.stamp_ns, thumbnail)
             self._second_looks = _SECOND_LOOKS if self._config.localize_only else 0
 
-        need = self._need(frame, working, has_moved)
+        is_led = led is not None and has_moved and self._keyframe is not None
+        need = led.need if led and is_led else self._need(frame, working, has_moved)
         if need is Need.NOTHING and frame.key is None:
             return Look(need, has_moved)
         change = self._keyframe.change(frame, thumbnail) if self._keyframe else 1.0
         max_step = self._max_step() if frame.key is None else 1.0
+        max_step = led.max_step if led and is_led else max_step
         if need is not Need.NOTHING:
             self._take(_Seen(frame.stamp_ns, thumbnail), working, need)
         return Look(need, has_moved, change, max_step)

@@ -1,6 +1,7 @@
 """Which frames become keyframes, and in which session. All this comes before any costly work."""
 
 from collections import deque
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import median
 
@@ -16,7 +17,7 @@ from vpr_ros.core.timing import timed
 from vpr_ros.features.pictures import Pictures, load_pictures
 from vpr_ros.keyframes import thumbnails
 from vpr_ros.keyframes.clocks import Clock, Leaps, Verdict
-from vpr_ros.keyframes.pacing import Attention, Need, Pacer
+from vpr_ros.keyframes.pacing import Attention, Look, Need, Pacer
 from vpr_ros.keyframes.standstill import Stops
 
 # A slow robot also has frames between keyframes. Only a longer wait than this is a stop.
@@ -24,6 +25,7 @@ _STOP_AFTER_NS = 2 * NS_PER_S
 # Frames are missing if one comes later than both of these. Cameras jitter by less.
 _GAP_INTERVALS = 4
 _MIN_GAP_NS = 2 * NS_PER_S
+_LEADS_FOR_NS = NS_PER_S  # after a camera was last seen to move. Then the rig's next is looked at.
 _REMEMBERED_INTERVALS = 11  # enough for a median that one gap does not move
 
 _TWO_CLOCKS = (
@@ -62,12 +64,17 @@ class _Camera:
     leaps: Leaps = field(default_factory=Leaps)
     stops: Stops = field(default_factory=Stops)
     zone: str = ""  # of the latest frame
+    look: Look | None = None  # the latest; None if that frame was blank or bad
+    is_in_step: bool = False  # It was there at its rig's last keyframe.
     moved_ns: int = 0  # when it was last seen to have moved
     look_ns: int = 0  # the stamp of the last frame that was decoded
     has_gap: bool = False  # since the last keyframe
     still_ns: int = 0  # time spent standing still
     usable_ns: int | None = None  # the stamp of the last frame that showed anything
     intervals_ns: deque[int] = field(default_factory=lambda: deque(maxlen=_REMEMBERED_INTERVALS))
+
+    def is_leading(self, stamp_ns: int) -> bool:
+        return self.look is not None and stamp_ns - self.moved_ns <= _LEADS_FOR_NS
 
     def follows_gap(self, stamp_ns: int) -> bool:
         """Takes the stamp of each usable frame that is looked at."""
@@ -86,10 +93,11 @@ class _Arrival:
 
 
 class Selector:
-    def __init__(self, config: Config, mask: np.ndarray | None) -> None:
+    def __init__(self, config: Config, masks: Mapping[int, np.ndarray]) -> None:
+        """`masks` are the user's, by camera."""
         self._config = config
-        self._mask = mask
-        self._usable_blocks = thumbnails.usable_blocks(mask)
+        self._masks = masks
+        self._usable_blocks = {each: thumbnails.usable_blocks(masks[each]) for each in masks}
         self._session_number = 0
         self._cameras: dict[int, _Camera] = {}
         self._odometer = Odometer()
@@ -100,41 +108,68 @@ class Selector:
         for camera in self._cameras.values():
             camera.pacer.take_next()
 
-    def attend(self, camera: int, attention: Attention) -> None:
-        """Takes what the decision has made of a camera's keyframe."""
-        if camera in self._cameras:
+    def attend(self, cameras: Sequence[int], attention: Attention) -> None:
+        """Takes what the decision has made of these cameras' keyframe."""
+        for camera in self._cameras.keys() & cameras:
             self._cameras[camera].pacer.attention = attention
 
     @timed("select")
-    def select(self, frame: Frame, has_time: bool = True) -> Selected | Skipped:
-        """A frame with a key is never skipped. If it cannot be used, that raises InputError."""
-        if frame.key is not None:
-            return self._select_keyed(frame)
+    def select(self, frames: Sequence[Frame], has_time: bool = True) -> list[Selected | Skipped]:
+        """Takes the frames of one moment. The first camera that moves sets the pace of a rig.
 
+        A frame with a key is never skipped. If it cannot be used, that raises InputError.
+        """
+        if any(frame.key is not None for frame in frames):
+            pictures = [self._keyed_pictures(frame) for frame in frames]
+            return [self._look_at(each, self._arrive(each.frame)) for each in pictures]
+
+        selections = []
+        led = None
+        is_paced = False
+        for frame in frames:
+            selections.append(self._select(frame, has_time, led, is_paced and led is None))
+            camera = self._cameras[frame.camera]
+            is_paced |= camera.is_leading(frame.stamp_ns)
+            if led is None and isinstance(selections[-1], Selected):
+                led = camera.look
+        if led:
+            for number, camera in self._cameras.items():
+                camera.is_in_step = any(frame.camera == number for frame in frames)
+        return selections
+
+    def _select(
+        self, frame: Frame, has_time: bool, led: Look | None, may_rest: bool
+    ) -> Selected | Skipped:
+        """`led` is the look that has made a keyframe of this moment, if any has."""
         skipped = self._check_stamp(frame)
         if skipped:
             return skipped
         arrival = self._arrive(frame)
-        if not arrival.camera.pacer.is_due(frame, arrival.camera.look_ns):
+        camera = arrival.camera
+        if may_rest and camera.is_in_step and camera.pacer.can_be_led:
+            camera.usable_ns = frame.stamp_ns if camera.look else camera.usable_ns
+            return Skipped(Outcome.STATIONARY)
+        if not led and not camera.pacer.is_due(frame, camera.look_ns):
             return Skipped(Outcome.STATIONARY)
         if not has_time:
             return Skipped(Outcome.OVER_BUDGET)
 
+        camera.look = None
         try:
             pictures = load_pictures(frame)
         except BadMessage as error:
             return Skipped(Outcome.BAD_IMAGE, str(error))
-        selected = self._look_at(pictures, arrival)
+        selected = self._look_at(pictures, arrival, led)
         if selected.is_blank:
             return Skipped(Outcome.BLANK)
         if selected.is_new:
             return selected
-        return Skipped(Outcome.STATIONARY, arrival.camera.pacer.standstill.doubt)
+        return Skipped(Outcome.STATIONARY, camera.pacer.standstill.doubt)
 
     def is_blank(self, pictures: Pictures) -> bool:
         return thumbnails.is_blank(self._thumbnail(pictures))
 
-    def _select_keyed(self, frame: Frame) -> Selected:
+    def _keyed_pictures(self, frame: Frame) -> Pictures:
         """A frame that is refused changes nothing."""
         camera = self._cameras.get(frame.camera)
         latest_ns = camera.clock.latest_ns if camera else None
@@ -143,8 +178,7 @@ class Selector:
                 f"the image with key {frame.key!r} has the stamp {frame.stamp_ns}, "
                 f"which is before that of the previous image, {latest_ns}"
             )
-        pictures = load_pictures(frame)
-        return self._look_at(pictures, self._arrive(frame))
+        return load_pictures(frame)
 
     def _arrive(self, frame: Frame) -> _Arrival:
         """Move the camera's clock and the odometer on to a frame."""
@@ -171,7 +205,7 @@ class Selector:
             )
         return _Arrival(camera, reading)
 
-    def _look_at(self, pictures: Pictures, arrival: _Arrival) -> Selected:
+    def _look_at(self, pictures: Pictures, arrival: _Arrival, led: Look | None = None) -> Selected:
         frame = pictures.frame
         camera = arrival.camera
         thumbnail = self._thumbnail(pictures)
@@ -189,7 +223,8 @@ class Selector:
             reading = self._odometer.lose_track()
         after_gap = camera.follows_gap(frame.stamp_ns) or camera.has_gap
 
-        look = camera.pacer.look_at(frame, pictures.working, thumbnail)
+        look = camera.pacer.look_at(frame, pictures.working, thumbnail, led)
+        camera.look = look
         is_new = look.need is not Need.NOTHING
         # A gap counts at the next keyframe, unless the view is the same after it.
         camera.has_gap = after_gap and look.has_moved and not is_new
@@ -219,12 +254,12 @@ class Selector:
         return stamp_ns - min(camera.still_ns + camera.leaps.uncounted_ns for camera in cameras)
 
     def _new_pacer(self, camera: int) -> Pacer:
-        """The user's mask is the main camera's."""
-        return Pacer(self._config, self._mask if camera == 0 else None)
+        return Pacer(self._config, self._masks.get(camera))
 
     def _thumbnail(self, pictures: Pictures) -> np.ndarray:
         blocks = thumbnails.thumbnail(pictures.working)
-        return blocks[self._usable_blocks] if pictures.frame.camera == 0 else blocks
+        usable = self._usable_blocks.get(pictures.frame.camera)
+        return blocks if usable is None else blocks[usable]
 
     def _check_stamp(self, frame: Frame) -> Skipped | None:
         """A clock that was reset, as when a bag loops, starts a new session."""

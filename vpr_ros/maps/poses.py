@@ -20,7 +20,9 @@ def pose_graph(file: MapFile, keyframes: list[Keyframe] | None = None) -> PoseGr
     graph = PoseGraph()
     for keyframe in file.keyframes if keyframes is None else keyframes:
         if keyframe.odometry:
-            graph.add_keyframe(keyframe.id, keyframe.session.uid, keyframe.odometry)
+            graph.add_keyframe(
+                keyframe.id, keyframe.session.uid, keyframe.odometry, keyframe.base_T_camera
+            )
         stored = file.poses.get(keyframe)
         if stored and stored.is_external:
             graph.pin(keyframe.id, stored.map_T_camera)

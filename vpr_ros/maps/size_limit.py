@@ -75,17 +75,18 @@ class SizeLimit:
         self._is_full = not len(self._thinning) and not self._has_room()
         return not self._is_full
 
-    def count(
-        self, keyframe: Keyframe, closures: Sequence[Closure], retractions: Sequence[Closure]
-    ) -> None:
+    def count_keyframe(self, keyframe: Keyframe) -> None:
         """Take in what the map has just stored."""
-        size_bytes = _KEYFRAME_BYTES + _CLOSURE_BYTES * len(closures)
+        size_bytes = _KEYFRAME_BYTES
         if self._file.has_view(keyframe):
             view_bytes = self._file.stored_bytes(keyframe)
             self._largest_view_bytes = max(self._largest_view_bytes, view_bytes)
             size_bytes += view_bytes + _PAGE_SLACK_BYTES
         self._note(size_bytes)
         self._thinning.add(keyframe)
+
+    def count_closures(self, closures: Sequence[Closure], retractions: Sequence[Closure]) -> None:
+        self._note(_CLOSURE_BYTES * len(closures))
         self._thinning.count(retractions, -1)
         self._thinning.count(closures, 1)
 

@@ -14,6 +14,8 @@ SAME_PLACE = 5.0
 # and faced this much alike. The next aisle of a warehouse is further off.
 _NEAR_M = 1.8
 _NEAR_COSINE = math.cos(math.radians(60))
+# Cameras that are no rig each count their own travel. Within this time, they are at one place.
+_AT_ONCE_NS = 3_000_000_000
 _NO_POSE = np.full((4, 4), np.nan)
 
 
@@ -26,7 +28,8 @@ class StoredPose:
 class Topology:
     """A keyframe that closes a loop gets an anchor: the keyframe from the first visit to its place.
 
-    Through their anchors, keyframes of different passes can be compared as if they lay on one.
+    Through their anchors, keyframes of different passes can be compared as if they lay on one. The
+    keyframes of a rig at one moment have the same travel, and lie at one place.
     """
 
     def __init__(
@@ -38,14 +41,21 @@ class Topology:
         self._poses = poses
         self._labels = {} if labels is None else labels
         self._anchors = {} if anchors is None else anchors
+        self._moments: dict[tuple[int, float], Keyframe] = {}  # anchors, by session and travel
 
     def link(self, query: Keyframe, match: Keyframe) -> None:
         """Take note of a closure. Only a keyframe's first one counts."""
         self._anchors.setdefault(query, self._anchors.get(match, match))
+        self._moments.setdefault(_moment(query), self._anchor_of_moment(match))
 
     def unlink(self, query: Keyframe) -> None:
         """Forget a keyframe's closures."""
         self._anchors.pop(query, None)
+        self._moments.pop(_moment(query), None)
+
+    def _anchor_of_moment(self, keyframe: Keyframe) -> Keyframe:
+        """One camera's closure holds for the whole rig."""
+        return self._moments.get(_moment(keyframe)) or self.anchor(keyframe)
 
     def pose(self, keyframe: Keyframe) -> np.ndarray | None:
         """map_T_camera, if the map has it."""
@@ -62,18 +72,18 @@ class Topology:
 
     def label(self, keyframe: Keyframe) -> str:
         """The name of its place, or else empty. A later pass takes over that of the first."""
-        return self._labels.get(keyframe) or self._labels.get(self.anchor(keyframe), "")
+        return self._labels.get(keyframe) or self._labels.get(self._anchor_of_moment(keyframe), "")
 
     def offsets(self, starts: Sequence[Keyframe], ends: Sequence[Keyframe]) -> np.ndarray:
         """(starts, ends): the signed travel from each start to each end; inf if nothing joins them.
 
-        It is the shortest way along one chain, between the keyframes or their anchors. Keyframes
+        It is the shortest way along one session, between the keyframes or their anchors. Keyframes
         that are far apart by that, but beside each other by their poses, have an offset of 0.
         """
         shortest = np.full((len(starts), len(ends)), np.inf)
-        for some_starts in (starts, [self.anchor(start) for start in starts]):
-            for some_ends in (ends, [self.anchor(end) for end in ends]):
-                way = _along_chains(some_starts, some_ends)
+        for some_starts in (starts, [self._anchor_of_moment(start) for start in starts]):
+            for some_ends in (ends, [self._anchor_of_moment(end) for end in ends]):
+                way = _along_sessions(some_starts, some_ends)
                 shortest = np.where(np.abs(way) < np.abs(shortest), way, shortest)
 
         is_far = np.abs(shortest) > SAME_PLACE
@@ -84,7 +94,23 @@ class Topology:
         a = _stacked([self.pose(start) for start in starts])
         b = _stacked([self.pose(end) for end in ends])
         are_posed = np.outer(np.isfinite(a[:, 0, 0]), np.isfinite(b[:, 0, 0]))
-        return np.where(are_posed, _face_one_spot(a, b), _are_near_by_odometry(starts, ends))
+        are_near = np.where(are_posed, _face_one_spot(a, b), _are_near_by_odometry(starts, ends))
+        return are_near | _are_at_once(starts, ends)
+
+
+def _moment(keyframe: Keyframe) -> tuple[int, float]:
+    return keyframe.session.uid, keyframe.travel
+
+
+def _are_at_once(starts: Sequence[Keyframe], ends: Sequence[Keyframe]) -> np.ndarray:
+    """(starts, ends) bool: of two cameras in one session."""
+
+    def numbers(keyframes: Sequence[Keyframe]) -> np.ndarray:
+        rows = [(each.session.uid, each.camera, each.stamp_ns) for each in keyframes]
+        return np.array(rows, np.uint64).view(np.int64).reshape(-1, 3)
+
+    sessions, cameras, times_ns = np.moveaxis(numbers(starts)[:, None] - numbers(ends), -1, 0)
+    return (sessions == 0) & (cameras != 0) & (np.abs(times_ns) <= _AT_ONCE_NS)
 
 
 def _are_near_by_odometry(starts: Sequence[Keyframe], ends: Sequence[Keyframe]) -> np.ndarray:
@@ -116,8 +142,9 @@ def _are_equal(a: Sequence[tuple[int, int]], b: Sequence[tuple[int, int]]) -> np
     )
 
 
-def _along_chains(starts: Sequence[Keyframe], ends: Sequence[Keyframe]) -> np.ndarray:
+def _along_sessions(starts: Sequence[Keyframe], ends: Sequence[Keyframe]) -> np.ndarray:
     start_travel = np.array([start.travel for start in starts])
     end_travel = np.array([end.travel for end in ends])
-    share_a_chain = _are_equal([each.chain for each in starts], [each.chain for each in ends])
-    return np.where(share_a_chain, end_travel - start_travel[:, None], np.inf)
+    start_uids, end_uids = ([each.session.uid for each in some] for some in (starts, ends))
+    share_a_session = np.equal.outer(np.array(start_uids, np.uint64), np.array(end_uids, np.uint64))
+    return np.where(share_a_session, end_travel - start_travel[:, None], np.inf)

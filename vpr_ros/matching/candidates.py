@@ -70,3 +70,11 @@ class Candidate:
     def score(self) -> float:
         """`quality` on a scale from 0 to 1."""
         return self.quality / (self.quality + _HALF_SCORE_QUALITY)
+
+
+@dataclass(frozen=True, eq=False)
+class Pair:
+    """A candidate, and the query that it was compared with. A rig has several at one moment."""
+
+    query: Query
+    candidate: Candidate

@@ -25,7 +25,7 @@ _ROUTE_AROUND = range(-1, 2, 2)  # the keyframes before and after it
 _ROUTE_TRAVEL = 2.0  # Further off, a neighbour lies beyond a gap or a row of waypoints.
 # Seeing one wall from two ends of a hall is no revisit, and gives the least reliable poses. That
 # is so if the cameras are further apart than both of these.
-FAR_M = 4.0
+FAR_M = 2.5
 _FAR_SHARE = 0.6  # of the distance to the scene
 
 

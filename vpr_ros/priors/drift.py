@@ -1,7 +1,8 @@
 """How far odometry misses a match, in standard deviations of its own drift."""
 
 import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,12 +11,15 @@ from vpr_ros.core.closure import Closure, PoseKind, RelativePose
 from vpr_ros.core.fault import Effect, Fault, FaultKind
 from vpr_ros.core.keyframe import Keyframe
 from vpr_ros.core.odometry import Odometry, flat_up, is_still, off_the_floor
-from vpr_ros.core.transforms import between, difference, distance_m
+from vpr_ros.core.transforms import between, difference, distance_m, perturb
 from vpr_ros.filter.transitions import DIRECTIONS
 from vpr_ros.health.audit import Audit
+from vpr_ros.health.audit_log import AuditLog
+from vpr_ros.health.drifting import SteadyErrors
+from vpr_ros.health.findings import Estimate
 from vpr_ros.health.weakening import joint_effect
 from vpr_ros.maps.places import Places
-from vpr_ros.matching.candidates import Candidate, Query
+from vpr_ros.matching.candidates import Pair, Query
 from vpr_ros.priors.odometry_path import OdometryPath
 
 # Standard deviations of drift, for the default of max_odometry_drift. They are chosen to let
@@ -23,6 +27,8 @@ from vpr_ros.priors.odometry_path import OdometryPath
 _DEFAULT_MAX_DRIFT = 0.15
 _HEADING_RAD_PER_M = 0.007
 _BEST_HEADING_RAD_PER_M = 0.002  # A slip between the audited keyframes goes unseen.
+_UNSTEADY_SHARE = 0.5  # of a steady turn that is undone: it may have been another on the way here
+_MAX_UNDONE_RAD = 0.7  # The swing of a larger one is no longer in proportion to it.
 _SLIP_SHARE = 0.01  # of the distance driven
 _HEIGHT_SHARE = 0.006  # Gravity, or the floor, holds the height.
 _MAX_SHARE = 0.075  # Odometry that drifts more over a long way would be of no use to anyone.
@@ -38,11 +44,12 @@ _POSE_RAD = 0.15
 # Flat odometry knows no height or tilt, so they count only by this share. That rules out a floor.
 _FLAT_SHARE = 0.3
 _UP = np.array([0.0, 0.0, 1.0])
+_FAR_TURN_RAD = math.radians(24)  # The true coarse poses of the test sequences miss by less.
 _MEASURED_RAD = 0.03  # the error of a measured heading that is carried on along the way
 
 # Odometry vouches for a match within so many standard deviations, if those are under so many
 # reaches. The next aisle or room is further away than that.
-_NEAR_SIGMAS = 2.6
+_NEAR_SIGMAS = 1.9
 _NEAR_REACHES = 3.5
 _EXACT_M = 1.0  # With this standard deviation, it can vouch for a measured pose.
 # Odometry that is frozen, or in too large a unit, puts everything at one spot. It is taken to work
@@ -89,10 +96,14 @@ class _Prediction:
 
 
 class Drift:
-    """Follows one camera. It relates two keyframes directly, or by way of the last closure."""
+    """Follows one camera or rig. It relates two keyframes directly, or by the last closure."""
 
-    def __init__(self, max_drift: float, places: Places, audit: Audit | None = None) -> None:
-        self.audit = audit or Audit()
+    def __init__(
+        self, max_drift: float, places: Places, audits: Mapping[int, AuditLog] | None = None
+    ) -> None:
+        """`audits` must have one for any camera."""
+        self._audits = defaultdict(AuditLog) if audits is None else audits
+        self._steady_errors = SteadyErrors()
         self.was_carried = False  # to the latest query
         self._path = OdometryPath()
         self._scale = max_drift / _DEFAULT_MAX_DRIFT
@@ -102,8 +113,16 @@ class Drift:
         self._last: Closure | None = None
         self._lapsed = 0.0  # from 0 at the last closure to 1 when it no longer counts
 
+    def audit_of(self, keyframe: Keyframe) -> Audit:
+        return self._audits[keyframe.camera].audit
+
     def faults_at(self, keyframe: Keyframe) -> list[Fault]:
-        return self.audit.faults_at(keyframe, self._places.faults_near(keyframe))
+        return self.audit_of(keyframe).faults_at(keyframe, self._places.faults_near(keyframe))
+
+    def watched(self, queries: Sequence[Query]) -> Query:
+        """Of one moment's queries, the one that is held against the last closure."""
+        camera = self._last.query.camera if self._last else None
+        return next((each for each in queries if each.keyframe.camera == camera), queries[0])
 
     def _effect_at(self, keyframe: Keyframe) -> Effect:
         return joint_effect(self.faults_at(keyframe))
@@ -116,15 +135,21 @@ class Drift:
     def forget_closure(self) -> None:
         self._last = None
 
-    def follow(self, query: Query, candidates: Sequence[Candidate]) -> None:
-        """Takes each query. Odometry is audited when it matters: if it doubts a good match."""
-        self.audit.observe(query)
-        self.move_on(self._previous, query.keyframe)
-        self._previous = query.keyframe
-        best = max(candidates, key=lambda candidate: candidate.inliers, default=None)
-        is_good = best and best.inliers >= _AUDIT_INLIERS
-        if best and is_good and self.sigmas(query.keyframe, best.keyframe) > _AUDIT_SIGMAS:
-            self.audit.measure_drift()
+    def follow(self, queries: Sequence[Query], compared: Sequence[Pair]) -> None:
+        """Takes each moment. Odometry is audited when it matters: if it doubts a good match."""
+        for query in queries:
+            self.audit_of(query.keyframe).observe(query)
+        watched = self.watched(queries).keyframe
+        self.move_on(self._previous, watched)
+        self._previous = watched
+
+        best = max(compared, key=lambda each: each.candidate.inliers, default=None)
+        if best is None or best.candidate.inliers < _AUDIT_INLIERS:
+            return
+        audit = self.audit_of(best.query.keyframe)
+        if self.sigmas(best.query.keyframe, best.candidate.keyframe) > _AUDIT_SIGMAS:
+            audit.measure_more()
+        self._steady_errors = audit.steady_errors()
 
     def move_on(self, previous: Keyframe | None, query: Keyframe) -> None:
         """Takes each query, before any of its matches is judged."""
@@ -148,6 +173,16 @@ class Drift:
         """NaN if odometry cannot say."""
         prediction = self._prediction(query, match)
         return self._miss(query, match, prediction, pose) if prediction else math.nan
+
+    def denies_turn(self, query: Keyframe, match: Keyframe, pose: RelativePose) -> bool:
+        """Whether the view has shifted far without a turn by odometry, as after a step aside."""
+        prediction = self._prediction(query, match)
+        seen_axis = pose.match_T_query[:3, 2]
+        if prediction is None or seen_axis[2] > math.cos(_FAR_TURN_RAD):
+            return False
+        driven_axis = between(prediction.world_T_match, prediction.world_T_query)[:3, 2]
+        allowed_rad = math.hypot(_FAR_TURN_RAD, 2 * prediction.spread.angle_rad)
+        return bool(seen_axis @ driven_axis < math.cos(min(allowed_rad, math.pi)))
 
     def is_exact(self, query: Keyframe, match: Keyframe) -> bool:
         """Whether odometry relates the two closely enough to rule out a look-alike."""
@@ -223,9 +258,17 @@ class Drift:
             return None
         if any(fault.kind is FaultKind.ODOMETRY for fault in self.faults_at(end)):
             return None
-        heading_rad_per_m = self._heading_rad_per_m(self._effect_at(end).odometry_unit_m)
-        spread = self._drift(start, end, heading_rad_per_m)
-        return _Prediction(a.odom_T_camera, b.odom_T_camera, spread)
+        way = self._path.way(start, end)
+        steady = self._steady_errors.heading_rad_per_m
+        odom_T_end = b.odom_T_camera
+        turn_rad = steady.value * (b.path_m - a.path_m)
+        is_known = steady.least and end.has_up_axis and abs(turn_rad) < _MAX_UNDONE_RAD
+        if is_known and way.arm_m is not None:
+            odom_T_end = _straightened(odom_T_end, way.arm_m, turn_rad)
+            steady = Estimate(0.0, max(steady.margin, _UNSTEADY_SHARE * abs(steady.value)))
+        return _Prediction(
+            a.odom_T_camera, odom_T_end, self._drift(start, end, way.lever_m, steady)
+        )
 
     def _by_closure(self, last: Closure, match: Keyframe, query: Keyframe) -> _Prediction | None:
         driven = self._directly(last.query, query)
@@ -255,20 +298,21 @@ class Drift:
         apart_m = _apart_m(a, b)
         return _Prediction(a, b, Spread(_MAX_SHARE * apart_m, _SLIP_SHARE * apart_m))
 
-    def _drift(self, start: Keyframe, end: Keyframe, heading_rad_per_m: float) -> Spread:
+    def _drift(self, start: Keyframe, end: Keyframe, lever_m: float, heading: Estimate) -> Spread:
+        """`heading` is the error for each metre that the images have shown, and that is left."""
         a = start.odometry
         b = end.odometry
         assert a and b
         path_m = abs(b.path_m - a.path_m)
         # An error of heading swings the rest of the way about the spot where it was made.
+        heading_rad_per_m = self._heading_rad_per_m(heading, self._effect_at(end).odometry_unit_m)
         turn_rad = heading_rad_per_m * path_m
-        lever_m = self._path.lever_m(start, end)
         level_m = math.hypot(turn_rad * lever_m, self._scale * _SLIP_SHARE * path_m)
         worse_than_usual = max(heading_rad_per_m / _HEADING_RAD_PER_M, self._scale)
         level_m = min(level_m, worse_than_usual * _MAX_SHARE * path_m)
         height_m = self._scale * _HEIGHT_SHARE * path_m
 
-        steady = self.audit.steady_errors
+        steady = self._steady_errors
         x, y, z = (
             math.sqrt(_TRUST_IN_COVARIANCE * abs(after - before))
             for before, after in zip(_variance_m2(a), _variance_m2(b), strict=True)
@@ -281,12 +325,17 @@ class Drift:
         stretch_m = steady.scale.least * _apart_m(a.odom_T_camera, b.odom_T_camera)
         return Spread(level_m, height_m, turn_rad) + Spread(stretch_m, stretch_m)
 
-    def _heading_rad_per_m(self, unit_m: float) -> float:
+    def _heading_rad_per_m(self, bounds: Estimate, unit_m: float) -> float:
         """The usual figure, unless the images have shown odometry to be better or worse."""
-        bounds = self.audit.steady_errors.heading_rad_per_m
         most = max(bounds.most, self._scale * _BEST_HEADING_RAD_PER_M)
         usual = self._scale * _HEADING_RAD_PER_M * max(unit_m, 1)
         return max(min(usual, most), bounds.least)
+
+
+def _straightened(odom_T_end: np.ndarray, arm_m: np.ndarray, turn_rad: float) -> np.ndarray:
+    """The end of a way, without a turn that odometry has added evenly along it."""
+    swing = np.cross(_UP, arm_m)
+    return perturb(odom_T_end, -turn_rad * np.concatenate([swing, _UP]))
 
 
 def _spread_of(effect: Effect) -> Spread:

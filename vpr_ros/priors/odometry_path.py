@@ -2,10 +2,19 @@
 
 import bisect
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
 from vpr_ros.core.keyframe import Keyframe, Session
+
+
+@dataclass(frozen=True)
+class Way:
+    """Where a stretch's end lies from the spots along it, about which a wrong heading swings it."""
+
+    lever_m: float  # the root mean square distance
+    arm_m: np.ndarray | None  # the mean vector, if it is known
 
 
 class OdometryPath:
@@ -37,20 +46,18 @@ class OdometryPath:
         self._firsts.append(first)
         self._seconds.append(second)
 
-    def lever_m(self, start: Keyframe, end: Keyframe) -> float:
-        """The root mean square distance from `end` of the way between two keyframes with odometry.
-
-        A way that is not on this path is taken to be a circle.
-        """
+    def way(self, start: Keyframe, end: Keyframe) -> Way:
+        """Between two keyframes with odometry. One that is not on this path counts as a circle."""
         assert start.odometry and end.odometry
         low_m, high_m = sorted([start.odometry.path_m, end.odometry.path_m])
         low = bisect.bisect_right(self._paths_m, low_m) - 1
         high = bisect.bisect_right(self._paths_m, high_m) - 1
         if end.session is not self._session or low < 0 or low == high:
-            return math.sqrt(2) * (high_m - low_m) / math.tau
+            return Way(math.sqrt(2) * (high_m - low_m) / math.tau, None)
 
         length_m = self._paths_m[high] - self._paths_m[low]
         mean = (self._firsts[high] - self._firsts[low]) / length_m
         mean_square = (self._seconds[high] - self._seconds[low]) / length_m
         position = end.odometry.odom_T_camera[:3, 3] - self._origin
-        return math.sqrt(max(mean_square - 2 * mean @ position + position @ position, 0))
+        lever_m = math.sqrt(max(mean_square - 2 * mean @ position + position @ position, 0))
+        return Way(lever_m, position - mean)

@@ -19,7 +19,7 @@ _MOST_CLOSURES = 1000  # that are kept of one loop. A patrol's never ends.
 
 
 class RouteCheck:
-    """Follows the queries of one camera."""
+    """Follows the queries of one camera or rig."""
 
     def __init__(self, drift: Drift, places: Places) -> None:
         self._drift = drift

@@ -25,8 +25,8 @@ _NEIGHBOURS = range(-3, 4)  # keyframes around a query, to triangulate with
 
 @dataclass(frozen=True)
 class _Seen:
-    keyframe: Keyframe
-    candidates: dict[int, Candidate]  # by their row in the table, and without their large views
+    keyframe: Keyframe  # the query's
+    candidate: Candidate  # without its large view
 
 
 class SecondPass:
@@ -37,7 +37,7 @@ class SecondPass:
         self._places = places
         self._runs: list[Policy] = []
         self._by_camera: dict[int, Policy] = {}
-        self._seen: dict[Measurements, _Seen] = {}
+        self._seen: dict[Measurements, dict[int, _Seen]] = {}  # by their row in the table
         self._settled: set[int] = set()  # the ids of keyframes that get no further closure
 
     def record(self, result: Result) -> None:
@@ -46,13 +46,13 @@ class SecondPass:
             return
         if measurements.is_first:
             self._runs.append(Policy(self._config, shipped(), lag=None))
-            self._by_camera[result.camera] = self._runs[-1]
-        self._by_camera[result.camera].observe(measurements)
+            self._by_camera[measurements.camera] = self._runs[-1]
+        self._by_camera[measurements.camera].observe(measurements)
 
         rows = np.flatnonzero(~measurements.pairs["is_recent"]).tolist()
         bare = [replace(each, view=_NO_VIEW) for each in result.candidates]
-        candidates = dict(zip(rows, bare, strict=True))
-        self._seen[measurements] = _Seen(result.keyframe, candidates)
+        seen = map(_Seen, result.compared_with, bare)
+        self._seen[measurements] = dict(zip(rows, seen, strict=True))
         self._settled.update(closure.query.id for closure in result.closures)
         if result.retractions:
             first = min(closure.query.id for closure in result.retractions)
@@ -70,12 +70,13 @@ class SecondPass:
 
     def _close(self, verdict: Verdict) -> Iterator[Closure]:
         places = self._places
-        seen = self._seen[verdict.measurements]
-        is_open = seen.keyframe.id not in self._settled and places.file.has_view(seen.keyframe)
-        if verdict.is_recent or not is_open:
+        if verdict.is_recent:
             return
-        candidate = seen.candidates[verdict.candidate]
-        if not places.file.has_view(candidate.keyframe):
+        of_moment = self._seen[verdict.measurements]
+        seen = of_moment[verdict.candidate]
+        candidate = seen.candidate
+        is_open = self._settled.isdisjoint(each.keyframe.id for each in of_moment.values())
+        if not is_open or not all(map(places.file.has_view, (seen.keyframe, candidate.keyframe))):
             return
         closure = close(
             Query(seen.keyframe, places.view(seen.keyframe), None, before=seen.keyframe.id),

@@ -17,12 +17,14 @@ from vpr_ros.core.errors import InputError, StoreError
 from vpr_ros.core.frame import Frame
 from vpr_ros.core.keyframe import Keyframe
 from vpr_ros.core.outcome import Outcome
+from vpr_ros.core.transforms import between
 from vpr_ros.decision.relocalization import Localization
 from vpr_ros.features.appearance import unit
 from vpr_ros.filter import replay
 from vpr_ros.filter.measurements import Measurements
 from vpr_ros.io.options import Recording
 from vpr_ros.io.output_folder import OutputFolder
+from vpr_ros.io.pairing.moments import moments_of
 from vpr_ros.io.results import FrameRow, LocalizationRow, Ranked, RunFiles, closure_row, end_of
 from vpr_ros.io.trajectories import write_tum
 from vpr_ros.keyframes.selection import Selector, Skipped
@@ -49,10 +51,10 @@ _OF_THE_INSTALLATION = (
 
 def check_usable(recording: Recording) -> None:
     """Refuse a recording without one usable image, before the network loads or a map is made."""
-    selector = Selector(Config(), mask=None)
+    selector = Selector(Config(), masks={})
     cause = ""
     for frame in recording.frames():
-        selection = selector.select(frame)
+        (selection,) = selector.select([frame])
         if not isinstance(selection, Skipped):
             return
         if not cause:
@@ -90,26 +92,31 @@ class OfflineRun:
         self._config = detector.config
         self._map_stamps_ns = self._read_map_stamps()  # A store may be gone by the end.
         self._descriptors: dict[int, np.ndarray] = {}  # by stamp
+        self._base_T_main = self._config.mountings().get(0)
         self._faults: Counter[str] = Counter()
         self._second_pass = SecondPass(detector.config, detector.places) if batch else None
         self._measurements: list[Measurements] | None = [] if keeps_measurements else None
 
-    def feed(self, frames: Iterable[Frame]) -> None:
+    def feed(self, frames: Iterable[Frame], camera_count: int = 1) -> None:
         """If a store stays away, this ends early, and `outage` says why."""
         failures = 0  # in a row
-        for frame in frames:
+        for moment in moments_of(frames, camera_count):
+            if moment[0].camera == 0 and moment[0].base_T_camera is not None:
+                self._base_T_main = moment[0].base_T_camera
             try:
-                result = self.detector.process(frame)
+                results = self.detector.process_rig(moment)
             except StoreError as error:
-                self.record(Result(frame.stamp_ns, frame.camera, Outcome.FAILED, str(error)))
+                for frame in moment:
+                    self.record(Result(frame.stamp_ns, frame.camera, Outcome.FAILED, str(error)))
                 failures += 1
                 if failures > len(_OUTAGE_WAITS_S):
                     self.outage = error
                     break
                 time.sleep(_OUTAGE_WAITS_S[failures - 1])
                 continue
-            self.record(result)
-            if result.localization:
+            for result in results:
+                self.record(result)
+            if any(result.localization for result in results):
                 failures = 0
         self.finish()
 
@@ -154,8 +161,19 @@ class OfflineRun:
             self._measurements.append(result.measurements)
         if result.descriptor is not None:
             self._descriptors[stamp_ns] = result.descriptor
-        if self._config.localize_only and result.localization:
-            self.files.localizations.append(_localization_row(stamp_ns, result.localization))
+        if self._config.localize_only and keyframe and result.localization:
+            to_main = self._to_main_camera(keyframe)
+            self.files.localizations.append(
+                _localization_row(stamp_ns, result.localization, to_main)
+            )
+
+    def _to_main_camera(self, keyframe: Keyframe) -> np.ndarray | None:
+        """camera_T_main, or None if the mountings are not known."""
+        if keyframe.camera == 0:
+            return np.eye(4)
+        if keyframe.base_T_camera is None or self._base_T_main is None:
+            return None
+        return between(keyframe.base_T_camera, self._base_T_main)
 
     def write(self, out: OutputFolder, source: str, notes: list[str]) -> list[str]:
         """Returns the notes for the user, with the run's own added."""
@@ -252,11 +270,14 @@ def _write_trajectory(path: Path, trajectory: dict[Keyframe, np.ndarray]) -> Non
     write_tum(path, [keyframe.stamp_ns for keyframe in trajectory], trajectory.values())
 
 
-def _localization_row(stamp_ns: int, localization: Localization) -> LocalizationRow:
+def _localization_row(
+    stamp_ns: int, localization: Localization, camera_T_main: np.ndarray | None
+) -> LocalizationRow:
     state = localization.state.value
     if not localization.hypotheses:
         return LocalizationRow(stamp_ns, state, None, 0.0, None)
     best = localization.hypotheses[0]
-    return LocalizationRow(
-        stamp_ns, state, best.stamp_ns, best.probability, best.map_T_camera, best.label
-    )
+    map_T_main = None
+    if best.map_T_camera is not None and camera_T_main is not None:
+        map_T_main = best.map_T_camera @ camera_T_main
+    return LocalizationRow(stamp_ns, state, best.stamp_ns, best.probability, map_T_main, best.label)

@@ -28,7 +28,7 @@ class SensorReport:
 def check_sensors(recording: Recording, config: Config, max_keyframes: int | None) -> SensorReport:
     calibrator = Calibrator(config)
     describer = Describer(replace(config, global_descriptor="none", fleet_topic=""))
-    selector = Selector(config, describer.mask)
+    selector = Selector(config, describer.masks)
     sessions: dict[int, OpenSession] = {}
     audits: dict[Chain, Audit] = defaultdict(Audit)
     problems: Counter[str] = Counter()
@@ -39,7 +39,7 @@ def check_sensors(recording: Recording, config: Config, max_keyframes: int | Non
         if count == max_keyframes:
             is_cut_short = True
             break
-        selected = selector.select(frame)
+        (selected,) = selector.select([frame])
         if isinstance(selected, Skipped):
             problems[selected.detail] += 1
             continue
@@ -50,7 +50,7 @@ def check_sensors(recording: Recording, config: Config, max_keyframes: int | Non
             sessions[number] = OpenSession(Session(number, number, ""), config.exclude_recent_s)
         points = describer.points(selected.pictures)
         description = describer.combine(selected.pictures, selected.change, None, points)
-        keyframe = sessions[number].new_keyframe(count, selected, description.step)
+        (keyframe,) = sessions[number].new_keyframes(count, [selected], [description.step])
         audits[keyframe.chain].follow_odometry(frame)
         audits[keyframe.chain].observe(Query(keyframe, description.view, None, before=0))
         problems[description.fault] += 1

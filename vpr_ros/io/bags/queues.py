@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from vpr_ros.core.durations import NS_PER_S
 from vpr_ros.io.bags.bag import BagMessage
-from vpr_ros.io.pairing.sync import FIX_TOLERANCE_NS, ODOMETRY_STEP_NS
+from vpr_ros.io.pairing.sync import CALIBRATION_ROLES, FIX_TOLERANCE_NS, ODOMETRY_STEP_NS
 from vpr_ros.io.pairing.timeline import MAX_GAP_NS
 
 # One tf topic carries many links, so it has no single nearest message. An image gets all that
@@ -15,8 +15,6 @@ TF_WINDOW_NS = NS_PER_S // 2
 # hold twice as much, and then lose their oldest messages.
 MAX_QUEUE_BYTES = 2**27
 
-# A calibration may be published only once, and stays valid.
-_CALIBRATION_ROLES = ("camera_info", "right_camera_info")
 _ROLES_FOR_ALL_CAMERAS = ("odom", "fix")
 
 
@@ -94,7 +92,7 @@ class TopicQueue:
         nearest_offset = min(by_offset, key=abs)
         if abs(nearest_offset) <= self._near_enough_ns(tolerance_ns):
             return [by_offset[nearest_offset]]
-        if self.role in _CALIBRATION_ROLES:
+        if self.role in CALIBRATION_ROLES:  # It may be published only once, and stays valid.
             return self._latest_calibration(image)
         return self._neighbours(by_offset)
 

@@ -19,7 +19,7 @@ from vpr_ros.io.bags.topics import find_topics
 from vpr_ros.io.bags.video import messages_and_pictures
 from vpr_ros.io.calibration.rectification import counts_as_rectified
 from vpr_ros.io.options import InputOptions, Recording
-from vpr_ros.io.pairing.sync import Synchronizer
+from vpr_ros.io.pairing.sync import CAMERA_ROLES, Synchronizer
 
 # How much earlier or later than its image a companion may have been recorded. Twice this much of
 # each topic is in memory at a time.
@@ -62,6 +62,7 @@ class BagRecording(Recording):
             if role == "image":
                 self.rectified[camera] = counts_as_rectified(topic.name, options.rectified)
                 image_count += self._bag.counts[topic.name]
+        self.camera_count = len(self.rectified)
         self.frame_count = None if options.is_trimmed else image_count
 
     @property
@@ -88,21 +89,21 @@ class BagRecording(Recording):
             tolerance_s=self._options.tolerance_s,
             rectified=self.rectified,
             base_frame=self._options.base_frame,
-            base_T_camera=self._options.base_T_camera,
+            mountings=self._options.mountings,
             depth_scale=self._options.depth_scale,
             odom_frame=self._options.odom_frame if self._may_use_tf_odometry() else "",
         )
-        unused_roles = [role for role in _FRAME_FIELDS if (role, 0) in self.topics]
+        unused = [(role, camera) for role, camera in self.topics if role in _FRAME_FIELDS]
 
         for *companions, image in self.steps():
             _add_companions(sync, companions)
             frame = _frame_of(sync, image)
 
-            unused_roles = [role for role in unused_roles if not _has_role(frame, role)]
+            unused = [stream for stream in unused if not _has_stream(frame, *stream)]
             right = self.topics.get(("right_image", image.camera))
             yield replace(frame, topic=image.topic.name, right_topic=right.name if right else None)
 
-        self._stream_notes = self._describe_streams(sync, unused_roles)
+        self._stream_notes = self._describe_streams(sync, unused)
 
     def _may_use_tf_odometry(self) -> bool:
         is_chosen = ("odom", 0) in self.topics or self._options.odom_topic
@@ -166,7 +167,7 @@ class BagRecording(Recording):
         if not found_any:
             raise self._options.nothing_in_range(duration_ns)
 
-    def _describe_streams(self, sync: Synchronizer, unused_roles: list[str]) -> list[str]:
+    def _describe_streams(self, sync: Synchronizer, unused: list[tuple[str, int]]) -> list[str]:
         has_odometry = ("odom", 0) in self.topics or sync.odometry.is_from_tf
         notes = []
         if ("tf", 0) in self.topics and self._may_use_tf_odometry() and not has_odometry:
@@ -177,10 +178,10 @@ class BagRecording(Recording):
                 continue  # only odometry needs the mounting
             notes.append(_counter_note(counter, count, sync.causes[counter]))
 
-        for role in unused_roles:
+        for role, camera in unused:
             if role == "odom" and "lost_odom" in sync.counts:
                 continue  # its note above has the cause
-            name = self.topics[role, 0].name
+            name = self.topics[role, camera].name
             notes.append(f"{name} was not used for any image: check its stamps and its frame")
         return notes
 
@@ -201,8 +202,9 @@ def _frame_of(sync: Synchronizer, image: BagMessage) -> Frame:
         return Frame(stamp_ns=image.stamp_ns, image=image.decode, camera=image.camera)
 
 
-def _has_role(frame: Frame, role: str) -> bool:
-    return getattr(frame, _FRAME_FIELDS[role]) is not None
+def _has_stream(frame: Frame, role: str, camera: int) -> bool:
+    is_own = frame.camera == camera or role not in CAMERA_ROLES
+    return is_own and getattr(frame, _FRAME_FIELDS[role]) is not None
 
 
 def _counter_note(counter: str, count: int, cause: str) -> str:

@@ -34,23 +34,29 @@ def find_topics(bag: Bag, options: InputOptions) -> dict[tuple[str, int], Topic]
     main = cameras[0]
     names = {("image", camera): name for camera, name in enumerate(cameras)}
 
-    for camera in range(1, len(cameras)):
-        names["camera_info", camera] = _info_beside(cameras[camera], infos)
-    main_infos = _infos_of(main, infos, pictures)
-    names["camera_info", 0] = _choose(
-        options.camera_info_topic, main_infos, infos, "--camera-info-topic"
-    )
-
     taken = [base_topic(name) for name in cameras]
-    rights = [name for name in _rights_of(main, images) if base_topic(name) not in taken]
-    right = _choose(options.right_topic, rights, pictures, "--right-topic")
-    if right:
-        names["right_image", 0] = right
-        names["right_camera_info", 0] = _info_beside(right, infos)
-
+    free_images = [name for name in images if base_topic(name) not in taken]
     free_depths = [name for name in depths if base_topic(name) not in taken]
-    main_depths = _depths_of(main, free_depths)
-    names["depth", 0] = _choose(options.depth_topic, main_depths, pictures, "--depth-topic")
+    for camera, image in enumerate(cameras):
+        wishes = options if camera == 0 else InputOptions()
+        rights = [name for name in _rights_of(image, images) if name in free_images]
+        right = _choose(wishes.right_topic, rights, pictures, "--right-topic")
+        own_depths = [name for name in free_depths if _nearest(name, cameras) == image]
+        depth = _choose(
+            wishes.depth_topic, _depths_of(image, own_depths), pictures, "--depth-topic"
+        )
+
+        own_infos = _infos_of(image, infos, pictures if camera == 0 else None)
+        info_of_right = _info_beside(right, infos) if right else _right_of_pair(own_infos)
+        if not right and info_of_right:
+            own_infos.remove(info_of_right)
+        info = _choose(wishes.camera_info_topic, own_infos, infos, "--camera-info-topic")
+        info_of_depth = _info_beside(depth, infos) if depth else ""
+        names["camera_info", camera] = info
+        names["right_image", camera] = right
+        names["right_camera_info", camera] = info_of_right
+        names["depth", camera] = depth
+        names["depth_camera_info", camera] = "" if info_of_depth == info else info_of_depth
 
     names["odom", 0] = _choose_odometry(options.odom_topic, bag)
     names["fix", 0] = _choose_sensor(options.fix_topic, bag.names("NavSatFix"), "--fix-topic")
@@ -165,11 +171,22 @@ def _rights_of(image: str, images: list[str]) -> list[str]:
     return [name for name in others if base_topic(name) == twin]
 
 
-def _infos_of(image: str, infos: list[str], pictures: list[str]) -> list[str]:
-    """The camera_info beside the image, or else all that are beside no picture."""
+def _nearest(name: str, cameras: list[str]) -> str:
+    """The camera that a topic is nearest to by name. The first wins a tie."""
+    return max(cameras, key=lambda image: (_shared_parts(name, image), _alignment(name, image)))
+
+
+def _right_of_pair(infos: list[str]) -> str:
+    """The right one, if these are the two camera_infos of an image that holds a stereo pair."""
+    rights = [right for left in infos for right in _rights_of(left, infos)]
+    return rights[0] if len(infos) == 2 and len(rights) == 1 else ""
+
+
+def _infos_of(image: str, infos: list[str], pictures: list[str] | None) -> list[str]:
+    """The camera_info beside the image, or else with `pictures` all that are beside none."""
     beside = _info_beside(image, infos)
-    if beside:
-        return [beside]
+    if beside or pictures is None:
+        return [beside] if beside else []
     taken = {_info_beside(name, infos) for name in pictures}
     return [info for info in infos if info not in taken]
 

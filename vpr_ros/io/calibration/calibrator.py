@@ -46,7 +46,7 @@ class Calibrator:
         self._file = read_calibration(config.calibration) if config.calibration else None
         self._cameras: dict[int, _Camera] = defaultdict(_Camera)
         self._shown: dict[int, _Shown] = {}  # by camera
-        self._has_heard_stereo = False
+        self._heard_stereo: set[int] = set()  # the cameras whose pair has had its say
 
     def calibrated(self, frame: Frame, keeps_own: bool = False) -> Frame:
         """With `keeps_own`, the parameter calibration serves only a frame that has none."""
@@ -69,12 +69,12 @@ class Calibrator:
 
     def asks_stereo(self, frame: Frame) -> bool:
         """Whether the frame's reading is still open, and it has a right image that may show it."""
-        if self._has_heard_stereo or frame.camera in self._shown:
+        if frame.camera in self._heard_stereo or frame.camera in self._shown:
             return False
         return bool(frame.right_image and frame.right_calibration and self._is_in_doubt(frame))
 
     def hear_stereo(self, frame: Frame, is_contradicted: bool) -> None:
-        self._has_heard_stereo = True
+        self._heard_stereo.add(frame.camera)
         if is_contradicted:
             self._shown[frame.camera] = _Shown(not frame.is_rectified, "the right camera")
 

@@ -154,11 +154,13 @@ class _Chain(CalibrationFile):
 
     def apply(self, frame: Frame) -> Frame:
         named = self._named(frame.topic)
-        if frame.camera != 0:
-            return replace(frame, calibration=named.calibration) if named else frame
+        if frame.camera != 0 and named is None:
+            return frame
 
         main = named or self._cameras[0]
-        pair = self._pair(main, self._right_of(main, frame.right_topic))
+        # The camera after a further one is seldom its partner, so that must be named.
+        is_paired = frame.camera == 0 or self._named(frame.right_topic)
+        pair = self._pair(main, self._right_of(main, frame.right_topic)) if is_paired else None
         if pair is None:
             return _with_one_lens(frame, main.calibration)
         left, right = pair

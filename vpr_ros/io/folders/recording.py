@@ -50,7 +50,7 @@ class FolderRecording(Recording):
                 depth=partial(load_depth, depth) if depth else None,
                 right_image=partial(load_image, right) if right else None,
                 right_calibration=self._layout.right_calibration if right else None,
-                base_T_camera=self._options.base_T_camera,
+                base_T_camera=self._options.mountings.get(0),
             )
 
     def _pair(self, role: str, stream: Stream) -> list[Path | None]:

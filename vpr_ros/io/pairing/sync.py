@@ -1,13 +1,13 @@
 """Pairs each image with what the other sensors measured at its stamp. Not thread-safe.
 
 A role is what a stream is used as, such as "depth". A mounting is the camera's pose on the robot,
-base_T_camera. Camera 0 is the main one, and only it has depth and a right image.
+base_T_camera. Camera 0 is the main one.
 """
 
 import math
 from bisect import bisect_left, bisect_right
-from collections import Counter
-from collections.abc import Collection
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping
 from functools import partial
 from typing import Any
 
@@ -17,23 +17,19 @@ from vpr_ros.core import transforms
 from vpr_ros.core.camera import Calibration
 from vpr_ros.core.durations import NS_PER_S, to_ns, to_seconds
 from vpr_ros.core.errors import BadMessage
-from vpr_ros.core.frame import Fix, Frame, StampedPose
+from vpr_ros.core.frame import DepthSensor, Fix, Frame, StampedPose
 from vpr_ros.io.images.decoding import decode_depth, decode_image
 from vpr_ros.io.pairing.odometry_source import OdometryLost, OdometrySource
 from vpr_ros.io.pairing.tf_tree import TfTree, frame_name
 from vpr_ros.io.pairing.timeline import MAX_GAP_NS, Timeline, stamp_ns
 
-ROLES = (
-    "camera_info",
-    "depth",
-    "right_image",
-    "right_camera_info",
-    "odom",
-    "tf",
-    "tf_static",
-    "fix",
-    "zone",
-)
+CALIBRATION_ROLES = ("camera_info", "right_camera_info", "depth_camera_info")
+PAIRED_IMAGE_ROLES = ("depth", "right_image")
+CAMERA_ROLES = (
+    *CALIBRATION_ROLES,
+    *PAIRED_IMAGE_ROLES,
+)  # Each camera has its own streams of these.
+ROLES = (*CAMERA_ROLES, "odom", "tf", "tf_static", "fix", "zone")
 # Receivers report about once a second, and the position is only a coarse one.
 FIX_TOLERANCE_NS = NS_PER_S
 UNKNOWN_FIX_SIGMA_M = 10.0  # assumed for a fix that comes without a covariance
@@ -59,7 +55,7 @@ class Synchronizer:
         tolerance_s: float,
         rectified: dict[int, bool],
         base_frame: str = "",
-        base_T_camera: np.ndarray | None = None,
+        mountings: Mapping[int, np.ndarray] | None = None,
         depth_scale: float = 0.0,
         odom_frame: str = "",
     ) -> None:
@@ -73,14 +69,14 @@ class Synchronizer:
 
         self._tolerance_ns = to_ns(tolerance_s)
         self._rectified = rectified
-        self._base_T_camera = base_T_camera
+        self._mountings = mountings or {}
         self._depth_scale = depth_scale
 
         self._calibrations: dict[tuple[str, int], Calibration | None] = {}
-        self._images: dict[str, Timeline[Any]] = {
-            "depth": Timeline(_IMAGE_CAPACITY),
-            "right_image": Timeline(_IMAGE_CAPACITY),
-        }
+        self._depth_frames: dict[int, str] = {}  # of each camera's depth_camera_info
+        self._images: dict[tuple[str, int], Timeline[Any]] = defaultdict(
+            partial(Timeline, _IMAGE_CAPACITY)
+        )
         self._fixes: Timeline[Fix] = Timeline(_FIX_CAPACITY)
         self._image_stamps: dict[int, int] = {}  # each camera's latest
 
@@ -89,8 +85,8 @@ class Synchronizer:
         if role not in ROLES:
             raise ValueError(f"unknown role {role!r}")
         try:
-            if role in self._images:
-                self._images[role].add(stamp_ns(msg.header) or arrival_ns, msg)
+            if role in PAIRED_IMAGE_ROLES:
+                self._images[role, camera].add(stamp_ns(msg.header) or arrival_ns, msg)
             elif role == "odom":
                 self.odometry.add_message(msg)
             elif role == "fix":
@@ -129,11 +125,8 @@ class Synchronizer:
             cause = "the image's stamp is zero, so its time of arrival is used"
             self._fail("image", "zero_stamp", cause)
 
-        depth = None
-        right = None
-        if camera == 0:
-            depth = self._registered_depth(frame_id, stamp)
-            right = self._paired("right_image", stamp)
+        depth, depth_sensor = self._depth(frame_id, stamp, camera)
+        right = self._paired("right_image", stamp, camera)
 
         odom_T_base = self._odometry_at(stamp)
         odom_covariance = None
@@ -159,6 +152,7 @@ class Synchronizer:
             calibration=self._calibrations.get(("camera_info", camera)),
             is_rectified=self._rectified.get(camera, False),
             depth=None if depth is None else partial(decode_depth, depth, self._depth_scale),
+            depth_sensor=depth_sensor,
             right_image=None if right is None else partial(decode_image, right),
             right_calibration=self._calibrations.get(("right_camera_info", camera)),
             odom_T_base=odom_T_base,
@@ -193,9 +187,7 @@ class Synchronizer:
 
     def _is_settled(self, role: str, image_msg: Any, stamp: int, camera: int) -> bool:
         """Whether this image gains nothing by waiting for more messages of this role."""
-        if camera != 0 and role in ("depth", "right_image", "right_camera_info"):
-            return True
-        if role in ("camera_info", "right_camera_info"):
+        if role in CALIBRATION_ROLES:
             return (role, camera) in self._calibrations
         if role == "zone":
             return self.zone is not None
@@ -214,11 +206,15 @@ class Synchronizer:
             return has_fix or self._fixes.reached(stamp)
         if role == "odom":
             return self.odometry.reached(stamp)
-        return self._images[role].reached(stamp, self._tolerance_ns)
+        return self._images[role, camera].reached(stamp, self._tolerance_ns)
 
     def _add_calibration(self, role: str, msg: Any, camera: int) -> None:
         self._calibrations.setdefault((role, camera), None)  # even a bad one ends the wait
-        calibration = Calibration.from_camera_info(msg, self._rectified.get(camera, False))
+        is_rectified = self._rectified.get(camera, False)
+        if role == "depth_camera_info":
+            self._depth_frames[camera] = frame_name(msg.header.frame_id)
+            is_rectified = False  # Drivers state the distortion that their depth images have.
+        calibration = Calibration.from_camera_info(msg, is_rectified)
         self._calibrations[role, camera] = calibration
         if calibration is None:
             self._fail(role, f"uncalibrated_{role}", "the camera is not calibrated (K[0] is 0)")
@@ -250,37 +246,42 @@ class Synchronizer:
         self._fixes.add(stamp_ns(msg.header), fix)
 
     def _mounting(self, frame_id: str, stamp: int, camera: int) -> np.ndarray | None:
-        if camera == 0 and self._base_T_camera is not None:
-            return self._base_T_camera
+        if camera in self._mountings:
+            return self._mountings[camera]
         return self.tf.lookup(self.odometry.base_frame, frame_id, stamp, self._tolerance_ns)
 
-    def _paired(self, role: str, stamp: int) -> Any:
-        msg = self._images[role].nearest(stamp, self._tolerance_ns)
-        self._check_pairing(role, self._images[role], msg, stamp)
+    def _paired(self, role: str, stamp: int, camera: int) -> Any:
+        timeline = self._images[role, camera]
+        msg = timeline.nearest(stamp, self._tolerance_ns)
+        self._check_pairing(role, timeline, msg, stamp)
         return msg
 
-    def _registered_depth(self, frame_id: str, stamp: int) -> Any:
-        msg = self._paired("depth", stamp)
+    def _depth(self, frame_id: str, stamp: int, camera: int) -> tuple[Any, DepthSensor | None]:
+        """The message or None, and its sensor unless it is registered to the image."""
+        msg = self._paired("depth", stamp, camera)
         if msg is None or not frame_id:
-            return msg
+            return msg, None
         depth_frame = frame_name(msg.header.frame_id)
         if depth_frame in ("", frame_id):
-            return msg
+            return msg, None
 
         image_T_depth = self.tf.lookup(frame_id, depth_frame, stamp, self._tolerance_ns)
-        if (
-            image_T_depth is not None
-            and transforms.distance_m(image_T_depth) < _REGISTERED_WITHIN_M
-            and transforms.angle_rad(image_T_depth) < _REGISTERED_WITHIN_RAD
-        ):
-            return msg
+        lacks = f"tf has no transform from there to {frame_id!r}"
+        if image_T_depth is not None:
+            is_near = transforms.distance_m(image_T_depth) < _REGISTERED_WITHIN_M
+            if is_near and transforms.angle_rad(image_T_depth) < _REGISTERED_WITHIN_RAD:
+                return msg, None
+            calibration = self._calibrations.get(("depth_camera_info", camera))
+            if calibration and self._depth_frames[camera] == depth_frame:
+                return msg, DepthSensor(calibration, image_T_depth)
+            lacks = "has no camera_info in that frame"
 
         cause = (
-            f"depth is in frame {depth_frame!r}, which tf does not put at {frame_id!r}: "
-            "use depth registered to the image"
+            f"depth is in frame {depth_frame!r}, and {lacks}: "
+            "give that, or use depth registered to the image"
         )
         self._fail("depth", "unregistered_depth", cause)
-        return None
+        return None, None
 
     def _check_pairing(self, role: str, timeline: Timeline[Any], found: object, stamp: int) -> None:
         if found is not None:

@@ -48,19 +48,9 @@ def input_streams(node: Node, config: Config) -> dict[StreamKey, Stream]:
     """Names follow image_transport: a transport is a suffix, and camera_info lies beside."""
     streams = {}
     for camera, name in enumerate(["image", *config.extra_cameras.split()]):
-        image = _image_stream(node, name, config.image_transport)
-        info_topic = _info_beside(image)
-        if camera == 0:
-            info_topic = _remapped(node, "camera_info", otherwise=info_topic)
-        streams["image", camera] = image
-        streams["camera_info", camera] = Stream(info_topic, CameraInfo)
+        for role, stream in _camera_streams(node, config, name, camera).items():
+            streams[role, camera] = stream
 
-    right = _image_stream(node, "right/image", config.image_transport)
-    right_info_topic = _remapped(node, "right/camera_info", otherwise=_info_beside(right))
-    streams["right_image", 0] = right
-    streams["right_camera_info", 0] = Stream(right_info_topic, CameraInfo)
-
-    streams["depth", 0] = _image_stream(node, "depth", config.depth_transport)
     streams["odom", 0] = Stream(node.resolve_topic_name("odom"), Odometry)
     streams[HOST] = Stream(node.resolve_topic_name("host_keyframes"), HostKeyframe)
     streams["fix", 0] = Stream(node.resolve_topic_name("fix"), NavSatFix)
@@ -70,6 +60,30 @@ def input_streams(node: Node, config: Config) -> dict[StreamKey, Stream]:
         streams["tf_static", 0] = Stream(node.resolve_topic_name("/tf_static"), TFMessage)
         streams["tf", 0] = Stream(node.resolve_topic_name("/tf"), TFMessage)
     return streams
+
+
+def _camera_streams(node: Node, config: Config, name: str, camera: int) -> dict[str, Stream]:
+    """By role. The names of a further camera's other streams begin with camera1/ or the like."""
+    prefix = f"camera{camera}/" if camera else ""
+    image = _image_stream(node, name, config.image_transport)
+    right = _image_stream(node, f"{prefix}right/image", config.image_transport)
+    depth = _image_stream(node, f"{prefix}depth", config.depth_transport)
+
+    def info(name: str, otherwise: str) -> Stream:
+        return Stream(_remapped(node, f"{prefix}{name}camera_info", otherwise), CameraInfo)
+
+    image_info = info("", _info_beside(image))
+    beside_depth = _info_beside(depth)
+    if beside_depth in (image_info.topic, _info_beside(image)):
+        beside_depth = node.resolve_topic_name(f"{prefix}depth/camera_info")
+    return {
+        "image": image,
+        "camera_info": image_info,
+        "right_image": right,
+        "right_camera_info": info("right/", _info_beside(right)),
+        "depth": depth,
+        "depth_camera_info": info("depth/", beside_depth),
+    }
 
 
 def _remapped(node: Node, name: str, otherwise: str) -> str:

@@ -23,6 +23,7 @@ from vpr_ros.evaluation import evaluate_run, load_truth
 from vpr_ros.io.bags.bag import BagMessage
 from vpr_ros.io.bags.recording import BagRecording
 from vpr_ros.io.output_folder import RUN_FILES, OutputFolder
+from vpr_ros.io.pairing.moments import Gatherer
 from vpr_ros.io.results import FrameRow
 from vpr_ros.nodes.common import qos, runtime
 from vpr_ros.nodes.common.subscriptions import FOLLOW_EVERY_S
@@ -182,6 +183,8 @@ class EvaluatorNode(Node):
 
     def _replay(self, recording: BagRecording, count: int) -> None:
         rate = self._config.rate
+        # The detector gathers alike, and answers an image only with the rest of its moment.
+        gatherer: Gatherer[None] = Gatherer(recording.camera_count)
         steps = tqdm(recording.steps(), total=count, unit="frame", disable=None, leave=False)
         for number, (*companions, image) in enumerate(steps):
             if number == 0:
@@ -195,9 +198,12 @@ class EvaluatorNode(Node):
                 self._publish(message)
             if not rate:
                 self._spin_until(self._zone.has_arrived, "take the zone")
-            self._publish_image(image)
+            if self._publish_image(image):
+                gatherer.add(None, image.camera, replay_form.sent_stamp_ns(image))
             if not rate:
-                self._spin_until(self._recorder.is_up_to_date, "answer a frame")
+                self._spin_until(
+                    lambda: self._recorder.is_up_to_date(len(gatherer)), "answer a frame"
+                )
         self._wait_for_last_answers()
 
     def _wait_for_last_answers(self) -> None:
@@ -209,12 +215,14 @@ class EvaluatorNode(Node):
 
         self._spin_until(is_finished, "finish")
 
-    def _publish_image(self, image: BagMessage) -> None:
-        if self._publish(image):
+    def _publish_image(self, image: BagMessage) -> bool:
+        is_published = self._publish(image)
+        if is_published:
             self._recorder.expect(replay_form.sent_stamp_ns(image), image.camera)
         else:
             row = FrameRow(image.stamp_ns, image.camera, "bad_image", ms=0.0, stage_ms={})
             self._recorder.files.frames.append(row)
+        return is_published
 
     def _publish(self, message: BagMessage) -> bool:
         """Returns False for a damaged message, which is not published."""

@@ -47,8 +47,9 @@ class Recorder:
     def expect(self, stamp_ns: int, camera: int) -> None:
         self._sent_s[stamp_ns, camera].append(time.monotonic())
 
-    def is_up_to_date(self) -> bool:
-        return not self._sent_s and self._owed <= 0
+    def is_up_to_date(self, waiting: int = 0) -> bool:
+        """But for so many images that wait for the rest of their rig."""
+        return sum(map(len, self._sent_s.values())) <= waiting and self._owed <= 0
 
     def _on_outcome(self, outcome: Any) -> None:
         self.heard_s = time.monotonic()

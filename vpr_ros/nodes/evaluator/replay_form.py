@@ -10,7 +10,7 @@ from sensor_msgs.msg import Image
 
 from vpr_ros.config import Config
 from vpr_ros.core.durations import NS_PER_S
-from vpr_ros.core.errors import BadMessage
+from vpr_ros.core.errors import BadMessage, InputError
 from vpr_ros.core.transforms import to_xyz_quat
 from vpr_ros.features.pictures import load_pictures
 from vpr_ros.features.stereo_reading import read_as_shown
@@ -26,8 +26,10 @@ from vpr_ros.nodes.common.topics import STAMP_BYTES, TFMessage
 
 def parameters(recording: BagRecording, detector: Config) -> dict[str, Any]:
     """Those that tell the detector in what form this bag's images come."""
-    depth = recording.topics.get(("depth", 0))
-    is_depth_compressed = depth is not None and depth.msgtype == COMPRESSED_IMAGE
+    depths = [topic for (role, _), topic in recording.topics.items() if role == "depth"]
+    is_depth_compressed = any(topic.msgtype == COMPRESSED_IMAGE for topic in depths)
+    if is_depth_compressed and not all(topic.msgtype == COMPRESSED_IMAGE for topic in depths):
+        raise InputError("the node takes all cameras' depth in one transport: use `vpr evaluate`")
     extra_cameras = [f"camera{number}/image" for number in range(1, len(recording.rectified))]
     changes: dict[str, Any] = {
         "image_transport": _image_transport(recording),
@@ -36,9 +38,9 @@ def parameters(recording: BagRecording, detector: Config) -> dict[str, Any]:
         "extra_cameras": " ".join(extra_cameras),
     }
     if TFMessage is None and ("tf_static", 0) in recording.topics:
-        mounting = _first_mounting(recording)
-        if mounting:
-            changes["camera_mounting"] = mounting
+        mountings = _first_mountings(recording)
+        if any(mountings):
+            changes["camera_mounting"] = ";".join(mountings)
     return changes
 
 
@@ -91,12 +93,15 @@ def _is_rectified(recording: BagRecording, detector: Config) -> bool:
     return frame.is_rectified
 
 
-def _first_mounting(recording: BagRecording) -> str:
-    """The main camera's, as the parameter camera_mounting takes it. Empty if there is none."""
+def _first_mountings(recording: BagRecording) -> list[str]:
+    """Each camera's, as the parameter camera_mounting takes it. Empty where there is none."""
+    mountings = [""] * recording.camera_count
     for frame in recording.frames():
-        if frame.camera == 0 and frame.base_T_camera is not None:
-            return " ".join(map(repr, to_xyz_quat(frame.base_T_camera)))
-    return ""
+        if frame.base_T_camera is not None and not mountings[frame.camera]:
+            mountings[frame.camera] = " ".join(map(repr, to_xyz_quat(frame.base_T_camera)))
+        if all(mountings):
+            break
+    return mountings
 
 
 def _with_stamp(data: bytes, time_ns: int) -> bytes:

@@ -21,7 +21,7 @@ def locate(detector: LoopDetector, request: Any, main_camera: Frame | None) -> A
     is_rectified = detector.calibrator.rectified == "yes"
     calibration = None
     topic = None
-    mounting = config.base_T_camera()
+    mounting = config.mountings().get(0)
     if main_camera and frame_id and frame_id == main_camera.frame_id:
         is_rectified = main_camera.is_rectified
         calibration = None if config.calibration else main_camera.calibration

@@ -1,6 +1,7 @@
 """loop_closure_node: the lifecycle, and the way of each image to the detector."""
 
 import dataclasses
+import itertools
 import traceback
 from collections.abc import Callable
 from functools import partial
@@ -37,9 +38,13 @@ _LOG_EVERY_S = 5.0  # An error that hits every frame must not flood the log.
 
 
 @dataclasses.dataclass(frozen=True)
-class _QueuedImage:
-    arrival: Arrival
+class _QueuedMoment:
+    arrivals: list[Arrival]
     inputs: Inputs  # those that it came through, which a change of parameters may since replace
+    is_of_rig: bool  # Beside a host, each camera is by itself.
+
+    def labels(self) -> list[Label]:
+        return [arrival.label() for arrival in self.arrivals]
 
 
 class LoopClosureNode(LifecycleNode):
@@ -51,7 +56,7 @@ class LoopClosureNode(LifecycleNode):
         self._detector: LoopDetector | None = None  # while it is configured, like the next
         self._map: DefaultMap | None = None
         self._inputs: Inputs | None = None  # while it is active, like the next two
-        self._worker: Worker[_QueuedImage] | None = None
+        self._worker: Worker[_QueuedMoment] | None = None
         self._fleet: FleetLink | None = None
 
         self.config = runtime.declare(self, Config, read_only=False)
@@ -83,7 +88,7 @@ class LoopClosureNode(LifecycleNode):
         if self._inputs and config != previous:
             self._inputs.destroy()
             zone = self._inputs.sync.zone
-            self._inputs = Inputs(self, config, self._on_image, self._on_error, zone)
+            self._inputs = Inputs(self, config, self._on_moment, self._on_error, zone)
         return SetParametersResult(successful=True)
 
     def on_configure(self, state: Any) -> TransitionCallbackReturn:
@@ -149,7 +154,7 @@ class LoopClosureNode(LifecycleNode):
         assert self._detector
         self._worker = Worker(self._process, self.config.queue_size, self._on_error)
         self._requests.worker = self._worker
-        self._inputs = Inputs(self, self.config, self._on_image, self._on_error)
+        self._inputs = Inputs(self, self.config, self._on_moment, self._on_error)
         if self.config.fleet_topic:
             self._fleet = FleetLink(self, self._detector, self._worker, self._outputs)
         self._diagnostics.listening()
@@ -159,7 +164,7 @@ class LoopClosureNode(LifecycleNode):
         if self._inputs:
             self._inputs.destroy()
         if self._worker:
-            waiting = [queued.arrival.label() for queued in self._worker.stop()]
+            waiting = [label for queued in self._worker.stop() for label in queued.labels()]
             for label in self._overflow.take_all() + waiting:
                 self._report_unprocessed(label, Outcome.DROPPED, "the node was stopped")
             self._requests.worker = None
@@ -200,21 +205,24 @@ class LoopClosureNode(LifecycleNode):
             self._inputs.follow_publishers()
         self._map_poses.matched.follow()
 
-    def _on_image(self, inputs: Inputs, arrival: Arrival) -> None:
-        self._diagnostics.received()
-        enqueue = partial(self._enqueue, _QueuedImage(arrival, inputs))
-        dropped = enqueue() if arrival.host else self._overflow.catch(enqueue)
-        if dropped:
-            self._report_unprocessed(dropped, Outcome.DROPPED)
+    def _on_moment(self, inputs: Inputs, arrivals: list[Arrival]) -> None:
+        for _ in arrivals:
+            self._diagnostics.received()
+        is_hosts = arrivals[0].host is not None
+        is_of_rig = not is_hosts and not inputs.has_host
+        enqueue = partial(self._enqueue, _QueuedMoment(arrivals, inputs, is_of_rig))
+        for label in enqueue() if is_hosts else self._overflow.catch(enqueue):
+            self._report_unprocessed(label, Outcome.DROPPED)
 
-    def _enqueue(self, queued: _QueuedImage) -> Label | None:
-        """Returns the image that had to make room."""
+    def _enqueue(self, queued: _QueuedMoment) -> list[Label]:
+        """Returns the images that had to make room."""
         assert self._worker
-        if queued.arrival.host:
+        first = queued.arrivals[0]
+        if first.host:
             oldest = self._worker.put(_HOSTS_LANE, queued, host.QUEUE_SIZE)
         else:
-            oldest = self._worker.put(queued.arrival.camera, queued)
-        return oldest.arrival.label() if oldest else None
+            oldest = self._worker.put(first.camera, queued)
+        return oldest.labels() if oldest else []
 
     def _report_unprocessed(self, label: Label, outcome: Outcome, detail: str = "") -> None:
         self._outputs.publish_unprocessed(label, outcome, detail)
@@ -227,36 +235,37 @@ class LoopClosureNode(LifecycleNode):
         )
         self.get_logger().debug("".join(traceback.format_exception(error)))
 
-    def _process(self, queued: _QueuedImage) -> None:
+    def _process(self, queued: _QueuedMoment) -> None:
         assert self._detector
-        arrival = queued.arrival
+        arrivals = queued.arrivals
         inputs = queued.inputs
-        pushed_out = self._overflow.take(arrival.camera)
+        pushed_out = {each.camera: self._overflow.take(each.camera) for each in arrivals}
         try:
-            right = inputs.streams.get(("right_image", arrival.camera))
-            frame = dataclasses.replace(
-                inputs.frame(arrival),
-                dropped_before=len(pushed_out),
-                topic=inputs.streams["image", arrival.camera].topic,
-                right_topic=right.topic if right else None,
-            )
-            result = self._detector.process(frame)
-            while pushed_out:
-                label = pushed_out.pop(0)
-                self._report_unprocessed(label, label.outcome_before(result))
-            self._outputs.publish(result, frame.frame_id, inputs.odom_frame(arrival))
+            frames = [inputs.frame(each, len(pushed_out[each.camera])) for each in arrivals]
+            if queued.is_of_rig:
+                results = self._detector.process_rig(frames)
+            else:
+                results = list(map(self._detector.process, frames))
+            for result in results:
+                for label in pushed_out.pop(result.camera):
+                    self._report_unprocessed(label, label.outcome_before(result))
+            frame_ids = [frame.frame_id for frame in frames]
+            self._outputs.publish(results, frame_ids, inputs.odom_frame(arrivals[0]))
         except Exception as error:
-            for label in pushed_out:
+            for label in itertools.chain(*pushed_out.values()):
                 self._report_unprocessed(label, Outcome.DROPPED)
-            self._report_unprocessed(arrival.label(), Outcome.FAILED, one_line(error))
+            for label in queued.labels():
+                self._report_unprocessed(label, Outcome.FAILED, one_line(error))
             raise
-        self._diagnostics.handled(result, arrival.monotonic_s)
-        self._markers.follow(result)
-        self._match_image.follow(result)
-        if frame.camera == 0:
-            self._requests.main_camera = frame
+
+        for arrival, result in zip(arrivals, results, strict=True):
+            self._diagnostics.handled(result, arrival.monotonic_s)
+            self._markers.follow(result)
+            self._match_image.follow(result)
+        if frames[0].camera == 0:
+            self._requests.main_camera = frames[0]
         if self.config.map_poses_from_tf:
-            stamps = [frame.stamp_ns] if result.keyframe else []
+            stamps = sorted({result.stamp_ns for result in results if result.keyframe})
             self._map_poses.look_on_tf(inputs.map_T_base, stamps)
         if self._fleet:
             self._fleet.announce_new()

@@ -41,20 +41,26 @@ class Outputs:
         )
         self._outcomes = node.create_publisher(msg.FrameOutcome, "frame_outcomes", qos.RESULT_QUEUE)
 
-    def publish(self, result: Result, frame_id: str, odom_frame: str = "") -> None:
-        keyframe = result.keyframe
-        if keyframe and result.localization:
-            self._publish_keyframe(keyframe, odom_frame)
-            if self._candidates.get_subscription_count():
-                self._candidates.publish(conversions.candidates_message(keyframe, result))
+    def publish(self, results: list[Result], frame_ids: list[str], odom_frame: str = "") -> None:
+        """Those of one moment. Its keyframes come before the closures that name them."""
+        for result in results:
+            if result.keyframe and result.view:
+                self._publish_keyframe(result.keyframe, odom_frame)
+                if self._candidates.get_subscription_count():
+                    self._candidates.publish(
+                        conversions.candidates_message(result.keyframe, result)
+                    )
+        for result in results:
             for closure in result.retractions:
                 self.retract(conversions.closure_message(closure, self._topology, odom_frame))
             for closure in result.closures:
                 self.publish_closure(
                     conversions.closure_message(closure, self._topology, odom_frame)
                 )
-            self._publish_localization(keyframe, result.localization)
-        self._publish_outcome(result, frame_id)
+            if result.keyframe and result.localization:
+                self._publish_localization(result.keyframe, result.localization)
+        for result, frame_id in zip(results, frame_ids, strict=True):
+            self._publish_outcome(result, frame_id)
 
     def publish_unprocessed(self, label: Label, outcome: Outcome, detail: str) -> None:
         result = Result(label.stamp_ns, label.camera, outcome, detail)

@@ -38,18 +38,19 @@ class Overflow:
         self._lock = threading.Lock()
         self._undecided: dict[int, deque[Label]] = defaultdict(deque)  # by camera
 
-    def catch(self, enqueue: Callable[[], Label | None]) -> Label | None:
-        """Keep the image that `enqueue` pushes out. Returns one that is dropped for certain.
+    def catch(self, enqueue: Callable[[], list[Label]]) -> list[Label]:
+        """Keep the images that `enqueue` pushes out. Returns those that are dropped for certain.
 
-        Both are one step, or the worker might empty its queue in between, and never come for it.
+        Both are one step, or the worker might empty its queue in between, and never come for them.
         """
+        dropped = []
         with self._lock:
-            label = enqueue()
-            if label is None:
-                return None
-            undecided = self._undecided[label.camera]
-            undecided.append(label)
-            return undecided.popleft() if len(undecided) > _MAX_UNDECIDED else None
+            for label in enqueue():
+                undecided = self._undecided[label.camera]
+                undecided.append(label)
+                if len(undecided) > _MAX_UNDECIDED:
+                    dropped.append(undecided.popleft())
+        return dropped
 
     def take(self, camera: int) -> list[Label]:
         with self._lock:

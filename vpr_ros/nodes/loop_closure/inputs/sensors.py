@@ -19,7 +19,12 @@ from vpr_ros.core.frame import Frame
 from vpr_ros.io.calibration.rectification import counts_as_rectified
 from vpr_ros.io.images.video_packets import is_video
 from vpr_ros.io.images.video_stream import VideoStream
-from vpr_ros.io.pairing.sync import Synchronizer
+from vpr_ros.io.pairing.sync import (
+    CALIBRATION_ROLES,
+    CAMERA_ROLES,
+    PAIRED_IMAGE_ROLES,
+    Synchronizer,
+)
 from vpr_ros.io.pairing.timeline import stamp_ns
 from vpr_ros.nodes.common import qos
 from vpr_ros.nodes.common.subscriptions import MatchedSubscription
@@ -35,14 +40,13 @@ from vpr_ros.nodes.common.topics import (
 from vpr_ros.nodes.loop_closure.inputs import host, no_images
 from vpr_ros.nodes.loop_closure.inputs.intake import Intake, IntakeGroup, Source
 from vpr_ros.nodes.loop_closure.inputs.losses import Losses
+from vpr_ros.nodes.loop_closure.inputs.moments import Moments
 from vpr_ros.nodes.loop_closure.inputs.overflow import Label
 
 _FRAME_ROLES = ("image", "host_keyframes")  # Each of their messages becomes a frame.
-_PAIRED_IMAGE_ROLES = ("depth", "right_image")
-_CALIBRATION_ROLES = ("camera_info", "right_camera_info")
-_LATCHABLE_ROLES = (*_CALIBRATION_ROLES, "tf_static", "zone")
+_LATCHABLE_ROLES = (*CALIBRATION_ROLES, "tf_static", "zone")
 # The others are small, and can wait for the next frame. A zone must not pass an earlier image.
-_URGENT_ROLES = (*_FRAME_ROLES, *_PAIRED_IMAGE_ROLES, "zone")
+_URGENT_ROLES = (*_FRAME_ROLES, *PAIRED_IMAGE_ROLES, "zone")
 _ZONE: StreamKey = ("zone", 0)
 
 # DDS silently pushes the oldest image out of a full subscription, and on a busy machine a whole
@@ -53,6 +57,7 @@ _MIN_PAIRED_IMAGE_QUEUE = 10  # Of a burst, only the last frames are processed.
 # gets only a short grace, and the full wait again after a while.
 _GRACE_S = 0.02
 _RETRY_LATE_S = 5.0
+_LONGEST_GATHERING_S = 1.0  # An image waits so long for the rest of its rig, if nothing else comes.
 
 
 @dataclass(frozen=True)
@@ -81,14 +86,13 @@ class Inputs:
         self,
         node: Node,
         config: Config,
-        on_image: Callable[["Inputs", Arrival], None],
+        on_moment: Callable[["Inputs", list[Arrival]], None],
         on_error: Callable[[Exception], None],
         zone: str | None = None,
     ) -> None:
         """`zone` is the last that earlier Inputs have heard, since it may never be sent again."""
         self._node = node
         self._config = config
-        self._on_image = on_image
         check_transport(config)
         self.streams = input_streams(node, config)
 
@@ -96,11 +100,13 @@ class Inputs:
         for (role, camera), stream in self.streams.items():
             if role == "image":
                 rectified[camera] = counts_as_rectified(stream.topic, config.rectified)
+        self._on_moment = partial(on_moment, self)
+        self._moments = Moments(len(rectified), self._on_moment)
         self.sync = Synchronizer(
             config.sync_tolerance_s,
             rectified,
             config.base_frame,
-            config.base_T_camera(),
+            config.mountings(),
             config.depth_scale,
             config.odom_frame,
         )
@@ -135,7 +141,7 @@ class Inputs:
             depth=self._queue_length(role),
             other_topic=stream.bare_topic,
             can_latch=role in _LATCHABLE_ROLES,
-            is_raw=role in _CALIBRATION_ROLES,
+            is_raw=role in CALIBRATION_ROLES,
             group=IntakeGroup(),
             on_lost=losses.report if is_frames else None,
         )
@@ -145,7 +151,7 @@ class Inputs:
         may_be_video = role == "right_image" and self._config.image_transport != "raw"
         if role in _FRAME_ROLES or may_be_video:
             return max(self._config.queue_size, _FRAME_QUEUE)
-        if role in _PAIRED_IMAGE_ROLES:
+        if role in PAIRED_IMAGE_ROLES:
             return max(self._config.queue_size, _MIN_PAIRED_IMAGE_QUEUE)
         if role == "zone":
             return 1  # A latched publisher's earlier zones must not be replayed.
@@ -164,6 +170,7 @@ class Inputs:
 
         While a host chooses the keyframes, the main camera's own images would be in the way.
         """
+        self._moments.release(after_s=_LONGEST_GATHERING_S)
         has_host = self._matched[HOST].follow()
         offered = {HOST} if has_host else set()
         for key, matched in self._matched.items():
@@ -200,17 +207,20 @@ class Inputs:
         image = host.image_of(message) if hosts else message
         ros_time_ns = self._node.get_clock().now().nanoseconds
         arrival = Arrival(image, camera, ros_time_ns, time.monotonic(), self._zone_now(), hosts)
-        self._on_image(self, self._paired_now(arrival) if hosts else arrival)
+        if hosts or self.has_host:  # Its keyframes come at no moment of the other cameras.
+            self._on_moment([self._paired_now(arrival) if hosts else arrival])
+        else:
+            self._moments.add(arrival, camera, stamp_ns(image.header) or ros_time_ns)
 
     def _receive(self, role: str, camera: int, message: Any) -> None:
-        if role in _CALIBRATION_ROLES:
+        if role in CALIBRATION_ROLES:
             # A driver repeats the same one with every image.
             content = message[STAMP_BYTES.stop :]
             if content == self._calibration_bytes.get((role, camera)):
                 return
             self._calibration_bytes[role, camera] = content
             message = deserialize_message(message, CameraInfo)
-        is_image = role in _PAIRED_IMAGE_ROLES
+        is_image = role in PAIRED_IMAGE_ROLES
         arrival_ns = self._node.get_clock().now().nanoseconds if is_image else 0
         with self._changed:
             self.sync.add(role, message, camera, arrival_ns)
@@ -231,7 +241,7 @@ class Inputs:
             return self.sync.zone
         return None if self._matched[_ZONE].is_latched else ""
 
-    def frame(self, arrival: Arrival) -> Frame:
+    def frame(self, arrival: Arrival, dropped_before: int) -> Frame:
         """Wait briefly for the image's other streams, and pair it with them."""
         camera = arrival.camera
         expected = self._expected_roles(camera)
@@ -249,7 +259,13 @@ class Inputs:
                 arrival.host.has_pose and not arrival.host.pose_is_of_camera
             )
             frame = host.with_hosts_part(frame, arrival.host)
-        return frame if arrival.zone is None else replace(frame, zone=arrival.zone)
+        return replace(
+            frame,
+            zone=frame.zone if arrival.zone is None else arrival.zone,
+            dropped_before=dropped_before,
+            topic=self.streams["image", camera].topic,
+            right_topic=self.streams["right_image", camera].topic,
+        )
 
     def odom_frame(self, arrival: Arrival) -> str:
         if arrival.host and arrival.host.has_pose:
@@ -257,11 +273,11 @@ class Inputs:
         return self.sync.odometry.odom_frame
 
     def _expected_roles(self, camera: int) -> set[str]:
-        """The roles that are published, apart from images and other cameras' calibrations."""
+        """The roles that are published, apart from images and other cameras' streams."""
         roles = set()
         for role, owner in self._offered:
-            is_other_calibration = owner != camera and role.endswith("camera_info")
-            if role not in _FRAME_ROLES and not is_other_calibration:
+            is_anothers = owner != camera and role in CAMERA_ROLES
+            if role not in _FRAME_ROLES and not is_anothers:
                 roles.add(role)
         return roles
 
@@ -308,5 +324,6 @@ class Inputs:
 
     def destroy(self) -> None:
         self._intake.stop()
+        self._moments.release(after_s=0)
         for matched in self._matched.values():
             matched.stop()
