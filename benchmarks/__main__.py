@@ -10,6 +10,8 @@ from vpr_ros.cli.main import run_command
 _KINDS = {
     "accuracy": "recall after each stage; each INPUT is a sequence",
     "poses": "the closures' poses and the corrected path; sequences with groundtruth.txt",
+    "localization": "the rest of a sequence in a map of its start, made with its true poses",
+    "rig": "several cameras in the simulated warehouse: accuracy, and cost at video rate",
     "stress": "recall and false closures on harder versions of the sequences, without a fit",
     "methods": "every step of `vpr retrieve`, on sequences with two passes",
     "aligned": "`vpr retrieve` on two passes whose images correspond by number",

@@ -23,6 +23,8 @@ _AT_SCALE = "gardens_night rtabmap_samples"
 TABLES = {
     "accuracy": ("training", _FITTED_TO),
     "poses": ("benchmarks poses", _WITH_POSES),
+    "localization": ("benchmarks localization", "tum_fr1_desk euroc_v101"),
+    "rig": ("benchmarks rig", ""),
     "day-night": ("benchmarks aligned", "gardens_night"),
     "methods": ("benchmarks methods", "gardens_night nordland_tiny courthouse"),
     "viewpoint": ("benchmarks viewpoint", "gardens_night courthouse"),

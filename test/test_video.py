@@ -40,13 +40,13 @@ def selected(frames, attention=Attention.EXPLORING, **parameters):
     selections = []
     for frame in frames:
         selections.append(selector.select([frame])[0])
-        selector.attend(0, attention)
+        selector.attend([0], attention)
     return [each for each in selections if isinstance(each, Selected)]
 
 
 @pytest.mark.parametrize("share", [0.1, 0.3, 0.6])
 def test_the_new_share_is_what_has_come_into_view_whatever_the_exposure(share):
-    corners = Corners(window(0), masks={})
+    corners = Corners(window(0), mask=None)
     for n, left_px in enumerate(np.linspace(0, share * WIDTH, 9)):
         corners.follow(cv2.add(window(left_px), 6 * n))
     assert corners.new_share() == pytest.approx(share, abs=0.12)
@@ -57,7 +57,7 @@ def test_backing_away_shows_something_new_too():
         matrix = cv2.getRotationMatrix2D((WIDTH / 2, 150), 0, factor)
         return cv2.warpAffine(window(0), matrix, (WIDTH, 300))
 
-    corners = Corners(zoomed(1.4), masks={})
+    corners = Corners(zoomed(1.4), mask=None)
     for factor in np.linspace(1.4, 1, 9):
         corners.follow(zoomed(factor))
     assert corners.new_share() == pytest.approx(1 - 1 / 1.4**2, abs=0.08)

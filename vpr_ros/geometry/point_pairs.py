@@ -15,6 +15,7 @@ ALL = slice(None)
 # The tolerances and counts in this file were chosen on the test sequences.
 _DEPTH_SIGMAS = 3  # An inverse depth nearer to zero than this might be that of infinity.
 _EPIPOLAR_TOLERANCE_PX = 1
+_CELL_PX = 40  # over which points are spread
 
 # For locating one camera among the other's points with depth.
 _MIN_POINTS_TO_LOCATE = 10
@@ -53,6 +54,15 @@ class PointPairs:
 
     def only(self, rows: np.ndarray) -> "PointPairs":
         return PointPairs(self.a[rows], self.b[rows], self.focal_a_px, self.focal_b_px)
+
+    def spread_over(self, count: int) -> "PointPairs":
+        """At most so many. A crowded part of view b, such as a printed box, is thinned first."""
+        if len(self) <= count:
+            return self
+        _, cells = np.unique(self.b["xy"] // _CELL_PX @ [1, 1j], return_inverse=True)
+        by_cell = np.argsort(cells, kind="stable")
+        ranks = np.arange(len(self)) - np.searchsorted(cells[by_cell], cells[by_cell])
+        return self.only(np.sort(by_cell[np.argsort(ranks, kind="stable")[:count]]))
 
     def with_depth(self) -> np.ndarray:
         """(N,) bool: the matches that have a depth in either view."""

@@ -19,6 +19,7 @@ from vpr_ros.keyframes import thumbnails
 from vpr_ros.keyframes.clocks import Clock, Leaps, Verdict
 from vpr_ros.keyframes.pacing import Attention, Look, Need, Pacer
 from vpr_ros.keyframes.standstill import Stops
+from vpr_ros.keyframes.turns import Turns
 
 # A slow robot also has frames between keyframes. Only a longer wait than this is a stop.
 _STOP_AFTER_NS = 2 * NS_PER_S
@@ -100,6 +101,7 @@ class Selector:
         self._usable_blocks = {each: thumbnails.usable_blocks(masks[each]) for each in masks}
         self._session_number = 0
         self._cameras: dict[int, _Camera] = {}
+        self._turns = Turns()
         self._odometer = Odometer()
         self._odom_start_ns = 0
 
@@ -125,13 +127,17 @@ class Selector:
 
         selections = []
         led = None
-        is_paced = False
-        for frame in frames:
-            selections.append(self._select(frame, has_time, led, is_paced and led is None))
+        resting: set[int] = set()
+        for position, frame in enumerate(frames):
+            selections.append(self._select(frame, has_time, led, frame.camera in resting))
             camera = self._cameras[frame.camera]
-            is_paced |= camera.is_leading(frame.stamp_ns)
-            if led is None and isinstance(selections[-1], Selected):
+            later = [each.camera for each in frames[position + 1 :]]
+            if led is None and camera.look and isinstance(selections[-1], Selected):
                 led = camera.look
+                is_stored = led.need is Need.STORE and not self._config.localize_only
+                resting = self._turns.resting(later, is_stored)
+            elif led is None and camera.is_leading(frame.stamp_ns):
+                resting = set(later)
         if led:
             for number, camera in self._cameras.items():
                 camera.is_in_step = any(frame.camera == number for frame in frames)

@@ -3,28 +3,24 @@
 They are made from the stored views when a pose needs them, so a map keeps nothing of them.
 """
 
-import functools
 from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
-from vpr_ros.core.closure import PoseKind
 from vpr_ros.core.keyframe import Keyframe
 from vpr_ros.core.transforms import between
-from vpr_ros.features.depth import has_depth
 from vpr_ros.features.local import LocalFeatures
 from vpr_ros.features.view import View
 from vpr_ros.geometry.tracks import Sightings, follow, triangulate
 from vpr_ros.maps.topology import Topology
 from vpr_ros.matching.verification import match_features
-from vpr_ros.poses.relative import Beside, relative_pose
-from vpr_ros.poses.steps import Step, step_by_odometry
+from vpr_ros.poses.relative import Beside
+from vpr_ros.poses.steps import Step, step_by_depth, step_by_odometry
 
 # A neighbour one step away is far enough to triangulate with, and near enough to match.
 _BEST_BASELINE = 1
 _MAX_BASELINE = 3
 _NEIGHBOURS_MEASURED = 2  # Each costs about as much as a closure's own pose.
-_CACHED_STEPS = 16  # The next closure's match is mostly one of these neighbours.
 
 # For poses that the user has given. These limits were chosen on the test sequences.
 _MIN_FITTING = 15
@@ -117,7 +113,7 @@ def landmarks_beside(
         _by_baseline(keyframe, neighbours), key=lambda each: abs(each.id - keyframe.id)
     )
     others = [view_of(each).features for each in nearest[:_NEIGHBOURS_MEASURED]]
-    steps = list(filter(None, (_measured_step(features, other) for other in others)))
+    steps = list(filter(None, (step_by_depth(features, other) for other in others)))
     if not steps:
         return []
     sightings = _followed(features, steps)
@@ -150,15 +146,6 @@ def _followed(features: LocalFeatures, steps: Sequence[Step]) -> Sightings:
 
 def _poses(steps: Sequence[Step]) -> np.ndarray:
     return np.array([np.eye(4), *(step.own_T_other for step in steps)])
-
-
-@functools.lru_cache(_CACHED_STEPS)
-def _measured_step(own: LocalFeatures, other: LocalFeatures) -> Step | None:
-    pairs = match_features(other, own)
-    pose = relative_pose(other, own, pairs) if has_depth(other) else None
-    if pose is None or pose.kind is not PoseKind.METRIC:
-        return None
-    return Step(other, pose.match_T_query, pairs[:, ::-1])
 
 
 def _by_baseline(keyframe: Keyframe, neighbours: Iterable[Keyframe]) -> list[Keyframe]:

@@ -21,6 +21,9 @@ from vpr_ros.poses.landmarks import known_motion, landmarks_beside, with_triangu
 from vpr_ros.poses.relative import guided_pose, relative_pose
 
 _LANDMARKS_AROUND = range(-3, 4)  # keyframes around a match
+# Their landmarks triple a pose's cost. They add nothing to so many inliers from all over the view.
+_RICH_INLIERS = 100
+_RICH_COVERAGE = 0.8
 _ROUTE_AROUND = range(-1, 2, 2)  # the keyframes before and after it
 _ROUTE_TRAVEL = 2.0  # Further off, a neighbour lies beyond a gap or a row of waypoints.
 # Seeing one wall from two ends of a hall is no revisit, and gives the least reliable poses. That
@@ -49,7 +52,8 @@ def measure_pose(
     besides = []
     is_calibrated = own.features.focal_px and other.features.focal_px
     if is_calibrated and has_depth(other.features):
-        around = places.along(candidate.keyframe, _LANDMARKS_AROUND)
+        is_rich = inliers >= _RICH_INLIERS and verification.proof.coverage >= _RICH_COVERAGE
+        around = [] if is_rich else places.along(candidate.keyframe, _LANDMARKS_AROUND)
         besides = landmarks_beside(candidate.keyframe, other.features, around, places.view)
     elif is_calibrated and not has_depth(own.features):
         own, other = _triangulated(query, candidate, places, neighbours)

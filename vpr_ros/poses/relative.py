@@ -41,6 +41,7 @@ _CORRELATION_FACTOR = 3.0
 # matches are few, a looser ratio test lets the doubtful ones be tried too.
 _FEW_MATCHES = 60
 _LOOSE_RATIO = 0.97
+_MAX_POINTS = 250  # More would cost time, and add little against the errors that they share.
 _MIN_INLIERS = 22
 # Triangulated depths are too loose to expose matches that repeated texture has shifted together.
 _MIN_INLIERS_IF_TRIANGULATED = 3 * _MIN_INLIERS
@@ -142,7 +143,7 @@ def guided_pose(query: View, match: View, matches: GuidedMatches) -> RelativePos
 
 def _by_depth(points: PointPairs, scale_sigma: float) -> RelativePose | None:
     """Fits the motion rigidly and with a lean. What the two differ by widens the covariance."""
-    points, rigidly = _of_the_room(points)
+    points, rigidly = _of_the_room(points.spread_over(_MAX_POINTS))
     if rigidly is None:
         return None
     leaning = points.leaning(rigidly)

@@ -1,8 +1,9 @@
-"""The motion from a keyframe to its neighbour, for a camera that has no depth.
+"""The motion from a keyframe to its neighbour, as their images give it.
 
 The limits in this file were chosen on the test sequences.
 """
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,6 +27,12 @@ _MIN_SHARE_ON_THE_FLOOR = 0.7  # of a motion, if flat odometry is to give its le
 _ODOMETRY_SCALE_SIGMA = 0.02
 _ODOMETRY_SIGMA_M = 0.02
 
+# With depth.
+_POINTS = 120
+_MIN_INLIER_SHARE = 0.6  # With less, the motion may be that of one object.
+_MAX_ROTATION_SIGMA = np.radians(0.3)
+_CACHED_STEPS = 16  # The next closure's match is often the same, or one of these neighbours.
+
 
 @dataclass(frozen=True)
 class Step:
@@ -33,6 +40,18 @@ class Step:
     own_T_other: np.ndarray
     pairs: np.ndarray  # (N, 2): the row of a point in the keyframe, and in the neighbour
     scale_sigma: float = LocalFeatures.scale_sigma  # of its length, as a share
+
+
+@functools.lru_cache(_CACHED_STEPS)
+def step_by_depth(own: LocalFeatures, other: LocalFeatures) -> Step | None:
+    pairs = match_features(own, other)
+    if len(pairs) < _MIN_MATCHES or not other.focal_px:
+        return None
+    points = PointPairs.of(own, other, pairs).spread_over(_POINTS)
+    best = max(points.motions_from_depth(), key=lambda each: each.inliers.sum(), default=None)
+    if best is None or best.inliers.mean() < _MIN_INLIER_SHARE:
+        return None
+    return Step(other, best.a_T_b, pairs) if best.rotation_sigma <= _MAX_ROTATION_SIGMA else None
 
 
 def step_by_odometry(

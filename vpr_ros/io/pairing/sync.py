@@ -25,10 +25,7 @@ from vpr_ros.io.pairing.timeline import MAX_GAP_NS, Timeline, stamp_ns
 
 CALIBRATION_ROLES = ("camera_info", "right_camera_info", "depth_camera_info")
 PAIRED_IMAGE_ROLES = ("depth", "right_image")
-CAMERA_ROLES = (
-    *CALIBRATION_ROLES,
-    *PAIRED_IMAGE_ROLES,
-)  # Each camera has its own streams of these.
+CAMERA_ROLES = (*CALIBRATION_ROLES, *PAIRED_IMAGE_ROLES)  # Each camera has its own.
 ROLES = (*CAMERA_ROLES, "odom", "tf", "tf_static", "fix", "zone")
 # Receivers report about once a second, and the position is only a coarse one.
 FIX_TOLERANCE_NS = NS_PER_S
