@@ -14,9 +14,11 @@ from vpr_ros.config import Config
 from vpr_ros.core.closure import Closure, PoseKind
 from vpr_ros.core.durations import NS_PER_S
 from vpr_ros.core.frame import Frame
-from vpr_ros.core.transforms import angle_rad, between, distance_m
+from vpr_ros.core.transforms import angle_rad, between, distance_m, rigid
+from vpr_ros.decision.relocalization import State
 from vpr_ros.loop_detector import LoopDetector
 from vpr_ros.maps.topology import StoredPose
+from vpr_ros.result import Result
 from vpr_ros.simulation.warehouse import AISLE_LENGTH_M, Warehouse, aisle_route
 
 FRONT_AND_REAR = (0, 180)
@@ -24,6 +26,7 @@ ALL_AROUND = (0, 90, 180, 270)
 
 _CALIBRATION = simulation.pinhole(320, 240)
 _DAY_NS = 86_400 * NS_PER_S
+_BESIDE = rigid(np.eye(3), (0.2, 0.2, 0))  # the second visit, from the first
 _VIDEO_HZ = 30
 _VIDEO_STEP_M = 1 / _VIDEO_HZ  # at 1 m/s
 _VIDEO_FRAMES = 450
@@ -67,22 +70,25 @@ def drive(
 ) -> Drive:
     """With odometry that drifts. An image is rendered when it is first needed."""
     odometry = simulation.drifting_odometry(world_T_base)
-    moments = []
-    for stamp_ns, pose, odom_T_base in zip(stamps_ns.tolist(), world_T_base, odometry, strict=True):
-        moments.append([])
-        for camera, mounting in enumerate(map(simulation.camera_mounting, yaws_deg)):
-            render = functools.cache(functools.partial(world.render, pose @ mounting, _CALIBRATION))
-            frame = Frame(
-                stamp_ns=stamp_ns,
-                image=lambda render=render: render()[0],
-                camera=camera,
-                calibration=_CALIBRATION,
-                depth=(lambda render=render: render()[1]) if has_depth else None,
-                odom_T_base=odom_T_base,
-                base_T_camera=mounting,
-            )
-            moments[-1].append(frame)
-    return Drive(moments, dict(zip(stamps_ns.tolist(), world_T_base, strict=True)))
+    mountings = [simulation.camera_mounting(yaw_deg) for yaw_deg in yaws_deg]
+    truth = dict(zip(stamps_ns.tolist(), world_T_base, strict=True))
+
+    def frame(stamp_ns: int, odom_T_base: np.ndarray, camera: int) -> Frame:
+        pose = truth[stamp_ns] @ mountings[camera]
+        render = functools.cache(lambda: world.render(pose, _CALIBRATION))
+        return Frame(
+            stamp_ns=stamp_ns,
+            image=lambda: render()[0],
+            camera=camera,
+            calibration=_CALIBRATION,
+            depth=(lambda: render()[1]) if has_depth else None,
+            odom_T_base=odom_T_base,
+            base_T_camera=mountings[camera],
+        )
+
+    cameras = range(len(mountings))
+    timed = zip(truth, odometry, strict=True)
+    return Drive([[frame(*each, camera) for camera in cameras] for each in timed], truth)
 
 
 def driven_back(config: Config, world: Warehouse, yaws_deg: Sequence[float], depth: bool) -> Closed:
@@ -103,10 +109,9 @@ def driven_back(config: Config, world: Warehouse, yaws_deg: Sequence[float], dep
 
 def map_and_visit(world: Warehouse, yaws_deg: Sequence[float]) -> tuple[Drive, Drive]:
     """The visit comes a day later, and runs beside the mapped route."""
-    stamps_ns, poses = aisle_route([0, 1, 0, 1])
-    half = len(poses) // 2
-    mapped = drive(world, stamps_ns[:half], poses[:half], yaws_deg)
-    return mapped, drive(world, stamps_ns[half:] + _DAY_NS, poses[half:], yaws_deg)
+    stamps_ns, poses = aisle_route([0])
+    mapped = drive(world, stamps_ns, poses, yaws_deg)
+    return mapped, drive(world, stamps_ns + _DAY_NS, _BESIDE @ poses, yaws_deg)
 
 
 def write_map(config: Config, route: Drive, path: Path) -> None:
@@ -136,11 +141,12 @@ def errors_m(config: Config, path: Path, visit: Drive, covered: int | None) -> n
     return np.array(errors)
 
 
-def _error_m(results: list, visit: Drive) -> float:
+def _error_m(results: list[Result], visit: Drive) -> float:
     for result in results:
-        if result.localization and result.localization.state.value == "localized":
-            truth = visit.camera_pose(result.stamp_ns, result.camera)
-            return distance_m(between(truth, result.localization.hypotheses[0].map_T_camera))
+        if result.localization and result.localization.state is State.LOCALIZED:
+            found = result.localization.hypotheses[0].map_T_camera
+            assert found is not None
+            return distance_m(between(visit.camera_pose(result.stamp_ns, result.camera), found))
     return np.nan
 
 
@@ -175,10 +181,8 @@ def _coverings(config: Config, path: Path, visit: Drive) -> Iterator[list[object
 def _costs(setup: Setup, world: Warehouse) -> Iterator[list[object]]:
     _, poses = aisle_route([0], step_m=_VIDEO_STEP_M)
     stamps_ns = _DAY_NS + np.arange(_VIDEO_FRAMES) * NS_PER_S // _VIDEO_HZ
-    beside = poses.copy()
-    beside[:, 1, 3] += 0.2
     first = drive(world, stamps_ns, poses[:_VIDEO_FRAMES], ALL_AROUND)
-    second = drive(world, stamps_ns + _DAY_NS, beside[:_VIDEO_FRAMES], ALL_AROUND)
+    second = drive(world, stamps_ns + _DAY_NS, _BESIDE @ poses[:_VIDEO_FRAMES], ALL_AROUND)
     for name, video in {"Mapping": first, "Localizing": second}.items():
         times_s = []
         for count in (1, len(ALL_AROUND)):

@@ -63,6 +63,7 @@ def test_unrelated_routes_close_nothing(tmp_path):
         ("hololens", 0.8, 0.05, 0.06),
         ("kitti00", 0.96, 1.0, 1.0),
         ("night_gallery", 0.6, 0.02, 0.1),
+        ("tum_fr1_desk", 0.9, 0.02, 0.02),
     ],
 )
 def test_metric_poses_correct_the_trajectory(sequence, recall, error_m, trajectory_m, tmp_path):

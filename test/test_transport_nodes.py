@@ -42,7 +42,7 @@ def listening(peer, image="image", **parameters):
     node = rclpy.create_node(NAME, namespace=peer.namespace, cli_args=arguments)
     arrivals = queue.Queue()
     config = Config(sync_wait_s=10, **parameters)
-    inputs = Inputs(node, config, lambda _, arrival: arrivals.put(arrival), arrivals.put)
+    inputs = Inputs(node, config, lambda _, moment: arrivals.put(*moment), arrivals.put)
     try:
         yield inputs, arrivals
     finally:
@@ -89,7 +89,7 @@ def test_a_burst_of_stereo_video_without_camera_info(peer, transport, wrap, kind
         for number in range(25):
             arrival = arrivals.get(timeout=LIMIT_S)
             if number % 7 == 3:  # The others are dropped.
-                frame = inputs.frame(arrival)
+                frame = inputs.frame(arrival, dropped_before=0)
                 assert frame.stamp_ns == ns(number * PERIOD_S)
                 assert np.array_equal(frame.image(), played(kind)[number])
                 assert np.array_equal(frame.right_image(), played(kind)[number])
@@ -113,7 +113,7 @@ def test_zstd_with_depth_and_camera_info(peer, depth_transport):
     parameters = {"image_transport": "zstd", "depth_transport": depth_transport}
     with listening(peer, "cam/raw", **parameters) as (inputs, arrivals):
         send(peer, inputs, topics)
-        frame = inputs.frame(arrivals.get(timeout=LIMIT_S))
+        frame = inputs.frame(arrivals.get(timeout=LIMIT_S), dropped_before=0)
     assert np.array_equal(frame.image(), scene(0))
     assert frame.depth()[0, 0] == 1.5
     assert frame.calibration

@@ -188,6 +188,9 @@ class Decider:
         latest = self._recent[-1]
         own = latest.closures[0] if latest.closures else None
         outcome = Outcome.CLOSURE if own else latest.refusal
+        if outcome is Outcome.UNVERIFIED:
+            # The same things are seen from elsewhere, which must not vouch for a look-alike.
+            self._tabulator.end_tracks()
         if outcome is None:
             was_on_loop = len(self._recent) > 1 and bool(self._recent[-2].closures)
             outcome = why_no_closure(posterior, threshold(self._config), was_on_loop)

@@ -33,9 +33,14 @@ class Tabulator:
         self._query: Query | None = None  # the one before
         self._keyframes: list[Keyframe] = []  # of its candidates
         self._is_adrift = True
+        self._has_ended_tracks = False
 
     def forget_position(self) -> None:
         self._is_adrift = True
+
+    def end_tracks(self) -> None:
+        """The next query's matches get no support from those before."""
+        self._has_ended_tracks = True
 
     def table(
         self, queries: Sequence[Query], compared: Sequence[Pair], prior: Prior, is_placed: bool
@@ -56,9 +61,12 @@ class Tabulator:
             moves[:] = np.inf
         else:
             step = query.keyframe.travel - previous.keyframe.travel
+        if self._has_ended_tracks:
+            moves[:] = np.inf
         self._query = query
         self._keyframes = keyframes
         self._is_adrift = False
+        self._has_ended_tracks = False
 
         pairs = np.full(len(compared), _UNMEASURED)
         pairs["spacing"] = [self._spacing(each) for each in keyframes]

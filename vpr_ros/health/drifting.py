@@ -8,7 +8,7 @@ import numpy as np
 
 from vpr_ros.core.fault import Effect
 from vpr_ros.core.keyframe import Keyframe
-from vpr_ros.core.odometry import flat_up
+from vpr_ros.core.odometry import flat_up, off_the_floor
 from vpr_ros.core.transforms import difference, distance_m
 from vpr_ros.health.comparison import best_motion
 from vpr_ros.health.findings import UNKNOWN, Estimate, median_of
@@ -19,6 +19,8 @@ _MIN_SAMPLES = 6  # With fewer, their scatter says little.
 _SIGMAS = 2
 _MIN_BASELINE_M = 0.1  # Over less, the images' own error hides any drift.
 _MAX_TURN_SIGMA_RAD = np.radians(1)
+# A body that rocks more above flat odometry leaves its vertical unknown, and so its heading too.
+_MAX_TILT_RAD = np.radians(1)
 
 
 @dataclass(frozen=True)
@@ -44,9 +46,12 @@ def steady_errors(samples: Sequence[Sample], effect: Effect) -> SteadyErrors:
             continue
         seen = as_stated(motion.a_T_b, effect, effect)
         up = flat_up(sample.start, sample.end)
+        miss = difference(seen, driven)
         if up is not None:
+            if np.linalg.norm(off_the_floor(miss, up)[3:]) > _MAX_TILT_RAD:
+                continue
             seen[:3, 3] -= (seen[:3, 3] @ up) * up
-        turn = difference(seen, driven)[3:]
+        turn = miss[3:]
         headings.append(float(turn @ _vertical(sample.start)) / driven_m)
         if motion is sample.by_depth and math.isfinite(effect.depth_ratio):
             scales.append(1 - distance_m(seen) * sample.scene_m / effect.depth_ratio / driven_m)

@@ -50,7 +50,8 @@ _MEASURED_RAD = 0.03  # the error of a measured heading that is carried on along
 # Odometry vouches for a match within so many standard deviations, if those are under so many
 # reaches. The next aisle or room is further away than that.
 _NEAR_SIGMAS = 1.9
-_NEAR_REACHES = 3.5
+_NEAR_REACHES = 2.0
+_ON_ROUTE_REACHES = 3.5  # With more, it cannot say that the camera is on the mapped route.
 _EXACT_M = 1.0  # With this standard deviation, it can vouch for a measured pose.
 # Odometry that is frozen, or in too large a unit, puts everything at one spot. It is taken to work
 # if it moves this far while the view changes by a step.
@@ -248,7 +249,7 @@ class Drift:
         prediction = self._by_closure(closure, match, query)
         if prediction is None:
             return False
-        is_exact = prediction.spread.level_m <= _NEAR_REACHES * _reach(query, None).level_m
+        is_exact = prediction.spread.level_m <= _ON_ROUTE_REACHES * _reach(query, None).level_m
         return is_exact and self._miss(query, match, prediction, None) <= _ON_ROUTE_SIGMAS
 
     def _directly(self, start: Keyframe, end: Keyframe) -> _Prediction | None:

@@ -4,6 +4,7 @@ import math
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Generic, TypeVar
 
 from vpr_ros.core.durations import NS_PER_S
@@ -17,6 +18,7 @@ _SAME_MOMENT_NS = NS_PER_S // 10
 _SAME_MOMENT_SHARE = 0.75
 _MAX_LAG_NS = NS_PER_S // 4  # A camera that lags by more is not waited for until it is heard again.
 _MAX_WAITING = 16  # images of one camera, in case its stamps do not advance
+_RATE_STAMPS = 4  # The shortest interval among so many is the rate, since a pause is none.
 _SAME_CLOCK_NS = NS_PER_S  # Stamps that differ by more say nothing of which image is the older.
 
 
@@ -25,7 +27,7 @@ class _Waiting(Generic[T]):
     image: T
     camera: int
     stamp_ns: int
-    interval_ns: int  # since its camera's image before, or 0
+    interval_ns: int  # between its camera's images, or 0
     number: int  # in the order of arrival
 
     @property
@@ -39,7 +41,7 @@ class Gatherer(Generic[T]):
 
     def __init__(self, camera_count: int) -> None:
         self._queues: list[deque[_Waiting[T]]] = [deque() for _ in range(camera_count)]
-        self._latest_ns: dict[int, int] = {}  # by camera
+        self._stamps_ns: list[deque[int]] = [deque(maxlen=_RATE_STAMPS) for _ in self._queues]
         self._next_ns = dict.fromkeys(range(camera_count), -math.inf)  # Silent cameras have none.
         self._count = 0
 
@@ -49,8 +51,9 @@ class Gatherer(Generic[T]):
 
     def add(self, image: T, camera: int, stamp_ns: int) -> list[list[T]]:
         """Returns the moments that this image completes."""
-        interval_ns = abs(stamp_ns - self._latest_ns.get(camera, stamp_ns))
-        self._latest_ns[camera] = stamp_ns
+        stamps_ns = self._stamps_ns[camera]
+        stamps_ns.append(stamp_ns)
+        interval_ns = min((abs(b - a) for a, b in pairwise(stamps_ns)), default=0)
         self._next_ns[camera] = stamp_ns + _SAME_MOMENT_SHARE * interval_ns
         self._count += 1
         queue = self._queues[camera]
