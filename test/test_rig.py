@@ -1,5 +1,7 @@
 """Several cameras as one sensor, side-by-side stereo, and depth from beside the camera."""
 
+from dataclasses import replace
+
 import cv2
 import numpy as np
 import pytest
@@ -9,17 +11,22 @@ from hypothesis import strategies as st
 from sequences import CALIBRATION, SECOND, WORLD, closures_of, rows, run, shot, simulated
 
 from benchmarks import rig
-from vpr_ros import InputError, LoopDetector, simulation
+from vpr_ros import Closure, InputError, LoopDetector, PoseKind, RelativePose, simulation
 from vpr_ros.cli.main import main
 from vpr_ros.config import Config
+from vpr_ros.core.keyframe import Keyframe, Session
+from vpr_ros.core.odometry import Odometry
 from vpr_ros.core.transforms import between, distance_m, from_xyz_quat, rigid, to_xyz_quat
 from vpr_ros.io.pairing.moments import Gatherer
 from vpr_ros.io.recording import open_recording
 from vpr_ros.io.results import CLOSURE_COLUMNS, POSE_COLUMNS, closure_cells, closure_row
 from vpr_ros.io.trajectories import write_tum
+from vpr_ros.maps.topology import Topology
+from vpr_ros.poses.rig import joint_pose
 from vpr_ros.simulation import messages
 
 MS = 10**6
+SESSION = Session(0, 1, "")
 MOUNTINGS = [simulation.camera_mounting(yaw_deg) for yaw_deg in rig.FRONT_AND_REAR]
 HALF_TURN = from_xyz_quat([0, 0, 0, 0, 0, 1, 0])
 IMAGE_T_DEPTH = from_xyz_quat([0.06, -0.02, 0, 0, 0.02, 0, 1])
@@ -103,6 +110,44 @@ def test_python_takes_a_moments_images_in_one_call():
             results.append(result)
     cells = [closure_cells(closure_row(each, False)) for each in closures_of(results)]
     assert_closes_the_way_back([dict(zip(CLOSURE_COLUMNS, each, strict=True)) for each in cells])
+
+
+def test_cameras_that_never_fire_together_still_close_their_loop():
+    frames = []
+    for n, each in enumerate(simulated()):
+        frames.append(replace(each, stamp_ns=n * SECOND))
+        if n >= 6:
+            frames.append(shot(n * SECOND + 500 * MS, each.odom_T_base, MOUNTINGS[1], camera=1))
+    with LoopDetector(threads=1) as detector:
+        results = [each for frame in frames for each in detector.process_rig([frame])]
+    assert len(closures_of(results)) >= 10
+
+
+def keyframe(number, camera, second, travel, x_m=0.0):
+    odometry = Odometry(rigid(np.eye(3), (x_m, 0, 0)), path_m=travel, segment=0, spacing_m=0.3)
+    return Keyframe(number, SESSION, camera, "", second * SECOND, travel, odometry, np.eye(4))
+
+
+@pytest.mark.parametrize(("between_them", "offset"), [(10.2, 0.5), (90.0, np.inf)])
+def test_travel_joins_two_cameras_only_if_they_have_counted_it_together(between_them, offset):
+    first = keyframe(0, camera=0, second=0, travel=10.0)
+    last = keyframe(2, camera=1, second=300, travel=10.5, x_m=80)
+    topology = Topology({})
+    for each in (first, keyframe(1, camera=0, second=200, travel=between_them), last):
+        topology.follow(each)
+    assert topology.offsets([first], [last]).item() == offset
+
+
+def test_another_cameras_pose_is_not_carried_over_a_lap_of_odometry():
+    first_lap = keyframe(0, camera=0, second=0, travel=10.0)
+    second_lap = keyframe(1, camera=1, second=200, travel=150.0, x_m=1.5)
+    front, rear = (keyframe(2 + n, camera=n, second=900, travel=300.0) for n in range(2))
+    coarse = RelativePose(PoseKind.COARSE, np.eye(4), np.eye(6))
+    metric = RelativePose(PoseKind.METRIC, np.eye(4), 1e-4 * np.eye(6))
+    closure = Closure(front, first_lap, 1, 30, coarse, 1)
+    assert (
+        joint_pose(closure, [Closure(rear, second_lap, 1, 80, metric, 1)], Topology({})) is coarse
+    )
 
 
 def test_a_rigs_lists_must_have_an_entry_for_each_camera():

@@ -109,7 +109,7 @@ class Pipeline:
     def _try_keyframes(self, moment: list[Selected], rig: int, refusal_of_fix: str) -> list[Result]:
         usable = [each for each in moment if not each.is_blank]
         if not usable:
-            return self._keep_blank(moment)
+            return self._keep_blank(moment, rig)
         try:
             with offloaded(self.stand_ins):
                 results = self._process_keyframes(usable, rig, refusal_of_fix)
@@ -150,7 +150,7 @@ class Pipeline:
 
         # Give them their place on the route.
         steps = [each.step for each in descriptions]
-        keyframes = self.current.new_keyframes(self._next_id(), moment, steps)
+        keyframes = self.current.new_keyframes(self._next_id(), moment, steps, rig)
 
         # Retrieve candidates, measure them, follow them over time, and close loops.
         queries = [self._query(*each, before) for each in zip(keyframes, descriptions, strict=True)]
@@ -289,9 +289,10 @@ class Pipeline:
         for entry in moment:
             self.current.mark_recent(entry.keyframe, entry.selected.moving_ns)
 
-    def _keep_blank(self, moment: list[Selected]) -> list[Result]:
+    def _keep_blank(self, moment: list[Selected], rig: int) -> list[Result]:
         """A blank image is never matched, since all blank images look alike."""
-        keyframes = self.current.new_keyframes(self._next_id(), moment, [MIN_STEP] * len(moment))
+        steps = [MIN_STEP] * len(moment)
+        keyframes = self.current.new_keyframes(self._next_id(), moment, steps, rig)
         self._store(list(map(Entry, keyframes, moment)))
         return [
             Result(each.stamp_ns, each.camera, Outcome.BLANK, keyframe=each) for each in keyframes

@@ -290,7 +290,8 @@ class Decider:
                 others.append(other)
             elif pair.candidate.inliers > closure.inliers:
                 return other
-        if not others:
+        # Only the mountings and odometry can carry a pose from one camera to another.
+        if not others or any(map(self._drift.faults_at, (closure.query, closure.match))):
             return closure
         return replace(closure, pose=joint_pose(closure, others, self._places.topology))
 

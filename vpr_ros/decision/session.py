@@ -1,6 +1,6 @@
 """The session that is being driven: how far each camera or rig has come, and what is too recent."""
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
@@ -30,7 +30,7 @@ class OpenSession:
         self._exclude_recent_ns = exclude_recent_s * 1e9
         self._travel: dict[int, float] = {}  # by camera
         self._total_travel = 0.0
-        self._rig: set[int] = set()  # the cameras that have shared a moment
+        self._rigs: dict[int, set[int]] = defaultdict(set)  # their cameras
         self._recent: deque[_Recent] = deque()
         self._spacing = SpacingMeter()
 
@@ -52,21 +52,18 @@ class OpenSession:
         return next((keyframe.id for keyframe in near), map_size)
 
     def new_keyframes(
-        self, first_id: int, moment: Sequence[Selected], steps: Sequence[float]
+        self, first_id: int, moment: Sequence[Selected], steps: Sequence[float], rig: int
     ) -> list[Keyframe]:
         """`steps` say how far each view has moved since its camera's last keyframe, from 0 to 1.
 
-        The cameras of one moment get the same travel.
+        The cameras of one rig count their travel together.
         """
         views = list(zip(moment, steps, strict=True))
         kept = [min(step, each.max_step) for each, step in views if not _is_lost(each, step)]
-        step = (
-            fmean(kept) if kept else fmean(steps) + SAME_PLACE
-        )  # which no track crosses unchecked
-        cameras = {each.pictures.frame.camera for each in moment}
-        if len(cameras) > 1 or cameras & self._rig:
-            self._rig |= cameras
-            cameras = self._rig
+        # No track crosses the extent of a place unchecked.
+        step = fmean(kept) if kept else fmean(steps) + SAME_PLACE
+        cameras = self._rigs[rig]
+        cameras.update(each.pictures.frame.camera for each in moment)
         travel = max(self._travel.get(camera, 0.0) for camera in cameras) + step
         self._travel.update(dict.fromkeys(cameras, travel))
         self._total_travel += step

@@ -148,7 +148,11 @@ class MapFile:
             if row.id != len(self.keyframes):
                 raise self.database.damaged(f"keyframe {len(self.keyframes)} is missing")
             session = self.sessions[row.session]
-            self.keyframes.append(tables.keyframe_of(row, session, keys.get(row.id)))
+            self._append(tables.keyframe_of(row, session, keys.get(row.id)))
+
+    def _append(self, keyframe: Keyframe) -> None:
+        self.keyframes.append(keyframe)
+        self.topology.follow(keyframe)
 
     def _check_integrity(self) -> None:
         if self.database.size_bytes > _CHECK_WHOLE_UP_TO_BYTES:
@@ -243,7 +247,7 @@ class MapFile:
         is_disk_full = self.database.problem and len(self._unsaved_views) >= _MAX_UNSAVED_VIEWS
         if view is None or is_disk_full:
             self.database.write(statements)
-            self.keyframes.append(keyframe)
+            self._append(keyframe)
             return
 
         view_bytes = view.to_bytes()
@@ -257,7 +261,7 @@ class MapFile:
             ticket, view_bytes, descriptor_bytes, len(jpeg or b"")
         )
         self._with_view.add(number)
-        self.keyframes.append(keyframe)
+        self._append(keyframe)
 
     def drop_view(self, keyframe: Keyframe) -> None:
         """Make it a waypoint. The cached tree goes too, since it lists the views by position."""

@@ -6,9 +6,12 @@ from collections import Counter
 from vpr_ros.backend.edges import Edge, as_flat_as_odometry
 from vpr_ros.backend.pose_graph import ANCHOR_KEYFRAMES, PoseGraph
 from vpr_ros.core.closure import Closure, PoseKind
+from vpr_ros.core.fault import FaultKind
 from vpr_ros.core.keyframe import Keyframe
 from vpr_ros.maps.map_file import MapFile
 from vpr_ros.maps.topology import StoredPose
+
+_OF_THE_CAMERA = (FaultKind.CALIBRATION, FaultKind.DEPTH)  # These leave odometry sound.
 
 
 def can_optimize() -> bool:
@@ -56,7 +59,7 @@ def optimize(file: MapFile) -> PoseGraph:
 
 def retract_untenable(file: MapFile, closures: list[Closure]) -> list[Closure]:
     """Retracts and returns those that the pose graph cannot hold together with sound odometry."""
-    faulty = {fault.session_uid for fault in file.faults}
+    faulty = {fault.session_uid for fault in file.faults if fault.kind not in _OF_THE_CAMERA}
     closures = [
         each for each in closures if not faulty & {each.query.session.uid, each.match.session.uid}
     ]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vpr_ros.core.keyframe import Keyframe
+from vpr_ros.core.keyframe import Chain, Keyframe
 
 # Keyframes within this much travel show one place, and are no rivals. Chosen on the test sequences.
 SAME_PLACE = 5.0
@@ -25,11 +25,17 @@ class StoredPose:
     is_external: bool  # by the user's own SLAM system, and not by our optimization
 
 
+@dataclass(frozen=True, slots=True)
+class _Link:
+    query: Keyframe
+    anchor: Keyframe
+
+
 class Topology:
     """A keyframe that closes a loop gets an anchor: the keyframe from the first visit to its place.
 
-    Through their anchors, keyframes of different passes can be compared as if they lay on one. The
-    keyframes of a rig at one moment have the same travel, and lie at one place.
+    Through their anchors, keyframes of different passes can be compared as if they lay on one.
+    Travel is counted along an axis: each camera has its own, but a rig's cameras share one.
     """
 
     def __init__(
@@ -41,21 +47,38 @@ class Topology:
         self._poses = poses
         self._labels = {} if labels is None else labels
         self._anchors = {} if anchors is None else anchors
-        self._moments: dict[tuple[int, float], Keyframe] = {}  # anchors, by session and travel
+        self._closed: dict[tuple[Chain, float], _Link] = {}  # by axis and travel
+        # By session: its latest travel, or NaN if its cameras have counted differently.
+        self._shared_travel: dict[int, float] = {}
+
+    def follow(self, keyframe: Keyframe) -> None:
+        """Takes each keyframe of the map in turn. Without that, no cameras count as a rig."""
+        is_in_order = keyframe.travel >= self._shared_travel.get(keyframe.session.uid, 0)
+        self._shared_travel[keyframe.session.uid] = keyframe.travel if is_in_order else math.nan
 
     def link(self, query: Keyframe, match: Keyframe) -> None:
         """Take note of a closure. Only a keyframe's first one counts."""
         self._anchors.setdefault(query, self._anchors.get(match, match))
-        self._moments.setdefault(_moment(query), self._anchor_of_moment(match))
+        self._closed.setdefault(self._moment(query), _Link(query, self._anchor_of_moment(match)))
 
     def unlink(self, query: Keyframe) -> None:
         """Forget a keyframe's closures."""
         self._anchors.pop(query, None)
-        self._moments.pop(_moment(query), None)
+        link = self._closed.get(self._moment(query))
+        if link and link.query is query:
+            del self._closed[self._moment(query)]
 
     def _anchor_of_moment(self, keyframe: Keyframe) -> Keyframe:
         """One camera's closure holds for the whole rig."""
-        return self._moments.get(_moment(keyframe)) or self.anchor(keyframe)
+        link = self._closed.get(self._moment(keyframe))
+        return link.anchor if link else self.anchor(keyframe)
+
+    def _moment(self, keyframe: Keyframe) -> tuple[Chain, float]:
+        return self._axis(keyframe), keyframe.travel
+
+    def _axis(self, keyframe: Keyframe) -> Chain:
+        uid = keyframe.session.uid
+        return keyframe.chain if math.isnan(self._shared_travel.get(uid, math.nan)) else (uid, 0)
 
     def pose(self, keyframe: Keyframe) -> np.ndarray | None:
         """map_T_camera, if the map has it."""
@@ -77,17 +100,24 @@ class Topology:
     def offsets(self, starts: Sequence[Keyframe], ends: Sequence[Keyframe]) -> np.ndarray:
         """(starts, ends): the signed travel from each start to each end; inf if nothing joins them.
 
-        It is the shortest way along one session, between the keyframes or their anchors. Keyframes
+        It is the shortest way along one axis, between the keyframes or their anchors. Keyframes
         that are far apart by that, but beside each other by their poses, have an offset of 0.
         """
+        both_starts = [*starts, *map(self._anchor_of_moment, starts)]
+        both_ends = [*ends, *map(self._anchor_of_moment, ends)]
         shortest = np.full((len(starts), len(ends)), np.inf)
-        for some_starts in (starts, [self._anchor_of_moment(start) for start in starts]):
-            for some_ends in (ends, [self._anchor_of_moment(end) for end in ends]):
-                way = _along_sessions(some_starts, some_ends)
+        for of_starts in np.vsplit(self._along_axes(both_starts, both_ends), 2):
+            for way in np.hsplit(of_starts, 2):
                 shortest = np.where(np.abs(way) < np.abs(shortest), way, shortest)
 
         is_far = np.abs(shortest) > SAME_PLACE
         return np.where(is_far & self._are_near(starts, ends), 0.0, shortest)
+
+    def _along_axes(self, starts: Sequence[Keyframe], ends: Sequence[Keyframe]) -> np.ndarray:
+        start_travel = np.array([start.travel for start in starts])
+        end_travel = np.array([end.travel for end in ends])
+        share_one = _are_equal(list(map(self._axis, starts)), list(map(self._axis, ends)))
+        return np.where(share_one, end_travel - start_travel[:, None], np.inf)
 
     def _are_near(self, starts: Sequence[Keyframe], ends: Sequence[Keyframe]) -> np.ndarray:
         """(starts, ends) bool: by the map's poses where both have one, and else by odometry."""
@@ -96,10 +126,6 @@ class Topology:
         are_posed = np.outer(np.isfinite(a[:, 0, 0]), np.isfinite(b[:, 0, 0]))
         are_near = np.where(are_posed, _face_one_spot(a, b), _are_near_by_odometry(starts, ends))
         return are_near | _are_at_once(starts, ends)
-
-
-def _moment(keyframe: Keyframe) -> tuple[int, float]:
-    return keyframe.session.uid, keyframe.travel
 
 
 def _are_at_once(starts: Sequence[Keyframe], ends: Sequence[Keyframe]) -> np.ndarray:
@@ -137,14 +163,5 @@ def _face_one_spot(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 
 def _are_equal(a: Sequence[tuple[int, int]], b: Sequence[tuple[int, int]]) -> np.ndarray:
-    return (np.array(a, np.uint64).reshape(-1, 1, 2) == np.array(b, np.uint64).reshape(-1, 2)).all(
-        -1
-    )
-
-
-def _along_sessions(starts: Sequence[Keyframe], ends: Sequence[Keyframe]) -> np.ndarray:
-    start_travel = np.array([start.travel for start in starts])
-    end_travel = np.array([end.travel for end in ends])
-    start_uids, end_uids = ([each.session.uid for each in some] for some in (starts, ends))
-    share_a_session = np.equal.outer(np.array(start_uids, np.uint64), np.array(end_uids, np.uint64))
-    return np.where(share_a_session, end_travel - start_travel[:, None], np.inf)
+    rows_a, rows_b = (np.array(each, np.uint64).reshape(-1, 2) for each in (a, b))
+    return (rows_a[:, None] == rows_b).all(-1)

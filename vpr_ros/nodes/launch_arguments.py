@@ -39,7 +39,7 @@ TOPICS = (
     Argument(
         "camera_info", "", "Calibration. Empty takes the one beside the image.", topic="camera_info"
     ),
-    Argument("depth", "depth", "Depth image registered to the image", topic="depth"),
+    Argument("depth", "depth", "Depth image", topic="depth"),
     Argument("right_image", "right/image", "Right image of a stereo pair", topic="right/image"),
     Argument("odom", "odom", "Odometry or PoseStamped", topic="odom"),
     Argument(

@@ -17,7 +17,7 @@ from vpr_ros.core.transforms import (
     difference,
     perturb,
 )
-from vpr_ros.maps.topology import Topology
+from vpr_ros.maps.topology import SAME_PLACE, Topology
 from vpr_ros.poses.landmarks import known_motion
 
 _TOGETHER_NS = 20_000_000  # Without odometry, only images this close are rigid to each other.
@@ -29,7 +29,9 @@ def camera_motion(start: Keyframe, end: Keyframe, topology: Topology) -> np.ndar
     """start_T_end of two keyframes that lie near each other, also of two cameras."""
     if start is end:
         return np.eye(4)
-    if start.session is not end.session:
+    # Over a longer way, such as a lap, odometry has drifted.
+    is_short = abs(start.travel - end.travel) <= SAME_PLACE
+    if start.session is not end.session or not is_short:
         return None
     motion = known_motion(start, end, topology)
     are_together = abs(start.stamp_ns - end.stamp_ns) <= _TOGETHER_NS

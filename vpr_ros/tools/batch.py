@@ -78,6 +78,9 @@ class SecondPass:
         is_open = self._settled.isdisjoint(each.keyframe.id for each in of_moment.values())
         if not is_open or not all(map(places.file.has_view, (seen.keyframe, candidate.keyframe))):
             return
+        of_other_cameras = (e for e in of_moment.values() if e.keyframe is not seen.keyframe)
+        if any(each.candidate.inliers > candidate.inliers for each in of_other_cameras):
+            return  # That camera's pose may have refuted it.
         closure = close(
             Query(seen.keyframe, places.view(seen.keyframe), None, before=seen.keyframe.id),
             replace(candidate, view=places.view(candidate.keyframe)),

@@ -50,7 +50,8 @@ def check_sensors(recording: Recording, config: Config, max_keyframes: int | Non
             sessions[number] = OpenSession(Session(number, number, ""), config.exclude_recent_s)
         points = describer.points(selected.pictures)
         description = describer.combine(selected.pictures, selected.change, None, points)
-        (keyframe,) = sessions[number].new_keyframes(count, [selected], [description.step])
+        steps = [description.step]
+        (keyframe,) = sessions[number].new_keyframes(count, [selected], steps, rig=frame.camera)
         audits[keyframe.chain].follow_odometry(frame)
         audits[keyframe.chain].observe(Query(keyframe, description.view, None, before=0))
         problems[description.fault] += 1

@@ -38,19 +38,19 @@ def find_topics(bag: Bag, options: InputOptions) -> dict[tuple[str, int], Topic]
     free_images = [name for name in images if base_topic(name) not in taken]
     free_depths = [name for name in depths if base_topic(name) not in taken]
     for camera, image in enumerate(cameras):
-        wishes = options if camera == 0 else InputOptions()
+        choose = _choose if camera == 0 else _choose_for_further_camera
         rights = [name for name in _rights_of(image, images) if name in free_images]
-        right = _choose(wishes.right_topic, rights, pictures, "--right-topic")
+        right = choose(options.right_topic, rights, pictures, "--right-topic")
         own_depths = [name for name in free_depths if _nearest(name, cameras) == image]
-        depth = _choose(
-            wishes.depth_topic, _depths_of(image, own_depths), pictures, "--depth-topic"
+        depth = choose(
+            options.depth_topic, _depths_of(image, own_depths), pictures, "--depth-topic"
         )
 
         own_infos = _infos_of(image, infos, pictures if camera == 0 else None)
         info_of_right = _info_beside(right, infos) if right else _right_of_pair(own_infos)
         if not right and info_of_right:
             own_infos.remove(info_of_right)
-        info = _choose(wishes.camera_info_topic, own_infos, infos, "--camera-info-topic")
+        info = choose(options.camera_info_topic, own_infos, infos, "--camera-info-topic")
         info_of_depth = _info_beside(depth, infos) if depth else ""
         names["camera_info", camera] = info
         names["right_image", camera] = right
@@ -119,6 +119,11 @@ def _choose(wish: str, likely: list[str], possible: list[str], option: str) -> s
         or_none = "" if option == "--image-topic" else ", or none"
         raise InputError(f"several topics fit; choose with {option}: {', '.join(likely)}{or_none}")
     return likely[0] if likely else ""
+
+
+def _choose_for_further_camera(wish: str, likely: list[str], _: list[str], option: str) -> str:
+    """No option can name its topics, so it does without any that is in doubt."""
+    return likely[0] if len(likely) == 1 and wish.lower() != "none" else ""
 
 
 def _named(wish: str, possible: list[str], option: str) -> str:

@@ -221,7 +221,7 @@ class LoopClosureNode(LifecycleNode):
         if first.host:
             oldest = self._worker.put(_HOSTS_LANE, queued, host.QUEUE_SIZE)
         else:
-            oldest = self._worker.put(first.camera, queued)
+            oldest = self._worker.put(0 if queued.is_of_rig else first.camera, queued)
         return oldest.labels() if oldest else []
 
     def _report_unprocessed(self, label: Label, outcome: Outcome, detail: str = "") -> None:
