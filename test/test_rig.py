@@ -1,5 +1,6 @@
 """Several cameras as one sensor, side-by-side stereo, and depth from beside the camera."""
 
+import json
 from dataclasses import replace
 
 import cv2
@@ -209,7 +210,9 @@ BOTH = ["--image-topic", "/front/image_raw", "--image-topic", "/rear/image_raw"]
 
 
 def test_the_command_line_closes_the_way_back_once_for_each_moment(rig_bag, tmp_path):
-    assert main(["detect", str(rig_bag), *BOTH, "--out", str(tmp_path)]) == 0
+    truth = ["--truth", str(rig_bag.with_name("truth.txt"))]
+    assert main(["evaluate", str(rig_bag), *BOTH, *truth, "--out", str(tmp_path)]) == 0
+    assert json.loads((tmp_path / "metrics.json").read_text())["false_closures"] == 0
     assert_closes_the_way_back(rows(tmp_path / "closures.csv"))
 
 

@@ -61,14 +61,14 @@ def until(done):
 
 
 def localize(site, address, out, monkeypatch, at_fifth_frame):
-    process = LoopDetector.process
+    process_rig = LoopDetector.process_rig
 
-    def disturbed(self, frame):
-        if frame.stamp_ns == simulated()[44].stamp_ns:
+    def disturbed(self, frames):
+        if frames[0].stamp_ns == simulated()[44].stamp_ns:
             at_fifth_frame()
-        return process(self, frame)
+        return process_rig(self, frames)
 
-    monkeypatch.setattr(LoopDetector, "process", disturbed)
+    monkeypatch.setattr(LoopDetector, "process_rig", disturbed)
     return main(["localize", str(site), "--map", address, "--out", str(out)])
 
 

@@ -120,6 +120,10 @@ class Scoring:
 
     def _judge(self, closures: Closures) -> Verdicts:
         labels = self.labels(closures.queries, closures.matches)
+        across = closures.cameras[:, 0] != closures.cameras[:, 1]
+        labels[across] = self.truth.labels_across_cameras(
+            closures.queries[across], closures.matches[across]
+        )
         scored = labels != UNKNOWN
         if not self.truth.lists_revisits:
             scored &= self.is_old(closures.queries, closures.matches)

@@ -112,6 +112,10 @@ class Truth(ABC):
     def labels(self, queries: np.ndarray, matches: np.ndarray) -> np.ndarray:
         """UNKNOWN, WRONG, SOFT or HARD for each pair."""
 
+    def labels_across_cameras(self, queries: np.ndarray, matches: np.ndarray) -> np.ndarray:
+        """The same for the views of two different cameras of a rig."""
+        return self.labels(queries, matches)
+
     @abstractmethod
     def hard_matches(self, query: int) -> np.ndarray:
         """The database frames that show the query's place."""
@@ -133,12 +137,16 @@ class PoseTruth(Truth):
         self._tree = cKDTree(self._database_poses[self._known, :3, 3])
 
     def labels(self, queries: np.ndarray, matches: np.ndarray) -> np.ndarray:
-        query_poses = self._query_poses[queries]
-        match_poses = self._database_poses[matches]
-        offsets = query_poses[:, :3, 3] - match_poses[:, :3, 3]
-        metres = np.linalg.norm(offsets, axis=1)
-        degrees = _degrees_between(query_poses, match_poses)
+        degrees = _degrees_between(self._query_poses[queries], self._database_poses[matches])
+        return self._labels(queries, matches, degrees)
 
+    def labels_across_cameras(self, queries: np.ndarray, matches: np.ndarray) -> np.ndarray:
+        """By distance alone, since the track has only the first camera's heading."""
+        return self._labels(queries, matches, degrees=np.zeros(len(queries)))
+
+    def _labels(self, queries: np.ndarray, matches: np.ndarray, degrees: np.ndarray) -> np.ndarray:
+        offsets = self._query_poses[queries, :3, 3] - self._database_poses[matches, :3, 3]
+        metres = np.linalg.norm(offsets, axis=1)
         limits = self._limits
         hard = (metres <= limits.radius_m) & (degrees <= limits.heading_deg)
         soft = (metres <= limits.soft_radius_m) & (degrees <= limits.soft_heading_deg)

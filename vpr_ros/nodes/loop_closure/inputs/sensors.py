@@ -170,7 +170,7 @@ class Inputs:
 
         While a host chooses the keyframes, the main camera's own images would be in the way.
         """
-        self._moments.release(after_s=_LONGEST_GATHERING_S)
+        self._moments.release(after_s=max(_LONGEST_GATHERING_S, self._config.sync_wait_s))
         has_host = self._matched[HOST].follow()
         offered = {HOST} if has_host else set()
         for key, matched in self._matched.items():
