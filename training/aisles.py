@@ -28,8 +28,9 @@ _RACK_BETWEEN_M = AISLE_SPACING_M / 2
 class Drive:
     aisles: tuple[int, ...]
     different_share: float  # of an aisle's boxes
-    odometry_share: float  # of the route, from its start, for which there is exact odometry
+    odometry_share: float  # of the route, from its start, for which there is odometry
     seed: int = 0
+    is_drifting: bool = False  # Its odometry then reports no variance.
 
 
 def drive(name: str, plan: Drive) -> tuple[list[Shot], Pairs]:
@@ -43,13 +44,14 @@ def drive(name: str, plan: Drive) -> tuple[list[Shot], Pairs]:
         return world.render(bases[number] @ mounting, calibration)[0]
 
     shots = []
-    for number, odom_T_base in enumerate(bases):
+    odometry = simulation.drifting_odometry(bases, plan.seed) if plan.is_drifting else bases
+    for number, odom_T_base in enumerate(odometry):
         has_odometry = number < plan.odometry_share * len(bases)
         frame = Frame(
             stamp_ns=number * _INTERVAL_NS,
             image=functools.partial(image, number),
             odom_T_base=odom_T_base if has_odometry else None,
-            odom_covariance=np.eye(6) * _VARIANCE_M2 * number,
+            odom_covariance=None if plan.is_drifting else np.eye(6) * _VARIANCE_M2 * number,
             base_T_camera=mounting,
         )
         shots.append(Shot(frame, name, frame.stamp_ns))

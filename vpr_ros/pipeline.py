@@ -272,11 +272,15 @@ class Pipeline:
             )
             return _Searched(points, by_words)
 
-        appearance, searched = self.second_core.run_both(
-            long=partial(describer.appearance, pictures),
-            short=search_by_points,
-            in_spare_time=lambda found: decider.prepare(found.points.features, found.by_words),
-        )
+        if pictures.frame.tokens:  # The other core has begun them already.
+            searched = search_by_points()
+            appearance = describer.appearance(pictures)
+        else:
+            appearance, searched = self.second_core.run_both(
+                long=partial(describer.appearance, pictures),
+                short=search_by_points,
+                in_spare_time=lambda found: decider.prepare(found.points.features, found.by_words),
+            )
         description = describer.combine(pictures, change, appearance, searched.points)
         return _Described(description, searched.by_words)
 

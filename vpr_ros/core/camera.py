@@ -12,6 +12,7 @@ from vpr_ros.core.errors import BadMessage
 
 # cv2.undistortPoints stops pixels short in the corners of a wide lens, so Newton's method is used.
 _NEWTON_ITERATIONS = 12
+_SETTLED_STEP = 1e-5  # The next would be about its square.
 _MAX_ROUND_TRIP_PX = 0.1  # A point that projects further from its pixel is no solution.
 _ASPECT_TOLERANCE = 0.01  # Resizing rounds an image's sides, so its aspect ratio changes a little.
 _UNTURNED_WITHIN = 1e-6  # of a rotation's entries
@@ -110,7 +111,10 @@ class Calibration:
             points = distorted.copy()
             with np.errstate(all="ignore"):
                 for _ in range(_NEWTON_ITERATIONS):
-                    points += self._newton_step(points, distorted)
+                    step = self._newton_step(points, distorted)
+                    points += step
+                    if np.abs(step).max() < _SETTLED_STEP:
+                        break
 
         round_trip_px = np.linalg.norm(self.project(points) - pixels, axis=1)
         is_solved = round_trip_px < _MAX_ROUND_TRIP_PX

@@ -54,6 +54,7 @@ class Frame:
     is_rectified: bool = False  # by its topic's name, or by the parameter rectified
     depth: Loader | None = None  # float32 metres, NaN where unknown, at any resolution
     depth_sensor: DepthSensor | None = None  # None if the depth is registered to the image
+    tokens: Loader | None = None  # the network's output, if a replay has begun it ahead
     right_image: Loader | None = None
     right_calibration: Calibration | None = None
     odom_T_base: np.ndarray | None = None

@@ -27,7 +27,7 @@ _SIGMA_SHARE_OF_VALUE = 0.01
 _SIGMA_SHARE_OF_SPREAD = 0.3
 
 _STEREO_ENLARGEMENT = 2  # Stereo images are matched at up to this many times the points' scale.
-FLOW_WINDOW_PX = 15
+FLOW_WINDOW_PX = 16  # OpenCV takes eight pixels at once, and twice as long for a window of 15.
 FLOW_LEVELS = 4  # Each level of the pyramid doubles the disparity that can be followed.
 _MAX_ROUND_TRIP_PX = 0.5  # how far from its start a point may end when it is followed back
 _MAX_EPIPOLAR_ERROR_PX = 1.5

@@ -77,6 +77,10 @@ class Describer:
                 self.signature.update(global_descriptor=f"custom {self._custom.weights_hash}")
         self.start_session()
 
+    @property
+    def has_network_on_cpu(self) -> bool:
+        return self._backbone is not None and not self.is_on_gpu
+
     def start_session(self) -> None:
         """Forget what each camera has seen lately."""
         self._standardizers: dict[int, Standardizer] = defaultdict(Standardizer)
@@ -92,6 +96,8 @@ class Describer:
         """The network's output, if there is a network."""
         if self._backbone is None:
             return None
+        if pictures.frame.tokens:
+            return pictures.frame.tokens()
         return self._backbone(self.masked(pictures, pictures.image))
 
     def appearance(self, pictures: Pictures) -> Appearance | None:

@@ -1,5 +1,6 @@
 """A frame's image, in the forms that the later stages need."""
 
+import functools
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -20,7 +21,11 @@ class Pictures:
     frame: Frame
     image: np.ndarray  # grey or BGR, as it came but for a projector's dots
     grey: np.ndarray  # with those dots, which help to match a stereo pair
-    working: np.ndarray  # grey, and scaled to the size at which local features are found
+
+    @functools.cached_property
+    def working(self) -> np.ndarray:
+        """Grey, and scaled to the size at which local features are found."""
+        return working_image(self.image if self.image.ndim == 2 else self.grey)
 
 
 def load_pictures(frame: Frame) -> Pictures:
@@ -37,7 +42,7 @@ def load_pictures(frame: Frame) -> Pictures:
     grey = to_grey(image)
     if image.ndim == 2:
         image = without_dots(grey)
-    return Pictures(frame, image, grey, working_image(image if image.ndim == 2 else grey))
+    return Pictures(frame, image, grey)
 
 
 def _is_side_by_side(frame: Frame, shape: tuple[int, ...]) -> bool:

@@ -32,7 +32,8 @@ def read_as_shown(pictures: Pictures, calibrator: Calibrator) -> Pictures:
         is_contradicted = _is_contradicted(pictures)
         if is_contradicted is not None:
             calibrator.hear_stereo(frame, is_contradicted)
-    return replace(pictures, frame=calibrator.as_shown(frame))
+    shown = calibrator.as_shown(frame)
+    return pictures if shown is frame else replace(pictures, frame=shown)
 
 
 def _is_contradicted(pictures: Pictures) -> bool | None:

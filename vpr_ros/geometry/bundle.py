@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vpr_ros.core.transforms import perturb
+from vpr_ros.core.transforms import perturb, skew
 
 # The noise of a keypoint in the working image. Its variance grows with the keypoint's size,
 # because a large blob is placed less exactly. All three were chosen on the test sequences.
@@ -42,6 +42,7 @@ _LEAN_SIGMA = 0.05  # of a shift over v; a phone that is panned quickly reaches 
 
 _POINT_UNKNOWNS = 3
 POSE_UNKNOWNS = 6
+_CROSS = np.array([skew(axis).ravel() for axis in np.eye(3)])  # v @ _CROSS is skew(v), flattened
 
 
 @dataclass(frozen=True)
@@ -216,7 +217,7 @@ def _linearize(points: np.ndarray, a_T_b: np.ndarray, measured: _Measurements) -
 
     by_pose = np.zeros((count, 6, POSE_UNKNOWNS))
     by_pose[:, 3:, :3] = -by_from_b * inverse_depth[..., None]
-    by_pose[:, 3:, 3:] = np.cross(by_from_b, from_b[:, None])
+    by_pose[:, 3:, 3:] = by_from_b @ (from_b @ _CROSS).reshape(count, 3, 3)
 
     by_point = np.zeros((count, 6, _POINT_UNKNOWNS))
     by_point[:, :3] = np.eye(3)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from vpr_ros.core.transforms import angle_rad, apply, between, inverse
+from vpr_ros.core.transforms import angle_rad, apply, inverse
 from vpr_ros.features.appearance import unit
 from vpr_ros.features.local import LocalFeatures, is_orb
 from vpr_ros.geometry import solvers
@@ -21,6 +21,7 @@ _CELL_PX = 40  # over which points are spread
 _MIN_POINTS_TO_LOCATE = 10
 _MIN_INLIERS_TO_LOCATE = 8
 _REPROJECTION_TOLERANCE_PX = 3
+_SETTLED_SHARE = 0.7  # With so many inliers, also by both depths, a second start finds no better.
 _SAME_START_RAD = np.radians(1)  # Of two starting poses this alike, only one is refined.
 
 # For measuring the noise of the depths.
@@ -73,17 +74,15 @@ class PointPairs:
 
     def motions_from_depth(self) -> list[Adjustment]:
         """Up to two metric motions: one starts from a's depths, and the other from b's."""
-        starts = []
         a_T_b = _locate(self.b, self.a, self.focal_a_px)
-        if a_T_b is not None:
-            starts.append(a_T_b)
-        b_T_a = _locate(self.a, self.b, self.focal_b_px)
-        if b_T_a is not None:
-            starts.append(inverse(b_T_a))
+        solutions = [] if a_T_b is None else [self._refined(a_T_b, metric=True)]
+        if solutions and solutions[0].inliers.mean() >= _SETTLED_SHARE:
+            return solutions
 
-        if len(starts) == 2 and angle_rad(between(*starts)) < _SAME_START_RAD:
-            del starts[1]
-        return [self._refined(start, metric=True) for start in starts]
+        b_T_a = _locate(self.a, self.b, self.focal_b_px)
+        if b_T_a is not None and (a_T_b is None or angle_rad(b_T_a @ a_T_b) >= _SAME_START_RAD):
+            solutions.append(self._refined(inverse(b_T_a), metric=True))
+        return solutions
 
     def refined_by_depth_noise(self, solution: Adjustment) -> Adjustment:
         """Refine a metric motion again, trusting the depths as far as the two views' agree.
@@ -110,12 +109,12 @@ class PointPairs:
         focal_px = (self.focal_a_px, self.focal_b_px)
         return adjust(self.a, self.b, focal_px, solution.a_T_b, metric=True, may_lean=True)
 
-    def extent_m(self, solution: Adjustment) -> float:
-        """How far a metric motion's inliers with a depth lie from their middle, at the median."""
-        counted = solution.inliers & self.with_depth() & (solution.inverse_depth > 0)
-        if not counted.any():
+    def extent_m(self, chosen: np.ndarray) -> float:
+        """How far the chosen points with a depth lie from their middle, at the median."""
+        points = max((each[chosen & _has_depth(each)] for each in (self.a, self.b)), key=len)
+        if not len(points):
             return 0.0
-        positions = on_unit_plane(self.a["ray"][counted]) / solution.inverse_depth[counted, None]
+        positions = _positions(points)
         return float(np.median(np.linalg.norm(positions - np.median(positions, axis=0), axis=1)))
 
     def motion_from_rays(self, subset: slice = ALL) -> Adjustment | None:

@@ -42,7 +42,7 @@ class _Follower:
             shape = tuple((side + 1) // 2 for side in shape)
 
         # The window has a margin of one pixel, for its derivatives.
-        along = torch.arange(FLOW_WINDOW_PX + 2.0, device=device) - FLOW_WINDOW_PX // 2 - 1
+        along = torch.arange(FLOW_WINDOW_PX + 2.0, device=device) - (FLOW_WINDOW_PX + 1) / 2
         self._window = torch.stack(torch.meshgrid(along, along, indexing="xy"), dim=-1)
 
     def __call__(self, left: Tensor, right: Tensor, xy: Tensor) -> list[Tensor]:

@@ -164,12 +164,15 @@ def _of_the_room(points: PointPairs) -> tuple[PointPairs, Adjustment | None]:
     first = _undisputed(points.motions_from_depth())
     if first is None or (~first.inliers).sum() < _MIN_ROOM_INLIERS:
         return points, first
+    needed_m = _ROOM_EXTENTS * points.extent_m(first.inliers)
+    if points.extent_m(~first.inliers) <= needed_m:
+        return points, first
     rest = points.only(~first.inliers)
     second = max(rest.motions_from_depth(), key=lambda each: each.inliers.sum(), default=None)
     if second is None or second.inliers.sum() < _MIN_ROOM_INLIERS:
         return points, first
     has_moved = angle_rad(between(first.a_T_b, second.a_T_b)) > _MAX_RIVAL_ANGLE
-    if has_moved and rest.extent_m(second) > _ROOM_EXTENTS * points.extent_m(first):
+    if has_moved and rest.extent_m(second.inliers) > needed_m:
         return rest, _undisputed([second])
     return points, first
 

@@ -1,5 +1,6 @@
 """How far odometry misses a match, in standard deviations of its own drift."""
 
+import functools
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -67,6 +68,8 @@ _EXPECTED_AROUND = range(-12, 13, 2)  # keyframes around the last match, where i
 _ROUTE_AROUND = range(-4, 5)  # keyframes around the one that has as much travel
 _ON_ROUTE_SIGMAS = 1.0  # A camera that is further off may well see nothing that it knows.
 
+_CACHED_PREDICTIONS = 128  # those of one moment, which asks for each several times
+
 _AUDIT_INLIERS = 20  # more than unrelated views have
 _AUDIT_SIGMAS = 1.0  # A smaller miss costs nothing, whatever an audit would find.
 
@@ -110,6 +113,7 @@ class Drift:
         self._scale = max_drift / _DEFAULT_MAX_DRIFT
         self._places = places
         self._topology = places.topology
+        self._driven = functools.lru_cache(_CACHED_PREDICTIONS)(self._predict)
         self._previous: Keyframe | None = None
         self._last: Closure | None = None
         self._lapsed = 0.0  # from 0 at the last closure to 1 when it no longer counts
@@ -259,17 +263,25 @@ class Drift:
             return None
         if any(fault.kind is FaultKind.ODOMETRY for fault in self.faults_at(end)):
             return None
+        return self._driven(start, end, self._steady_errors, self._effect_at(end).odometry_unit_m)
+
+    def _predict(
+        self, start: Keyframe, end: Keyframe, errors: SteadyErrors, unit_m: float
+    ) -> _Prediction:
+        a = start.odometry
+        b = end.odometry
+        assert a and b
         way = self._path.way(start, end)
-        steady = self._steady_errors.heading_rad_per_m
+        steady = errors.heading_rad_per_m
         odom_T_end = b.odom_T_camera
         turn_rad = steady.value * (b.path_m - a.path_m)
         is_known = steady.least and end.has_up_axis and abs(turn_rad) < _MAX_UNDONE_RAD
         if is_known and way.arm_m is not None:
             odom_T_end = _straightened(odom_T_end, way.arm_m, turn_rad)
             steady = Estimate(0.0, max(steady.margin, _UNSTEADY_SHARE * abs(steady.value)))
-        return _Prediction(
-            a.odom_T_camera, odom_T_end, self._drift(start, end, way.lever_m, steady)
-        )
+        heading_rad_per_m = self._heading_rad_per_m(steady, unit_m)
+        spread = self._drift(a, b, way.lever_m, heading_rad_per_m, errors)
+        return _Prediction(a.odom_T_camera, odom_T_end, spread)
 
     def _by_closure(self, last: Closure, match: Keyframe, query: Keyframe) -> _Prediction | None:
         driven = self._directly(last.query, query)
@@ -299,21 +311,22 @@ class Drift:
         apart_m = _apart_m(a, b)
         return _Prediction(a, b, Spread(_MAX_SHARE * apart_m, _SLIP_SHARE * apart_m))
 
-    def _drift(self, start: Keyframe, end: Keyframe, lever_m: float, heading: Estimate) -> Spread:
-        """`heading` is the error for each metre that the images have shown, and that is left."""
-        a = start.odometry
-        b = end.odometry
-        assert a and b
+    def _drift(
+        self,
+        a: Odometry,
+        b: Odometry,
+        lever_m: float,
+        heading_rad_per_m: float,
+        steady: SteadyErrors,
+    ) -> Spread:
         path_m = abs(b.path_m - a.path_m)
         # An error of heading swings the rest of the way about the spot where it was made.
-        heading_rad_per_m = self._heading_rad_per_m(heading, self._effect_at(end).odometry_unit_m)
         turn_rad = heading_rad_per_m * path_m
         level_m = math.hypot(turn_rad * lever_m, self._scale * _SLIP_SHARE * path_m)
         worse_than_usual = max(heading_rad_per_m / _HEADING_RAD_PER_M, self._scale)
         level_m = min(level_m, worse_than_usual * _MAX_SHARE * path_m)
         height_m = self._scale * _HEIGHT_SHARE * path_m
 
-        steady = self._steady_errors
         x, y, z = (
             math.sqrt(_TRUST_IN_COVARIANCE * abs(after - before))
             for before, after in zip(_variance_m2(a), _variance_m2(b), strict=True)
@@ -335,8 +348,8 @@ class Drift:
 
 def _straightened(odom_T_end: np.ndarray, arm_m: np.ndarray, turn_rad: float) -> np.ndarray:
     """The end of a way, without a turn that odometry has added evenly along it."""
-    swing = np.cross(_UP, arm_m)
-    return perturb(odom_T_end, -turn_rad * np.concatenate([swing, _UP]))
+    x, y, _ = arm_m
+    return perturb(odom_T_end, -turn_rad * np.array([-y, x, 0, *_UP]))
 
 
 def _spread_of(effect: Effect) -> Spread:

@@ -32,6 +32,7 @@ from vpr_ros.loop_detector import LoopDetector
 from vpr_ros.maps import poses
 from vpr_ros.result import Result
 from vpr_ros.tools.batch import SecondPass
+from vpr_ros.tools.read_ahead import ReadAhead
 
 _NOTED_FAULTS = 5  # kinds; more would bury the summary
 _OUTAGE_WAITS_S = (1, 3, 6)  # after frames that a store has failed: enough for it to restart
@@ -100,7 +101,8 @@ class OfflineRun:
     def feed(self, frames: Iterable[Frame], camera_count: int = 1) -> None:
         """If a store stays away, this ends early, and `outage` says why."""
         failures = 0  # in a row
-        for moment in moments_of(frames, camera_count):
+        ahead = ReadAhead(self.detector)
+        for moment in ahead.moments(moments_of(frames, camera_count)):
             if moment[0].camera == 0 and moment[0].base_T_camera is not None:
                 self._base_T_main = moment[0].base_T_camera
             try:
@@ -114,6 +116,7 @@ class OfflineRun:
                     break
                 time.sleep(_OUTAGE_WAITS_S[failures - 1])
                 continue
+            ahead.follow(results)
             for result in results:
                 self.record(result)
             if any(result.localization for result in results):
