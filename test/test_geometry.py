@@ -6,6 +6,8 @@ from dataclasses import replace
 import cv2
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from paths import DATA
 from scipy.spatial.transform import Rotation
 from scipy.stats import chi2
@@ -261,3 +263,13 @@ def test_covariance_moves_to_other_frames_as_samples_do():
     ]
     composed = tf.compose_covariance(before, MOTION, covariance, after)
     assert composed == pytest.approx(np.cov(samples, rowvar=False), abs=1.5e-6)
+
+
+@given(st.integers(0, 10_000), st.sampled_from([0, 1e-9, 1e-4, 0.5, 2, 3.1415]))
+def test_quaternions_and_differences_are_scipys(seed, angle_rad):
+    axis = np.random.default_rng(seed).normal(size=3)
+    turn = Rotation.from_rotvec(angle_rad * axis / np.linalg.norm(axis))
+    pose = tf.rigid(turn.as_matrix(), (1, 2, 3))
+    quaternion = Rotation.from_matrix(pose[:3, :3]).as_quat()
+    assert tf.to_xyz_quat(pose) == pytest.approx([1, 2, 3, *quaternion], abs=1e-12)
+    assert tf.difference(np.eye(4), pose) == pytest.approx([1, 2, 3, *turn.as_rotvec()], abs=1e-12)

@@ -11,12 +11,13 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from vpr_ros.bench.harness import MS_PER_S, Setup, memory_mb, print_table, spread
+from vpr_ros.bench.harness import MS_PER_S, Setup, memory_mb, print_table, spread, time_call
 from vpr_ros.bench.stream import run_with_node
 from vpr_ros.config import Config
 from vpr_ros.core.frame import Frame
 from vpr_ros.io.results import STAGES
 from vpr_ros.loop_detector import LoopDetector
+from vpr_ros.tools.offline import OfflineRun
 
 # The default settings and RTAB-Map take turns, so that a busy spell on a shared machine does not
 # hit just one.
@@ -49,10 +50,12 @@ def _compare(setup: Setup, name: str, frames: list[Frame]) -> None:
 
     default_times = []
     rtabmap_times = []
+    replays_ms = []
     for _ in range(_ROUNDS):
         rtabmap_times += _time_rtabmap(folder)
         default = _measure(setup.config, frames, serial=False)
         default_times += default.times
+        replays_ms.append(_replay_ms(setup.config, frames))
     all_cores = setup.config.thread_count() + 1  # The network leaves one to the local features.
     plain_config = replace(setup.config, device="cpu", precision="float32", threads=all_cores)
     plain = _measure(plain_config, frames, serial=True)
@@ -65,6 +68,13 @@ def _compare(setup: Setup, name: str, frames: list[Frame]) -> None:
     _print_stages({"default": default_times, **others})
     _print_ratios(default_times, others)
     print(default.resources)
+    print(f"\nA replay, which works ahead, takes {np.median(replays_ms):.1f} ms a frame in all.")
+
+
+def _replay_ms(config: Config, frames: list[Frame]) -> float:
+    with LoopDetector(**asdict(config)) as detector:
+        _, ms = time_call(OfflineRun(detector).feed, frames)
+    return ms / len(frames)
 
 
 def _write_images(folder: Path, frames: list[Frame]) -> None:

@@ -38,7 +38,9 @@ def register(commands: Any) -> None:
     export.add_argument("file")
     export.add_argument("--out", type=Path, required=True, metavar="DIR")
     export.add_argument(
-        "--no-landmarks", action="store_true", help="leave out the cloud and the COLMAP model"
+        "--landmarks",
+        action=argparse.BooleanOptionalAction,
+        help="write the cloud and the COLMAP model; by default, only of a small map",
     )
     export.set_defaults(run=_export)
 
@@ -67,7 +69,7 @@ def _export(args: argparse.Namespace) -> int:
     from vpr_ros.tools.viewing.export import export
 
     with _opened(args.file) as file:
-        notes = export(file, args.out, with_landmarks=not args.no_landmarks)
+        notes = export(file, args.out, args.landmarks)
     return _report(file, args.out, notes)
 
 

@@ -3,6 +3,7 @@
 Six-vectors and covariances put translation first, as ROS does.
 """
 
+import math
 from collections.abc import Sequence
 
 import cv2
@@ -23,8 +24,22 @@ def from_xyz_quat(values: np.ndarray | Sequence[float]) -> np.ndarray:
 
 
 def to_xyz_quat(pose: np.ndarray) -> list[float]:
-    quaternion = Rotation.from_matrix(pose[:3, :3]).as_quat()
-    return pose[:3, 3].tolist() + quaternion.tolist()
+    return pose[:3, 3].tolist() + _quaternion(pose[:3, :3])
+
+
+def _quaternion(rotation: np.ndarray) -> list[float]:
+    """x, y, z and w. For one matrix, SciPy takes twenty times as long."""
+    (xx, xy, xz), (yx, yy, yz), (zx, zy, zz) = rotation.tolist()
+    # Each row is the quaternion times one of its components. The longest is the most exact.
+    rows = [
+        (1 + xx - yy - zz, xy + yx, xz + zx, zy - yz),
+        (xy + yx, 1 - xx + yy - zz, yz + zy, xz - zx),
+        (xz + zx, yz + zy, 1 - xx - yy + zz, yx - xy),
+        (zy - yz, xz - zx, yx - xy, 1 + xx + yy + zz),
+    ]
+    longest = rows[max(range(4), key=lambda n: rows[n][n])]
+    length = math.hypot(*longest)
+    return [value / length for value in longest]
 
 
 def inverse(pose: np.ndarray) -> np.ndarray:
@@ -90,8 +105,10 @@ def perturb(pose: np.ndarray, delta: np.ndarray) -> np.ndarray:
 def difference(pose: np.ndarray, other: np.ndarray) -> np.ndarray:
     """The six-vector with which `perturb` turns `pose` into `other`."""
     shift = other[:3, 3] - pose[:3, 3]
-    turn = Rotation.from_matrix(other[:3, :3] @ pose[:3, :3].T)
-    return np.concatenate([shift, turn.as_rotvec()])
+    *axis, cosine = _quaternion(other[:3, :3] @ pose[:3, :3].T)  # of half the angle
+    sine = math.hypot(*axis)
+    angle = math.copysign(2 * math.atan2(sine, abs(cosine)), cosine)
+    return np.array([*shift, *(angle * each / (sine or 1) for each in axis)])
 
 
 def diagonal_covariance(translation_variance: float, rotation_variance: float) -> np.ndarray:

@@ -1,8 +1,9 @@
-"""In a replay, decodes later frames and runs the network on them while earlier ones are decided.
+"""In a replay, decodes and describes later frames while earlier ones are decided.
 
-Neither depends on any other frame, so the closures are those of one frame at a time.
+That work depends on no other frame, so the closures are those of one frame at a time.
 """
 
+import functools
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +12,8 @@ from itertools import islice
 
 import numpy as np
 
-from vpr_ros.core.frame import Frame, Loader
+from vpr_ros.core.frame import Ahead, Frame, Loader
+from vpr_ros.features.local import Extractor
 from vpr_ros.features.pictures import load_pictures
 from vpr_ros.loop_detector import LoopDetector
 from vpr_ros.result import Result
@@ -23,10 +25,11 @@ _IN_A_ROW = 3
 
 class ReadAhead:
     def __init__(self, detector: LoopDetector) -> None:
-        self._calibrator = detector.calibrator
+        self._calibrated = detector.calibrator.calibrated
         self._describer = detector.pipeline.describer
         config = detector.config
         self._is_allowed = config.thread_count() > 1 and not config.cpu_share
+        self._extractor = Extractor(config.local_features, config.max_features)  # for one thread
         self._in_a_row = 0
         self._thread = ThreadPoolExecutor(1, "read ahead")
 
@@ -61,14 +64,18 @@ class ReadAhead:
         )
         if not self._describer.has_network_on_cpu:
             return frame
-        calibrated = self._calibrator.calibrated(frame)
+        pictures = functools.cache(functools.partial(load_pictures, self._calibrated(frame)))
+
+        def points() -> np.ndarray:
+            return self._extractor(pictures().working)
 
         def tokens() -> np.ndarray:
-            found = self._describer.tokens(load_pictures(calibrated))
+            found = self._describer.tokens(pictures())
             assert found is not None
             return found
 
-        return replace(frame, tokens=self._started(tokens))
+        unmasked_points = None if self._describer.has_masked else self._started(points)
+        return replace(frame, ahead=Ahead(self._started(tokens), unmasked_points))
 
     def _started(self, load: Loader) -> Loader:
         return self._thread.submit(load).result

@@ -23,6 +23,7 @@ from vpr_ros.tools.viewing.summary import NOT_OPTIMIZED, listed, printable, summ
 
 _FILES = ("trajectory.txt", "keyframes.csv", "closures.csv", "graph.g2o", *landmark_files.FILES)
 _SESSION_FILE = re.compile(r"(trajectory|odometry)_session_\d+(_camera_\d+)?\.txt")
+_LANDMARKS_UNASKED_UP_TO = 5000  # views, each of which takes some 8 ms
 _KEYFRAME_COLUMNS = (
     "keyframe",
     "session",
@@ -43,13 +44,18 @@ _KEYFRAME_COLUMNS = (
 Trajectory = dict[Keyframe, np.ndarray]  # of one camera in one session
 
 
-def export(file: MapFile, folder: Path, with_landmarks: bool = True) -> list[str]:
+def export(file: MapFile, folder: Path, with_landmarks: bool | None = None) -> list[str]:
     """Returns notes for the user. `file` must be read-only, and may get poses in memory."""
     if (folder / "run.json").exists():
         raise InputError(f"{folder} holds a run, whose results have the same names: choose another")
     output_folder(file, folder, _FILES)  # It refuses before the optimizer's work.
     closures = file.closures_by_id()
     notes = _complete_poses(file, closures)
+
+    if with_landmarks is None:
+        with_landmarks = file.view_count <= _LANDMARKS_UNASKED_UP_TO
+        if not with_landmarks:
+            notes.append("so large a map's landmarks take minutes: --landmarks writes them too")
 
     by_name = _session_trajectories(file)
     earlier = [path.name for path in folder.glob("*.txt") if _SESSION_FILE.fullmatch(path.name)]
