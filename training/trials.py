@@ -48,7 +48,7 @@ _DRIVES = {
     "identical aisles": aisles.Drive((0, 1, 2, 3, 0, 1, 2, 3), 0.0, odometry_share=0.55),
     "similar aisles": aisles.Drive((0, 1, 2, 3, 2, 1, 0, 1), 0.3, odometry_share=0.55, seed=1),
     "different aisles": aisles.Drive((0, 1, 2, 3, 0, 1), 0.7, odometry_share=0.0, seed=2),
-    "drifting in aisles": aisles.Drive((0, 1, 2, 0, 1, 2), 0.7, 1.0, seed=3, is_drifting=True),
+    "drifting in aisles": aisles.Drive((0, 1, 2, 0, 1), 0.7, 1.0, seed=3, is_drifting=True),
 }
 
 
