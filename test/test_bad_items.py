@@ -1,5 +1,6 @@
 """One bad message, chunk, cell or file spoils no more than itself."""
 
+import os
 import sqlite3
 import struct
 import tracemalloc
@@ -13,6 +14,7 @@ import numpy as np
 import pytest
 import zstandard
 from bag_writing import T0, depth, grey, head, ns, raw_image, robot_records, serialized, write_bag
+from mcap.reader import SeekingReader
 from mcap.writer import CompressionType
 from mcap.writer import Writer as McapWriter
 from sequences import SECOND, make_case, rows, score, simulated
@@ -141,7 +143,7 @@ def test_nv24(padding):
         decode_image(replace(image, data=data[:-1]))
 
 
-def with_huge_chunk(path, compression, has_index, monkeypatch, is_honest):
+def with_huge_chunk(path, compression, has_index, is_honest):
     """Three images in a chunk each. The second chunk unpacks to 2 GB."""
     zeros = [bytes(2**24)] * 128
     if compression is CompressionType.ZSTD:
@@ -151,27 +153,26 @@ def with_huge_chunk(path, compression, has_index, monkeypatch, is_honest):
         packer = lz4.frame.LZ4FrameCompressor()
         bomb = packer.begin() + b"".join(map(packer.compress, zeros)) + packer.flush()
 
-    from mcap.records import Chunk
-
-    write = Chunk.write
-
-    def write_bomb(chunk, stream):
-        if chunk.message_start_time == ns(1):
-            chunk.data = bomb
-            chunk.uncompressed_size = 2**31 if is_honest else chunk.uncompressed_size
-        write(chunk, stream)
-
-    with monkeypatch.context() as patch, path.open("wb") as file:
-        patch.setattr(Chunk, "write", write_bomb)
+    # The second message makes room for the bomb, which then takes its place in the file.
+    messages = [serialized(grey(0)), np.random.default_rng(0).bytes(len(bomb)), serialized(grey(2))]
+    with path.open("w+b") as file:
         writer = McapWriter(file, chunk_size=500, compression=compression)
         writer.start()
         schema = writer.register_schema("sensor_msgs/msg/Image", "ros2msg", b"")
         channel = writer.register_channel("/image", "cdr", schema)
-        for n in range(3):
-            writer.add_message(channel, ns(n), serialized(grey(n)), ns(n))
+        for n, message in enumerate(messages):
+            writer.add_message(channel, ns(n), message, ns(n))
         writer.finish()
+
+        file.seek(0)
+        chunk = SeekingReader(file).get_summary().chunk_indexes[1]
+        file.seek(chunk.chunk_start_offset + chunk.chunk_length - chunk.compressed_size)
+        file.write(bomb)
+        if is_honest:
+            file.seek(chunk.chunk_start_offset + struct.calcsize("<BQQQ"))  # to the unpacked size
+            file.write(struct.pack("<Q", 2**31))
         if not has_index:
-            file.truncate(file.tell() - 30)
+            file.truncate(file.seek(-30, os.SEEK_END))
     return path
 
 
@@ -184,8 +185,8 @@ def with_huge_chunk(path, compression, has_index, monkeypatch, is_honest):
         (CompressionType.LZ4, False, False),
     ],
 )
-def test_a_huge_chunk_is_never_unpacked(compression, has_index, is_honest, tmp_path, monkeypatch):
-    path = with_huge_chunk(tmp_path / "bag.mcap", compression, has_index, monkeypatch, is_honest)
+def test_a_huge_chunk_is_never_unpacked(compression, has_index, is_honest, tmp_path):
+    path = with_huge_chunk(tmp_path / "bag.mcap", compression, has_index, is_honest)
     tracemalloc.start()
     try:
         recording = open_recording(path)
