@@ -53,7 +53,7 @@ def _factors(stretch: Stretch, optimizer: Optimizer, values: Any) -> list[Any]:
     first_key = values.size()
     keys = first_key + np.cumsum(is_chosen) - 1
     for key, position in enumerate(stretch.positions[is_chosen], first_key):
-        values.insertPoint3(key, position)
+        values.insert(key, position)
 
     factors = []
     for entry in np.flatnonzero(is_chosen[sightings.landmark]):
