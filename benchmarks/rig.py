@@ -30,6 +30,7 @@ _BESIDE = rigid(np.eye(3), (0.2, 0.2, 0))  # the second visit, from the first
 _VIDEO_HZ = 30
 _VIDEO_STEP_M = 1 / _VIDEO_HZ  # at 1 m/s
 _VIDEO_FRAMES = 450
+_ROUNDS = 5  # in which one camera and four take turns, since a shared machine has busy spells
 # A closure is false if its metric pose errs by more, or if without one its ends lie further apart.
 _MAX_ERROR_M = 0.3
 _MAX_ERROR_RAD = np.radians(5)
@@ -184,12 +185,15 @@ def _costs(setup: Setup, world: Warehouse) -> Iterator[list[object]]:
     first = drive(world, stamps_ns, poses[:_VIDEO_FRAMES], ALL_AROUND)
     second = drive(world, stamps_ns + _DAY_NS, _BESIDE @ poses[:_VIDEO_FRAMES], ALL_AROUND)
     for name, video in {"Mapping": first, "Localizing": second}.items():
-        times_s = []
-        for count in (1, len(ALL_AROUND)):
-            path = setup.scratch / f"video_{count}.vpr"
+        times_s = np.zeros((_ROUNDS, 2))
+        for number, column in np.ndindex(times_s.shape):
+            count = len(ALL_AROUND) if column else 1
+            path = setup.scratch / f"video_{number}_{count}.vpr"
             config = replace(setup.config, map_path=str(path), localize_only=video is second)
-            times_s.append(_processor_s(config, [moment[:count] for moment in video.moments]))
-        yield [name, *times_s, times_s[1] / times_s[0]]
+            moments = [moment[:count] for moment in video.moments]
+            times_s[number, column] = _processor_s(config, moments)
+        one_s, four_s = times_s.mean(0)
+        yield [name, one_s, four_s, four_s / one_s]
 
 
 def _processor_s(config: Config, moments: list[list[Frame]]) -> float:

@@ -323,7 +323,6 @@ def test_real_sequences_open_without_options(name, count, streams):
         "dropped_before",
         "is_rectified",
         "topic",
-        "ahead",
     }
     covariance = {"odom_covariance"} if "odom_T_base" in streams else set()
     right = {"right_topic"} if "right_image" in streams else set()

@@ -272,7 +272,7 @@ class Pipeline:
             )
             return _Searched(points, by_words)
 
-        if pictures.frame.ahead.tokens:  # The other core has begun them already.
+        if pictures.frame.tokens:  # The other core has begun them already.
             searched = search_by_points()
             appearance = describer.appearance(pictures)
         else:

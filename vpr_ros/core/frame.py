@@ -43,14 +43,6 @@ class DepthSensor:
 
 
 @dataclass(frozen=True)
-class Ahead:
-    """What a replay has begun on another core. Each waits for its result."""
-
-    tokens: Loader | None = None  # the network's output
-    unmasked_points: Loader | None = None  # the local features, if no part is to be left out
-
-
-@dataclass(frozen=True)
 class Frame:
     """Transforms are 4x4 float64 matrices; `a_T_b` maps points in frame b into frame a."""
 
@@ -62,6 +54,7 @@ class Frame:
     is_rectified: bool = False  # by its topic's name, or by the parameter rectified
     depth: Loader | None = None  # float32 metres, NaN where unknown, at any resolution
     depth_sensor: DepthSensor | None = None  # None if the depth is registered to the image
+    tokens: Loader | None = None  # the network's output, if a replay has begun it ahead
     right_image: Loader | None = None
     right_calibration: Calibration | None = None
     odom_T_base: np.ndarray | None = None
@@ -76,7 +69,6 @@ class Frame:
     dropped_before: int = 0  # images of this camera since its last frame, which had no time
     topic: str | None = None  # of the image, where that is known
     right_topic: str | None = None
-    ahead: Ahead = Ahead()
 
     def __post_init__(self) -> None:
         # NumPy's integers overflow in sums of stamps, and ROS messages refuse them.

@@ -57,7 +57,6 @@ class Describer:
         self.signature = {"local_features": config.local_features, "global_descriptor": "none"}
         self.device = "cpu, no network"
         self.is_on_gpu = False
-        self.has_masked = False  # a part of the latest image
         self._keeps_grey = config.store_grey_images and config.global_descriptor != "none"
         self._backbone = None
         self._custom: GlobalDescriptor | None = None
@@ -97,8 +96,8 @@ class Describer:
         """The network's output, if there is a network."""
         if self._backbone is None:
             return None
-        if pictures.frame.ahead.tokens:
-            return pictures.frame.ahead.tokens()
+        if pictures.frame.tokens:
+            return pictures.frame.tokens()
         return self._backbone(self.masked(pictures, pictures.image))
 
     def appearance(self, pictures: Pictures) -> Appearance | None:
@@ -127,9 +126,7 @@ class Describer:
             users_mask = cv2.erode(resize_mask(users_mask, size), _MASK_MARGIN)
             mask = users_mask if mask is None else mask & users_mask
 
-        ahead = pictures.frame.ahead.unmasked_points
-        self.has_masked = mask is not None
-        points = ahead() if ahead and mask is None else self.extractor(pictures.working, mask)
+        points = self.extractor(pictures.working, mask)
         calibration = pictures.frame.calibration
         found = Points(LocalFeatures(points))
         if calibration and len(points):

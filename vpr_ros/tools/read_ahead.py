@@ -1,9 +1,9 @@
-"""In a replay, decodes and describes later frames while earlier ones are decided.
+"""In a replay, decodes later frames and runs the network on them while earlier ones are decided.
 
-That work depends on no other frame, so the closures are those of one frame at a time.
+Neither depends on any other frame, so the closures are those of one frame at a time. Local features
+stay behind: they need the GIL so often that a replay would gain nothing.
 """
 
-import functools
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,8 +12,7 @@ from itertools import islice
 
 import numpy as np
 
-from vpr_ros.core.frame import Ahead, Frame, Loader
-from vpr_ros.features.local import Extractor
+from vpr_ros.core.frame import Frame, Loader
 from vpr_ros.features.pictures import load_pictures
 from vpr_ros.loop_detector import LoopDetector
 from vpr_ros.result import Result
@@ -25,11 +24,10 @@ _IN_A_ROW = 3
 
 class ReadAhead:
     def __init__(self, detector: LoopDetector) -> None:
-        self._calibrated = detector.calibrator.calibrated
+        self._calibrator = detector.calibrator
         self._describer = detector.pipeline.describer
         config = detector.config
         self._is_allowed = config.thread_count() > 1 and not config.cpu_share
-        self._extractor = Extractor(config.local_features, config.max_features)  # for one thread
         self._in_a_row = 0
         self._thread = ThreadPoolExecutor(1, "read ahead")
 
@@ -64,18 +62,14 @@ class ReadAhead:
         )
         if not self._describer.has_network_on_cpu:
             return frame
-        pictures = functools.cache(functools.partial(load_pictures, self._calibrated(frame)))
-
-        def points() -> np.ndarray:
-            return self._extractor(pictures().working)
+        calibrated = self._calibrator.calibrated(frame)
 
         def tokens() -> np.ndarray:
-            found = self._describer.tokens(pictures())
+            found = self._describer.tokens(load_pictures(calibrated))
             assert found is not None
             return found
 
-        unmasked_points = None if self._describer.has_masked else self._started(points)
-        return replace(frame, ahead=Ahead(self._started(tokens), unmasked_points))
+        return replace(frame, tokens=self._started(tokens))
 
     def _started(self, load: Loader) -> Loader:
         return self._thread.submit(load).result
