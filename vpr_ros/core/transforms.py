@@ -28,7 +28,7 @@ def to_xyz_quat(pose: np.ndarray) -> list[float]:
 
 
 def _quaternion(rotation: np.ndarray) -> list[float]:
-    """x, y, z and w. For one matrix, SciPy takes twenty times as long."""
+    """x, y, z and w. For one matrix, SciPy is far slower."""
     (xx, xy, xz), (yx, yy, yz), (zx, zy, zz) = rotation.tolist()
     # Each row is the quaternion times one of its components. The longest is the most exact.
     rows = [
@@ -97,7 +97,7 @@ def skew(vector: np.ndarray) -> np.ndarray:
 
 def perturb(pose: np.ndarray, delta: np.ndarray) -> np.ndarray:
     """Move a pose by a six-vector as in ROS: along and about the fixed axes of its parent frame."""
-    turn, _ = cv2.Rodrigues(np.array(delta[3:], float))  # ten times as fast as SciPy
+    turn, _ = cv2.Rodrigues(np.array(delta[3:], float))  # for one vector, faster than SciPy
     translation = pose[:3, 3] + delta[:3]
     return rigid(turn @ pose[:3, :3], translation)
 

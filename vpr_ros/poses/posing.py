@@ -21,7 +21,7 @@ from vpr_ros.poses.landmarks import known_motion, landmarks_beside, with_triangu
 from vpr_ros.poses.relative import guided_pose, relative_pose
 
 _LANDMARKS_AROUND = range(-3, 4)  # keyframes around a match
-# Their landmarks triple a pose's cost. They add nothing to so many inliers from all over the view.
+# Their landmarks cost time, and add little to so many inliers from all over the view.
 _RICH_INLIERS = 100
 _RICH_COVERAGE = 0.8
 _ROUTE_AROUND = range(-1, 2, 2)  # the keyframes before and after it

@@ -34,6 +34,7 @@ from vpr_ros.nodes.loop_closure.requests import Requests
 from vpr_ros.nodes.loop_closure.worker import Worker
 
 _HOSTS_LANE = -1  # in the worker, beside those of the cameras
+_RIGS_LANE = 0  # One lane keeps its moments in order, whichever cameras each holds.
 _LOG_EVERY_S = 5.0  # An error that hits every frame must not flood the log.
 
 
@@ -221,7 +222,7 @@ class LoopClosureNode(LifecycleNode):
         if first.host:
             oldest = self._worker.put(_HOSTS_LANE, queued, host.QUEUE_SIZE)
         else:
-            oldest = self._worker.put(0 if queued.is_of_rig else first.camera, queued)
+            oldest = self._worker.put(_RIGS_LANE if queued.is_of_rig else first.camera, queued)
         return oldest.labels() if oldest else []
 
     def _report_unprocessed(self, label: Label, outcome: Outcome, detail: str = "") -> None:
