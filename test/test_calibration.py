@@ -194,13 +194,14 @@ def test_a_stereo_pair_shows_at_once_whether_it_is_rectified(name, is_raw):
 
 
 @pytest.mark.data
-def test_motion_shows_that_images_are_distorted_after_all():
+@pytest.mark.parametrize("start", [0, 18, 24])
+def test_motion_shows_that_images_are_distorted_after_all(start):
     raw = real_frames("euroc_v101")[0].calibration
     camera = Calibration(raw.size, raw.matrix, alternative=raw)
     fields = {"calibration": camera, "right_image": None, "is_rectified": True}
     frames = [replace(each, topic="/image_rect", **fields) for each in real_frames("euroc_v101")]
     with LoopDetector(**TREE_ALONE) as detector:
-        results = [detector.process(frame) for frame in frames[:14]]
+        results = [detector.process(frame) for frame in frames[start : start + 14]]
         (fault,) = detector.faults
         (note,) = detector.notes
     assert "are distorted, as their motion has shown" in note
