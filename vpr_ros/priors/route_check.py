@@ -5,8 +5,9 @@ odometry can tell the two apart.
 """
 
 from collections import deque
+from functools import partial
 
-from vpr_ros.core.closure import Closure
+from vpr_ros.core.closure import Closure, PoseKind
 from vpr_ros.maps.places import Places
 from vpr_ros.matching.candidates import Query
 from vpr_ros.priors.drift import Drift
@@ -57,7 +58,10 @@ class RouteCheck:
             return []
 
         last = max(self._loop, key=lambda closure: closure.query.id)
-        expected = self._drift.on_mapped_route(query.keyframe, last)
+        # A loop often ends with coarse poses, which are too vague to lead anywhere.
+        exact = max(self._loop, key=lambda each: (each.pose.kind is PoseKind.METRIC, each.query.id))
+        leads_to = partial(self._drift.on_mapped_route, query.keyframe)
+        expected = leads_to(last) or leads_to(exact)
         if expected is None or not self._is_in_same_light:
             self.forget()  # Off the map or in other light, nothing is bound to match.
             return []
