@@ -13,11 +13,13 @@ setup(
         "vpr_ros": ["py.typed", "*/*.json", "tools/viewing/*.html", "tools/viewing/*.js"]
     },
     install_requires=[
+        "coverage>=7.6.1",  # Numba fails to import beside Ubuntu's older one.
         "faiss-cpu>=1.8",
         "huggingface_hub>=0.23",
         "lz4>=3.1",
         "matplotlib>=3.5",
         "mcap>=1.1",
+        "numba>=0.57",
         "numpy>=1.21",
         "opencv-python-headless>=4.5.4",
         "packaging>=24.2",  # The setuptools that torch brings fails with Ubuntu's older one.

@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 import torch
 from scipy.spatial import KDTree
-from sequences import real_frames, simulated
+from sequences import real_frames, run, simulated
 
 from vpr_ros.core.offload import offloaded
 from vpr_ros.features import depth, sift
 from vpr_ros.features.local import Extractor, LocalFeatures, to_grey, working_image
 from vpr_ros.gpu import stand_ins
-from vpr_ros.matching import templates
+from vpr_ros.matching import patches, templates
 from vpr_ros.matching.verification import match_features
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -92,6 +92,14 @@ def test_descriptors_give_the_same_matches(in_torch, kind, count):
     found = set(map(tuple, in_torch(match_features, query, match)))
     assert len(expected) > 30
     assert len(found ^ expected) <= 0.02 * len(expected)
+
+
+def test_patches_have_the_same_similarities(in_torch):
+    views = np.stack([result.view.patches for result in run(simulated()[:6])])
+    views[:2, :30] = 0  # under a mask
+    expected = patches.similarities(views[1:], views[0])[:, :140, :140]
+    assert expected.max() > 0.5
+    assert in_torch(patches.similarities, views[1:], views[0]) == pytest.approx(expected, abs=1e-3)
 
 
 def test_templates_are_found_in_the_same_places(in_torch):

@@ -43,15 +43,21 @@ def test_templates_are_found_in_a_negative(shift):
     assert np.nanmedian(errors_px) < 0.5
 
 
-def test_correlations_are_those_of_opencv():
-    rng = np.random.default_rng(0)
-    source, target = rng.random((2, 4, 60, 80), np.float32)
-    cells = rng.integers(16, 44, (70, 2))
-    for (x, y), scores in zip(cells, templates._correlations(source, target, cells), strict=True):
-        template = cv2.merge(list(source[:, y - 8 : y + 8, x - 8 : x + 8]))
-        window = cv2.merge(list(target[:, y - 16 : y + 16, x - 16 : x + 16]))
-        expected = cv2.matchTemplate(window, template, cv2.TM_CCOEFF_NORMED)
-        assert np.abs(scores - expected).max() < 1e-4
+def test_templates_peak_where_opencv_finds_them():
+    grey = cv2.cvtColor(simulated()[5].image(), cv2.COLOR_BGR2GRAY)
+    shifted = np.roll(grey, (5, -7), axis=(0, 1))
+    source = templates._edges(grey, templates.TEMPLATE)
+    target = templates._edges(shifted, templates.WINDOW)
+    cells = np.random.default_rng(0).integers(16, 100, (70, 2), np.int32)
+    products = templates.shifted_products(source, target, cells)
+    peaks = templates._peaks(products, source, templates._moments(target), cells)
+    assert np.isfinite(peaks).mean() > 0.5
+
+    for (x, y), found, peak in zip(cells, products, peaks, strict=True):
+        template, window = source[y : y + 16, x : x + 16], target[y : y + 32, x : x + 32]
+        assert found == pytest.approx(cv2.matchTemplate(window, template, cv2.TM_CCORR), rel=1e-4)
+        *_, best = cv2.minMaxLoc(cv2.matchTemplate(window, template, cv2.TM_CCOEFF_NORMED))
+        assert np.isnan(peak).all() or peak + 8 == pytest.approx(best, abs=0.5)
 
 
 def test_nothing_is_found_in_a_blank_image():

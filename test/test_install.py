@@ -95,7 +95,7 @@ def test_without_ros_on_the_newest_of_everything(home):
 @pytest.mark.parametrize("distribution", [HUMBLE, JAZZY, NEWEST], ids=["humble", "jazzy", "newest"])
 def test_every_requirement_has_a_wheel_for_arm(distribution, tmp_path):
     names = re.findall(r"^([\w-]+)==", resolve_for_arm(distribution, tmp_path), re.MULTILINE)
-    assert {"torch", "av", "gtsam", "faiss-cpu", "opencv-python-headless"} <= set(names)
+    assert {"torch", "numba", "av", "gtsam", "faiss-cpu", "opencv-python-headless"} <= set(names)
 
 
 def test_jetpacks_torch_is_accepted():

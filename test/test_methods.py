@@ -13,7 +13,7 @@ from sklearn.preprocessing import StandardScaler, normalize
 
 from vpr_ros.config import Config
 from vpr_ros.core.errors import ConfigError
-from vpr_ros.features.appearance import GRID, PATCH_SIZE, projection, unit
+from vpr_ros.features.appearance import GRID, PATCH_SIZE, projection, quantize, unit
 from vpr_ros.maps.place_map import new_tree
 from vpr_ros.retrieval import descriptors, refinement, vectors
 from vpr_ros.retrieval.decisions import decide
@@ -178,7 +178,7 @@ def test_refinement_averages_over_the_most_similar_images_of_each_set():
 
 
 def test_reranking_finds_the_same_arrangement_but_only_among_the_best_few():
-    database = patches(12)
+    database = quantize(patches(12))
     similarity = np.linspace(1, 0, 12, dtype=np.float32)[:, None].repeat(2, axis=1)
     found = refinement.reranked(similarity, database, database[[3, 9]], count=5)
     assert found[:, 0].argmax() == 3
@@ -215,8 +215,8 @@ def test_the_automatic_threshold_is_passed_by_chance_once_in_a_million():
 
 
 def test_verification_overrules_the_similarity_both_ways():
-    database = patches(30)
-    queries = np.array([database[4], patches(1, seed=1)[0]])
+    database = quantize(patches(30))
+    queries = np.array([database[4], quantize(patches(1, seed=1))[0]])
     similarity = 0.01 * noise(30, 2)
     similarity[4] = 0.03, 0.9
     assert decide(similarity).is_closure.tolist() == [False, True]

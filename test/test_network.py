@@ -9,13 +9,13 @@ import numpy as np
 import pytest
 import torch
 from paths import ROOT
-from sequences import closures_of, run, simulated
+from sequences import closures_of, real_frames, run, simulated
 
 from vpr_ros.core.errors import ConfigError, MapError
-from vpr_ros.features import int8, weights
+from vpr_ros.features import backbone, int8, weights
 from vpr_ros.features.appearance import unit
 from vpr_ros.features.backbone import Backbone
-from vpr_ros.features.dinov2 import BLOCKS, INPUT_SIZE
+from vpr_ros.features.checkpoint import BLOCKS, INPUT_SIZE
 from vpr_ros.features.engine import resampling
 
 
@@ -62,10 +62,10 @@ def test_asking_for_cuda_without_one_is_an_error():
 @pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has a GPU")
 def test_auto_leaves_a_gpu_that_torch_sees_but_cannot_use(monkeypatch, caplog):
     expected = Backbone(device="cpu")
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    backbone, image = Backbone(), simulated()[0].image()
-    assert (backbone.device, backbone.precision) == ("cpu", expected.precision)
-    assert np.array_equal(backbone(image), expected(image))
+    monkeypatch.setattr(backbone, "has_gpu", lambda: True)
+    chosen, image = Backbone(), simulated()[0].image()
+    assert (chosen.device, chosen.precision) == ("cpu", expected.precision)
+    assert np.array_equal(chosen(image), expected(image))
     assert "does not run in float16 on cuda" in caplog.text
     with pytest.raises(ConfigError, match="does not run in float32 on cuda"):
         Backbone(device="cuda")
@@ -79,47 +79,39 @@ def test_the_gpus_matrices_resize_as_opencv_does(shape):
     assert np.abs(rows @ image @ columns.T - expected).max() < 1
 
 
-def unknown_engine(layer, x):
+def unknown_processor(*_):
     raise RuntimeError("unknown architecture")
 
 
 @pytest.mark.parametrize(
-    ("layer", "message"),
+    ("name", "function", "message"),
     [
-        (unknown_engine, "does not run in int8 on cpu: RuntimeError: unknown architecture"),
+        ("_tokens", unknown_processor, "not run in int8 on cpu: RuntimeError: unknown arch"),
+        ("_tokens", lambda *_: np.full((140, 384), np.nan), "wrong results in int8"),
         (
-            lambda layer, x, real=int8.Int8Linear.__call__: real(layer, x).clamp(-1, 1),
+            "_product",  # as if its sums had only 16 bits
+            lambda *quads, real=int8._product: real(*quads).astype(np.int16),
             "wrong results in int8",
         ),
-        (lambda layer, x, real=int8.Int8Linear.__call__: real(layer, x) * torch.nan, "in int8"),
     ],
 )
-def test_auto_leaves_int8_that_throws_or_is_wrong(layer, message, monkeypatch, caplog):
+def test_auto_leaves_int8_that_throws_or_is_wrong(name, function, message, monkeypatch, caplog):
     monkeypatch.setattr(int8, "is_fast_here", lambda: True)
-    monkeypatch.setattr(int8.Int8Linear, "__call__", layer)
+    monkeypatch.setattr(int8, name, function)
     assert Backbone(device="cpu").precision == "float32"
     assert message in caplog.text
     with pytest.raises(ConfigError, match=message):
         Backbone(precision="int8")
 
 
-@pytest.mark.skipif(not int8.is_fast_here(), reason="no AVX2")
-@pytest.mark.filterwarnings("error")
-def test_int8_needs_nothing_that_torch_has_removed_or_deprecated(monkeypatch):
-    for module, name in ((torch.jit, "trace"), (torch, "quantize_per_channel"), (torch, "qint8")):
-        monkeypatch.delattr(module, name, raising=False)
-    assert Backbone(device="cpu").precision == "int8"
-
-
-@pytest.mark.skipif(not int8.is_fast_here(), reason="no AVX2")
-@pytest.mark.parametrize("offset", [0.0, 5.0, -5.0])
-def test_an_int8_layer_is_close_to_the_exact_product(offset):
-    generator = torch.Generator().manual_seed(0)
-    weight, bias, x = (
-        torch.randn(shape, generator=generator) for shape in ((48, 64), (48,), (7, 64))
-    )
-    expected = (x + offset) @ weight.T + bias
-    assert (int8.Int8Linear(weight, bias, 7)(x + offset) - expected).norm() < 0.03 * expected.norm()
+@pytest.mark.data
+def test_int8_is_close_to_float32_on_real_and_on_blank_images():
+    in_int8, in_float32 = Backbone("", "cpu", "int8"), Backbone("", "cpu", "float32")
+    real = [real_frames(name)[-1].image() for name in ("gardens_night", "kitti00", "nordland_tiny")]
+    for image in real:
+        assert cosine(in_int8(image), in_float32(image)) > 0.97
+    for level in (0, 255):
+        assert np.isfinite(in_int8(np.full((40, 40), level, np.uint8))).all()
 
 
 def test_weights_from_a_local_folder(tmp_path):
@@ -132,12 +124,13 @@ def test_weights_from_a_local_folder(tmp_path):
         Backbone(str(tmp_path))
 
 
-def test_the_tree_alone_never_loads_torch():
+@pytest.mark.parametrize("setting", ["global_descriptor='none'", "precision='int8'"])
+def test_the_tree_alone_and_int8_never_load_torch(setting):
     code = (
         "import sys, numpy as np; from vpr_ros.cli.main import main;"
         "from vpr_ros import LoopDetector;"
         "image = np.random.randint(0, 255, (99, 99), 'u1');"
-        "assert LoopDetector(global_descriptor='none').add(image, 1).keyframe;"
+        f"assert LoopDetector({setting}).add(image, 1).keyframe;"
         "assert 'torch' not in sys.modules"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -26,11 +26,11 @@ def last_words(*command):
 def test_any_failure_to_start_gives_its_cause():
     code = (
         "import sys; from vpr_ros.nodes.entry import start;"
-        "sys.modules['torch'] = None;"  # as if it were not installed
+        "sys.modules['numba'] = None;"  # as if it were not installed
         "sys.exit(start('loop_closure'))"
     )
     cause = last_words(sys.executable, "-c", code)
-    assert "could not start: ModuleNotFoundError: import of torch" in cause
+    assert "could not start: ModuleNotFoundError: import of numba" in cause
 
 
 @pytest.mark.parametrize("node", ["loop_closure", "evaluator", "pose_graph", "rtabmap_adapter"])

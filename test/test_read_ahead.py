@@ -44,7 +44,7 @@ def test_the_outcomes_and_closures_are_the_same_also_with_damaged_messages():
     assert outcomes[20] == "bad_image"
     assert len(closures) >= 10
     assert len(decoders) == len(frames)
-    assert decoders.count(threading.main_thread()) < 10
+    assert len(set(decoders)) == 2
 
 
 def test_video_is_not_read_ahead_since_most_of_it_is_never_decoded():

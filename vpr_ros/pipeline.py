@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from vpr_ros.config import Config
+from vpr_ros.core.compiled import load_all
 from vpr_ros.core.errors import InputError, StoreError
 from vpr_ros.core.fault import Fault
 from vpr_ros.core.frame import Frame
@@ -61,6 +62,7 @@ class _Described:
 class Pipeline:
     def __init__(self, config: Config, open_maps: MapOpener) -> None:
         self.config = config
+        load_all()
         self.calibrator = Calibrator(config)
         self.describer = Describer(config)
         self.stand_ins = _stand_ins(self.describer)
@@ -272,7 +274,7 @@ class Pipeline:
             )
             return _Searched(points, by_words)
 
-        if pictures.frame.tokens:  # The other core has begun them already.
+        if pictures.frame.done_ahead:  # The other cores are busy with later frames.
             searched = search_by_points()
             appearance = describer.appearance(pictures)
         else:
@@ -342,7 +344,7 @@ def _stand_ins(describer: Describer) -> StandIns:
     """The steps that follow the network onto the GPU."""
     if not describer.is_on_gpu:
         return {}
-    # Imported only here, so that the vocabulary tree alone never loads torch.
+    # Imported only here, since the CPU's path needs no torch.
     from vpr_ros.gpu.stand_ins import checked_stand_ins
 
     return checked_stand_ins("cuda")

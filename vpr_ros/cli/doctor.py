@@ -64,11 +64,12 @@ def _check_input(args: argparse.Namespace) -> int:
 
 
 def _check_installation(args: argparse.Namespace) -> int:
-    from vpr_ros.tools.doctor import check_libraries, check_ros, check_weights
+    from vpr_ros.tools.doctor import check_compiling, check_libraries, check_ros, check_weights
 
     findings = check_libraries()
     if not _has_failure(findings):
-        findings += check_weights(inputs.read_config(args))
+        config = inputs.read_config(args)
+        findings += check_compiling() + check_weights(config)
     findings += check_ros()
 
     for finding in findings:

@@ -33,6 +33,8 @@ class Lens:
 
     def true_rays(self, rays: np.ndarray) -> np.ndarray:
         """Takes and gives (..., 2) points on the plane z = 1."""
+        if self == Lens():
+            return rays
         centred = rays - self.centre
         centred = centred - centred[..., 1:] * self.lean / (1 + self.lean[1])
         divisor = 1 + self.distortion * _squared_radii(centred)
@@ -40,6 +42,8 @@ class Lens:
 
     def stated_rays(self, rays: np.ndarray) -> np.ndarray:
         """The inverse of `true_rays`."""
+        if self == Lens():
+            return rays
         scaled = rays / self.focal_ratio
         discriminant = 1 - 4 * self.distortion * _squared_radii(scaled)
         stretch = 2 / (1 + np.sqrt(np.maximum(discriminant, _MIN_DISCRIMINANT)))

@@ -1,8 +1,9 @@
 """What the pipeline is given: one image, and whatever other sensors knew at its stamp."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from vpr_ros.core.camera import Calibration
 Loader = Callable[[], np.ndarray]
 # A caller's own name for a keyframe.
 Key = str | int
+Returned = TypeVar("Returned")
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,6 @@ class Frame:
     is_rectified: bool = False  # by its topic's name, or by the parameter rectified
     depth: Loader | None = None  # float32 metres, NaN where unknown, at any resolution
     depth_sensor: DepthSensor | None = None  # None if the depth is registered to the image
-    tokens: Loader | None = None  # the network's output, if a replay has begun it ahead
     right_image: Loader | None = None
     right_calibration: Calibration | None = None
     odom_T_base: np.ndarray | None = None
@@ -69,6 +70,15 @@ class Frame:
     dropped_before: int = 0  # images of this camera since its last frame, which had no time
     topic: str | None = None  # of the image, where that is known
     right_topic: str | None = None
+    done_ahead: dict[Hashable, Any] | None = None  # the results of `once`, if a replay works ahead
+
+    def once(self, key: Hashable, step: Callable[[], Returned]) -> Returned:
+        """The step's result. The key names the step, and all that it depends on but the images."""
+        if self.done_ahead is None:
+            return step()
+        if key not in self.done_ahead:
+            self.done_ahead[key] = step()
+        return self.done_ahead[key]
 
     def __post_init__(self) -> None:
         # NumPy's integers overflow in sums of stamps, and ROS messages refuse them.

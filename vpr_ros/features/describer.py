@@ -1,6 +1,7 @@
 """Everything that is computed from a keyframe's own images."""
 
 import copy
+import threading
 from collections import defaultdict
 from dataclasses import dataclass, replace
 
@@ -18,6 +19,7 @@ from vpr_ros.features.appearance import (
     Appearance,
     Standardizer,
 )
+from vpr_ros.features.backbone import Backbone
 from vpr_ros.features.grey_image import GreyImage
 from vpr_ros.features.local import Extractor, LocalFeatures, to_grey
 from vpr_ros.features.masks import FixedParts, read_mask, resize_mask
@@ -53,6 +55,7 @@ class Describer:
     def __init__(self, config: Config) -> None:
         self.masks = {camera: read_mask(path) for camera, path in config.masks().items()}
         self.extractor = Extractor(config.local_features, config.max_features)
+        self._extracting = threading.Lock()  # OpenCV's detectors keep their scratch space.
         # Names the descriptors. Only maps with the same signature can be used.
         self.signature = {"local_features": config.local_features, "global_descriptor": "none"}
         self.device = "cpu, no network"
@@ -61,25 +64,19 @@ class Describer:
         self._backbone = None
         self._custom: GlobalDescriptor | None = None
         if config.global_descriptor != "none":
-            # Imported only here, so that the vocabulary tree alone never loads torch.
-            from vpr_ros.features.backbone import Backbone
-
-            # One core is left to the local features. If the network took it over after them,
-            # its threads would spend more processor time on waiting for each other.
-            threads = max(config.thread_count() - 1, 1)
+            threads = max(config.thread_count() - 1, 1)  # One core is left to the local features.
             backbone = Backbone(config.weights, config.device, config.precision, threads)
             self._backbone = backbone
             self.device = f"{backbone.device}, {backbone.precision}"
             self.is_on_gpu = backbone.device == "cuda"
             self.signature.update(global_descriptor="dinov2", weights=backbone.weights_hash)
             if config.global_descriptor != "dinov2":
+                from vpr_ros.features.engine import TorchThreads  # Only this needs torch.
+
+                self._torch_threads = TorchThreads(threads)
                 self._custom = load_descriptor(config.global_descriptor, backbone.device)
                 self.signature.update(global_descriptor=f"custom {self._custom.weights_hash}")
         self.start_session()
-
-    @property
-    def has_network_on_cpu(self) -> bool:
-        return self._backbone is not None and not self.is_on_gpu
 
     def start_session(self) -> None:
         """Forget what each camera has seen lately."""
@@ -94,11 +91,19 @@ class Describer:
 
     def tokens(self, pictures: Pictures) -> np.ndarray | None:
         """The network's output, if there is a network."""
-        if self._backbone is None:
+        network = self._backbone
+        if network is None:
             return None
-        if pictures.frame.tokens:
-            return pictures.frame.tokens()
-        return self._backbone(self.masked(pictures, pictures.image))
+        key = ("tokens", pictures.image.shape)
+        return pictures.frame.once(key, lambda: network(self.masked(pictures, pictures.image)))
+
+    def work_ahead(self, pictures: Pictures) -> None:
+        """Compute what depends on no earlier keyframe. Any thread may do so, at any time."""
+        fixed_parts = self._fixed_parts.get(pictures.frame.camera)
+        if not (fixed_parts and fixed_parts.had_mask):
+            with timed("features"):
+                self._unmasked_points(pictures)
+        self.tokens(pictures)
 
     def appearance(self, pictures: Pictures) -> Appearance | None:
         """The patches and the global descriptor."""
@@ -118,15 +123,26 @@ class Describer:
     def points(self, pictures: Pictures) -> Points:
         """The local features, with rays and depths as far as the sensors allow."""
         fixed_parts = self._fixed_parts[pictures.frame.camera]
-        size = _size(pictures.working)
-        mask = fixed_parts.mask(size)
+        mask = fixed_parts.mask(_size(pictures.working))
         fixed_parts.look(pictures.working)
+        return self._unmasked_points(pictures) if mask is None else self._points(pictures, mask)
+
+    def _unmasked_points(self, pictures: Pictures) -> Points:
+        """Those of a camera without fixed parts. Its calibration may be read anew at any frame."""
+        frame = pictures.frame
+        lenses = map(_numbers, (frame.calibration, frame.right_calibration))
+        key = ("points", pictures.image.shape, *lenses)
+        return frame.once(key, lambda: self._points(pictures, None))
+
+    def _points(self, pictures: Pictures, mask: np.ndarray | None) -> Points:
+        size = _size(pictures.working)
         users_mask = self._mask_of(pictures)
         if users_mask is not None:
             users_mask = cv2.erode(resize_mask(users_mask, size), _MASK_MARGIN)
             mask = users_mask if mask is None else mask & users_mask
 
-        points = self.extractor(pictures.working, mask)
+        with self._extracting:
+            points = self.extractor(pictures.working, mask)
         calibration = pictures.frame.calibration
         found = Points(LocalFeatures(points))
         if calibration and len(points):
@@ -162,17 +178,25 @@ class Describer:
         return cv2.bitwise_and(image, image, mask=resize_mask(mask, _size(image)))
 
     def custom_vector(self, pictures: Pictures) -> np.ndarray | None:
-        if self._custom is None or self._backbone is None:
+        if self._custom is None:
             return None
         conversion = cv2.COLOR_GRAY2RGB if pictures.image.ndim == 2 else cv2.COLOR_BGR2RGB
         rgb = cv2.cvtColor(self.masked(pictures, pictures.image), conversion)
-        with self._backbone.torch_threads():
+        with self._torch_threads():
             return self._custom(rgb)
 
 
 def _size(image: np.ndarray) -> tuple[int, int]:
     """Width and height."""
     return image.shape[1], image.shape[0]
+
+
+def _numbers(lens: Calibration | None) -> tuple | None:
+    """All that rays and depths depend on."""
+    if lens is None:
+        return None
+    rotation = None if lens.rectified_R_camera is None else lens.rectified_R_camera.tobytes()
+    return lens.size, lens.matrix.tobytes(), lens.model, lens.distortion, rotation, lens.baseline_m
 
 
 def _with_geometry(points: np.ndarray, pictures: Pictures, calibration: Calibration) -> Points:

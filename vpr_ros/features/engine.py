@@ -1,7 +1,6 @@
-"""Runs DINOv2 on one device, in one number format."""
+"""Runs DINOv2 in torch, on one device and in one number format."""
 
 import functools
-from collections.abc import Mapping
 from contextlib import AbstractContextManager
 
 import cv2
@@ -9,47 +8,42 @@ import numpy as np
 import torch
 from threadpoolctl import ThreadpoolController
 
+from vpr_ros.features.checkpoint import INPUT_SIZE, Checkpoint, resized
 from vpr_ros.features.cuda_graph import Recorded, Shape, TensorFunction
-from vpr_ros.features.dinov2 import INPUT_SIZE, Dinov2
+from vpr_ros.features.dinov2 import Dinov2
 
 
-class Engine:
-    def __init__(
-        self, tensors: Mapping[str, torch.Tensor], device: str, precision: str, threads: int
-    ) -> None:
-        self.device = device
-        self.precision = precision
-        self._threads = threads
+class TorchThreads:
+    def __init__(self, count: int) -> None:
+        self._count = count
         self._openmp = ThreadpoolController().select(user_api="openmp")
-        with self.torch_threads():
-            self._network = Dinov2(tensors, device, precision)
-        self._on_gpu = Recorded(functools.partial(_with_resizing, self._network), device)
 
-    def torch_threads(self) -> AbstractContextManager:
+    def __call__(self) -> AbstractContextManager:
         """Within this block, torch computes on the threads that it is allowed.
 
         OpenMP keeps the number for each calling thread. torch.set_num_threads would change it for
         the whole host program, and start a spinning thread at each call.
         """
         torch.get_num_threads()  # A thread's first call into torch resets the number.
-        return self._openmp.limit(limits=self._threads)
+        return self._openmp.limit(limits=self._count)
+
+
+class Engine:
+    def __init__(self, checkpoint: Checkpoint, device: str, precision: str, threads: int) -> None:
+        self._device = device
+        self._threads = TorchThreads(threads)
+        with self._threads():
+            self._network = Dinov2(checkpoint, device, precision)
+        self._on_gpu = Recorded(functools.partial(_with_resizing, self._network), device)
 
     @torch.inference_mode()
     def __call__(self, image: np.ndarray) -> np.ndarray:
-        """(patches, TOKEN_SIZE) float32 tokens of a grey or BGR image.
-
-        There are no batches, since an image would be rounded differently in each.
-        """
-        with self.torch_threads():
-            if self.device == "cuda":
+        """(patches, TOKEN_SIZE) float32 tokens of a grey or BGR image."""
+        with self._threads():
+            if self._device == "cuda":
                 (tokens,) = self._on_gpu(image)
                 return tokens
-            return self._network(torch.from_numpy(_resized(image))).numpy()
-
-
-def _resized(image: np.ndarray) -> np.ndarray:
-    small = cv2.resize(image, INPUT_SIZE, interpolation=cv2.INTER_AREA)
-    return cv2.cvtColor(small, cv2.COLOR_GRAY2BGR) if small.ndim == 2 else small
+            return self._network(torch.from_numpy(resized(image))).numpy()
 
 
 def _with_resizing(network: Dinov2, shape: Shape) -> TensorFunction:

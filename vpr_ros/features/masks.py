@@ -55,6 +55,7 @@ class FixedParts:
     """
 
     def __init__(self) -> None:
+        self.had_mask = False  # when it was last asked
         self._seen = 0.0  # keyframes, each weighted by how far the view moved
         self._mean_edges = np.zeros((3, _HEIGHT, _WIDTH), np.float32)
         self._latest_edges = self._mean_edges
@@ -83,7 +84,8 @@ class FixedParts:
         keeps_direction = steady > _MIN_AGREEMENT * mean_strength
         is_strong = steady > _MIN_STRENGTH
         fixed = (keeps_direction & is_strong).astype(np.uint8)
-        if fixed.mean() < _MIN_FIXED_SHARE:
+        self.had_mask = bool(fixed.mean() >= _MIN_FIXED_SHARE)
+        if not self.had_mask:
             return None
 
         usable = 1 - cv2.dilate(fixed, _MARGIN)

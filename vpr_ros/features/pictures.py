@@ -25,7 +25,8 @@ class Pictures:
     @functools.cached_property
     def working(self) -> np.ndarray:
         """Grey, and scaled to the size at which local features are found."""
-        return working_image(self.image if self.image.ndim == 2 else self.grey)
+        grey = self.image if self.image.ndim == 2 else self.grey
+        return self.frame.once(("working", grey.shape), lambda: working_image(grey))
 
 
 def load_pictures(frame: Frame) -> Pictures:
@@ -39,9 +40,9 @@ def load_pictures(frame: Frame) -> Pictures:
     shorter, longer = sorted((height, width))
     if shorter < _MIN_SIDE_PX or longer > _MAX_ASPECT_RATIO * shorter:
         raise BadMessage(f"an image of {width}x{height} is too small or narrow")
-    grey = to_grey(image)
+    grey = frame.once(("grey", width), lambda: to_grey(image))
     if image.ndim == 2:
-        image = without_dots(grey)
+        return Pictures(frame, frame.once(("undotted", width), lambda: without_dots(grey)), grey)
     return Pictures(frame, image, grey)
 
 

@@ -1,16 +1,19 @@
-"""SIFT's detector (Lowe, 2004): the extrema of differences of Gaussians, in whole-array steps.
+"""SIFT's detector (Lowe, 2004): the extrema of differences of Gaussians.
 
 An octave is a stack of ever more blurred images of one size, and a step is a place in that stack.
 A cube is the 3x3x3 differences of Gaussians around a pixel, in the order step, y, x.
 """
 
+import functools
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
 
-Array = Any  # NumPy's or torch's: the GPU shares the functions that take one.
+from vpr_ros.core.compiled import Floats3, compiled, helper
+
+Array = Any  # A number, or a tensor of them: the GPU shares the functions that take one.
 
 # Lowe doubles the image to reach small blobs. A low nominal sigma reaches them too, for a quarter
 # of the work. A stronger first blur than that sigma calls for keeps noise from making any.
@@ -28,7 +31,6 @@ _MIN_CONTRAST = 1.2  # grey levels
 MIN_SAMPLED_CONTRAST = 0.8 * _MIN_CONTRAST  # lower, since the true top lies between the samples
 _MAX_OFFSET = 1.2  # steps or pixels from a cube's centre, beyond which its fit is not trusted
 
-_PLANE = 9  # values in one step of a cube
 _CUBE_CENTRE = 13  # in a flattened cube
 
 
@@ -36,8 +38,9 @@ _CUBE_CENTRE = 13  # in a flattened cube
 class Blobs:
     """Strongest first. Positions and sigmas are in the pixels of each blob's own level."""
 
-    levels: list[np.ndarray]  # blurred images
-    level: np.ndarray  # (N,) indices into `levels`
+    pixels: np.ndarray  # of all blurred images, end to end
+    levels: np.ndarray  # (levels, 3): where each starts in `pixels`, its height and its width
+    level: np.ndarray  # (N,) rows of `levels`
     xy: np.ndarray  # (N, 2)
     sigma: np.ndarray  # (N,)
 
@@ -47,29 +50,19 @@ class Blobs:
         return self.xy * spacing[:, None], 2 * self.sigma * spacing
 
     def __getitem__(self, rows: np.ndarray | slice) -> "Blobs":
-        return Blobs(self.levels, self.level[rows], self.xy[rows], self.sigma[rows])
+        return Blobs(self.pixels, self.levels, self.level[rows], self.xy[rows], self.sigma[rows])
 
 
-@dataclass(frozen=True)
-class _Peaks:
-    """The pixels of an octave that may be extrema across scales too."""
+class Top(NamedTuple):
+    """The top of a quadratic that is fitted to a cube."""
 
-    where: np.ndarray  # (N, 3) step, y and x
-    cubes: np.ndarray  # (N, 27), each signed so that its centre is positive
-
-
-@dataclass(frozen=True)
-class Tops:
-    """The top of a quadratic that is fitted to each of N cubes."""
-
-    offset: list[Array]  # step, y and x from the cube's centre
+    offset: tuple[Array, Array, Array]  # step, y and x from the cube's centre
     contrast: Array  # height in grey levels
     is_stable: Array
 
 
-@dataclass(frozen=True)
-class _Hessian:
-    """Second derivatives at the centres of N cubes, along the step (s), y and x."""
+class _Hessian(NamedTuple):
+    """Second derivatives at the centre of a cube, along the step (s), y and x."""
 
     ss: Array
     yy: Array
@@ -78,63 +71,35 @@ class _Hessian:
     sx: Array
     sy: Array
 
-    def is_round(self) -> Array:
-        """Lowe's test that the two curvatures in the image are alike, as they are not on edges."""
-        trace = self.yy + self.xx
-        determinant = self.yy * self.xx - self.yx**2
-        return trace**2 * _MAX_ELONGATION < (_MAX_ELONGATION + 1) ** 2 * determinant
-
-    def offset_to_top(self, slope: list[Array]) -> list[Array]:
-        """Newton's step along the step, y and x, by Cramer's rule."""
-        cofactor_ss = self.yy * self.xx - self.yx**2
-        cofactor_yy = self.ss * self.xx - self.sx**2
-        cofactor_xx = self.ss * self.yy - self.sy**2
-        cofactor_sy = self.yx * self.sx - self.sy * self.xx
-        cofactor_sx = self.sy * self.yx - self.yy * self.sx
-        cofactor_yx = self.sy * self.sx - self.ss * self.yx
-        adjugate = [
-            [cofactor_ss, cofactor_sy, cofactor_sx],
-            [cofactor_sy, cofactor_yy, cofactor_yx],
-            [cofactor_sx, cofactor_yx, cofactor_xx],
-        ]
-        determinant = self.ss * cofactor_ss + self.sy * cofactor_sy + self.sx * cofactor_sx
-        # At a maximum the determinant is negative. Elsewhere the offset comes out huge.
-        divisor = (-determinant).clip(min=1e-12)
-        return [_dot(row, slope) / divisor for row in adjugate]
-
 
 def find_blobs(grey: np.ndarray) -> Blobs:
-    octaves = _octaves(grey)
-    found = [_peaks(octave) for octave in octaves]
-    counts = [len(peaks.where) for peaks in found]
-    octave_number = np.repeat(np.arange(len(octaves)), counts)
-    where = np.concatenate([peaks.where for peaks in found])
-    cubes = np.concatenate([peaks.cubes for peaks in found])
+    shapes = octave_shapes(grey.shape)
+    pixels = np.empty(STACK_HEIGHT * sum(height * width for height, width in shapes), np.float32)
+    base = _blur(grey.astype(np.float32), FIRST_BLUR)
+    start = 0
+    levels: list[tuple[int, ...]] = []
+    found = []
+    for shape in shapes:
+        stack = pixels[start : start + STACK_HEIGHT * base.size].reshape(STACK_HEIGHT, *shape)
+        stack[0] = base
+        for step, sigma in enumerate(added_sigmas()):
+            _blur(stack[step], sigma, out=stack[step + 1])
+        found.append(_extrema(stack, len(levels)))
+        levels += [(start + step * base.size, *shape) for step in range(1, STEPS + 1)]
+        start += stack.size
+        base = stack[STEPS, ::2, ::2]
 
-    rows = np.flatnonzero(cubes.argmax(axis=1) == _CUBE_CENTRE)
-    tops = fit_tops(cubes[rows].T.reshape(3, 3, 3, -1).astype(float))
-    stable = np.flatnonzero(tops.is_stable)
-    strongest_first = stable[np.argsort(-tops.contrast[stable], kind="stable")]
-    rows = rows[strongest_first]
-    where = where[rows]
-    whole_step = where[:, 0]
-    step, y, x = where.T + np.array(tops.offset)[:, strongest_first]
-
-    levels: list[np.ndarray] = []
-    for octave in octaves:
-        levels.extend(octave[1 : STEPS + 1])
-    return Blobs(
-        levels=levels,
-        level=octave_number[rows] * STEPS + whole_step - 1,
-        xy=np.column_stack([x, y]),
-        sigma=sigma_at(step),
-    )
+    extrema = np.concatenate(found)
+    _, level, fine_step, y, x = extrema[np.argsort(-extrema[:, 0], kind="stable")].T
+    xy = np.column_stack([x, y])
+    return Blobs(pixels, np.array(levels), level.astype(int), xy, sigma_at(fine_step))
 
 
 def sigma_at(step: Array) -> Array:
     return _SIGMA * 2 ** (step / STEPS)
 
 
+@functools.cache
 def added_sigmas() -> list[float]:
     """The blur that leads from each step of an octave to the next."""
     variances = sigma_at(np.arange(STACK_HEIGHT)) ** 2
@@ -156,95 +121,118 @@ def octave_shapes(shape: tuple[int, ...]) -> list[tuple[int, ...]]:
     return [shape, *octave_shapes(halved)] if min(halved) > _MIN_SIDE_PX else [shape]
 
 
-def _octaves(grey: np.ndarray) -> list[np.ndarray]:
-    """(STACK_HEIGHT, H, W) stacks."""
-    sigmas = added_sigmas()
-    base = _blur(grey.astype(np.float32), FIRST_BLUR)
-    octaves = []
-    for shape in octave_shapes(grey.shape):
-        stack = np.empty((STACK_HEIGHT, *shape), np.float32)
-        stack[0] = base
-        for step, sigma in enumerate(sigmas):
-            _blur(stack[step], sigma, out=stack[step + 1])
-        octaves.append(stack)
-        base = stack[STEPS, ::2, ::2]
-    return octaves
-
-
-def _peaks(stack: np.ndarray) -> _Peaks:
-    """Works with indices into the flattened stack, in which a neighbour is a fixed offset away."""
+@compiled
+def _extrema(stack: Floats3, first_level: int) -> np.ndarray:
+    """A row for each stable extremum of an octave: its contrast, level, step, y and x."""
     _, height, width = stack.shape
-    indices = np.concatenate([_level_peaks(stack, step) for step in range(1, STEPS + 1)])
+    rows = np.empty((STEPS * height * width, 5))
+    count = 0
+    is_peak = np.zeros(width, np.bool_)
+    cube = np.empty((3, 3, 3))
+    for step in range(1, STEPS + 1):
+        for y in range(BORDER_PX, height - BORDER_PX):
+            _mark_peaks(stack, step, y, is_peak)
+            for x in range(BORDER_PX, width - BORDER_PX):
+                if not (is_peak[x] and _read_extremum(stack, step, y, x, cube)):
+                    continue
+                top = fit_top(cube)
+                if top.is_stable:
+                    rows[count, 0] = top.contrast
+                    rows[count, 1] = first_level + step - 1
+                    rows[count, 2] = step + top.offset[0]
+                    rows[count, 3] = y + top.offset[1]
+                    rows[count, 4] = x + top.offset[2]
+                    count += 1
+    return rows[:count].copy()
 
-    # Most are no extremum across scales, which the pixel's values in four images show.
-    step_offsets = np.arange(-1, 3)[:, None] * height * width
-    below, centre, above = np.diff(stack.take(indices + step_offsets), axis=0)
-    kept = (centre - below) * (centre - above) >= 0
-    indices = indices[kept]
-    sign = np.sign(centre[kept])
 
-    neighbours = np.arange(-1, 2)
-    plane_offsets = (neighbours[:, None] * width + neighbours).ravel()
-    offsets = (step_offsets + plane_offsets).ravel()
-    values = stack.take(indices[:, None] + offsets)
-    differences = values[:, _PLANE:] - values[:, :-_PLANE]
-    return _Peaks(
-        where=np.column_stack(np.unravel_index(indices, stack.shape)),
-        cubes=differences * sign[:, None],
+@helper
+def _mark_peaks(stack: np.ndarray, step: int, y: int, is_peak: np.ndarray) -> None:
+    """The pixels of a row that stand out in their own difference, and from the two next to it."""
+    under, lower, upper, over = stack[step - 1], stack[step], stack[step + 1], stack[step + 2]
+    for left in range(len(is_peak) - 2):
+        x = left + 1
+        centre = upper[y, x] - lower[y, x]
+        below = lower[y, x] - under[y, x]
+        above = over[y, x] - upper[y, x]
+        stands_out = abs(centre) > np.float32(MIN_SAMPLED_CONTRAST)
+        stands_out &= (centre - below) * (centre - above) >= np.float32(0)
+        for row in range(y - 1, y + 2):
+            stands_out &= abs(centre) >= abs(upper[row, left] - lower[row, left])
+            stands_out &= abs(centre) >= abs(upper[row, x] - lower[row, x])
+            stands_out &= abs(centre) >= abs(upper[row, x + 1] - lower[row, x + 1])
+        is_peak[x] = stands_out
+
+
+@helper
+def _read_extremum(stack: np.ndarray, step: int, y: int, x: int, cube: np.ndarray) -> bool:
+    """Fills the cube, signed so that its centre is positive. Is that its first maximum?"""
+    centre = stack[step + 1, y, x] - stack[step, y, x]
+    sign = np.sign(centre)
+    is_highest = True
+    for s in range(3):
+        for row in range(3):
+            for column in range(3):
+                at_y, at_x = y + row - 1, x + column - 1
+                value = sign * (stack[step + s, at_y, at_x] - stack[step + s - 1, at_y, at_x])
+                cube[s, row, column] = value
+                is_before = 9 * s + 3 * row + column < _CUBE_CENTRE
+                is_highest &= value < abs(centre) if is_before else value <= abs(centre)
+    return is_highest
+
+
+@helper
+def fit_top(cube: Array) -> Top:
+    """Of a cube whose centre is positive, or of a (3, 3, 3, N) tensor of them."""
+    centre = cube[1, 1, 1]
+    slope = (
+        (cube[2, 1, 1] - cube[0, 1, 1]) / 2,
+        (cube[1, 2, 1] - cube[1, 0, 1]) / 2,
+        (cube[1, 1, 2] - cube[1, 1, 0]) / 2,
     )
-
-
-def _level_peaks(stack: np.ndarray, step: int) -> np.ndarray:
-    """The extrema within one difference of Gaussians, as indices into the flattened stack."""
-    strength = cv2.absdiff(stack[step + 1], stack[step])
-    is_peak = strength >= cv2.dilate(strength, None)
-    is_peak &= strength > MIN_SAMPLED_CONTRAST
-    is_peak[:BORDER_PX] = False
-    is_peak[-BORDER_PX:] = False
-    is_peak[:, :BORDER_PX] = False
-    is_peak[:, -BORDER_PX:] = False
-    return np.flatnonzero(is_peak) + step * strength.size
-
-
-def fit_tops(cubes: Array) -> Tops:
-    """Of (3, 3, 3, N) cubes, each signed so that its centre is positive."""
-    centre = cubes[1, 1, 1]
-    along_step = cubes[:, 1, 1]
-    along_y = cubes[1, :, 1]
-    along_x = cubes[1, 1, :]
-
-    slope = [_slope(along_step), _slope(along_y), _slope(along_x)]
     hessian = _Hessian(
-        ss=_curvature(along_step),
-        yy=_curvature(along_y),
-        xx=_curvature(along_x),
-        yx=_mixed_derivative(cubes[1, :, :]),
-        sx=_mixed_derivative(cubes[:, 1, :]),
-        sy=_mixed_derivative(cubes[:, :, 1]),
+        ss=cube[0, 1, 1] + cube[2, 1, 1] - 2 * centre,
+        yy=cube[1, 0, 1] + cube[1, 2, 1] - 2 * centre,
+        xx=cube[1, 1, 0] + cube[1, 1, 2] - 2 * centre,
+        yx=(cube[1, 0, 0] + cube[1, 2, 2] - cube[1, 0, 2] - cube[1, 2, 0]) / 4,
+        sx=(cube[0, 1, 0] + cube[2, 1, 2] - cube[0, 1, 2] - cube[2, 1, 0]) / 4,
+        sy=(cube[0, 0, 1] + cube[2, 2, 1] - cube[0, 2, 1] - cube[2, 0, 1]) / 4,
     )
-    offset = hessian.offset_to_top(slope)
+    offset, is_maximum = _offset_to_top(hessian, slope)
     contrast = centre + _dot(slope, offset) / 2
 
-    is_stable = hessian.is_round() & (contrast >= _MIN_CONTRAST)
+    is_stable = is_maximum & _is_round(hessian) & (contrast >= _MIN_CONTRAST)
     for along in offset:
         is_stable &= abs(along) < _MAX_OFFSET
-    return Tops(offset, contrast, is_stable)
+    return Top(offset, contrast, is_stable)
 
 
-def _dot(a: list[Array], b: list[Array]) -> Array:
+@helper
+def _is_round(h: _Hessian) -> Array:
+    """Lowe's test that the two curvatures in the image are alike, as they are not on edges."""
+    trace = h.yy + h.xx
+    determinant = h.yy * h.xx - h.yx**2
+    return trace**2 * _MAX_ELONGATION < (_MAX_ELONGATION + 1) ** 2 * determinant
+
+
+@helper
+def _offset_to_top(h: _Hessian, slope: Array) -> tuple[Array, Array]:
+    """Newton's step along the step, y and x, by Cramer's rule, and whether it leads to a top."""
+    cofactor_ss = h.yy * h.xx - h.yx**2
+    cofactor_yy = h.ss * h.xx - h.sx**2
+    cofactor_xx = h.ss * h.yy - h.sy**2
+    cofactor_sy = h.yx * h.sx - h.sy * h.xx
+    cofactor_sx = h.sy * h.yx - h.yy * h.sx
+    cofactor_yx = h.sy * h.sx - h.ss * h.yx
+    determinant = h.ss * cofactor_ss + h.sy * cofactor_sy + h.sx * cofactor_sx
+    offset = (
+        -_dot((cofactor_ss, cofactor_sy, cofactor_sx), slope) / determinant,
+        -_dot((cofactor_sy, cofactor_yy, cofactor_yx), slope) / determinant,
+        -_dot((cofactor_sx, cofactor_yx, cofactor_xx), slope) / determinant,
+    )
+    return offset, determinant < 0
+
+
+@helper
+def _dot(a: Array, b: Array) -> Array:
     return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
-
-
-def _slope(line: Array) -> Array:
-    before, _, after = line
-    return (after - before) / 2
-
-
-def _curvature(line: Array) -> Array:
-    before, centre, after = line
-    return before + after - 2 * centre
-
-
-def _mixed_derivative(plane: Array) -> Array:
-    diagonal = plane[0, 0] + plane[2, 2]
-    return (diagonal - plane[0, 2] - plane[2, 0]) / 4

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from vpr_ros.core.compiled import Floats1, Floats2, Ints2, compiled, helper
 from vpr_ros.core.offload import offloadable
 from vpr_ros.features.scale_space import Array, Blobs, find_blobs
 
@@ -31,12 +32,11 @@ class Grid:
     side: int  # samples along a side
     spacing: float
 
+    @functools.cache  # noqa: B019, as the two grids live for good
     def positions(self) -> np.ndarray:
-        """(3, side²) homogeneous coordinates of the samples, row by row."""
+        """(2, side²) x and y of the samples, row by row."""
         along = (np.arange(self.side) - (self.side - 1) / 2) * self.spacing
-        x = np.tile(along, self.side)
-        y = np.repeat(along, self.side)
-        return np.array([x, y, np.ones_like(x)], np.float32)
+        return np.array([np.tile(along, self.side), np.repeat(along, self.side)], np.float32)
 
     def square_centres(self) -> np.ndarray:
         """Along one axis, the centre of the square between each sample and the next.
@@ -61,10 +61,11 @@ SECOND_PEAK = 0.9  # share of the highest peak at which another direction makes 
 _ORIENTATION_WINDOW_SIGMAS = 1.5
 _CELLS = 4  # along a side of the descriptor
 _CELL_SIGMAS = 3.0  # a cell's width
-_DIRECTIONS = 8  # bins in a cell
+DIRECTIONS = 8  # bins in a cell
 MAX_COMPONENT = 0.2  # share of the descriptor's length, so that no one edge dominates it
 
 _RAW_BINS = ANGLES + 1  # A direction may be rounded up to a full turn.
+_f = np.float32  # Numba would compute in float64 with any other kind of number.
 
 
 @offloadable
@@ -76,7 +77,7 @@ def keypoints(grey: np.ndarray, mask: np.ndarray | None, count: int) -> Keypoint
         x, y = np.rint(xy).astype(int).T
         blobs = blobs[mask[y, x] > 0]
     if not len(blobs.sigma):
-        no_histograms = np.zeros((0, _CELLS * _CELLS * _DIRECTIONS))
+        no_histograms = np.zeros((0, _CELLS * _CELLS * DIRECTIONS))
         return Keypoints(blobs.xy, blobs.sigma, np.zeros(0), no_histograms)
 
     blobs, angle = orient(blobs[:count])
@@ -106,15 +107,18 @@ def orient(blobs: Blobs) -> tuple[Blobs, np.ndarray]:
 
 def _orientation_histograms(blobs: Blobs) -> np.ndarray:
     """(N, ANGLES + 2) smoothed histograms. The bin at each end repeats one from the other end."""
-    count = len(blobs.sigma)
-    magnitude, direction = _gradients(blobs, np.zeros(count), ORIENTATION_GRID)
-    votes = magnitude * orientation_window()
+    gradients = _gradients(blobs, np.zeros(len(blobs.sigma)), ORIENTATION_GRID)
+    return _votes_by_angle(*gradients, orientation_window()) @ orientation_smoothing()
 
-    # All the histograms are counted at once, laid end to end.
-    starts = np.arange(count)[:, None] * _RAW_BINS
-    bins = (direction * (ANGLES / 2 / np.pi)).astype(np.intp) + starts
-    sums = np.bincount(bins.ravel(), weights=votes.ravel(), minlength=count * _RAW_BINS)
-    return sums.reshape(count, -1).astype(np.float32) @ orientation_smoothing()
+
+@compiled
+def _votes_by_angle(magnitude: Floats2, direction: Floats2, window: Floats1) -> np.ndarray:
+    sums = np.zeros((len(magnitude), _RAW_BINS), np.float32)
+    for blob in range(len(magnitude)):
+        for square in range(len(window)):
+            angle = np.uint32(direction[blob, square] * _f(ANGLES / 2 / np.pi))
+            sums[blob, angle] += magnitude[blob, square] * window[square]
+    return sums
 
 
 def parabola_top(before: Array, here: Array, after: Array) -> Array:
@@ -124,17 +128,54 @@ def parabola_top(before: Array, here: Array, after: Array) -> Array:
 
 def describe(blobs: Blobs, angle: np.ndarray) -> np.ndarray:
     """(N, 128) gradient histograms: 4 rows of 4 cells of 8 directions."""
-    magnitude, direction = _gradients(blobs, angle, DESCRIPTOR_GRID)
-    direction_byte = cv2.convertScaleAbs(direction, alpha=255 / 2 / np.pi)
+    histograms = _votes_by_cell(*_gradients(blobs, angle, DESCRIPTOR_GRID), cell_shares())
+    lengths = np.sqrt(np.einsum("nd,nd->n", histograms, histograms))
+    return np.minimum(histograms, MAX_COMPONENT * lengths[:, None])
 
-    by_direction = []
-    for shares in direction_shares():
-        votes = cv2.LUT(direction_byte, shares) * magnitude
-        by_direction.append(votes @ cell_shares())
-    histograms = np.stack(by_direction, axis=2).reshape(-1, _CELLS * _CELLS * _DIRECTIONS)
 
-    lengths = np.linalg.norm(histograms, axis=1, keepdims=True)
-    return np.minimum(histograms, MAX_COMPONENT * lengths)
+@compiled
+def _votes_by_cell(magnitude: Floats2, direction: Floats2, shares: Floats2) -> np.ndarray:
+    side = len(shares)
+    histograms = np.zeros((len(magnitude), _CELLS * _CELLS * DIRECTIONS), np.float32)
+    votes = np.zeros((side, side * DIRECTIONS), np.float32)
+    by_rows = np.zeros(side * DIRECTIONS, np.float32)
+    for blob in range(len(magnitude)):
+        votes[:] = 0
+        for y in range(side - 1):
+            for x in range(side - 1):
+                in_bins = direction_in_bins(direction[blob, y * side + x])
+                lower = np.uint32(in_bins)
+                whole = magnitude[blob, y * side + x]
+                of_upper = whole * (in_bins - _f(lower))
+                votes[y, x * DIRECTIONS + lower % DIRECTIONS] = whole - of_upper
+                votes[y, x * DIRECTIONS + (lower + 1) % DIRECTIONS] = of_upper
+
+        for row in range(_CELLS):
+            by_rows[:] = 0
+            for y in range(side - 1):
+                if shares[y, row]:
+                    _add_share(votes[y], shares[y, row], by_rows)
+            for column in range(_CELLS):
+                cell = histograms[blob, (row * _CELLS + column) * DIRECTIONS :][:DIRECTIONS]
+                for x in range(side - 1):
+                    if shares[x, column]:
+                        _add_share(by_rows[x * DIRECTIONS :], shares[x, column], cell)
+    return histograms
+
+
+@helper
+def _add_share(values: np.ndarray, share: float, sums: np.ndarray) -> None:
+    for n in range(len(sums)):
+        sums[n] += share * values[n]
+
+
+@helper
+def direction_in_bins(direction: Array) -> Array:
+    """Above 0, and to be taken modulo a turn.
+
+    OpenCV's bins count from x towards -y. One is taken off for the 45° of the diagonals.
+    """
+    return -direction * _f(DIRECTIONS / 2 / np.pi) + _f(2 * DIRECTIONS - 1)
 
 
 def _gradients(blobs: Blobs, angle: np.ndarray, grid: Grid) -> tuple[np.ndarray, np.ndarray]:
@@ -143,46 +184,54 @@ def _gradients(blobs: Blobs, angle: np.ndarray, grid: Grid) -> tuple[np.ndarray,
     Each is for the square that has a sample at its top left. The differences run along the
     square's diagonals, so a direction of 0 is 45° from the grid's x. Outside the image, all is 0.
     """
-    samples = _sample(blobs, angle, grid).ravel()
-    shape = (len(angle), grid.side**2)
-    size = len(angle) * grid.side**2
-
-    def shifted(by: int) -> np.ndarray:
-        return samples[by : by + size].reshape(shape)
-
-    top_left = shifted(0)
-    top_right = shifted(1)
-    bottom_left = shifted(grid.side)
-    bottom_right = shifted(grid.side + 1)
-    down_right = cv2.patchNaNs(bottom_right - top_left)
-    down_left = cv2.patchNaNs(bottom_left - top_right)
-    return cv2.cartToPolar(down_right, down_left)
+    frames = np.column_stack([blobs.xy, blobs.sigma * np.cos(angle), blobs.sigma * np.sin(angle)])
+    levels = blobs.levels[blobs.level]
+    return cv2.cartToPolar(*_differences(blobs.pixels, levels, frames, grid.positions(), grid.side))
 
 
-def _sample(blobs: Blobs, angle: np.ndarray, grid: Grid) -> np.ndarray:
-    """(N + 1, side²) grey values on each blob's turned grid, with NaN outside the image.
+@compiled
+def _differences(
+    pixels: Floats1, levels: Ints2, frames: Floats2, positions: Floats2, side: int
+) -> np.ndarray:
+    """(2, N, side²): down to the right, and down to the left."""
+    count = side * side
+    differences = np.zeros((2, len(frames), count), np.float32)
+    samples = np.zeros(count + side + 1, np.float32)  # The rest lets them be read shifted.
+    lower = samples[side:]
+    for blob in range(len(frames)):
+        start, height, width = levels[blob]
+        _sample(pixels[start:], height, width, frames[blob], positions, samples)
+        for n in range(count):
+            down_right = lower[n + 1] - samples[n]
+            down_left = lower[n] - samples[n + 1]
+            differences[0, blob, n] = _f(0) if np.isnan(down_right) else down_right
+            differences[1, blob, n] = _f(0) if np.isnan(down_left) else down_left
+    return differences
 
-    The last row is zeros, so that the others can be read shifted.
-    """
-    by_level = np.argsort(blobs.level, kind="stable")
-    cos = blobs.sigma * np.cos(angle)
-    sin = blobs.sigma * np.sin(angle)
-    centre_x, centre_y = blobs.xy.T
-    positions = grid.positions()
-    x = np.array([cos, -sin, centre_x], np.float32).T[by_level] @ positions
-    y = np.array([sin, cos, centre_y], np.float32).T[by_level] @ positions
 
-    samples = np.zeros((len(by_level) + 1, grid.side**2), np.float32)
-    start = 0
-    for level, count in enumerate(np.bincount(blobs.level).tolist()):
-        if not count:
+@helper
+def _sample(
+    image: np.ndarray,
+    height: int,
+    width: int,
+    frame: np.ndarray,
+    positions: np.ndarray,
+    samples: np.ndarray,
+) -> None:
+    """Grey values on one blob's turned grid, with NaN outside the flattened image."""
+    centre_x, centre_y, cos, sin = frame
+    next_row = image[width:]
+    for n in range(positions.shape[1]):
+        x = centre_x + cos * positions[0, n] - sin * positions[1, n]
+        y = centre_y + sin * positions[0, n] + cos * positions[1, n]
+        if not (_f(0) <= x < _f(width - 1) and _f(0) <= y < _f(height - 1)):
+            samples[n] = np.nan
             continue
-        rows = slice(start, start + count)
-        samples[by_level[rows]] = cv2.remap(
-            blobs.levels[level], x[rows], y[rows], cv2.INTER_LINEAR, borderValue=np.nan
-        )
-        start += count
-    return samples
+        left, top = np.int32(x), np.int32(y)
+        at, beside = np.uint32(top * width + left), np.uint32(top * width + left + 1)
+        above = image[at] + (x - _f(left)) * (image[beside] - image[at])
+        below = next_row[at] + (x - _f(left)) * (next_row[beside] - next_row[at])
+        samples[n] = above + (y - _f(top)) * (below - above)
 
 
 def _gaussian(distance: np.ndarray, sigma: float) -> np.ndarray:
@@ -218,19 +267,9 @@ def orientation_smoothing() -> np.ndarray:
 
 
 @functools.cache
-def direction_shares() -> np.ndarray:
-    """(8, 256) shares that each bin gets of a direction, where 255 stands for a full turn."""
-    # One bin is added for the 45° of the diagonals. OpenCV's bins count from x towards -y.
-    in_bins = -(np.arange(256) * _DIRECTIONS / 255 + 1)
-    bins = np.arange(_DIRECTIONS)[:, None]
-    apart = _shortest_way(in_bins - bins, full_turn=_DIRECTIONS)
-    return _triangle(apart).astype(np.float32)
-
-
-@functools.cache
 def cell_shares() -> np.ndarray:
-    """(side², 16) shares that each cell gets of each square in the descriptor grid."""
+    """(side, 4) shares that each cell gets of each square, along an axis of the descriptor grid."""
     in_cells = DESCRIPTOR_GRID.square_centres()[:, None] / _CELL_SIGMAS
     cell_centres = np.arange(_CELLS) - (_CELLS - 1) / 2
     along = _triangle(in_cells - cell_centres) * _gaussian(in_cells, sigma=_CELLS / 2)
-    return np.kron(along, along).astype(np.float32)
+    return along.astype(np.float32)

@@ -9,10 +9,13 @@ rigid fit takes that for a turn of several degrees. So b's lean against a can be
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from vpr_ros.core.transforms import perturb, skew
+from vpr_ros.core.compiled import Doubles1, Doubles2, Doubles3, compiled, helper
+from vpr_ros.core.products import invert_3x3
+from vpr_ros.core.transforms import perturb
 
 # The noise of a keypoint in the working image. Its variance grows with the keypoint's size,
 # because a large blob is placed less exactly. All three were chosen on the test sequences.
@@ -42,7 +45,7 @@ _LEAN_SIGMA = 0.05  # of a shift over v; a phone that is panned quickly reaches 
 
 _POINT_UNKNOWNS = 3
 POSE_UNKNOWNS = 6
-_CROSS = np.array([skew(axis).ravel() for axis in np.eye(3)])  # v @ _CROSS is skew(v), flattened
+_UNKNOWNS = POSE_UNKNOWNS + 2  # with the lean along u and along v
 
 
 @dataclass(frozen=True)
@@ -77,23 +80,16 @@ class _Measurements:
     known: np.ndarray
 
 
-@dataclass(frozen=True)
-class _Linearization:
-    """Whitened residuals and their derivatives."""
+class _Reduced(NamedTuple):
+    """The normal equations of the pose and the lean, once the points have adapted to them."""
 
-    residuals: np.ndarray  # (N, 6)
-    by_pose: np.ndarray  # (N, 6, U): by the pose, and then by the lean if that is fitted
-    by_point: np.ndarray  # (N, 6, 3)
-
-
-@dataclass(frozen=True)
-class _Step:
-    """One Gauss-Newton step, and the covariances at its start."""
-
-    pose_change: np.ndarray  # (U,)
-    point_changes: np.ndarray  # (N, 3)
-    pose_covariance: np.ndarray  # (U, U)
-    point_covariances: np.ndarray  # (N, 3, 3)
+    information: np.ndarray  # (U, U)
+    gradient: np.ndarray  # (U,)
+    # (N, 3, U + 1): a point must move back by this, times the U changes and a 1.
+    point_gains: np.ndarray
+    inverse_depth_variances: np.ndarray
+    errors: np.ndarray  # (N,): each point's squared, whitened residuals
+    weights: np.ndarray
 
 
 def adjust(
@@ -111,27 +107,29 @@ def adjust(
     """
     measured = _measurements(a, b, focal_px, metric)
     points = _initial_points(measured, a_T_b)
-    by_lean = _by_lean(measured)[..., : 2 * may_lean]
-    lean = np.zeros(by_lean.shape[-1])
-    prior = np.diag([0.0] * POSE_UNKNOWNS + [_LEAN_SIGMA**-2] * len(lean))
+    free = _UNKNOWNS if may_lean else POSE_UNKNOWNS
+    prior = np.diag([0.0] * POSE_UNKNOWNS + [_LEAN_SIGMA**-2] * 2)[:free, :free]
+    lean = np.zeros(2)
+    change = np.append(np.zeros(_UNKNOWNS), 1)
 
     for iteration in range(_ITERATIONS):
-        rigid = _linearize(points, a_T_b, measured)
-        by_unknowns = np.concatenate([rigid.by_pose, by_lean], axis=2)
-        linear = _Linearization(rigid.residuals + by_lean @ lean, by_unknowns, rigid.by_point)
-        errors = np.einsum("nr,nr->n", linear.residuals, linear.residuals)
-        weights = _weights(errors, iteration)
+        is_soft = iteration < _SOFT_ITERATIONS
+        reduced = _reduce(points, a_T_b, lean, measured.values, measured.inverse_sigmas, is_soft)
         if not metric:
             held_direction = a_T_b[:3, 3] * _LENGTH_STIFFNESS
             prior[:3, :3] = np.outer(held_direction, held_direction)
-        step = _solve(linear, weights, prior, np.append(np.zeros(POSE_UNKNOWNS), lean))
-        points += step.point_changes
-        a_T_b = perturb(a_T_b, step.pose_change[:POSE_UNKNOWNS])
-        lean += step.pose_change[POSE_UNKNOWNS:]
+        reduced.gradient[POSE_UNKNOWNS:] += _LEAN_SIGMA**-2 * lean
+        covariance = _damped_inverse(reduced.information[:free, :free] + prior)
+        change[:free] = -covariance @ reduced.gradient[:free]
 
-    covariance = step.pose_covariance[:POSE_UNKNOWNS, :POSE_UNKNOWNS]
+        points -= (reduced.point_gains.reshape(-1, len(change)) @ change).reshape(-1, 3)
+        a_T_b = perturb(a_T_b, change[:POSE_UNKNOWNS])
+        lean += change[POSE_UNKNOWNS:_UNKNOWNS]
+
+    errors, weights = reduced.errors, reduced.weights
+    covariance = covariance[:POSE_UNKNOWNS, :POSE_UNKNOWNS]
     inverse_depth = points[:, 2]
-    inverse_depth_sigma = np.sqrt(np.abs(step.point_covariances[:, 2, 2]))
+    inverse_depth_sigma = np.sqrt(np.abs(reduced.inverse_depth_variances))
     in_front = inverse_depth > -_BEHIND_SIGMAS * inverse_depth_sigma
     return Adjustment(
         a_T_b=a_T_b,
@@ -195,94 +193,128 @@ def on_unit_plane(rays: np.ndarray) -> np.ndarray:
     return np.column_stack([rays, np.ones(len(rays))])
 
 
-def _linearize(points: np.ndarray, a_T_b: np.ndarray, measured: _Measurements) -> _Linearization:
-    rotation = a_T_b[:3, :3]
-    translation = a_T_b[:3, 3]
+@compiled
+def _reduce(
+    points: Doubles2,
+    a_T_b: Doubles2,
+    lean: Doubles1,
+    values: Doubles2,
+    inverse_sigmas: Doubles2,
+    is_soft: bool,
+) -> _Reduced:
     count = len(points)
+    normal = np.zeros((_UNKNOWNS, _UNKNOWNS + 1))  # The last column of each is the residuals'.
+    gains = np.empty((count, 3, _UNKNOWNS + 1))
+    variances, errors, weights = np.empty(count), np.empty(count), np.empty(count)
+    by_unknowns, coupling = np.zeros((3, _UNKNOWNS + 1)), np.empty((3, _UNKNOWNS + 1))
+    by_point, information, covariance = np.empty((3, 3)), np.empty((3, 3)), np.empty((3, 3))
+    for n in range(count):
+        _in_view_b(points[n], a_T_b, by_unknowns, by_point)
+        for row in range(2):
+            by_unknowns[row, POSE_UNKNOWNS + row] = values[n, 4]
+            by_unknowns[row, -1] += lean[row] * values[n, 4]
+        error = 0.0
+        for row in range(3):
+            by_unknowns[row, -1] -= values[n, 3 + row]
+            _scale_row(by_unknowns, row, inverse_sigmas[n, 3 + row])
+            _scale_row(by_point, row, inverse_sigmas[n, 3 + row])
+            error += by_unknowns[row, -1] ** 2
 
-    # Each point as camera b sees it, divided by its depth in a: along a's axes, then along b's.
-    inverse_depth = points[:, 2:]
-    from_b = on_unit_plane(points[:, :2]) - inverse_depth * translation
-    in_b = from_b @ rotation
-    scale = 1 / np.maximum(in_b[:, 2:], _MIN_DEPTH_RATIO)
-    predicted_in_b = np.column_stack([in_b[:, :2], inverse_depth]) * scale
-    residuals = np.hstack([points, predicted_in_b]) - measured.values
+        _transposed_times(by_point, by_point, information)
+        _transposed_times(by_point, by_unknowns, coupling)
+        for row in range(3):  # View a measures the point itself.
+            in_a = (points[n, row] - values[n, row]) * inverse_sigmas[n, row]
+            information[row, row] += inverse_sigmas[n, row] ** 2
+            coupling[row, -1] += inverse_sigmas[n, row] * in_a
+            error += in_a**2
+        _invert_damped(information, covariance)
+        _transposed_times(covariance, coupling, gains[n])
 
-    # The derivatives of that prediction by the two intermediate values.
-    by_in_b = np.zeros((count, 3, 3))
-    by_in_b[:, 0, 0] = scale[:, 0]
-    by_in_b[:, 1, 1] = scale[:, 0]
-    by_in_b[:, :, 2] = -predicted_in_b * scale
-    by_from_b = by_in_b @ rotation.T
-
-    by_pose = np.zeros((count, 6, POSE_UNKNOWNS))
-    by_pose[:, 3:, :3] = -by_from_b * inverse_depth[..., None]
-    by_pose[:, 3:, 3:] = by_from_b @ (from_b @ _CROSS).reshape(count, 3, 3)
-
-    by_point = np.zeros((count, 6, _POINT_UNKNOWNS))
-    by_point[:, :3] = np.eye(3)
-    by_point[:, 3:, :2] = by_from_b[..., :2]
-    by_point[:, 3:, 2] = -by_from_b @ translation
-    by_point[:, 5, 2] += scale[:, 0]
-
-    whiten = measured.inverse_sigmas
-    return _Linearization(
-        residuals=residuals * whiten,
-        by_pose=by_pose * whiten[..., None],
-        by_point=by_point * whiten[..., None],
-    )
-
-
-def _by_lean(measured: _Measurements) -> np.ndarray:
-    """(N, 6, 2): how the whitened residuals change as b's rows shift along u, and along v."""
-    derivatives = np.zeros((*measured.values.shape, 2))
-    v_in_b = measured.values[:, 4]
-    derivatives[:, 3, 0] = v_in_b
-    derivatives[:, 4, 1] = v_in_b
-    return derivatives * measured.inverse_sigmas[..., None]
+        weight = 1 / (1 + error / INLIER_ERROR) if is_soft else 1.0 * (error < _KEPT_ERROR)
+        for i in range(_UNKNOWNS):
+            for j in range(_UNKNOWNS + 1):
+                for row in range(3):
+                    direct = by_unknowns[row, i] * by_unknowns[row, j]
+                    normal[i, j] += weight * (direct - coupling[row, i] * gains[n, row, j])
+        variances[n], errors[n], weights[n] = covariance[2, 2], error, weight
+    return _Reduced(normal[:, :-1], normal[:, -1], gains, variances, errors, weights)
 
 
-def _weights(errors: np.ndarray, iteration: int) -> np.ndarray:
-    if iteration < _SOFT_ITERATIONS:
-        return 1 / (1 + errors / INLIER_ERROR)
-    return (errors < _KEPT_ERROR).astype(float)
+@helper
+def _in_view_b(
+    point: np.ndarray, a_T_b: np.ndarray, by_unknowns: np.ndarray, by_point: np.ndarray
+) -> None:
+    """Fills in the derivatives of what b would measure, and that itself as a last column."""
+    inverse_depth = point[2]
+    # The point as camera b sees it, divided by its depth in a: along a's axes, then along b's.
+    x = point[0] - inverse_depth * a_T_b[0, 3]
+    y = point[1] - inverse_depth * a_T_b[1, 3]
+    z = 1 - inverse_depth * a_T_b[2, 3]
+    scale = 1 / max(x * a_T_b[0, 2] + y * a_T_b[1, 2] + z * a_T_b[2, 2], _MIN_DEPTH_RATIO)
+
+    for row in range(3):
+        is_ray = row < 2
+        along = x * a_T_b[0, row] + y * a_T_b[1, row] + z * a_T_b[2, row]
+        predicted = scale * (along if is_ray else inverse_depth)
+        by_x = scale * (is_ray * a_T_b[0, row] - predicted * a_T_b[0, 2])
+        by_y = scale * (is_ray * a_T_b[1, row] - predicted * a_T_b[1, 2])
+        by_z = scale * (is_ray * a_T_b[2, row] - predicted * a_T_b[2, 2])
+
+        by_unknowns[row, 0] = -by_x * inverse_depth
+        by_unknowns[row, 1] = -by_y * inverse_depth
+        by_unknowns[row, 2] = -by_z * inverse_depth
+        by_unknowns[row, 3] = by_y * z - by_z * y
+        by_unknowns[row, 4] = by_z * x - by_x * z
+        by_unknowns[row, 5] = by_x * y - by_y * x
+        by_unknowns[row, -1] = predicted
+        by_point[row, 0] = by_x
+        by_point[row, 1] = by_y
+        by_point[row, 2] = -(by_x * a_T_b[0, 3] + by_y * a_T_b[1, 3] + by_z * a_T_b[2, 3])
+    by_point[2, 2] += scale
 
 
-def _solve(
-    linear: _Linearization, weights: np.ndarray, prior: np.ndarray, offset: np.ndarray
-) -> _Step:
-    """Eliminate the points, solve for the pose, and then let the points follow it.
-
-    `prior` is the information that draws the U unknowns back by their `offset`.
-    """
-    by_point_transposed = linear.by_point.swapaxes(1, 2)
-    point_covariances = damped_inverse(by_point_transposed @ linear.by_point)
-    point_solver = point_covariances @ by_point_transposed
-
-    # What a change of the pose does to the residuals once the points have adapted.
-    reduced = linear.by_pose - linear.by_point @ (point_solver @ linear.by_pose)
-    weighted = reduced * weights[:, None, None]
-    weighted = weighted.reshape(-1, len(prior))
-    information = weighted.T @ reduced.reshape(weighted.shape)
-    pose_covariance = damped_inverse(information + prior)
-    pose_change = -pose_covariance @ (weighted.T @ linear.residuals.ravel() + prior @ offset)
-
-    remaining = linear.residuals + linear.by_pose @ pose_change
-    point_errors = point_solver @ remaining[..., None]
-    return _Step(
-        pose_change=pose_change,
-        point_changes=-point_errors[..., 0],
-        pose_covariance=pose_covariance,
-        point_covariances=point_covariances,
-    )
+@helper
+def _scale_row(matrix: np.ndarray, row: int, factor: float) -> None:
+    for column in range(matrix.shape[1]):
+        matrix[row, column] *= factor
 
 
-def damped_inverse(information: np.ndarray) -> np.ndarray:
-    """A direction that nothing constrains gets a huge variance instead of raising an error."""
-    largest = np.abs(information).max((-2, -1), keepdims=True)
-    damping = _DAMPING + _RELATIVE_DAMPING * largest
-    identity = np.eye(information.shape[-1])
-    return np.linalg.inv(information + damping * identity)
+@helper
+def _transposed_times(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
+    """Of a (3, 3) matrix and one with three rows."""
+    for i in range(3):
+        for j in range(b.shape[1]):
+            out[i, j] = a[0, i] * b[0, j] + a[1, i] * b[1, j] + a[2, i] * b[2, j]
+
+
+@helper
+def _damping(largest_entry: float) -> float:
+    """With it, a direction that nothing constrains gets a huge variance and no error."""
+    return _DAMPING + _RELATIVE_DAMPING * largest_entry
+
+
+def _damped_inverse(information: np.ndarray) -> np.ndarray:
+    damping = _damping(np.abs(information).max())
+    return np.linalg.inv(information + damping * np.eye(len(information)))
+
+
+@helper
+def _invert_damped(information: np.ndarray, covariance: np.ndarray) -> None:
+    """Both are (3, 3), and both are changed."""
+    damping = _damping(max(information[0, 0], information[1, 1], information[2, 2]))
+    for n in range(3):
+        information[n, n] += damping
+    invert_3x3(information, covariance)
+
+
+@compiled
+def point_covariances(informations: Doubles3) -> np.ndarray:
+    """Of (N, 3, 3) information matrices."""
+    damped = informations.copy()
+    covariances = np.empty_like(damped)
+    for n in range(len(damped)):
+        _invert_damped(damped[n], covariances[n])
+    return covariances
 
 
 def _noise_variance(measured: _Measurements, errors: np.ndarray, weights: np.ndarray) -> float:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+from vpr_ros.core.compiled import Doubles2, Doubles3, compiled, helper
 from vpr_ros.core.fault import Lens
 from vpr_ros.geometry.bundle import POSE_UNKNOWNS
 
@@ -182,31 +183,64 @@ def _residuals(tracks: Tracks, poses: np.ndarray, lens: Lens) -> tuple[np.ndarra
     Each point is put at its best depth along its ray in a. Its residuals are then those of its ray
     in b, and of its depth in both views.
     """
-    rays_a, rays_b = lens.true_rays(tracks.rays).swapaxes(0, 1)
-    measured_a, measured_b = tracks.inverse_depths.swapaxes(0, 1)
-    weights_a, weights_b = tracks.depth_weights.swapaxes(0, 1)
-    rotations = poses[..., :3, :3]
-    direction = rays_a @ rotations[..., :2, :] + rotations[..., 2:, :]
-    shift = poses[..., None, :3, 3] @ rotations
-
-    # The least-squares solution of offset = slope * inverse depth, and of the measured one.
-    offset = direction[..., :2] - rays_b * direction[..., 2:]
-    slope = shift[..., :2] - rays_b * shift[..., 2:]
-    ray_information = (tracks.ray_weights / lens.focal_ratio) ** 2
-    pull = ray_information * _dot(offset, slope) + weights_a**2 * measured_a
-    information = ray_information * _dot(slope, slope) + weights_a**2 + _MIN_INFORMATION
-    inverse_depths = np.maximum(pull / information, 0)
-
-    in_b = direction - inverse_depths[..., None] * shift
-    depth_ratio = np.maximum(in_b[..., 2], _MIN_DEPTH_RATIO)
-    predicted_rays = lens.stated_rays(in_b[..., :2] / depth_ratio[..., None])
-
-    residuals = np.empty((*inverse_depths.shape, 4))
+    shape = (*poses.shape[:-2], -1)
+    rays = lens.true_rays(tracks.rays)
+    residuals, inverse_depths = _at_best_depths(
+        poses.reshape(-1, 4, 4),
+        rays[:, 0],
+        rays[:, 1],
+        tracks.ray_weights / lens.focal_ratio,
+        tracks.inverse_depths,
+        tracks.depth_weights,
+    )
+    residuals = residuals.reshape(*shape, 4)
+    predicted_rays = lens.stated_rays(residuals[..., :2])
     residuals[..., :2] = (predicted_rays - tracks.rays[:, 1]) * tracks.ray_weights[..., None]
-    residuals[..., 2] = (inverse_depths - measured_a) * weights_a
-    residuals[..., 3] = (inverse_depths / depth_ratio - measured_b) * weights_b
-    return residuals, inverse_depths
+    return residuals, inverse_depths.reshape(shape)
 
 
-def _dot(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    return a[..., 0] * b[..., 0] + a[..., 1] * b[..., 1]
+@compiled
+def _at_best_depths(
+    poses: Doubles3,
+    rays_a: Doubles3,
+    rays_b: Doubles3,
+    ray_weights: Doubles2,
+    measured: Doubles3,
+    depth_weights: Doubles3,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Like `_residuals` for a list of poses, with the true ray in b in place of its residuals."""
+    pairs, count = ray_weights.shape
+    results = np.empty((len(poses), count, 4))
+    inverse_depths = np.empty((len(poses), count))
+    for number in range(len(poses)):
+        pose = poses[number]
+        m = number % pairs
+        shift_x, shift_y, shift_z = _along_b(pose, pose[0, 3], pose[1, 3], pose[2, 3])
+        for n in range(count):
+            x, y, z = _along_b(pose, rays_a[m, n, 0], rays_a[m, n, 1], 1.0)
+            u, v = rays_b[m, n, 0], rays_b[m, n, 1]
+
+            # The least-squares solution of offset = slope * inverse depth, and of the measured one.
+            slope_u, slope_v = shift_x - u * shift_z, shift_y - v * shift_z
+            of_ray, of_depth = ray_weights[m, n] ** 2, depth_weights[m, 0, n] ** 2
+            pull = of_ray * ((x - u * z) * slope_u + (y - v * z) * slope_v)
+            information = of_ray * (slope_u**2 + slope_v**2) + of_depth + _MIN_INFORMATION
+            in_a = max((pull + of_depth * measured[m, 0, n]) / information, 0)
+
+            scale = 1 / max(z - in_a * shift_z, _MIN_DEPTH_RATIO)
+            results[number, n, 0] = (x - in_a * shift_x) * scale
+            results[number, n, 1] = (y - in_a * shift_y) * scale
+            results[number, n, 2] = (in_a - measured[m, 0, n]) * depth_weights[m, 0, n]
+            results[number, n, 3] = (in_a * scale - measured[m, 1, n]) * depth_weights[m, 1, n]
+            inverse_depths[number, n] = in_a
+    return results, inverse_depths
+
+
+@helper
+def _along_b(a_T_b: np.ndarray, x: float, y: float, z: float) -> tuple[float, float, float]:
+    """A vector that is given along a's axes."""
+    return (
+        x * a_T_b[0, 0] + y * a_T_b[1, 0] + z * a_T_b[2, 0],
+        x * a_T_b[0, 1] + y * a_T_b[1, 1] + z * a_T_b[2, 1],
+        x * a_T_b[0, 2] + y * a_T_b[1, 2] + z * a_T_b[2, 2],
+    )

@@ -11,7 +11,7 @@ from scipy.sparse import coo_matrix
 from scipy.sparse.csgraph import connected_components
 
 from vpr_ros.features.local import LocalFeatures
-from vpr_ros.geometry.bundle import INLIER_ERROR, damped_inverse, measured_sigmas, on_unit_plane
+from vpr_ros.geometry.bundle import INLIER_ERROR, measured_sigmas, on_unit_plane, point_covariances
 
 _ITERATIONS = 5
 _MIN_DEPTH_RATIO = 1e-3  # prevents a division by zero
@@ -109,7 +109,7 @@ def triangulate(sightings: Sightings, world_T_views: np.ndarray) -> Landmarks:
         residuals = weights * (predicted - measured)
         jacobians = weights[..., None] * derivatives
         information = totals @ (jacobians.swapaxes(1, 2) @ jacobians).reshape(-1, 9)
-        covariances = damped_inverse(information.reshape(-1, 3, 3))
+        covariances = point_covariances(information.reshape(-1, 3, 3))
         gradients = totals @ np.einsum("nri,nr->ni", jacobians, residuals)
         points -= np.einsum("lij,lj->li", covariances, gradients)
 

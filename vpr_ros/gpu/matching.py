@@ -1,4 +1,4 @@
-"""The two large products in the comparison of two views: of descriptors, and of templates."""
+"""The large products in the comparison of views: of patches, of descriptors, and of templates."""
 
 import numpy as np
 from torch import Tensor
@@ -6,12 +6,37 @@ from torch.nn import functional
 
 from vpr_ros.features.cuda_graph import Recorded, padded
 from vpr_ros.features.local import MAX_POINTS, LocalFeatures
+from vpr_ros.matching.nearest import Nearest
 from vpr_ros.matching.templates import MAX_TEMPLATES, TEMPLATE, WINDOW
-from vpr_ros.matching.verification import Nearest
+
+_VIEWS_AT_ONCE = 16  # A multiple of this is compared, so that few graphs serve any number.
+
+
+class Similarities:
+    """Stands in for `patches.similarities`."""
+
+    def __init__(self, device: str) -> None:
+        self._similarities = Recorded(lambda _: _similarities, device)
+
+    def __call__(self, matches: np.ndarray, query: np.ndarray) -> np.ndarray:
+        count = len(matches)
+        (cosines,) = self._similarities(padded(matches, count + -count % _VIEWS_AT_ONCE), query)
+        return cosines[:count]
+
+
+def _similarities(matches: Tensor, query: Tensor) -> list[Tensor]:
+    return [_centred(matches) @ _centred(query).T]
+
+
+def _centred(views: Tensor) -> Tensor:
+    patches = functional.normalize(views.float(), dim=-1)
+    is_visible = (views != 0).any(-1, keepdim=True)
+    mean = patches.sum(-2, keepdim=True) / is_visible.sum(-2, keepdim=True).clip(min=1)
+    return functional.normalize(patches - mean, dim=-1) * is_visible
 
 
 class NearestDescriptors:
-    """Stands in for `verification.nearest_descriptors`."""
+    """Stands in for `nearest.nearest_descriptors`."""
 
     def __init__(self, device: str) -> None:
         self._nearest = Recorded(lambda _: _nearest, device)
@@ -43,13 +68,13 @@ class ShiftedProducts:
 
 def _shifted_products(source: Tensor, target: Tensor, cells: Tensor) -> list[Tensor]:
     templates = _squares(source, cells, TEMPLATE)
-    templates = templates - templates.mean((1, 2), keepdim=True)
     windows = _squares(target, cells, WINDOW)
     products = functional.conv2d(windows, templates[:, None], groups=len(windows))
-    return [products.unflatten(0, (len(source), -1)).sum(0)]
+    return [products.unflatten(0, (-1, len(cells))).sum(0).round().int()]
 
 
-def _squares(planes: Tensor, cells: Tensor, side: int) -> Tensor:
-    """(planes * N, side, side), of the squares that start at (N, 2) cells."""
+def _squares(edges: Tensor, cells: Tensor, side: int) -> Tensor:
+    """(directions * N, side, side), of the squares that start at (N, 2) cells."""
     columns, rows = cells.T
+    planes = edges.permute(2, 0, 1).float()
     return planes.unfold(1, side, 1).unfold(2, side, 1)[:, rows, columns].flatten(0, 1).contiguous()

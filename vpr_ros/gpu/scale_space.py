@@ -68,7 +68,7 @@ class BlobFinder:
         strength, peaks = self._extrema(differences)
 
         cubes = differences.take((peaks + self._cube).clip(0, differences.numel() - 1))
-        tops = scale_space.fit_tops(cubes * cubes[1, 1, 1].sign())
+        tops = scale_space.fit_top(cubes * cubes[1, 1, 1].sign())
         is_real = tops.is_stable & (strength > 0)
         step_offset, y_offset, x_offset = torch.stack(tops.offset).where(is_real, 0)
 

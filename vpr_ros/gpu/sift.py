@@ -39,12 +39,12 @@ class _Extractor:
         constant = functools.partial(torch.tensor, device=device)
         self._count = count
         self._find_blobs = BlobFinder(shape, device)
-        self._orientation_grid = constant(sift.ORIENTATION_GRID.positions()[:2])
+        self._orientation_grid = constant(sift.ORIENTATION_GRID.positions())
         self._orientation_window = constant(sift.orientation_window())
         self._orientation_smoothing = constant(sift.orientation_smoothing())
-        self._descriptor_grid = constant(sift.DESCRIPTOR_GRID.positions()[:2])
-        self._direction_shares = constant(sift.direction_shares().T)
-        self._cell_shares = constant(sift.cell_shares().T)
+        self._descriptor_grid = constant(sift.DESCRIPTOR_GRID.positions())
+        self._bins = torch.arange(sift.DIRECTIONS, device=device)
+        self._cell_shares = constant(np.kron(sift.cell_shares(), sift.cell_shares()).T)
 
     def __call__(self, grey: Tensor, mask: Tensor) -> list[Tensor]:
         """Which rows are no filler, and then the fields of Keypoints."""
@@ -80,8 +80,10 @@ class _Extractor:
 
     def _describe(self, blobs: Blobs, angle: Tensor) -> Tensor:
         magnitude, direction = _gradients(blobs, angle, self._descriptor_grid)
-        direction_byte = (direction * (255 / _FULL_TURN)).round().long()
-        votes = self._direction_shares[direction_byte] * magnitude[..., None]
+        half_turn = sift.DIRECTIONS / 2
+        apart = sift.direction_in_bins(direction)[..., None] - self._bins
+        apart = (apart + half_turn) % sift.DIRECTIONS - half_turn
+        votes = (1 - apart.abs()).relu() * magnitude[..., None]
         histograms = (self._cell_shares @ votes).flatten(1)
         return histograms.minimum(sift.MAX_COMPONENT * histograms.norm(dim=1, keepdim=True))
 

@@ -8,11 +8,12 @@ import numpy as np
 from vpr_ros.core.errors import one_line
 from vpr_ros.core.offload import StandIns, offloaded
 from vpr_ros.features import depth, sift
+from vpr_ros.features.appearance import GRID, PATCH_SIZE
 from vpr_ros.features.local import Extractor, LocalFeatures
 from vpr_ros.gpu.flow import Flow
-from vpr_ros.gpu.matching import NearestDescriptors, ShiftedProducts
+from vpr_ros.gpu.matching import NearestDescriptors, ShiftedProducts, Similarities
 from vpr_ros.gpu.sift import Sift
-from vpr_ros.matching import templates, verification
+from vpr_ros.matching import nearest, patches, templates
 
 # The check looks for one picture in a shifted copy. It is small, so that it hardly delays a start.
 _PICTURE_SIZE = (160, 120)
@@ -28,7 +29,8 @@ def stand_ins(device: str) -> StandIns:
     return {
         sift.keypoints: Sift(device),
         depth.there_and_back: Flow(device),
-        verification.nearest_descriptors: NearestDescriptors(device),
+        patches.similarities: Similarities(device),
+        nearest.nearest_descriptors: NearestDescriptors(device),
         templates.shifted_products: ShiftedProducts(device),
     }
 
@@ -68,12 +70,16 @@ def _found_again() -> dict[str, int]:
     first = LocalFeatures(extract(picture))
     second = LocalFeatures(extract(shifted))
     xy = np.ascontiguousarray(first.points["xy"])
-    nearest = verification.nearest_descriptors(first, second)
+    partners = nearest.nearest_descriptors(first, second).index
     followed, _ = depth.there_and_back(picture, shifted, xy)
     ends = {
-        "descriptors": second.points["xy"][nearest.index],
+        "descriptors": second.points["xy"][partners],
         "stereo windows": followed,
         "templates": templates.find(picture, shifted, xy),
     }
     misses_px = {way: np.linalg.norm(end - xy - _SHIFT_PX, axis=1) for way, end in ends.items()}
-    return {way: int(np.sum(miss < _TOLERANCE_PX)) for way, miss in misses_px.items()}
+    counts = {way: int(np.sum(miss < _TOLERANCE_PX)) for way, miss in misses_px.items()}
+
+    view = rng.integers(-100, 100, (GRID[0] * GRID[1], PATCH_SIZE), np.int8)
+    (agreement,) = patches.agreements(view, [view])
+    return counts | {"patches": round(agreement * len(view))}

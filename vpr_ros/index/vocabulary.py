@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import faiss
 import numpy as np
 
 from vpr_ros.core.atomic import new_file
+from vpr_ros.core.compiled import Bytes2, Bytes3, Ints1, compiled, helper
 from vpr_ros.core.errors import ConfigError
 from vpr_ros.index.arrays import grown
 
@@ -17,11 +17,13 @@ ROOT = 0
 # Rounds of k-means. A frame waits for an online split, while training has time for more.
 _ONLINE_ITERATIONS = 3
 _TRAINING_ITERATIONS = 8
+_ONE_SPLIT = np.ones(1, np.int32)
 
 
-def kmeans(points: np.ndarray, k: int, iterations: int) -> np.ndarray:
-    """`cluster_centres`, rounded to uint8."""
-    return cluster_centres(points, k, iterations).round().astype(np.uint8)
+def kmeans(points: np.ndarray, k: int, iterations: int) -> tuple[np.ndarray, np.ndarray]:
+    """(k, D) uint8 centres of (N, D) uint8 points, and the nearest centre of each point."""
+    centres = cluster_centres(points, k, iterations).round().astype(np.uint8)
+    return centres, _descend(points, centres[None], _ONE_SPLIT, 1)[:, 0].astype(int) - 1
 
 
 def cluster_centres(points: np.ndarray, k: int, iterations: int) -> np.ndarray:
@@ -48,6 +50,33 @@ def nearest_centre(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
     return closeness.argmax(axis=1)
 
 
+@compiled
+def _descend(descriptors: Bytes2, centres: Bytes3, split_of: Ints1, depth: int) -> np.ndarray:
+    paths = np.zeros((len(descriptors), depth), np.int32)  # filled with ROOT
+    for level in range(depth):
+        for row in range(len(descriptors)):
+            parent = paths[row, level - 1] if level else ROOT
+            split = split_of[parent] - 1
+            if split >= 0 and (parent != ROOT or not level):
+                child = _nearest_child(descriptors[row], centres[split])
+                paths[row, level] = 1 + split * centres.shape[1] + child
+    return paths
+
+
+@helper
+def _nearest_child(descriptor: np.ndarray, centres: np.ndarray) -> int:
+    nearest = 0
+    least = np.float32(np.inf)
+    for child in range(len(centres)):
+        squares = np.float32(0)  # It is exact, as it stays under 2**24.
+        for n in range(len(descriptor)):
+            difference = np.float32(descriptor[n]) - np.float32(centres[child, n])
+            squares += difference * difference
+        if squares < least:
+            nearest, least = child, squares
+    return nearest
+
+
 @dataclass(frozen=True)
 class _Descent:
     """The paths that some descriptors took, when the vocabulary had this many splits."""
@@ -67,9 +96,8 @@ class Vocabulary:
         self.branching = branching
         self.depth = depth
         self.splits = 0
-        # For each split, its children's centres. They are whole numbers under 256, so their
-        # distances are exact in float32, and every machine picks the same child.
-        self._centres = np.zeros((1, branching, dimension), np.float32)
+        # Each split's children's centres. In whole numbers, all machines pick the same child.
+        self._centres = np.zeros((1, branching, dimension), np.uint8)
         # For each node, 1 + the split that made its children, or 0 for a leaf.
         self._split_of = np.zeros(1, np.int32)
         self._level = np.zeros(1, np.uint8)
@@ -94,48 +122,15 @@ class Vocabulary:
 
         A path that ends early is padded with ROOT.
         """
+        if descriptors.shape[1] != self._centres.shape[2]:
+            raise ValueError(f"the vocabulary has no descriptors of {descriptors.shape[1]} numbers")
         content = descriptors.tobytes()
         latest = self._latest
         if latest is None or latest.descriptors != content or latest.splits != self.splits:
-            latest = _Descent(content, self.splits, self._descend(descriptors))
+            paths = _descend(descriptors, self._centres, self._split_of, self.depth)
+            latest = _Descent(content, self.splits, paths)
             self._latest = latest
         return latest.paths
-
-    def _descend(self, descriptors: np.ndarray) -> np.ndarray:
-        count = len(descriptors)
-        dimension = self._centres.shape[2]
-        descriptors = descriptors.astype(np.float32).reshape(count, dimension)
-        faiss.omp_set_num_threads(1)  # OpenMP keeps this for each calling thread.
-
-        paths = np.full((count, self.depth), ROOT, np.int32)
-        rows = np.arange(count)  # of the descriptors that are still on their way
-        nodes = np.full(count, ROOT, np.int32)
-        for level in range(self.depth):
-            inner = ~self.is_leaf(nodes)
-            rows = rows[inner]
-            nodes = self._nearest_child(nodes[inner], descriptors[rows])
-            paths[rows, level] = nodes
-        return paths
-
-    def _nearest_child(self, parents: np.ndarray, descriptors: np.ndarray) -> np.ndarray:
-        """For each descriptor, the nearest child of its own parent."""
-        count, dimension = descriptors.shape
-        splits = self._split_of[parents] - 1
-        centre_rows = splits[:, None] * self.branching + np.arange(self.branching, dtype=np.int64)
-
-        # This reads the centres where they lie, while NumPy would copy them first.
-        distances = np.empty((count, self.branching), np.float32)
-        faiss.fvec_L2sqr_by_idx(
-            faiss.swig_ptr(distances),
-            faiss.swig_ptr(descriptors),
-            faiss.swig_ptr(self._centres),
-            faiss.swig_ptr(centre_rows),
-            dimension,
-            count,
-            self.branching,
-        )
-        first_children = centre_rows[:, 0] + 1
-        return first_children + distances.argmin(axis=1)
 
     def split(
         self, leaf: int, descriptors: np.ndarray, iterations: int = _ONLINE_ITERATIONS
@@ -148,10 +143,10 @@ class Vocabulary:
         self._split_of = grown(self._split_of, len(self))
         self._level = grown(self._level, len(self))
 
-        self._centres[split] = kmeans(descriptors, self.branching, iterations)
+        self._centres[split], children = kmeans(descriptors, self.branching, iterations)
         self._split_of[leaf] = 1 + split
         self._level[first_child : len(self)] = self._level[leaf] + 1
-        return first_child + nearest_centre(descriptors.astype(np.float32), self._centres[split])
+        return first_child + children
 
     @staticmethod
     def train(descriptors: np.ndarray, branching: int, depth: int) -> "Vocabulary":
@@ -170,7 +165,7 @@ class Vocabulary:
         """The arrays that `from_state` takes. Maps and vocabulary files store them by name."""
         return {
             "depth": np.array(self.depth),
-            "centres": self._centres[: self.splits].astype(np.uint8),
+            "centres": self._centres[: self.splits],
             "split_of": self._split_of[: len(self)],
             "level": self._level[: len(self)],
         }
@@ -180,11 +175,11 @@ class Vocabulary:
         splits, branching, dimension = state["centres"].shape
         vocabulary = Vocabulary(branching, int(state["depth"]), dimension)
         vocabulary.splits = splits
-        vocabulary._centres = state["centres"].astype(np.float32, order="C")
+        vocabulary._centres = state["centres"].astype(np.uint8, order="C")
         vocabulary._split_of = state["split_of"]
         vocabulary._level = state["level"]
         if not vocabulary._nodes_fit_centres():
-            raise ValueError("its nodes do not fit its centres")  # FAISS would read past them.
+            raise ValueError("its nodes do not fit its centres")  # A descent would read past them.
         return vocabulary
 
     def _nodes_fit_centres(self) -> bool:

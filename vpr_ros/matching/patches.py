@@ -6,10 +6,13 @@ numbered row by row.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_matrix
 
+from vpr_ros.core.compiled import Flags1, Floats3, SignedBytes2, SignedBytes3, compiled, helper
+from vpr_ros.core.offload import offloadable
+from vpr_ros.core.products import COLUMNS, invert_3x3, multiply
 from vpr_ros.features.appearance import GRID, unit
 
 # These were chosen on the test sequences.
@@ -27,9 +30,11 @@ _BARE_SHARE = 0.4  # of a view's patches, by their keypoints. A bare wall matche
 _LEAST_TOP = 0.1  # keeps a pair without any likeness from dividing by zero
 
 _PATCHES = GRID[0] * GRID[1]
-_ROW, _COLUMN = np.divmod(np.arange(_PATCHES, dtype=np.int16), GRID[1])
+_WIDTH = _PATCHES + -_PATCHES % COLUMNS  # of a product, whose other patches are zeros
+_ROW, _COLUMN = np.divmod(np.arange(_PATCHES), GRID[1])
 _NO_PARTNER = -1
-_TINY = 1e-9
+_TINY = np.float32(1e-9)
+_ALL = np.ones(_PATCHES, bool)
 # (P, 3): each patch's row and column from the centre of the grid, and a 1.
 _CENTRED = np.column_stack([_ROW - _ROW.mean(), _COLUMN - _COLUMN.mean(), np.ones(_PATCHES)])
 
@@ -60,46 +65,33 @@ def _neighbour_pairs() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     first, second = np.nonzero(np.triu(are_neighbours))
     shares = 1 / are_neighbours.sum(1)
     weights = shares[first] + shares[second]
-    return first, second, weights.astype(np.float32)
-
-
-def _surroundings() -> np.ndarray:
-    """(9, P): each patch and those that touch it. At the edge of the grid, some are repeated."""
-    row_steps, column_steps = np.mgrid[-1:2, -1:2].reshape(2, -1, 1)
-    rows = np.clip(_ROW + row_steps, 0, GRID[0] - 1)
-    columns = np.clip(_COLUMN + column_steps, 0, GRID[1] - 1)
-    return rows * GRID[1] + columns
+    return first.copy(), second.copy(), weights  # Numba keeps only contiguous constants.
 
 
 _FIRST, _SECOND, _PAIR_WEIGHTS = _neighbour_pairs()
-_SURROUNDINGS = _surroundings()
-# (P, pairs of neighbours): shares a pair's weight between its two patches.
-_IS_IN_PAIR = (np.arange(_PATCHES)[:, None] == _FIRST) | (np.arange(_PATCHES)[:, None] == _SECOND)
-_PATCH_WEIGHTS = csr_matrix(_IS_IN_PAIR * _PAIR_WEIGHTS / 2)
 
 
-@dataclass(frozen=True)
-class _Motion:
-    """How the query's patches have moved in each of several matches."""
+class _Motion(NamedTuple):
+    """How the query's patches have moved in one match."""
 
-    similarity: np.ndarray  # (matches, P of the match, P of the query)
-    shifts: np.ndarray  # (matches, 2, P): in rows and columns
-    support: np.ndarray  # (matches, P): the weight of each patch's neighbours that moved alike
-    mirrored: np.ndarray  # (matches,): the whole of that weight, for the match's mirror image
+    shifts: np.ndarray  # (P, 2): in rows and columns
+    support: np.ndarray  # (P,): the weight of each patch's neighbours that moved alike
+    mirrored: float  # the whole of that weight, for the match's mirror image
 
 
 def compare_patches(
-    query: np.ndarray, matches: Sequence[np.ndarray], can_tell: np.ndarray | bool = True
+    query: np.ndarray, matches: Sequence[np.ndarray], can_tell: np.ndarray = _ALL
 ) -> list[PatchMatch]:
-    """Each view is a (P, D) array, which is zero where it is masked.
+    """Each view is a (P, D) int8 array, which is zero where it is masked.
 
     Only the query's patches that `can_tell` marks may contradict.
     """
-    motion = _motion(_centred(query), _centred(np.array(matches)))
-    unmasked = _unmasked(query)
-    likeness = _likeness(motion.similarity, _affine_fit(motion) @ _CENTRED.T, can_tell)
-    rows = np.column_stack([motion.support.sum(1) / unmasked, likeness, motion.mirrored / unmasked])
-    return [PatchMatch(*row) for row in rows.tolist()]
+    unmasked = max(int(query.any(1).sum()), 1)
+    rows, _ = _compared(similarities(np.array(matches), query), can_tell)
+    return [
+        PatchMatch(support / unmasked, likeness, contradicted, mirrored / unmasked)
+        for support, likeness, contradicted, mirrored in rows.tolist()
+    ]
 
 
 def textured(xy: np.ndarray, size: Sequence[float]) -> np.ndarray:
@@ -111,13 +103,7 @@ def textured(xy: np.ndarray, size: Sequence[float]) -> np.ndarray:
 
 
 def agreements(query: np.ndarray, matches: Sequence[np.ndarray]) -> np.ndarray:
-    """Only the `agreement` of each of `compare_patches`' results, which takes less time."""
-    motion = _motion(_centred(query), _centred(np.array(matches)))
-    return motion.support.sum(1) / _unmasked(query)
-
-
-def _unmasked(patches: np.ndarray) -> int:
-    return max(int(patches.any(1).sum()), 1)
+    return np.array([each.agreement for each in compare_patches(query, matches)])
 
 
 def alignment(source: np.ndarray, target: np.ndarray) -> np.ndarray:
@@ -125,106 +111,220 @@ def alignment(source: np.ndarray, target: np.ndarray) -> np.ndarray:
 
     x and y run from -0.5 to 0.5 across a view.
     """
-    (shifts,) = _affine_fit(_motion(unit(source), unit(target)[None]))
+    _, (shifts,) = _compared((unit(target) @ unit(source).T)[None], _ALL)
     in_cells = np.eye(3)
     in_cells[:2] += shifts
     to_cells = np.array([[0, GRID[0], 0], [GRID[1], 0, 0], [0, 0, 1]])
     return np.linalg.solve(to_cells, in_cells @ to_cells)
 
 
-def _centred(views: np.ndarray) -> np.ndarray:
-    """Less what all of a view's patches share. That would make any two of one scene seem alike."""
-    patches = views.astype(np.float32)
-    lengths = _lengths(patches)
-    is_visible = lengths > 0
-    patches *= is_visible / (lengths + _TINY)
-    shares = is_visible / np.maximum(is_visible.sum(-2, keepdims=True), 1).astype(np.float32)
-    patches -= shares.swapaxes(-1, -2) @ patches
-    patches *= is_visible / (_lengths(patches) + _TINY)
+@offloadable
+def similarities(matches: np.ndarray, query: np.ndarray) -> np.ndarray:
+    """(matches, the match's patches, the query's) cosines. More than P of either are filler.
+
+    What all of a view's patches share is taken off. That would make any two of one scene alike.
+    """
+    return _similarities(matches, query)
+
+
+@compiled
+def _similarities(matches: SignedBytes3, query: SignedBytes2) -> np.ndarray:
+    columns = _centred(query).T.copy()
+    cosines = np.empty((len(matches), _WIDTH, _WIDTH), np.float32)
+    for match in range(len(matches)):
+        multiply(_centred(matches[match]), columns, cosines[match])
+    return cosines
+
+
+@helper
+def _centred(view: np.ndarray) -> np.ndarray:
+    size = view.shape[1]
+    patches = np.zeros((_WIDTH, size), np.float32)
+    total = np.zeros(size, np.float32)
+    is_visible = np.zeros(_PATCHES, np.bool_)
+    visible = np.float32(0)
+    for patch in range(_PATCHES):
+        for n in range(size):
+            patches[patch, n] = view[patch, n]
+        is_visible[patch] = _make_unit(patches, patch) > 0
+        visible += np.float32(is_visible[patch])
+        for n in range(size):
+            total[n] += patches[patch, n]
+
+    for patch in range(_PATCHES):
+        if is_visible[patch]:
+            for n in range(size):
+                patches[patch, n] -= total[n] / visible
+            _make_unit(patches, patch)
     return patches
 
 
-def _lengths(patches: np.ndarray) -> np.ndarray:
-    return np.sqrt(np.einsum("...d,...d->...", patches, patches))[..., None]
+@helper
+def _make_unit(patches: np.ndarray, patch: int) -> float:
+    """Returns the length that it had."""
+    squares = np.float32(0)
+    for n in range(patches.shape[1]):
+        squares += patches[patch, n] * patches[patch, n]
+    length = np.sqrt(squares)
+    for n in range(patches.shape[1]):
+        patches[patch, n] /= length + _TINY
+    return length
 
 
-def _motion(query: np.ndarray, matches: np.ndarray) -> _Motion:
-    """Takes patches of unit length."""
-    similarity = matches.reshape(-1, query.shape[1]) @ query.T
-    similarity = similarity.reshape(len(matches), _PATCHES, _PATCHES)
-    partners = _partners(similarity)
-    found = partners != _NO_PARTNER
-    both_found = found.take(_FIRST, 0) & found.take(_SECOND, 0)
-
-    row_shifts = _ROW[partners] - _ROW[:, None]
-    column_shifts = _COLUMN[partners] - _COLUMN[:, None]
-    mirrored_shifts = _COLUMN[partners] + _COLUMN[:, None]
-    rows_agree = both_found & _moved_alike(row_shifts)
-    support = _PATCH_WEIGHTS @ (rows_agree & _moved_alike(column_shifts))
-    mirrored = _PAIR_WEIGHTS @ (rows_agree & _moved_alike(mirrored_shifts))
-
-    shifts = np.stack([row_shifts.T, column_shifts.T], axis=1)
-    return _Motion(similarity, shifts, np.ascontiguousarray(support.T), mirrored)
+@compiled
+def _compared(cosines: Floats3, can_tell: Flags1) -> tuple[np.ndarray, np.ndarray]:
+    """For each match, PatchMatch's fields with the agreements as sums, and `_affine_fit`."""
+    rows = np.zeros((len(cosines), 4))
+    affines = np.zeros((len(cosines), 2, 3))
+    for match in range(len(cosines)):
+        motion = _motion(_partners(cosines[match]))
+        _affine_fit(motion, affines[match])
+        likeness, contradicted = _likeness(_aligned(cosines[match], affines[match]), can_tell)
+        rows[match, 0] = motion.support.sum()
+        rows[match, 1] = likeness
+        rows[match, 2] = contradicted
+        rows[match, 3] = motion.mirrored
+    return rows, affines
 
 
-def _affine_fit(motion: _Motion) -> np.ndarray:
-    """(matches, 2, 3): from _CENTRED to the shifts, of which each counts by its support.
+@helper
+def _partners(cosines: np.ndarray) -> np.ndarray:
+    """(P,): the mutual nearest neighbour of each of the query's patches."""
+    ranks = cosines.view(np.int32)  # Positive floats are in the order of their bits.
+    partners = np.zeros(_PATCHES, np.int32)
+    of_query = np.zeros(_PATCHES, np.int32)
+    of_match = np.zeros(_PATCHES, np.int32)
+    for row in range(_PATCHES):
+        highest = np.int32(0)
+        for patch in range(_PATCHES):
+            rank = ranks[row, patch]
+            highest = max(highest, rank)
+            partners[patch] = np.int32(row) if rank > of_query[patch] else partners[patch]
+            of_query[patch] = max(of_query[patch], rank)
+        of_match[row] = highest
 
-    A second fit discounts the shifts that the first one missed.
-    """
-    shifts = motion.shifts.astype(float)
-
-    def fit(weights: np.ndarray) -> np.ndarray:
-        weighted = _CENTRED.T * weights[:, None]
-        moments = weighted @ shifts.swapaxes(1, 2)
-        return np.linalg.solve(weighted @ _CENTRED + _STIFFNESS, moments).swapaxes(1, 2)
-
-    weights = motion.support**2
-    misses = fit(weights) @ _CENTRED.T - shifts
-    return fit(weights / (1 + (misses**2).sum(1)))
-
-
-def _likeness(
-    similarity: np.ndarray, shifts: np.ndarray, can_tell: np.ndarray | bool
-) -> np.ndarray:
-    """(matches, 2): the likeness and the contradicted share, of the patches in the overlap."""
-    rows = np.rint(_ROW + shifts[:, 0]).astype(int)
-    columns = np.rint(_COLUMN + shifts[:, 1]).astype(int)
-    is_inside = (rows >= 0) & (rows < GRID[0]) & (columns >= 0) & (columns < GRID[1])
-    around = _SURROUNDINGS.take(np.where(is_inside, rows * GRID[1] + columns, 0), axis=1)
-
-    # Indices into the flattened similarities are faster than one index for each axis.
-    in_first_row = np.arange(len(similarity))[:, None] * _PATCHES**2 + np.arange(_PATCHES)
-    cosines = similarity.take(in_first_row + around * _PATCHES).max(0)
-    counts = is_inside & (cosines != 0)  # A masked patch has a cosine of exactly 0.
-    median = _reached_by(1 / 2, cosines, counts)
-
-    counts &= can_tell
-    top = np.maximum(_reached_by(_TOP_SHARE, cosines, counts), _LEAST_TOP)
-    is_contradicted = counts * np.interp(cosines / top[:, None], _CONTRADICTED_SHARES, (1, 0))
-    return np.column_stack([median, is_contradicted.sum(1) / np.maximum(counts.sum(1), 1)])
-
-
-def _reached_by(share: float, cosines: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """For each match, the cosine that this share of the patches reach, of those that count."""
-    best_first = -np.sort(-np.where(counts, cosines.clip(min=0), 0), axis=1)
-    ranks = (share * counts.sum(1, keepdims=True)).astype(int)
-    return np.take_along_axis(best_first, ranks, axis=1)[:, 0]
-
-
-def _partners(similarity: np.ndarray) -> np.ndarray:
-    """(P, matches): the mutual nearest neighbour of each of the query's patches, in each match."""
-    nearest_in_query = similarity.argmax(2)
-    top = np.take_along_axis(similarity, nearest_in_query[..., None], 2)[..., 0]
-    top_the_other_way = np.take_along_axis(similarity.max(1), nearest_in_query, 1)
-    view, patch = np.nonzero((top >= top_the_other_way) & (top > 0))
-
-    partners = np.full((_PATCHES, len(similarity)), _NO_PARTNER)
-    partners[nearest_in_query[view, patch], view] = patch
+    for patch in range(_PATCHES):
+        if of_query[patch] == 0 or of_query[patch] < of_match[partners[patch]]:
+            partners[patch] = _NO_PARTNER
+        else:
+            of_match[partners[patch]] += 1  # Of patches that tie, only the first gets it.
     return partners
 
 
-def _moved_alike(shifts: np.ndarray) -> np.ndarray:
-    """(pairs of neighbours, matches) bool, from (P, matches) shifts in cells."""
-    difference = shifts.take(_FIRST, 0) - shifts.take(_SECOND, 0)
-    return np.abs(difference) <= _SHIFT_TOLERANCE_CELLS
+@helper
+def _motion(partners: np.ndarray) -> _Motion:
+    shifts = np.zeros((_PATCHES, 2))
+    for patch in range(_PATCHES):
+        shifts[patch, 0] = _ROW[partners[patch]] - _ROW[patch]
+        shifts[patch, 1] = _COLUMN[partners[patch]] - _COLUMN[patch]
+
+    support = np.zeros(_PATCHES)
+    mirrored = 0.0
+    for pair in range(len(_PAIR_WEIGHTS)):
+        a, b = _FIRST[pair], _SECOND[pair]
+        if partners[a] == _NO_PARTNER or partners[b] == _NO_PARTNER:
+            continue
+        weight = _PAIR_WEIGHTS[pair] * _is_alike(shifts[a, 0] - shifts[b, 0])
+        in_columns = shifts[a, 1] - shifts[b, 1]
+        support[a] += weight / 2 * _is_alike(in_columns)
+        support[b] += weight / 2 * _is_alike(in_columns)
+        mirrored += weight * _is_alike(in_columns + 2 * (_COLUMN[a] - _COLUMN[b]))
+    return _Motion(shifts, support, mirrored)
+
+
+@helper
+def _is_alike(difference_of_shifts: float) -> bool:
+    return abs(difference_of_shifts) <= _SHIFT_TOLERANCE_CELLS
+
+
+@helper
+def _affine_fit(motion: _Motion, affine: np.ndarray) -> None:
+    """Fills a (2, 3) map from _CENTRED to the shifts, of which each counts by its support.
+
+    A second fit discounts the shifts that the first one missed.
+    """
+    covariance = np.empty((3, 3))
+    for is_second in range(2):
+        information = _STIFFNESS.copy()
+        moments = np.zeros((2, 3))
+        for patch in range(_PATCHES):
+            if not motion.support[patch]:
+                continue
+            down = _shift(affine, 0, patch) - motion.shifts[patch, 0]
+            across = _shift(affine, 1, patch) - motion.shifts[patch, 1]
+            weight = motion.support[patch] ** 2 / (1 + is_second * (down**2 + across**2))
+            for n in range(3):
+                for m in range(3):
+                    information[n, m] += weight * _CENTRED[patch, n] * _CENTRED[patch, m]
+                for axis in range(2):
+                    moments[axis, n] += weight * _CENTRED[patch, n] * motion.shifts[patch, axis]
+
+        invert_3x3(information, covariance)
+        affine[:] = 0
+        for axis in range(2):
+            for n in range(3):
+                for m in range(3):
+                    affine[axis, n] += covariance[n, m] * moments[axis, m]
+
+
+@helper
+def _shift(affine: np.ndarray, axis: int, patch: int) -> float:
+    by_position = affine[axis, 0] * _CENTRED[patch, 0] + affine[axis, 1] * _CENTRED[patch, 1]
+    return by_position + affine[axis, 2]
+
+
+@helper
+def _aligned(cosines: np.ndarray, affine: np.ndarray) -> np.ndarray:
+    """(P,): each patch's best cosine within a cell of where it should be, and at least 0.
+
+    It is NaN outside the overlap, and for a masked patch, whose cosines are exactly 0.
+    """
+    aligned = np.empty(_PATCHES, np.float32)
+    for patch in range(_PATCHES):
+        row = int(np.rint(_ROW[patch] + _shift(affine, 0, patch)))
+        column = int(np.rint(_COLUMN[patch] + _shift(affine, 1, patch)))
+        aligned[patch] = np.nan
+        if 0 <= row < GRID[0] and 0 <= column < GRID[1]:
+            best = np.float32(-1)
+            for y in range(max(row - 1, 0), min(row + 2, GRID[0])):
+                for x in range(max(column - 1, 0), min(column + 2, GRID[1])):
+                    best = max(best, cosines[y * GRID[1] + x, patch])
+            if best:
+                aligned[patch] = max(best, np.float32(0))
+    return aligned
+
+
+@helper
+def _likeness(aligned: np.ndarray, can_tell: np.ndarray) -> tuple[float, float]:
+    """The likeness and the contradicted share."""
+    median = _reached_by(1 / 2, aligned)
+    for patch in range(_PATCHES):
+        if not can_tell[patch]:
+            aligned[patch] = np.nan
+
+    top = max(_reached_by(_TOP_SHARE, aligned), _LEAST_TOP)
+    fully, not_at_all = _CONTRADICTED_SHARES
+    contradicted = 0.0
+    count = 0
+    for cosine in aligned:
+        if not np.isnan(cosine):
+            contradicted += min(max((not_at_all - cosine / top) / (not_at_all - fully), 0), 1)
+            count += 1
+    return median, contradicted / max(count, 1)
+
+
+@helper
+def _reached_by(share: float, cosines: np.ndarray) -> float:
+    """The cosine that this share of the patches reach, of those that are not NaN."""
+    count = 0
+    for patch in range(_PATCHES):
+        count += cosines[patch] >= 0
+    reached = np.float32(np.inf if count else 0)
+    for cosine in cosines:
+        if cosine < reached:
+            higher = 0
+            for patch in range(_PATCHES):
+                higher += cosines[patch] > cosine
+            if higher <= int(share * count):
+                reached = cosine
+    return float(reached)

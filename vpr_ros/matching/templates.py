@@ -7,9 +7,11 @@ The numbers in this file were chosen on the test sequences.
 
 import cv2
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
+from numpy.lib.stride_tricks import as_strided
 
+from vpr_ros.core.compiled import Bytes3, Floats2, Floats3, Ints2, Ints3, compiled, helper
 from vpr_ros.core.offload import offloadable
+from vpr_ros.core.products import COLUMNS, MAX_RUN_SUM, ROWS, RUN, multiply
 
 MAX_TEMPLATES = 250  # in one search
 
@@ -25,134 +27,203 @@ _SHIFTS = WINDOW - TEMPLATE + 1
 _MIN_CORRELATION = 0.2
 _MAX_RIVAL_SHARE = 0.85  # of the peak, for the best shift that is not part of it
 _PEAK_CELLS = 2
-_FLAT_ENERGY = 0.01  # keeps a blank part of the image from correlating
 
-# Fourier transforms this short are fastest as matrix products, a cache's worth of points at a time.
-_POINTS_AT_ONCE = 64
-_TURNS = np.outer(np.arange(WINDOW), np.arange(WINDOW)) / WINDOW
-_FOURIER = np.exp(-2j * np.pi * _TURNS).astype(np.complex64)
-_HALF_SPECTRUM = WINDOW // 2 + 1  # frequencies; a real row's others are their mirror images
-_MULTIPLICITY = np.array([1, *[2] * (_HALF_SPECTRUM - 2), 1], np.float32)
+_DIRECTIONS = 4  # A cell's edges are one quad.
+_MAX_LEVEL = int((MAX_RUN_SUM / (2 * RUN)) ** 0.5)
+_LEVELS = _MAX_LEVEL / 1.66  # for a strength of 1. A lone straight edge has 1.66.
+_FLAT_ENERGY = 0.01 * _LEVELS**4  # keeps a blank part of the image from correlating
+# The positions in a window, row by row, at which ROWS rows of a template may begin.
+_POSITIONS = (ROWS + _SHIFTS - 1) * WINDOW
+assert _POSITIONS % COLUMNS == 0
+_EPSILON = float(np.finfo(np.float32).eps)
+_f = np.float32  # Numba would compute in float64 with any other kind of number.
 
 
 def find(source: np.ndarray, target: np.ndarray, xy: np.ndarray) -> np.ndarray:
     """Where (N, 2) pixels of `source` are in `target`, which has its size. NaN where in doubt."""
-    cells = np.rint((xy + 0.5) / _CELL_PX).astype(int)
-    scores = _correlations(_edges(source), _edges(target), cells)
-    return xy + _CELL_PX * _peaks(scores)
+    cells = np.rint((xy + 0.5) / _CELL_PX).astype(np.int32)
+    templates = _edges(source, TEMPLATE)
+    windows = _edges(target, WINDOW)
+    if (cells < 0).any() or (cells[:, ::-1] + TEMPLATE > templates.shape[:2]).any():
+        raise ValueError("a point lies outside the image")
+    products = shifted_products(templates, windows, cells)
+    return xy + _CELL_PX * _peaks(products, templates, _moments(windows), cells)
 
 
-def _edges(grey: np.ndarray) -> np.ndarray:
-    """(4, rows, columns) of cells. Faint and strong edges come out much alike."""
+def _edges(grey: np.ndarray, side: int) -> np.ndarray:
+    """(rows, columns, 4) bytes. Faint and strong edges come out much alike.
+
+    They have margins, so that the square of this side which starts at a cell is centred on it.
+    """
     logarithm = cv2.GaussianBlur(cv2.LUT(grey, _LOGARITHMS), (0, 0), _BLUR_PX)
-    rows, columns = np.floor_divide(grey.shape, _CELL_PX)
-    whole_cells = np.s_[: rows * _CELL_PX, : columns * _CELL_PX]
-    dx = cv2.Sobel(logarithm, cv2.CV_32F, 1, 0)[whole_cells]
-    dy = cv2.Sobel(logarithm, cv2.CV_32F, 0, 1)[whole_cells]
-    slopes = (dx, dy, dx + dy, dx - dy)
-
-    edges = np.empty((len(slopes), rows, columns), np.float32)
-    for plane, slope in zip(edges, slopes, strict=True):
-        pooled = cv2.resize(np.abs(slope), (columns, rows), interpolation=cv2.INTER_AREA)
-        plane[:] = cv2.GaussianBlur(pooled, (0, 0), _POOLING_CELLS)
-    edges[2:] *= 0.5**0.5  # A diagonal is longer than a pixel.
-    strength = edges.mean(0)
-    return edges / (strength + strength.mean() + np.finfo(np.float32).eps)
+    slopes = _pooled_slopes(cv2.copyMakeBorder(logarithm, 1, 1, 1, 1, cv2.BORDER_REFLECT_101))
+    for plane in slopes:
+        cv2.GaussianBlur(plane, (0, 0), _POOLING_CELLS, plane)
+    return _levelled(slopes, float(slopes.mean()), side)
 
 
-def _correlations(source: np.ndarray, target: np.ndarray, cells: np.ndarray) -> np.ndarray:
-    """(N, shifts, shifts): the normalized correlation of each template at each shift."""
-    source = _padded(source, TEMPLATE)
-    target = _padded(target, WINDOW)
-    products = shifted_products(source, target, cells)
+@compiled
+def _pooled_slopes(image: Floats2) -> np.ndarray:
+    """(4, rows, columns): each cell's mean of Sobel's slopes. The image has a margin of a pixel."""
+    rows, columns = (image.shape[0] - 2) // _CELL_PX, (image.shape[1] - 2) // _CELL_PX
+    pooled = np.zeros((_DIRECTIONS, rows, columns), np.float32)
+    dx = np.empty(columns * _CELL_PX, np.float32)
+    dy = np.empty(columns * _CELL_PX, np.float32)
+    for y in range(rows * _CELL_PX):
+        up, here, down = image[y], image[y + 1], image[y + 2]
+        for x in range(len(dx)):
+            dx[x] = up[x + 2] - up[x] + _f(2) * (here[x + 2] - here[x]) + down[x + 2] - down[x]
+            dy[x] = down[x] - up[x] + _f(2) * (down[x + 1] - up[x + 1]) + down[x + 2] - up[x + 2]
+        _pool(dx, dy, _f(1), _f(0), pooled[0, y // _CELL_PX])
+        _pool(dx, dy, _f(0), _f(1), pooled[1, y // _CELL_PX])
+        _pool(dx, dy, _f(0.5**0.5), _f(0.5**0.5), pooled[2, y // _CELL_PX])
+        _pool(dx, dy, _f(0.5**0.5), _f(-(0.5**0.5)), pooled[3, y // _CELL_PX])
+    return pooled
 
-    columns, rows = cells.T
-    template_energy = _energy(source)[rows, columns]
-    window_energy = sliding_window_view(_energy(target), (_SHIFTS, _SHIFTS))[rows, columns]
-    return products / np.sqrt(template_energy[:, None, None] * window_energy + _FLAT_ENERGY)
+
+@helper
+def _pool(
+    dx: np.ndarray, dy: np.ndarray, cos: np.float32, sin: np.float32, row: np.ndarray
+) -> None:
+    for cell in range(len(row)):
+        total = _f(0)
+        for within in range(_CELL_PX):
+            total += abs(cos * dx[cell * _CELL_PX + within] + sin * dy[cell * _CELL_PX + within])
+        row[cell] += total / _f(_CELL_PX**2)
+
+
+@compiled
+def _levelled(slopes: Floats3, mean: float, side: int) -> np.ndarray:
+    _, rows, columns = slopes.shape
+    edges = np.zeros((rows + side + 1, columns + side + 1, _DIRECTIONS), np.uint8)
+    floor = _f(mean + _EPSILON)
+    for y in range(rows):
+        out = edges[y + side // 2, side // 2 :]
+        for x in range(columns):
+            total = slopes[0, y, x] + slopes[1, y, x] + slopes[2, y, x] + slopes[3, y, x]
+            gain = _f(_LEVELS) / (total / _f(_DIRECTIONS) + floor)
+            for direction in range(_DIRECTIONS):
+                level = np.int32(slopes[direction, y, x] * gain + _f(0.5))
+                out[x, direction] = min(level, np.int32(_MAX_LEVEL))
+    return edges
 
 
 @offloadable
-def shifted_products(source: np.ndarray, target: np.ndarray, cells: np.ndarray) -> np.ndarray:
-    """(N, shifts, shifts): each template, less its mean, times the target at each shift.
+def shifted_products(templates: np.ndarray, windows: np.ndarray, cells: np.ndarray) -> np.ndarray:
+    """(N, shifts, shifts): each template times its window at each shift. Both start at a cell."""
+    return _products(templates.view(np.int32)[..., 0], windows.view(np.int32)[..., 0], cells)
 
-    A template starts at its cell of the padded `source`, and its window at that of `target`.
+
+@compiled
+def _products(templates: Ints2, windows: Ints2, cells: Ints2) -> np.ndarray:
+    products = np.zeros((len(cells), _SHIFTS, _SHIFTS), np.int32)
+    window = np.zeros(WINDOW**2 + TEMPLATE, np.int32)
+    by_row = np.empty((ROWS, _POSITIONS), np.int32)
+    sums = np.empty(_SHIFTS * WINDOW, np.int32)
+    for n in range(len(cells)):
+        left, top = cells[n]
+        for y in range(WINDOW):
+            row = windows[top + y, left:]
+            for x in range(WINDOW):
+                window[y * WINDOW + x] = row[x]
+
+        sums[:] = 0
+        for first in range(0, TEMPLATE, ROWS):
+            # Row x of this is the window, moved left by x. So the product slides each row along it.
+            moved = as_strided(window[first * WINDOW :], (TEMPLATE, _POSITIONS), (4, 4))
+            multiply(templates[top + first :, left:], moved, by_row)
+            for y in range(ROWS):
+                of_row = by_row[y, y * WINDOW :]
+                for position in range(len(sums)):
+                    sums[position] += of_row[position]
+        for y in range(_SHIFTS):
+            for x in range(_SHIFTS):
+                products[n, y, x] = sums[y * WINDOW + x]
+    return products
+
+
+def _moments(edges: np.ndarray) -> np.ndarray:
+    """(5, rows, columns), of the template that starts at each cell.
+
+    They are its mean in each direction, and the sum of its squared differences from those.
     """
-    groups = np.split(cells, range(_POINTS_AT_ONCE, len(cells), _POINTS_AT_ONCE))
-    return np.concatenate([_products(source, target, group) for group in groups])
+    side = (TEMPLATE, TEMPLATE)
+    moments = np.empty((_DIRECTIONS + 1, *edges.shape[:2]), np.float32)
+    for plane, mean in zip(cv2.split(edges), moments, strict=False):
+        cv2.boxFilter(plane, cv2.CV_32F, side, mean, anchor=(0, 0))
+    cv2.boxFilter(_squared_lengths(edges), -1, side, moments[-1], anchor=(0, 0), normalize=False)
+    moments[-1] -= TEMPLATE**2 * np.einsum("dyx,dyx->yx", moments[:-1], moments[:-1])
+    return moments
 
 
-def _products(source: np.ndarray, target: np.ndarray, cells: np.ndarray) -> np.ndarray:
-    spectra = _spectra(_squares(target, cells, WINDOW), _FOURIER)
-    spectra *= _spectra(_centred(_squares(source, cells, TEMPLATE)), _FOURIER.conj())
-    summed = spectra.reshape(WINDOW, len(source), -1).sum(1)
-
-    rows = _FOURIER[:_SHIFTS].conj() @ summed
-    inverse = _FOURIER[:_SHIFTS, :_HALF_SPECTRUM] * (_MULTIPLICITY / WINDOW**2)
-    products = _as_real(rows.reshape(-1, _HALF_SPECTRUM)) @ _as_real(inverse).T
-    return products.reshape(_SHIFTS, len(cells), _SHIFTS).swapaxes(0, 1)
-
-
-def _centred(squares: np.ndarray) -> np.ndarray:
-    return squares - squares.mean(0).mean(-1, keepdims=True)
+@compiled
+def _squared_lengths(edges: Bytes3) -> np.ndarray:
+    values = edges.ravel()
+    squares = np.empty(len(values) // _DIRECTIONS, np.float32)
+    for cell in range(len(squares)):
+        total = _f(0)
+        for direction in range(_DIRECTIONS):
+            total += _f(values[cell * _DIRECTIONS + direction]) ** 2
+        squares[cell] = total
+    return squares.reshape(edges.shape[:2])
 
 
-def _spectra(squares: np.ndarray, fourier: np.ndarray) -> np.ndarray:
-    """(WINDOW, 4 * N * _HALF_SPECTRUM), of the squares filled up with zeros to a window's size."""
-    side = len(squares)
-    rows = squares.reshape(-1, side) @ _as_real(fourier[:side, :_HALF_SPECTRUM])
-    return fourier[:, :side] @ rows.view(np.complex64).reshape(side, -1)
+@compiled
+def _peaks(products: Ints3, templates: Bytes3, moments: Floats3, cells: Ints2) -> np.ndarray:
+    """(N, 2) shifts in cells, of the normalized correlation's peaks."""
+    peaks = np.empty((len(cells), 2))
+    scores = np.empty((_SHIFTS, _SHIFTS), np.float32)
+    for n in range(len(cells)):
+        left, top = cells[n]
+        sums, energy = _of_template(templates[top:, left:])
+        for y in range(_SHIFTS):
+            for x in range(_SHIFTS):
+                at_y, at_x = np.uint32(top + y), np.uint32(left + x)
+                centred = _f(products[n, y, x])
+                for direction in range(_DIRECTIONS):
+                    centred -= sums[direction] * moments[direction, at_y, at_x]
+                energies = energy * abs(moments[_DIRECTIONS, at_y, at_x])
+                scores[y, x] = centred / np.sqrt(energies + _f(_FLAT_ENERGY))
+        peaks[n, 0], peaks[n, 1] = _peak(scores)
+    return peaks
 
 
-def _as_real(matrix: np.ndarray) -> np.ndarray:
-    """With two columns for each complex one."""
-    return np.ascontiguousarray(matrix).view(np.float32)
+@helper
+def _of_template(edges: np.ndarray) -> tuple[np.ndarray, np.float32]:
+    """Its sum in each direction, and that of its squared differences from the means."""
+    sums = np.empty(_DIRECTIONS, np.float32)
+    energy = np.float64(0)
+    for direction in range(_DIRECTIONS):
+        total = squares = np.int64(0)
+        for y in range(TEMPLATE):
+            for x in range(TEMPLATE):
+                level = np.int64(edges[y, x, direction])
+                total += level
+                squares += level * level
+        sums[direction] = total
+        energy += squares - total**2 / TEMPLATE**2
+    return sums, _f(energy)
 
 
-def _padded(edges: np.ndarray, side: int) -> np.ndarray:
-    """So that the square which starts at a cell has its centre at that cell of `edges`."""
-    margin = (side // 2, side // 2 + 1)
-    return np.pad(edges, [(0, 0), margin, margin])
+@helper
+def _peak(scores: np.ndarray) -> tuple[float, float]:
+    """Its shift in x and y, or NaN unless it is high, alone, and inside the window."""
+    y, x = divmod(scores.argmax(), _SHIFTS)
+    top = scores[y, x]
+    if top <= _MIN_CORRELATION or min(x, y) == 0 or max(x, y) == _SHIFTS - 1:
+        return np.nan, np.nan
+    for row in range(_SHIFTS):
+        for column in range(_SHIFTS):
+            is_high = scores[row, column] >= _MAX_RIVAL_SHARE * top
+            if is_high and max(abs(row - y), abs(column - x)) > _PEAK_CELLS:
+                return np.nan, np.nan
+    across = x - _SHIFTS // 2 + _vertex(scores[y, x - 1], top, scores[y, x + 1])
+    down = y - _SHIFTS // 2 + _vertex(scores[y - 1, x], top, scores[y + 1, x])
+    return across, down
 
 
-def _squares(planes: np.ndarray, cells: np.ndarray, side: int) -> np.ndarray:
-    """(side, 4, N, side): y comes first and x last, so that a matrix can be applied to either."""
-    columns, rows = cells.T
-    squares = sliding_window_view(planes, (side, side), (1, 2))[:, rows, columns]
-    return np.ascontiguousarray(squares.transpose(2, 0, 1, 3))
-
-
-def _energy(planes: np.ndarray) -> np.ndarray:
-    """Of the template that starts at each cell: its squared differences from its planes' means."""
-    squared_means = sum(_template_sums(plane) ** 2 for plane in planes) / TEMPLATE**2
-    return (_template_sums((planes**2).sum(0)) - squared_means).clip(0)
-
-
-def _template_sums(plane: np.ndarray) -> np.ndarray:
-    return cv2.boxFilter(plane, -1, (TEMPLATE, TEMPLATE), anchor=(0, 0), normalize=False)
-
-
-def _peaks(scores: np.ndarray) -> np.ndarray:
-    """(N, 2) shifts in cells, of the peaks that are high, alone, and inside the window."""
-    n = np.arange(len(scores))
-    y, x = np.divmod(scores.reshape(len(scores), -1).argmax(1), _SHIFTS)
-    top = scores[n, y, x]
-
-    shifts = np.arange(_SHIFTS)
-    rows_are_off = np.abs(shifts - y[:, None]) > _PEAK_CELLS
-    columns_are_off = np.abs(shifts - x[:, None]) > _PEAK_CELLS
-    rival = np.where(rows_are_off[:, :, None] | columns_are_off[:, None], scores, 0).max((1, 2))
-    is_inside = (np.minimum(x, y) > 0) & (np.maximum(x, y) < _SHIFTS - 1)
-    is_good = is_inside & (top > _MIN_CORRELATION) & (rival < _MAX_RIVAL_SHARE * top)
-
-    n, y, x, top = (values[is_good] for values in (n, y, x, top))
-    peaks = np.full((len(scores), 2), np.nan)
-    peaks[n, 0] = x + _vertex(scores[n, y, x - 1], top, scores[n, y, x + 1])
-    peaks[n, 1] = y + _vertex(scores[n, y - 1, x], top, scores[n, y + 1, x])
-    return peaks - _SHIFTS // 2
-
-
-def _vertex(before: np.ndarray, top: np.ndarray, after: np.ndarray) -> np.ndarray:
+@helper
+def _vertex(before: float, top: float, after: float) -> float:
     """Of the parabola through three neighbouring values, from the middle one."""
-    curvature = np.minimum(before + after - 2 * top, -np.finfo(np.float32).eps)
+    curvature = min(before + after - 2 * top, -_EPSILON)
     return (before - after) / (2 * curvature)

@@ -3,15 +3,14 @@
 Pixels are those of the working image. The limits in this file were chosen on the test sequences.
 """
 
-import functools
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from vpr_ros.core.offload import offloadable
-from vpr_ros.features.appearance import unit
+from vpr_ros.core.compiled import Floats1, compiled, helper
 from vpr_ros.features.local import LocalFeatures
 from vpr_ros.geometry import solvers
+from vpr_ros.matching.nearest import Nearest, nearest_descriptors
 from vpr_ros.matching.proof import Proof, prove
 
 _RATIO = 0.85  # Lowe's test: the nearest descriptor's distance as a share of the second nearest's
@@ -32,7 +31,6 @@ _FILLED_SHARE = 0.6
 _MIN_FILLED_CELLS = 30
 
 _ROW_STRIDE = 4096  # wider than a working image, so that x + stride * y numbers a position
-_CACHED_VIEWS = 12  # those of a query and its candidates; 0.3 MB each
 _NO_PAIRS = np.zeros((0, 2), int)
 
 
@@ -43,16 +41,6 @@ class Verification:
     roll_rad: float = 0.0  # |angle| by which one image is turned against the other
     proof: Proof = field(default_factory=Proof)
     is_copy: bool = False  # The two are one picture: nothing in it has moved.
-
-
-@dataclass(frozen=True)
-class Nearest:
-    """For each of the query's descriptors, the nearest of the match's."""
-
-    index: np.ndarray
-    cosine: np.ndarray
-    second_cosine: np.ndarray  # that of the next nearest
-    is_mutual: np.ndarray
 
 
 def match_features(query: LocalFeatures, match: LocalFeatures, ratio: float = _RATIO) -> np.ndarray:
@@ -86,23 +74,6 @@ def _points_of(
 ) -> tuple[np.ndarray, np.ndarray]:
     in_query, in_match = pairs.T
     return query.points.take(in_query), match.points.take(in_match)
-
-
-@functools.lru_cache(_CACHED_VIEWS)
-def _directions(features: LocalFeatures) -> np.ndarray:
-    return unit(features.descriptors)
-
-
-@offloadable
-def nearest_descriptors(query: LocalFeatures, match: LocalFeatures) -> Nearest:
-    similarity = _directions(query) @ _directions(match).T
-    rows = np.arange(len(similarity))
-    nearest = similarity.argmax(1)
-    top = similarity[rows, nearest]
-    is_mutual = top >= similarity.max(0)[nearest]
-
-    similarity[rows, nearest] = 0
-    return Nearest(nearest, top, similarity.max(1), is_mutual)
 
 
 def _distinctive_pairs(nearest: Nearest, ratio: float) -> np.ndarray:
@@ -149,14 +120,29 @@ def position_numbers(whole_xy: np.ndarray) -> np.ndarray:
 def _largest_consensus(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """(N,) bool: the largest set of matches that turn and grow like one of them."""
     turn = np.radians(a["angle_deg"].astype(np.float32) - b["angle_deg"])
-    heading = np.column_stack([np.cos(turn), np.sin(turn)])
-    turn_alike = heading @ heading.T > np.cos(_TURN_TOLERANCE_RAD)
-
     growth = np.log(a["size"].astype(np.float32) / b["size"])
-    grow_alike = np.abs(growth[:, None] - growth) < _LOG_GROWTH_TOLERANCE
+    return _like_the_best(np.cos(turn), np.sin(turn), growth)
 
-    alike = turn_alike & grow_alike
-    return alike[alike.sum(1).argmax()]
+
+@compiled
+def _like_the_best(cos: Floats1, sin: Floats1, growth: Floats1) -> np.ndarray:
+    best = np.zeros(len(growth), np.bool_)
+    most = 0
+    for one in range(len(growth)):
+        count = 0
+        for other in range(len(growth)):
+            count += _are_alike(cos, sin, growth, one, other)
+        if count > most:
+            most = count
+            for other in range(len(growth)):
+                best[other] = _are_alike(cos, sin, growth, one, other)
+    return best
+
+
+@helper
+def _are_alike(cos: np.ndarray, sin: np.ndarray, growth: np.ndarray, a: int, b: int) -> bool:
+    turn_alike = cos[a] * cos[b] + sin[a] * sin[b] > np.float32(np.cos(_TURN_TOLERANCE_RAD))
+    return turn_alike & (abs(growth[a] - growth[b]) < np.float32(_LOG_GROWTH_TOLERANCE))
 
 
 def _one_for_each_corner(query: LocalFeatures, pairs: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from vpr_ros.config import Config
-from vpr_ros.features.appearance import unit
+from vpr_ros.features.appearance import quantize, unit
 from vpr_ros.maps.place_map import new_tree
 from vpr_ros.retrieval import descriptors, refinement, vectors
 from vpr_ros.retrieval.decisions import Decisions, decide
@@ -78,7 +78,8 @@ class Comparer:
     @functools.cached_property
     def local_patches(self) -> tuple[np.ndarray, np.ndarray]:
         """The database's and the queries', without their set's mean, as local matching wants."""
-        return vectors.centred_sets(self.database.patches, self.queries.patches)
+        database, queries = vectors.centred_sets(self.database.patches, self.queries.patches)
+        return quantize(database), quantize(queries)
 
     def _prepared(self, name: str, method: Method) -> _Described:
         described = self._described(name, method.sizes[name])

@@ -23,6 +23,7 @@ _PACKAGE_OF_MODULE = {
     "scipy.spatial": "scipy",
     "cv2": "opencv-python-headless",
     "faiss": "faiss-cpu",
+    "numba": "numba",
     "rosbags.typesys": "rosbags",
     "torch": "torch",
     "gtsam": "gtsam",
@@ -30,6 +31,7 @@ _PACKAGE_OF_MODULE = {
 _LOAD_MESSAGES = (
     "import vpr_ros.msg as m; m.LoopClosure.__class__.__import_type_support__(); m.LoopClosure()"
 )
+_COMPILE = "import vpr_ros.pipeline; from vpr_ros.core.compiled import load_all; load_all()"
 # Fast DDS passes images through shared memory, of which a Docker container has 64 MB by default.
 _MIN_SHARED_MEMORY_MB = 128
 
@@ -71,6 +73,14 @@ def _check_library(module: str, package: str) -> Finding:
     if "numpy" in text.lower() and module != "numpy":
         text += "; it was built for another NumPy"
     return Finding("FAIL", f"{package}: {text}", f"pip install --upgrade {package}")
+
+
+def check_compiling() -> list[Finding]:
+    """This also spares the detector's first start the wait."""
+    works, text = _run_apart(_COMPILE)
+    if works:
+        return [Finding("ok", "the detector's loops are compiled for this processor")]
+    return [Finding("FAIL", f"compiling fails: {text}", "pip install --upgrade numba")]
 
 
 def check_weights(config: "Config") -> list[Finding]:

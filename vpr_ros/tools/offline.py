@@ -116,8 +116,7 @@ class OfflineRun:
                     break
                 time.sleep(_OUTAGE_WAITS_S[failures - 1])
                 continue
-            ahead.follow(results)
-            for result in results:
+            for result in ahead.follow(results):
                 self.record(result)
             if any(result.localization for result in results):
                 failures = 0
