@@ -103,7 +103,12 @@ def report_on(frames, *changes):
         ("hololens", [turned("y", 20)], r"turned by (\d+) degrees", 20),
         ("hololens", [turned("z", 180), ONE_CAMERA], r"(\d+) degrees.*upside down", 180),
         ("hololens", [from_frame_before("odom_T_base")], r"about (\S+) s early", 1),
-        ("euroc_v101", [lens(distortion=()), ONE_CAMERA, NO_ODOMETRY], r"barrel", None),
+        (
+            "euroc_v101",
+            [lens(distortion=()), ONE_CAMERA, NO_ODOMETRY],
+            r"images: it .* barrel",
+            None,
+        ),
         ("euroc_v101", [NOT_OPTICAL], r"(\d+) degrees.*not an optical frame", 120),
         ("euroc_v101", [odometry(lambda pose: MIRROR @ pose @ MIRROR)], "mirror image", None),
         ("euroc_v101", [odometry(inverse), ONE_CAMERA], "odometry contradicts", None),

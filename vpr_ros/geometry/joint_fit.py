@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.spatial.transform import Rotation
 
 from vpr_ros.core.compiled import Doubles2, Doubles3, compiled, helper
@@ -95,14 +96,17 @@ def fit_motions(
 
 
 def fit_lens(
-    tracks: Sequence[Tracks], guesses: Sequence[np.ndarray], model: LensModel
+    tracks: Sequence[Tracks],
+    guesses: Sequence[np.ndarray],
+    model: LensModel,
+    start: ArrayLike = (0, 0),
 ) -> FittedLens:
-    """Refine a lens, together with a guess of a_T_b for each pair."""
+    """Refine a lens from the unknowns `start`, together with a guess of a_T_b for each pair."""
     stacked = _stacked(tracks)
     poses = np.array(guesses)
     of_pose = slice(POSE_UNKNOWNS)
     of_lens = slice(POSE_UNKNOWNS, None)
-    unknowns = np.zeros(2)
+    unknowns = np.array(start, float)
     for _ in range(_LENS_ITERATIONS):
         nudged = [model(unknowns + nudge) for nudge in _DERIVATIVE_STEP * np.eye(2)]
         normal = _normal_equations(stacked, poses, model(unknowns), nudged)

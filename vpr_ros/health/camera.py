@@ -12,7 +12,7 @@ import numpy as np
 from vpr_ros.core.fault import Effect, FaultKind, Lens
 from vpr_ros.geometry.joint_fit import FittedLens, Tracks, fit_lens, fit_motions
 from vpr_ros.health.findings import UNKNOWN, Estimate, Finding, factor, median_of
-from vpr_ros.health.samples import MAX_DEPTH_MISFIT, Sample
+from vpr_ros.health.samples import MAX_DEPTH_MISFIT, Sample, searched_motion
 
 _MIN_SAMPLES = 4
 _SIGMAS = 3
@@ -23,6 +23,8 @@ _EDGE_PERCENTILE = 95  # of the points' radii
 # A camera that moves straight ahead shows little of its lens, and a fit then follows the noise. So
 # a cause must lower the cost by this share. On the sound sequences, none reaches 0.07.
 _MIN_COST_SAVED = 0.1
+_NEW_SEARCHES = 3  # Each gets nearer.
+_NEW_COST_SHARE = 0.75  # New motions fit a sound lens somewhat better too, by chance.
 _RIVAL_SHARE = 0.8  # A cause that saves this share of what the best one does is named too.
 # Two views of a plane fit any focal length, so without depth a lens that fits better is chance.
 _MAX_FLAT_SHARE = 0.8  # of the samples
@@ -77,11 +79,14 @@ def check_camera(samples: Sequence[Sample], uses_depth: bool) -> CameraCheck:
 
     tracks = [each for each, _ in problems]
     guesses = [motion.a_T_b for _, motion in problems]
-    scaled = fit_lens(tracks, guesses, lambda x: Lens(math.exp(x[0]), float(x[1])))
-    shifted = fit_lens(tracks, guesses, lambda x: Lens(centre=tuple(x)))
-
     rays = np.concatenate([each.rays[0, each.ray_weights > 0] for each in tracks])
     squared_edge = float(np.percentile((rays**2).sum(1), _EDGE_PERCENTILE))
+
+    scaled = fit_lens(tracks, guesses, _scaled_lens)
+    if not uses_depth and abs(scaled.lens.distortion) * squared_edge > _MAX_BEND:
+        scaled = _with_new_motions(scaled, tracks)
+    shifted = fit_lens(tracks, guesses, lambda x: Lens(centre=tuple(x)))
+
     focal_margin, distortion_margin = (_SIGMAS * scaled.sigmas).tolist()
     check = CameraCheck(
         focal=Estimate(math.log(scaled.lens.focal_ratio), focal_margin),
@@ -103,6 +108,20 @@ def check_camera(samples: Sequence[Sample], uses_depth: bool) -> CameraCheck:
         cost = sum(motion.cost for motion in motions)
         causes.append(_Cause(_radial_depth(check), 1 - cost / stated_cost))
     return replace(check, fault=_best(causes))
+
+
+def _scaled_lens(unknowns: np.ndarray) -> Lens:
+    return Lens(math.exp(unknowns[0]), float(unknowns[1]))
+
+
+def _with_new_motions(first: FittedLens, tracks: Sequence[Tracks]) -> FittedLens:
+    """Without depth, a bent lens suggests wrong motions, and a fit from those stops half way."""
+    latest = first
+    for _ in range(_NEW_SEARCHES):
+        guesses = [searched_motion(each, latest.lens) for each in tracks]
+        start = (math.log(latest.lens.focal_ratio), latest.lens.distortion)
+        latest = fit_lens(tracks, guesses, _scaled_lens, start)
+    return latest if latest.cost < _NEW_COST_SHARE * first.cost else first
 
 
 def _best(causes: list[_Cause]) -> Finding | None:

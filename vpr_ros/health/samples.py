@@ -122,6 +122,14 @@ def measure(start: Query, end: Query) -> Sample | None:
     return Sample(start.keyframe, end.keyframe, tracks, by_images, by_depth, scene_m)
 
 
+def searched_motion(tracks: Tracks, lens: Lens) -> np.ndarray:
+    """a_T_b of the images alone, as another lens sees them. At rest if none is found."""
+    rays_a, rays_b = lens.true_rays(tracks.rays[:, tracks.ray_weights > 0])
+    pixel = 1 / (_PIXEL_SIGMA * tracks.ray_weights.max())
+    found = solvers.motion(rays_a, rays_b, _EPIPOLAR_TOLERANCE_PX * pixel)
+    return np.eye(4) if found is None else found
+
+
 def refitted(samples: Sequence[Sample], lens: Lens) -> list[Sample]:
     """The same samples, as another lens sees them."""
     problems = [each.tracks.without_depth() for each in samples]

@@ -75,11 +75,7 @@ def is_contradicted(frame: Frame, fitted: Lens) -> bool:
     def miss(rays: np.ndarray) -> float:
         return float(np.nanmean(np.linalg.norm(rays - shown, axis=1)))
 
-    def miss_in_shape(rays: np.ndarray) -> float:
-        """Without depth, motion shows how a lens bends long before it shows the focal length."""
-        return miss(rays * np.nansum(rays * shown) / np.nansum(rays * rays))
-
-    return any(each(other) < _CLEARLY_NEARER * each(stated) for each in (miss, miss_in_shape))
+    return miss(other) < _CLEARLY_NEARER * miss(stated)
 
 
 def _centred_rays(calibration: Calibration, pixels: np.ndarray) -> np.ndarray:
