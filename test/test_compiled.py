@@ -1,4 +1,4 @@
-"""Compiled products against NumPy's, with each kind of instructions that this processor has."""
+"""Compiled loops against NumPy and OpenCV."""
 
 import os
 import platform
@@ -6,12 +6,15 @@ import subprocess
 import sys
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from vpr_ros.core.products import invert_3x3
+from vpr_ros.features import scale_space
+from vpr_ros.features.resizing import by_area
 from vpr_ros.matching import nearest
 
 CHECK = """
@@ -78,3 +81,27 @@ def test_inverses_are_lapacks():
         inverse = np.empty((3, 3))
         invert_3x3(matrix, inverse)
         assert inverse == pytest.approx(np.linalg.inv(matrix))
+
+
+SIDES = st.integers(1, 200)
+
+
+@given(SIDES, SIDES, SIDES, SIDES, st.sampled_from([(), (3,)]))
+def test_resizing_is_opencvs(height, width, new_height, new_width, channels):
+    larger = np.random.default_rng(0).integers(0, 256, (height, width + 3, *channels), np.uint8)
+    image = larger[:, 3:]
+    expected = cv2.resize(image, (new_width, new_height), interpolation=cv2.INTER_AREA)
+    found = by_area(image, (new_width, new_height))
+    assert found.shape == expected.shape
+    assert cv2.absdiff(found, expected).max() <= 1
+
+
+@given(st.integers(8, 90), st.integers(8, 90))
+def test_the_scale_space_is_blurred_as_by_opencv(height, width):
+    grey = np.random.default_rng(0).integers(0, 256, (height, width), np.uint8)
+    stack = scale_space.find_blobs(grey).pixels[: scale_space.STACK_HEIGHT * grey.size]
+    expected = grey.astype(np.float32)
+    sigmas = [scale_space.FIRST_BLUR, *scale_space.added_sigmas()]
+    for found, sigma in zip(stack.reshape(-1, height, width), sigmas, strict=True):
+        expected = cv2.GaussianBlur(expected, (scale_space.kernel_side(sigma),) * 2, sigma)
+        assert np.abs(found - expected).max() < 1e-3

@@ -128,6 +128,7 @@ def _write_tile(context: Any, builder: ir.IRBuilder, signature: Any, arguments: 
     sums = [cgutils.alloca_once_value(builder, zeros) for _ in places]
 
     def with_products(before: list[ir.Value], inner: ir.Value) -> list[ir.Value]:
+        left.prefetch_below(first_row, inner)
         of_right = [builder.load(right.vector_at(inner, each), align=4) for each in columns]
         after: list[ir.Value] = []
         for row in rows:
@@ -174,3 +175,13 @@ class _Matrix:
         in_first_lane = self._builder.insert_element(self.vector(None), element, _WORD(0))
         first_lanes = ir.VectorType(_WORD, _PROCESSOR.lanes)(None)
         return self._builder.shuffle_vector(in_first_lane, in_first_lane, first_lanes)
+
+    def prefetch_below(self, row: ir.Value, column: ir.Value) -> None:
+        """Over all columns, this asks memory for the next tile of a contiguous matrix."""
+        builder = self._builder
+        next_row = builder.add(row, row.type(_TILE_ROWS))
+        address = self._at(next_row, row.type(0))
+        address = builder.gep(address, [builder.mul(column, column.type(_TILE_ROWS))])
+        options = [_WORD(each) for each in (0, 3, 1)]  # to be read, kept near, and no code
+        address = builder.bitcast(address, _BYTE.as_pointer())
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, *options)

@@ -9,6 +9,7 @@ import numpy as np
 from safetensors import safe_open
 
 from vpr_ros.features.appearance import GRID, TOKEN_SIZE
+from vpr_ros.features.resizing import by_area
 
 BLOCKS = 8  # Of 12. Later blocks say more about what kind of place this is, and less about which.
 
@@ -65,7 +66,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
 
 def resized(image: np.ndarray) -> np.ndarray:
     """A grey or BGR image as the network takes it: BGR, of INPUT_SIZE."""
-    small = cv2.resize(image, INPUT_SIZE, interpolation=cv2.INTER_AREA)
+    small = by_area(image, INPUT_SIZE)
     return cv2.cvtColor(small, cv2.COLOR_GRAY2BGR) if small.ndim == 2 else small
 
 

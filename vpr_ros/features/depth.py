@@ -13,6 +13,7 @@ from vpr_ros.core.camera import Calibration
 from vpr_ros.core.errors import BadMessage
 from vpr_ros.core.offload import offloadable
 from vpr_ros.features.local import LocalFeatures
+from vpr_ros.features.resizing import by_area
 
 # Resizing rounds an image's sides, so two aspect ratios may differ by this share.
 _DEPTH_ASPECT_TOLERANCE = 0.02
@@ -29,6 +30,8 @@ _SIGMA_SHARE_OF_SPREAD = 0.3
 _STEREO_ENLARGEMENT = 2  # Stereo images are matched at up to this many times the points' scale.
 FLOW_WINDOW_PX = 16  # OpenCV takes eight pixels at once, and twice as long for a window of 15.
 FLOW_LEVELS = 4  # Each level of the pyramid doubles the disparity that can be followed.
+# After so many steps, or one of so many pixels. That is a tenth of a disparity's sigma.
+_FLOW_ENDS = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 10, 0.03)
 _MAX_ROUND_TRIP_PX = 0.5  # how far from its start a point may end when it is followed back
 _MAX_EPIPOLAR_ERROR_PX = 1.5
 _DISPARITY_SIGMA_PX = 0.3
@@ -213,8 +216,8 @@ def follow(xy: np.ndarray, size: tuple[int, int], images: tuple[np.ndarray, np.n
     """Find points of the left image, which are pixels at `size`, in the right one."""
     flow_size = _flow_size(images[0], points_width=size[0])
     left_xy = rescale(xy, size, flow_size).astype(np.float32)
-    left, right = (cv2.resize(each, flow_size, interpolation=cv2.INTER_AREA) for each in images)
-    gain = left.mean() / max(right.mean(), 1)  # The two cameras may expose differently.
+    left, right = (by_area(each, flow_size) for each in images)
+    gain = cv2.mean(left)[0] / max(cv2.mean(right)[0], 1)  # They may expose differently.
     right = cv2.convertScaleAbs(right, alpha=gain)
 
     right_xy, round_trip_px = there_and_back(left, right, left_xy)
@@ -237,7 +240,7 @@ def there_and_back(
 def _flow(source: np.ndarray, target: np.ndarray, xy: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     window = (FLOW_WINDOW_PX, FLOW_WINDOW_PX)
     moved, status, _ = cv2.calcOpticalFlowPyrLK(
-        source, target, xy, None, winSize=window, maxLevel=FLOW_LEVELS
+        source, target, xy, None, winSize=window, maxLevel=FLOW_LEVELS, criteria=_FLOW_ENDS
     )
     return moved, status[:, 0] > 0
 

@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 
 from vpr_ros.features import sift
+from vpr_ros.features.resizing import by_area
 
 # Every image is scaled to about this many pixels, so that one set of thresholds serves every
 # camera. The result is called the working image.
@@ -85,9 +86,9 @@ def working_size(shape: tuple[int, ...]) -> tuple[int, int]:
 
 def working_image(grey: np.ndarray) -> np.ndarray:
     width, height = working_size(grey.shape)
-    shrinks = width < grey.shape[1]
-    interpolation = cv2.INTER_AREA if shrinks else cv2.INTER_CUBIC
-    return cv2.resize(grey, (width, height), interpolation=interpolation)
+    if width < grey.shape[1]:
+        return by_area(grey, (width, height))
+    return cv2.resize(grey, (width, height), interpolation=cv2.INTER_CUBIC)
 
 
 class Extractor:

@@ -8,6 +8,7 @@ import numpy as np
 
 from vpr_ros.core.errors import BadMessage, ConfigError
 from vpr_ros.features.local import to_grey
+from vpr_ros.features.resizing import by_area
 from vpr_ros.io.images.image_files import load_pixels
 
 _MIN_USABLE_SHARE = 0.1  # A mask that leaves less has probably got black and white swapped.
@@ -44,7 +45,7 @@ def read_mask(path: str) -> np.ndarray:
 
 def resize_mask(mask: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     """The mask at another (width, height), still of 0 and 255 alone."""
-    resized = cv2.resize(mask, size, interpolation=cv2.INTER_AREA)
+    resized = by_area(mask, size)
     return (resized > 127).astype(np.uint8) * 255
 
 
@@ -61,7 +62,7 @@ class FixedParts:
         self._latest_edges = self._mean_edges
 
     def look(self, grey: np.ndarray) -> None:
-        small = cv2.resize(grey, (_WIDTH, _HEIGHT), interpolation=cv2.INTER_AREA)
+        small = by_area(grey, (_WIDTH, _HEIGHT))
         dx = cv2.Sobel(small, cv2.CV_32F, 1, 0)
         dy = cv2.Sobel(small, cv2.CV_32F, 0, 1)
         strength = cv2.magnitude(dx, dy)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import cv2
 import numpy as np
 
-from vpr_ros.core.compiled import Floats3, compiled, helper
+from vpr_ros.core.compiled import Bytes2, Floats2, Ints2, compiled, helper
 
 Array = Any  # A number, or a tensor of them: the GPU shares the functions that take one.
 
@@ -22,6 +22,7 @@ FIRST_BLUR = 1.2
 STEPS = 2  # levels to an octave; fewer than Lowe's 3, for speed
 STACK_HEIGHT = STEPS + 3  # so that each level's difference has one below it and one above
 _KERNEL_SIGMAS = 3  # A Gaussian has next to no weight beyond this.
+_REACH_PX = 7  # that of the widest blur. A fixed number lets the compiler unroll the sums.
 _MAX_ELONGATION = 10.0  # Lowe's ratio of the two curvatures, beyond which an extremum is an edge
 
 # These were chosen on the test sequences.
@@ -73,26 +74,10 @@ class _Hessian(NamedTuple):
 
 
 def find_blobs(grey: np.ndarray) -> Blobs:
-    shapes = octave_shapes(grey.shape)
-    pixels = np.empty(STACK_HEIGHT * sum(height * width for height, width in shapes), np.float32)
-    base = _blur(grey.astype(np.float32), FIRST_BLUR)
-    start = 0
-    levels: list[tuple[int, ...]] = []
-    found = []
-    for shape in shapes:
-        stack = pixels[start : start + STACK_HEIGHT * base.size].reshape(STACK_HEIGHT, *shape)
-        stack[0] = base
-        for step, sigma in enumerate(added_sigmas()):
-            _blur(stack[step], sigma, out=stack[step + 1])
-        found.append(_extrema(stack, len(levels)))
-        levels += [(start + step * base.size, *shape) for step in range(1, STEPS + 1)]
-        start += stack.size
-        base = stack[STEPS, ::2, ::2]
-
-    extrema = np.concatenate(found)
+    shapes = np.array(octave_shapes(grey.shape))
+    pixels, levels, extrema = _search_octaves(grey, shapes, _half_kernels())
     _, level, fine_step, y, x = extrema[np.argsort(-extrema[:, 0], kind="stable")].T
-    xy = np.column_stack([x, y])
-    return Blobs(pixels, np.array(levels), level.astype(int), xy, sigma_at(fine_step))
+    return Blobs(pixels, levels, level.astype(int), np.column_stack([x, y]), sigma_at(fine_step))
 
 
 def sigma_at(step: Array) -> Array:
@@ -110,9 +95,15 @@ def kernel_side(sigma: float) -> int:
     return 2 * round(_KERNEL_SIGMAS * sigma) + 1
 
 
-def _blur(image: np.ndarray, sigma: float, out: np.ndarray | None = None) -> np.ndarray:
-    side = kernel_side(sigma)
-    return cv2.GaussianBlur(image, (side, side), sigma, out)
+@functools.cache
+def _half_kernels() -> np.ndarray:
+    """For each step, the weights of the blur that leads to it: from the centre on, then zeros."""
+    sigmas = [FIRST_BLUR, *added_sigmas()]
+    halves = np.zeros((STACK_HEIGHT, _REACH_PX + 1), np.float32)
+    for half, sigma in zip(halves, sigmas, strict=True):
+        radius = kernel_side(sigma) // 2
+        half[: radius + 1] = cv2.getGaussianKernel(kernel_side(sigma), sigma)[radius:, 0]
+    return halves
 
 
 def octave_shapes(shape: tuple[int, ...]) -> list[tuple[int, ...]]:
@@ -122,10 +113,81 @@ def octave_shapes(shape: tuple[int, ...]) -> list[tuple[int, ...]]:
 
 
 @compiled
-def _extrema(stack: Floats3, first_level: int) -> np.ndarray:
-    """A row for each stable extremum of an octave: its contrast, level, step, y and x."""
+def _search_octaves(
+    grey: Bytes2, shapes: Ints2, kernels: Floats2
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The `pixels` and `levels` of Blobs, and the rows of `_add_extrema`."""
+    area = 0
+    for height, width in shapes:
+        area += height * width
+    pixels = np.empty(STACK_HEIGHT * area, np.float32)
+    levels = np.empty((STEPS * len(shapes), 3), np.int32)
+    extrema = np.empty((area, 5))
+    count = start = 0
+    before = grey.astype(np.float32)
+    for octave in range(len(shapes)):
+        height, width = shapes[octave]
+        size = height * width
+        stack = pixels[start : start + STACK_HEIGHT * size].reshape(STACK_HEIGHT, height, width)
+        if octave:
+            _halve(before, stack[0])
+        else:
+            _blur(before, kernels[0], stack[0])
+        for step in range(1, STACK_HEIGHT):
+            _blur(stack[step - 1], kernels[step], stack[step])
+
+        for step in range(STEPS):
+            level = levels[STEPS * octave + step]
+            level[0], level[1], level[2] = start + (step + 1) * size, height, width
+        count += _add_extrema(stack, STEPS * octave, extrema[count:])
+        start += stack.size
+        before = stack[STEPS]
+    return pixels, levels, extrema[:count]
+
+
+@helper
+def _halve(image: np.ndarray, out: np.ndarray) -> None:
+    for y in range(out.shape[0]):
+        for x in range(out.shape[1]):
+            out[y, x] = image[2 * y, 2 * x]
+
+
+@helper
+def _blur(image: np.ndarray, half: np.ndarray, out: np.ndarray) -> None:
+    """Row by row: first down the columns, and then along the row."""
+    height, width = image.shape
+    row = np.empty(_REACH_PX + width + _REACH_PX, np.float32)
+    for y in range(height):
+        for x in range(width):
+            total = half[0] * image[y, x]
+            for n in range(1, _REACH_PX + 1):
+                above, below = _mirrored(y - n, height), _mirrored(y + n, height)
+                total += half[n] * (image[above, x] + image[below, x])
+            row[_REACH_PX + x] = total
+
+        for n in range(1, _REACH_PX + 1):
+            row[_REACH_PX - n] = row[_REACH_PX + _mirrored(-n, width)]
+            row[_REACH_PX + width - 1 + n] = row[_REACH_PX + _mirrored(width - 1 + n, width)]
+        for x in range(width):
+            total = half[0] * row[x + _REACH_PX]
+            for n in range(1, _REACH_PX + 1):
+                total += half[n] * (row[x + _REACH_PX - n] + row[x + _REACH_PX + n])
+            out[y, x] = total
+
+
+@helper
+def _mirrored(index: int, length: int) -> int:
+    """An image goes on beyond its outermost pixels as its mirror image."""
+    return max(length - 1 - abs(length - 1 - abs(index)), 0)
+
+
+@helper
+def _add_extrema(stack: np.ndarray, first_level: int, rows: np.ndarray) -> int:
+    """Fills a row for each stable extremum of an octave: its contrast, level, step, y and x.
+
+    Returns how many there are. No two are neighbours, so they are fewer than the pixels.
+    """
     _, height, width = stack.shape
-    rows = np.empty((STEPS * height * width, 5))
     count = 0
     is_peak = np.zeros(width, np.bool_)
     cube = np.empty((3, 3, 3))
@@ -143,7 +205,7 @@ def _extrema(stack: Floats3, first_level: int) -> np.ndarray:
                     rows[count, 3] = y + top.offset[1]
                     rows[count, 4] = x + top.offset[2]
                     count += 1
-    return rows[:count].copy()
+    return count
 
 
 @helper

@@ -12,6 +12,7 @@ import numpy as np
 
 from vpr_ros.core.compiled import Floats1, Floats2, Ints2, compiled, helper
 from vpr_ros.core.offload import offloadable
+from vpr_ros.core.products import COLUMNS, multiply
 from vpr_ros.features.scale_space import Array, Blobs, find_blobs
 
 
@@ -135,38 +136,32 @@ def describe(blobs: Blobs, angle: np.ndarray) -> np.ndarray:
 
 @compiled
 def _votes_by_cell(magnitude: Floats2, direction: Floats2, shares: Floats2) -> np.ndarray:
-    side = len(shares)
-    histograms = np.zeros((len(magnitude), _CELLS * _CELLS * DIRECTIONS), np.float32)
-    votes = np.zeros((side, side * DIRECTIONS), np.float32)
-    by_rows = np.zeros(side * DIRECTIONS, np.float32)
-    for blob in range(len(magnitude)):
+    cells, squares = shares.shape
+    histograms = np.empty((len(magnitude), cells * DIRECTIONS), np.float32)
+    votes = np.empty((squares, COLUMNS), np.float32)  # of several blobs, side by side
+    sums = np.empty((cells, COLUMNS), np.float32)
+    for first in range(0, len(magnitude), COLUMNS // DIRECTIONS):
+        count = min(COLUMNS // DIRECTIONS, len(magnitude) - first)
         votes[:] = 0
-        for y in range(side - 1):
-            for x in range(side - 1):
-                in_bins = direction_in_bins(direction[blob, y * side + x])
-                lower = np.uint32(in_bins)
-                whole = magnitude[blob, y * side + x]
-                of_upper = whole * (in_bins - _f(lower))
-                votes[y, x * DIRECTIONS + lower % DIRECTIONS] = whole - of_upper
-                votes[y, x * DIRECTIONS + (lower + 1) % DIRECTIONS] = of_upper
-
-        for row in range(_CELLS):
-            by_rows[:] = 0
-            for y in range(side - 1):
-                if shares[y, row]:
-                    _add_share(votes[y], shares[y, row], by_rows)
-            for column in range(_CELLS):
-                cell = histograms[blob, (row * _CELLS + column) * DIRECTIONS :][:DIRECTIONS]
-                for x in range(side - 1):
-                    if shares[x, column]:
-                        _add_share(by_rows[x * DIRECTIONS :], shares[x, column], cell)
+        for n in range(count):
+            _vote(magnitude[first + n], direction[first + n], votes, n * DIRECTIONS)
+        multiply(shares, votes, sums)
+        for n in range(count):
+            for cell in range(cells):
+                for d in range(DIRECTIONS):
+                    histograms[first + n, cell * DIRECTIONS + d] = sums[cell, n * DIRECTIONS + d]
     return histograms
 
 
 @helper
-def _add_share(values: np.ndarray, share: float, sums: np.ndarray) -> None:
-    for n in range(len(sums)):
-        sums[n] += share * values[n]
+def _vote(magnitude: np.ndarray, direction: np.ndarray, votes: np.ndarray, column: int) -> None:
+    """Each square of one blob shares its magnitude between the two nearest directions."""
+    for square in range(len(votes)):
+        in_bins = direction_in_bins(direction[square])
+        lower = np.uint32(in_bins)
+        of_upper = magnitude[square] * (in_bins - _f(lower))
+        votes[square, column + lower % DIRECTIONS] = magnitude[square] - of_upper
+        votes[square, column + (lower + 1) % DIRECTIONS] = of_upper
 
 
 @helper
@@ -268,8 +263,8 @@ def orientation_smoothing() -> np.ndarray:
 
 @functools.cache
 def cell_shares() -> np.ndarray:
-    """(side, 4) shares that each cell gets of each square, along an axis of the descriptor grid."""
+    """(16, side²) shares that each cell gets of each square of the descriptor grid."""
     in_cells = DESCRIPTOR_GRID.square_centres()[:, None] / _CELL_SIGMAS
     cell_centres = np.arange(_CELLS) - (_CELLS - 1) / 2
     along = _triangle(in_cells - cell_centres) * _gaussian(in_cells, sigma=_CELLS / 2)
-    return along.astype(np.float32)
+    return np.kron(along, along).T.astype(np.float32, order="C")

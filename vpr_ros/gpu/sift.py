@@ -44,7 +44,7 @@ class _Extractor:
         self._orientation_smoothing = constant(sift.orientation_smoothing())
         self._descriptor_grid = constant(sift.DESCRIPTOR_GRID.positions())
         self._bins = torch.arange(sift.DIRECTIONS, device=device)
-        self._cell_shares = constant(np.kron(sift.cell_shares(), sift.cell_shares()).T)
+        self._cell_shares = constant(sift.cell_shares())
 
     def __call__(self, grey: Tensor, mask: Tensor) -> list[Tensor]:
         """Which rows are no filler, and then the fields of Keypoints."""

@@ -3,10 +3,10 @@
 The numbers here were chosen on the test sequences.
 """
 
-import cv2
 import numpy as np
 
 from vpr_ros.features.masks import resize_mask
+from vpr_ros.features.resizing import by_area
 
 _WIDTH = 96  # of a thumbnail
 _HEIGHT = 72
@@ -27,7 +27,7 @@ _MIN_TEXTURED_BLOCKS = 4  # so that one block in a bare view is not the whole vi
 
 def thumbnail(grey: np.ndarray) -> np.ndarray:
     """A small float32 copy of the image, as (blocks, pixels in a block)."""
-    small = cv2.resize(grey, (_WIDTH, _HEIGHT), interpolation=cv2.INTER_AREA)
+    small = by_area(grey, (_WIDTH, _HEIGHT))
     return _blocks(small.astype(np.float32))
 
 

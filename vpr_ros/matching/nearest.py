@@ -48,9 +48,10 @@ def _nearest(query: Bytes2, match: Bytes2) -> tuple[np.ndarray, np.ndarray]:
         for n in range(len(sums)):
             cosine = np.int32(np.float32(sums[n]) * query_scales[n] * scale)
             highest = max(highest, cosine)
-            second[n] = max(second[n], min(cosine, top[n]))
-            index[n] = np.int32(row) if cosine > top[n] else index[n]
-            top[n] = max(top[n], cosine)
+            best, best_row = top[n], index[n]  # Read first, the loop uses vectors.
+            second[n] = max(second[n], min(cosine, best))
+            index[n] = np.int32(row) if cosine > best else best_row
+            top[n] = max(best, cosine)
         of_match[row] = highest
     return found, of_match
 

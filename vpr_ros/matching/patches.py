@@ -199,8 +199,9 @@ def _partners(cosines: np.ndarray) -> np.ndarray:
         for patch in range(_PATCHES):
             rank = ranks[row, patch]
             highest = max(highest, rank)
-            partners[patch] = np.int32(row) if rank > of_query[patch] else partners[patch]
-            of_query[patch] = max(of_query[patch], rank)
+            best, partner = of_query[patch], partners[patch]  # Read first, the loop uses vectors.
+            partners[patch] = np.int32(row) if rank > best else partner
+            of_query[patch] = max(best, rank)
         of_match[row] = highest
 
     for patch in range(_PATCHES):
