@@ -1,5 +1,9 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
+from paths import ROOT
 from scipy.spatial.transform import Rotation
 
 from vpr_ros import simulation
@@ -139,3 +143,28 @@ def test_closures_that_run_on_into_the_next_session_place_both():
     for n in range(4):
         graph.add_closure(Edge(n, 10 + n, np.eye(4), COVARIANCE))
     assert len(graph.optimize()) == 14
+
+
+LONG_CHAIN = """
+import threading
+from benchmarks.laps import laps
+from vpr_ros.backend.pose_graph import PoseGraph
+
+def solve():
+    route = laps(12_000)
+    graph = PoseGraph()
+    for number, odometry in enumerate(route.odometry):
+        graph.add_keyframe(number, 0, odometry)
+    for edge in [route.closures[0], route.wrong[0]]:
+        graph.add_closure(edge)
+    print(len(graph.optimize()), graph.rejected == route.wrong[:1])
+
+threading.stack_size(2**18)
+threading.Thread(target=solve).start()
+"""
+
+
+def test_a_long_chain_does_not_overflow_the_stack():
+    """A small stack stands in for a longer chain, and a process of its own takes any crash."""
+    printed = subprocess.check_output([sys.executable, "-c", LONG_CHAIN], cwd=ROOT, text=True)
+    assert printed.split() == ["12000", "True"]

@@ -10,6 +10,7 @@ from vpr_ros.core.transforms import to_xyz_quat
 
 # g2o's rotation error is the quaternion's vector part, which is half the angle.
 _HALF_ANGLE = np.diag([1, 1, 1, 0.5, 0.5, 0.5])
+_UPPER_TRIANGLE = np.triu_indices(6)
 
 
 def write_g2o(path: Path, poses: Mapping[Hashable, np.ndarray], edges: Iterable[Edge]) -> None:
@@ -20,7 +21,7 @@ def write_g2o(path: Path, poses: Mapping[Hashable, np.ndarray], edges: Iterable[
 
 def _edge_line(edge: Edge) -> str:
     information = np.linalg.inv(_HALF_ANGLE @ edge.local_covariance() @ _HALF_ANGLE)
-    upper_triangle = information[np.triu_indices(6)]
+    upper_triangle = information[_UPPER_TRIANGLE].tolist()
     return _line("EDGE_SE3:QUAT", edge.a, edge.b, *to_xyz_quat(edge.a_T_b), *upper_triangle)
 
 

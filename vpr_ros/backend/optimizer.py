@@ -12,6 +12,9 @@ from vpr_ros.core.errors import ConfigError
 _ANCHOR_SIGMA = 1e-5  # in metres and radians: far below any edge's, so that an anchor stays put
 # GTSAM's default damping holds back the bending of a long chain, and so takes more iterations.
 _FIRST_DAMPING = 1e-9
+# GTSAM's default order makes a tree as deep as a chain is long, and overflows the stack with it.
+# METIS's is shallow, and quicker for a large graph.
+_METIS_FROM = 10_000  # keyframes
 
 
 def import_gtsam() -> Any:
@@ -38,8 +41,8 @@ class Optimizer:
         self._gtsam = gtsam
         self._numbers = {key: number for number, key in enumerate(keys)}
         self._factors: dict[Edge, Any] = {}
-        self._marginals: Any = None
-        self._marginals_of: Any = None  # the graph
+        self._eliminated: Any = None
+        self._eliminated_of: Any = None  # the graph
         noise = gtsam.noiseModel.Isotropic.Sigma(6, _ANCHOR_SIGMA)
         self._priors = [
             gtsam.PriorFactorPose3(self._numbers[key], gtsam.Pose3(pose), noise)
@@ -64,6 +67,7 @@ class Optimizer:
             graph.add(factor)
         settings = self._gtsam.LevenbergMarquardtParams()
         settings.setlambdaInitial(_FIRST_DAMPING)
+        settings.setOrdering(self._ordering(graph))
         values = self._gtsam.LevenbergMarquardtOptimizer(graph, start.values, settings).optimize()
         return Solution(values, graph.error(values), graph)
 
@@ -72,24 +76,32 @@ class Optimizer:
 
     def least_cost(self, edge: Edge, solution: Solution) -> float:
         """What one more edge would add to the cost, to first order. This takes no solve."""
-        if self._marginals_of is not solution.graph:
+        if self._eliminated_of is not solution.graph:
+            linear = solution.graph.linearize(solution.values)
             try:
-                self._marginals = self._gtsam.Marginals(solution.graph, solution.values)
+                self._eliminated = linear.eliminateMultifrontal(self._ordering(solution.graph))
             except RuntimeError:  # A session that nothing holds yet can move at no cost.
-                self._marginals = None
-            self._marginals_of = solution.graph
-        if self._marginals is None:
+                self._eliminated = None
+            self._eliminated_of = solution.graph
+        if self._eliminated is None:
             return 0.0
-        ends = [self._numbers[edge.a], self._numbers[edge.b]]
-        joint = self._marginals.jointMarginalCovariance(self._gtsam.KeyVector(ends))
-        covariance = np.block([[joint.at(row, column) for column in ends] for row in ends])
+        a, b = self._numbers[edge.a], self._numbers[edge.b]
+        ends = self._gtsam.Ordering()
+        ends.push_back(a)
+        ends.push_back(b)
+        information, _ = self._eliminated.joint(a, b).hessian(ends)
 
         jacobian, residual = self._factor(edge).linearize(solution.values).jacobian()
-        innovation = jacobian @ covariance @ jacobian.T + np.eye(len(residual))
+        innovation = jacobian @ np.linalg.solve(information, jacobian.T) + np.eye(len(residual))
         return float(residual @ np.linalg.solve(innovation, residual)) / 2
 
     def pose(self, key: Hashable, solution: Solution) -> np.ndarray:
         return solution.values.atPose3(self._numbers[key]).matrix()
+
+    def _ordering(self, graph: Any) -> Any:
+        if len(self._numbers) < _METIS_FROM:
+            return self._gtsam.Ordering.ColamdNonlinearFactorGraph(graph)
+        return self._gtsam.Ordering.MetisNonlinearFactorGraph(graph)
 
     def _factor(self, edge: Edge) -> Any:
         if edge not in self._factors:
