@@ -20,7 +20,7 @@ _KINDS = {
     "index": "the descriptor index, up to --keyframes (default: a million)",
     "tree": "the vocabulary tree, up to --keyframes (default: a million)",
     "store": "a store's search, up to --keyframes (default: a million, in 5 GB of TMPDIR)",
-    "scale": "the whole pipeline, up to --keyframes (default: 100,000, in 16 GB of TMPDIR)",
+    "scale": "the pipeline and commands, up to --keyframes (default: 100,000, in 20 GB of TMPDIR)",
     "prune": "recall in twenty simulated sessions under changing light, before and after pruning",
     "backend": "the pose graph on simulated laps, up to --keyframes (default: 10,000)",
     "outage": "eight robots push --keyframes (default: 4,000) while the store is killed",

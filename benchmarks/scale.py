@@ -1,25 +1,21 @@
-"""The whole pipeline in ever larger maps."""
+"""The whole pipeline, and the commands, in ever larger maps."""
 
 import itertools
 import shutil
 import time
-from collections.abc import Iterator
-from contextlib import closing
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks import distractors
+from benchmarks import commands
+from benchmarks.distractor_maps import DistractorMaps
 from benchmarks.sizes import in_new_process, sizes_up_to
 from vpr_ros.bench.harness import KB_PER_MB, Setup, memory_mb, print_table, spread
 from vpr_ros.config import Config
-from vpr_ros.core.keyframe import Keyframe
 from vpr_ros.core.libraries import tune_process
-from vpr_ros.features.describer import Describer
 from vpr_ros.io.recording import open_recording
 from vpr_ros.loop_detector import LoopDetector
-from vpr_ros.maps.place_map import PlaceMap
 
 _FRAMES = 200  # real frames that are timed in each map
 _SMALLEST = 1000  # keyframes of the map that the others are compared with
@@ -34,29 +30,13 @@ class _Measurement:
     peak_mb: float
 
 
-class _DistractorMap:
-    """A map file that grows by keyframes of places that do not exist."""
-
-    def __init__(self, setup: Setup, path: Path) -> None:
-        real = distractors.real_keyframes(setup)
-        blocks = distractors.descriptors(distractors.descriptors_of(real))
-        self._descriptors = itertools.chain.from_iterable(blocks)
-        self._views = distractors.views(distractors.views_of(real))
-        self._signature = Describer(setup.config).signature
-        self._config = replace(setup.config, map_path=str(path))
-
-    def grow_to(self, size: int) -> None:
-        with closing(PlaceMap(self._config, self._signature)) as places:
-            session = places.file.add_session(uid=size, robot="distractors")
-            for number in range(len(places.keyframes), size):
-                keyframe = Keyframe(
-                    number, session, camera=0, frame_id="", stamp_ns=number, travel=float(number)
-                )
-                places.add(keyframe, next(self._views), next(self._descriptors))
-                places.update_tree()
-
-
 def run(setup: Setup) -> None:
+    maps = DistractorMaps(setup)
+    limit = setup.keyframes or _DEFAULT_KEYFRAMES
+    paths = {size: setup.scratch / f"{size}.vpr" for size in sizes_up_to(limit, [*_SIZES, limit])}
+    for size, path in paths.items():
+        maps.write(path, size)
+
     print(
         f"\nThe pipeline maps the first {_FRAMES} frames of the first input "
         "into a map of distractors."
@@ -69,23 +49,17 @@ def run(setup: Setup) -> None:
         "Peak MB",
         "KB for each further keyframe",
     ]
-    print_table(header, _grow(setup, setup.keyframes or _DEFAULT_KEYFRAMES))
+    # Each large map and the small one go back to back, so that both meet the same load.
+    rows = (
+        _row(size, _measure_copy(setup, path), _measure_copy(setup, paths[min(paths)]))
+        for size, path in paths.items()
+    )
+    print_table(header, rows)
 
-
-def _grow(setup: Setup, limit: int) -> Iterator[list[object]]:
-    large_path = setup.scratch / "large.vpr"
-    small_path = setup.scratch / "small.vpr"
-    large_map = _DistractorMap(setup, large_path)
-
-    for size in sizes_up_to(limit, [*_SIZES, limit]):
-        large_map.grow_to(size)
-        if not small_path.exists():
-            shutil.copy(large_path, small_path)
-
-        # Back to back, so that both meet the same load on the machine.
-        large = _measure_copy(setup, large_path)
-        small = _measure_copy(setup, small_path)
-        yield _row(size, large, small)
+    print("\nSeconds for a command on each map. The first input is localized, and merged into it.")
+    seconds = [commands.seconds_on(path, setup) for path in paths.values()]
+    by_name = ([f"`{name}`", *(f"{each[name]:.1f}" for each in seconds)] for name in seconds[0])
+    print_table(["Command", *map(str, paths)], by_name)
 
 
 def _row(size: int, large: _Measurement, small: _Measurement) -> list[object]:

@@ -23,9 +23,10 @@ from vpr_ros.tools.offline import OfflineRun
 # hit just one.
 _ROUNDS = 4
 _BYTES_PER_KB = 1e3
-_PROCESSOR = "processor time"  # of all threads together
+_TOTAL = "Keyframe"
+_PROCESSOR = "Its processor time"  # of all threads together
 
-# One keyframe's milliseconds in each stage, as "total", and as _PROCESSOR.
+# One keyframe's milliseconds in each stage, as _TOTAL, and as _PROCESSOR.
 StageTimes = dict[str, float]
 
 
@@ -36,39 +37,47 @@ class _Measurement:
 
 
 def run(setup: Setup) -> None:
-    for path, recording in setup.recordings.items():
+    columns = []
+    for recording in setup.recordings.values():
         frames = list(recording.frames())
-        _compare(setup, path.name, frames)
+        column, resources = _compare(setup, frames)
+        columns.append(column)
 
+    print("\nIn ms. A keyframe's stages follow each other, but features and tree run in describe.")
+    header = ["", *(path.name for path in setup.recordings)]
+    print_table(header, ([name, *(each.get(name) for each in columns)] for name in columns[0]))
+    print(f"\nOn the last input: {resources}")
     if importlib.util.find_spec("rclpy"):
-        run_with_node("latency", setup, frames)  # on the last recording
+        run_with_node("latency", setup, frames)
 
 
-def _compare(setup: Setup, name: str, frames: list[Frame]) -> None:
+def _compare(setup: Setup, frames: list[Frame]) -> tuple[dict[str, str], str]:
+    """The table's cells by the names of their rows, and the line on resources."""
     folder = setup.scratch / "images"
     _write_images(folder, frames)
 
-    default_times = []
-    rtabmap_times = []
+    times = []
+    rtabmap_ms = []
     replays_ms = []
     for _ in range(_ROUNDS):
-        rtabmap_times += _time_rtabmap(folder)
+        rtabmap_ms += _time_rtabmap(folder)
         default = _measure(setup.config, frames, serial=False)
-        default_times += default.times
+        times += default.times
         replays_ms.append(_replay_ms(setup.config, frames))
     all_cores = setup.config.thread_count() + 1  # The network leaves one to the local features.
     plain_config = replace(setup.config, device="cpu", precision="float32", threads=all_cores)
     plain = _measure(plain_config, frames, serial=True)
 
-    print(
-        f"\n{name}: median / 99th percentile in ms, over keyframes. "
-        "features and tree run during describe."
-    )
-    others = {"plain": plain.times, "RTAB-Map": rtabmap_times}
-    _print_stages({"default": default_times, **others})
-    _print_ratios(default_times, others)
-    print(default.resources)
-    print(f"\nA replay, which works ahead, takes {np.median(replays_ms):.1f} ms a frame in all.")
+    cells = {stage: spread(_stage_ms(times, stage)) for stage in (*STAGES, _TOTAL, _PROCESSOR)}
+    del cells["decode"]  # It was done beforehand.
+    cells["Plain keyframe"] = spread(_stage_ms(plain.times, _TOTAL))
+    cells["Replay, for each frame"] = f"{np.median(replays_ms):.1f}"
+    if rtabmap_ms:
+        of_keyframe = np.median(_stage_ms(times, _TOTAL)) / np.median(rtabmap_ms)
+        cells["RTAB-Map"] = spread(rtabmap_ms)
+        cells["Keyframe over RTAB-Map's median"] = f"{of_keyframe:.2f}"
+        cells["Replay over RTAB-Map's mean"] = f"{np.median(replays_ms) / np.mean(rtabmap_ms):.2f}"
+    return cells, default.resources
 
 
 def _replay_ms(config: Config, frames: list[Frame]) -> float:
@@ -85,29 +94,8 @@ def _write_images(folder: Path, frames: list[Frame]) -> None:
         cv2.imwrite(str(folder / f"{number}.png"), frame.image())
 
 
-def _print_stages(contestants: dict[str, list[StageTimes]]) -> None:
-    rows = []
-    for stage in (*STAGES, "total", _PROCESSOR):
-        cells = [spread(_stage_ms(times, stage)) for times in contestants.values()]
-        rows.append([stage, *cells])
-    print_table(["Stage", *contestants], rows)
-
-
-def _print_ratios(default_times: list[StageTimes], others: dict[str, list[StageTimes]]) -> None:
-    ratios = []
-    for name, times in others.items():
-        if times:
-            ratio = _median_total_ms(default_times) / _median_total_ms(times)
-            ratios.append(f"{ratio:.2f} times {name}")
-    print("\n" + ", ".join(ratios))
-
-
 def _stage_ms(times: list[StageTimes], stage: str) -> list[float]:
     return [of_keyframe[stage] for of_keyframe in times if stage in of_keyframe]
-
-
-def _median_total_ms(times: list[StageTimes]) -> np.floating:
-    return np.median(_stage_ms(times, "total"))
 
 
 def _measure(config: Config, frames: list[Frame], serial: bool) -> _Measurement:
@@ -123,7 +111,7 @@ def _measure(config: Config, frames: list[Frame], serial: bool) -> _Measurement:
             result = detector.process(decoded)
             processor_ms = MS_PER_S * (time.process_time() - started_s)
             if result.keyframe:
-                times.append({**result.stage_ms, "total": result.ms, _PROCESSOR: processor_ms})
+                times.append({**result.stage_ms, _TOTAL: result.ms, _PROCESSOR: processor_ms})
 
         database = detector.places.file.database
         database.commit()
@@ -141,7 +129,7 @@ def _decoded(frame: Frame) -> Frame:
     return replace(frame, image=lambda: image)
 
 
-def _time_rtabmap(folder: Path) -> list[StageTimes]:
+def _time_rtabmap(folder: Path) -> list[float]:
     """RTAB-Map's own timing of each frame, without reading the image; none if it is not installed.
 
     It runs in appearance-only mode, with its defaults.
@@ -154,4 +142,4 @@ def _time_rtabmap(folder: Path) -> list[StageTimes]:
         [program, str(folder)], cwd=folder.parent, capture_output=True, text=True, check=False
     )
     times_s = re.findall(r"iteration.* time=([\d.]+)s/", finished.stdout)
-    return [{"total": MS_PER_S * float(seconds)} for seconds in times_s]
+    return [MS_PER_S * float(seconds) for seconds in times_s]

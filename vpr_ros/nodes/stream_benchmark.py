@@ -153,6 +153,7 @@ def _row(camera: _Camera, sent: int, elapsed_s: float) -> list[object]:
         len(answers),
         dropped,
         len(keyframes),
+        spread([answer.message.processing_ms for answer in keyframes]),
         spread(handled_ms),
         round(memory_mb(camera.process.pid)),
     ]
@@ -178,6 +179,7 @@ def main(what: str, folder: Path, minutes: float) -> None:
         "Answered",
         "Dropped",
         "Keyframes",
+        "Keyframe, ms",
         "Latency, ms",
         "Node's memory, MB",
     ]

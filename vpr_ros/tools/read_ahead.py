@@ -127,9 +127,14 @@ def _loaded(load: Loader) -> Loader:
 
 
 def _charged(result: Result, job: _Job) -> Result:
+    """As in the node, features and the tree cost nothing while the network runs beside them."""
     if not result.keyframe:
         return result
     ahead_ms = job.stopwatch.stage_ms
     stage_ms = {stage: ms + ahead_ms.get(stage, 0) for stage, ms in result.stage_ms.items()}
-    ms = result.ms + job.stopwatch.total_ms - ahead_ms["decode"]
+    network_ms = ahead_ms.get("describe", 0) - ahead_ms.get("features", 0)
+    overlap_ms = min(network_ms, stage_ms.get("features", 0) + stage_ms.get("tree", 0))
+    if "describe" in stage_ms:
+        stage_ms["describe"] -= overlap_ms
+    ms = result.ms + job.stopwatch.total_ms - ahead_ms["decode"] - overlap_ms
     return replace(result, stage_ms=stage_ms, ms=ms)
