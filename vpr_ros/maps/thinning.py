@@ -1,7 +1,6 @@
 """Chooses the views that a map can best do without."""
 
 import bisect
-import functools
 import heapq
 import math
 import random
@@ -15,12 +14,13 @@ import numpy as np
 
 from vpr_ros.core.closure import Closure
 from vpr_ros.core.keyframe import Chain, Keyframe
-from vpr_ros.features.appearance import unit
+from vpr_ros.features.appearance import DESCRIPTOR_SIZE
+from vpr_ros.index.arrays import grown
 from vpr_ros.index.zones import may_be_one_zone
 from vpr_ros.maps.map_file import MapFile
 from vpr_ros.maps.topology import SAME_PLACE
 
-# These numbers are chosen. `vpr bench --what prune` measures them together.
+# These numbers are chosen. `python -m benchmarks prune` measures them together.
 _NEIGHBOURS = 24  # views compared to either side, which bounds the time at a much visited place
 _LOSS_PER_STEP = 0.05  # beside 1 - cosine, so that the nearer of two like views stands in better
 _OTHER_PASS_LOSS = 0.1  # without global descriptors: a later pass stores only what looks different
@@ -35,7 +35,6 @@ _BORROW_FROM = (0, 1, -1, 2, -2)  # keyframes further on, nearest first
 _MAX_HOLE = 2 * SAME_PLACE  # The middle of a wider stretch without views has none of its place.
 _LAST_VIEW_LOSS = 1000.0  # for each step of such a stretch: far above any other loss
 _MAX_TRAVEL = 1e9  # beyond that of any chain
-_CACHED_DESCRIPTORS = 4096  # 12 MB
 
 
 class _Stop(NamedTuple):
@@ -64,6 +63,30 @@ class Dropped:
     was_last: bool  # No other view shows its place.
 
 
+class _Descriptors:
+    """Each is read from the file only once, since views are weighed again and again."""
+
+    def __init__(self, file: MapFile) -> None:
+        self._file = file
+        self._rows = np.zeros((0, DESCRIPTOR_SIZE), np.int8)  # by keyframe
+        self._lengths = np.zeros(0, np.float32)  # 0 until it is read
+
+    def cosines(self, keyframe: Keyframe, others: list[Keyframe]) -> np.ndarray | None:
+        """None in a map without global descriptors."""
+        self._rows = grown(self._rows, len(self._file.keyframes))
+        self._lengths = grown(self._lengths, len(self._file.keyframes))
+        ids = np.array([keyframe.id, *(other.id for other in others)])
+        for number in ids[self._lengths[ids] == 0].tolist():
+            data = self._file.descriptor_bytes(self._file.keyframes[number])
+            if not data:
+                return None
+            self._rows[number] = np.frombuffer(data, np.int8)
+            self._lengths[number] = max(float(np.linalg.norm(self._rows[number])), 1)
+        rows = self._rows[ids].astype(np.float32)
+        lengths = self._lengths[ids]
+        return rows[1:] @ rows[0] / (lengths[1:] * lengths[0])
+
+
 class Thinning:
     """What is lost with a view is its unlikeness to the most like views before and after it.
 
@@ -75,7 +98,7 @@ class Thinning:
 
     def __init__(self, file: MapFile) -> None:
         self._file = file
-        self._descriptor = functools.lru_cache(_CACHED_DESCRIPTORS)(self._read_descriptor)
+        self._descriptors = _Descriptors(file)
         self._matches = Counter(closure.match for closure in file.closures())
         # A view is listed along its own chain, and along that of its anchor.
         self._stops: dict[Chain, list[_Stop]] = defaultdict(list)
@@ -207,14 +230,10 @@ class Thinning:
         return others, np.array(offsets)
 
     def _unlikeness(self, keyframe: Keyframe, others: list[Keyframe]) -> np.ndarray:
-        own = self._descriptor(keyframe)
-        descriptors = list(map(self._descriptor, others))
-        if len(own) and all(map(len, descriptors)):
-            return (1 - np.array(descriptors) @ own).clip(min=0)
+        cosines = self._descriptors.cosines(keyframe, others)
+        if cosines is not None:
+            return (1 - cosines).clip(min=0)
         return _OTHER_PASS_LOSS * np.array([other.chain != keyframe.chain for other in others])
-
-    def _read_descriptor(self, keyframe: Keyframe) -> np.ndarray:
-        return unit(np.frombuffer(self._file.descriptor_bytes(keyframe), np.int8))
 
 
 @dataclass(frozen=True)

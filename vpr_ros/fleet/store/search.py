@@ -12,7 +12,7 @@ from vpr_ros.fleet.store.connection import Connection
 from vpr_ros.fleet.store.schema import SIGNS
 from vpr_ros.index.descriptor_index import EXACT_UP_TO
 
-# These trade time for recall, which `vpr bench --what store` measures.
+# These trade time for recall, which `python -m benchmarks store` measures.
 SHORTLIST = 2000  # rows that the graph of sign bits proposes
 _FINALISTS_PER_RESULT = 10
 # Keyframes come in sequence, so the neighbours of a good match catch most of what the bits miss.
