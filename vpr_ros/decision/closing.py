@@ -7,6 +7,7 @@ from vpr_ros.core.closure import Closure, PoseKind
 from vpr_ros.core.keyframe import Keyframe
 from vpr_ros.core.outcome import Outcome
 from vpr_ros.core.transforms import distance_m
+from vpr_ros.features.depth import has_depth
 from vpr_ros.features.view import View
 from vpr_ros.filter.policy import Verdict
 from vpr_ros.health.weakening import weakened
@@ -20,6 +21,7 @@ from vpr_ros.priors.drift import Drift
 _MAX_SIGMAS = 4  # Odometry misses a right pose by more about once in a thousand times.
 _OTHER_PASS_WITHIN = 2  # travel from the best match
 _OTHER_PASS_QUALITY = 0.4  # of the best match's: less would add little to the graph
+_GUIDED_CHOICES = 2  # Each costs as much as a closure's own pose.
 
 
 def close(
@@ -70,11 +72,17 @@ def passes(verdict: Verdict, compared: Sequence[Pair], count: int) -> list[Candi
 
 
 def second_choices(verdict: Verdict, compared: Sequence[Pair]) -> list[Candidate]:
-    """The view of the same place that may give a metric pose, if the accepted one gives none."""
+    """The views of the same place that may give a metric pose, if the accepted one gives none."""
     accepted = compared[verdict.candidate].candidate
-    best = max(_beside(verdict, compared), key=lambda candidate: candidate.inliers)
-    is_better = best.inliers > max(accepted.inliers, FAILED_BELOW_INLIERS)
-    return [best] if is_better and best.view.features.focal_px else []
+    beside = _beside(verdict, compared)
+    best = max(beside, key=lambda candidate: candidate.inliers)
+    if best.inliers > max(accepted.inliers, FAILED_BELOW_INLIERS):
+        return [best] if best.view.features.focal_px else []
+    if accepted.inliers >= FAILED_BELOW_INLIERS:
+        return []
+    # In other light, the patches often align a neighbour better than the view that agrees best.
+    others = [each for each in beside if each is not accepted and has_depth(each.view.features)]
+    return others[:_GUIDED_CHOICES]
 
 
 def of_other_cameras(verdict: Verdict, compared: Sequence[Pair]) -> list[Pair]:

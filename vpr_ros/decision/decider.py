@@ -168,7 +168,7 @@ class Decider:
             rows = [row for row, each in enumerate(compared) if each.query is query]
             candidates = [compared[row].candidate for row in rows]
             earlier = self._earlier(query)
-            own = prior_of(query, candidates, earlier, self._drift, self._places.topology)
+            own = prior_of(query, candidates, earlier, self._drift, self._places)
             prior.sigmas[rows] = own.sigmas
             prior.nearness[rows] = own.nearness
         return prior
@@ -301,7 +301,7 @@ class Decider:
         remembered.link = None
         for closure in retracted:
             self._route_check.drop(closure)
-        self._drift.forget_closure()
+            self._drift.forget_closure()
         return retracted
 
     def _refuted_by_the_route(self, posterior: Posterior) -> list[Closure]:

@@ -44,7 +44,7 @@ _LOOSE_RATIO = 0.97
 _MAX_POINTS = 250  # More would cost time, and add little against the errors that they share.
 _MIN_INLIERS = 22
 # Triangulated depths are too loose to expose matches that repeated texture has shifted together.
-_MIN_INLIERS_IF_TRIANGULATED = 3 * _MIN_INLIERS
+MIN_INLIERS_IF_TRIANGULATED = 3 * _MIN_INLIERS
 _MIN_INLIERS_WITH_DEPTH = 12
 _MIN_METRIC_INLIER_SHARE = 0.35
 # As a share of the distance to the scene. Beyond it, few depths or a wide baseline let a pose slide
@@ -181,7 +181,7 @@ def _metric(
     points: PointPairs, best: Adjustment, scale_sigma: float, lean: float = 0.0
 ) -> RelativePose | None:
     is_triangulated = scale_sigma > LocalFeatures.scale_sigma
-    min_inliers = _MIN_INLIERS_IF_TRIANGULATED if is_triangulated else _MIN_INLIERS
+    min_inliers = MIN_INLIERS_IF_TRIANGULATED if is_triangulated else _MIN_INLIERS
     if best.inliers.sum() < max(min_inliers, _MIN_METRIC_INLIER_SHARE * len(points)):
         return None
     with_depth = best.inliers & points.with_depth()

@@ -6,20 +6,24 @@ standard deviations they miss each candidate. A zone rules a keyframe out before
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from vpr_ros.core.closure import PoseKind
+from vpr_ros.core.closure import PoseKind, RelativePose
 from vpr_ros.core.keyframe import Keyframe
 from vpr_ros.core.transforms import between, distance_m
 from vpr_ros.features.depth import has_depth
+from vpr_ros.features.view import View
 from vpr_ros.filter.cues import FREE_SIGMAS
 from vpr_ros.index import positions
+from vpr_ros.maps.places import Places
 from vpr_ros.maps.topology import Topology
 from vpr_ros.matching.candidates import Candidate, Query
-from vpr_ros.poses.relative import relative_pose
+from vpr_ros.poses.posing import measure_pose
+from vpr_ros.poses.relative import MIN_INLIERS_IF_TRIANGULATED, relative_pose
 from vpr_ros.priors.drift import Drift
 
 HINT_HOLDS_FOR_TRAVEL = 3.0  # enough to localize, and too little to drive far
@@ -56,19 +60,26 @@ def prior_of(
     candidates: Sequence[Candidate],
     earlier: Sequence[Query],
     drift: Drift,
-    topology: Topology,
+    places: Places,
 ) -> Prior:
     """The source that misses a candidate most decides. A hint takes the place of odometry."""
     keyframes = [candidate.keyframe for candidate in candidates]
     way = [each.keyframe for each in [*earlier[-_REACH_QUERIES:], query]]
-    prior = _by_hint(query, candidates, topology) or _by_odometry(query, candidates, drift)
+    pose_of = partial(_pose, query, places, {each.keyframe: each.view for each in earlier})
+    prior = _by_hint(query, candidates, places.topology)
+    prior = prior or _by_odometry(query, candidates, drift, pose_of)
     # These can only object. A frozen receiver would agree with every candidate.
     others = np.fmax(_by_receiver(way, keyframes), _by_external_poses(query, way, keyframes))
     objections = np.where(others > FREE_SIGMAS, others, np.nan)
     return Prior(np.fmax(prior.sigmas, objections), prior.nearness)
 
 
-def _by_odometry(query: Query, candidates: Sequence[Candidate], drift: Drift) -> Prior:
+def _by_odometry(
+    query: Query,
+    candidates: Sequence[Candidate],
+    drift: Drift,
+    pose_of: Callable[[Candidate], RelativePose],
+) -> Prior:
     """A camera may stand well beside the mapped route. Then only its measured pose can tell."""
     keyframe = query.keyframe
     sigmas = np.array([drift.sigmas(keyframe, each.keyframe) for each in candidates])
@@ -76,26 +87,30 @@ def _by_odometry(query: Query, candidates: Sequence[Candidate], drift: Drift) ->
     for row, candidate in enumerate(candidates):
         if sigmas[row] <= _FAR_SIGMAS:
             nearness[row] = drift.nearness(keyframe, candidate.keyframe)
-        if sigmas[row] > _BESIDE_SIGMAS:
-            by_pose = _sigmas_of_pose(query, candidate, drift)
-            if by_pose <= _CONFIRMING_SIGMAS:
+        if sigmas[row] > _BESIDE_SIGMAS and _is_worth_a_pose(query, candidate, drift):
+            pose = pose_of(candidate)
+            by_pose = drift.sigmas(keyframe, candidate.keyframe, pose)
+            if pose.kind is PoseKind.METRIC and by_pose <= _CONFIRMING_SIGMAS:
                 sigmas[row] = by_pose
                 nearness[row] = 1
     return Prior(sigmas, nearness)
 
 
-def _sigmas_of_pose(query: Query, candidate: Candidate, drift: Drift) -> float:
-    """NaN without a metric pose, and where one would be of no use."""
-    features = query.view.features
+def _is_worth_a_pose(query: Query, candidate: Candidate, drift: Drift) -> bool:
+    needed = _POSE_INLIERS if has_depth(query.view.features) else MIN_INLIERS_IF_TRIANGULATED
     match = candidate.keyframe
-    verification = candidate.verification
-    if not verification or verification.inliers < _POSE_INLIERS or not has_depth(features):
-        return math.nan
     may_close = match.id < query.before and not candidate.stayed_in_sight
-    if not may_close or not drift.is_exact(query.keyframe, match):
-        return math.nan
-    pose = relative_pose(features, candidate.view.features, verification.pairs)
-    return drift.sigmas(query.keyframe, match, pose) if pose.kind is PoseKind.METRIC else math.nan
+    return candidate.inliers >= needed and may_close and drift.is_exact(query.keyframe, match)
+
+
+def _pose(
+    query: Query, places: Places, neighbours: Mapping[Keyframe, View], candidate: Candidate
+) -> RelativePose:
+    """With depth, the two views are enough, and quicker than their landmarks."""
+    features = query.view.features
+    if has_depth(features) and candidate.verification:
+        return relative_pose(features, candidate.view.features, candidate.verification.pairs)
+    return measure_pose(query, candidate, places, neighbours).by_points
 
 
 def _by_receiver(way: list[Keyframe], keyframes: list[Keyframe]) -> list[float]:
