@@ -29,6 +29,7 @@ def detect(sequence, out, *options):
         ("lip6_outdoor", 0.93),
         ("courthouse", 0.62),
         ("nordland_tiny", 0.62),
+        ("sped_tiny", 0.48),
         ("lab_kidnap", 0.8),
         ("tower_revisited", 0.67),
     ],
@@ -100,7 +101,7 @@ def test_coarse_poses_correct_it_without_calibration(sequence, trajectory_m, tmp
 def test_one_camera_with_odometry_gives_no_wrong_pose_indoors(tmp_path):
     result = detect("euroc_v101", tmp_path, "--right-topic", "none")
     assert result["false"] == 0
-    assert result["metric_recall"] >= 0.6
+    assert result["metric_recall"] >= 0.7
 
 
 def test_orb_takes_no_pose_from_a_flat_scene(tmp_path):

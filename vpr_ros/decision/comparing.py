@@ -15,12 +15,11 @@ from vpr_ros.maps.places import Places, Ranking
 from vpr_ros.maps.topology import SAME_PLACE, Topology
 from vpr_ros.matching.candidates import Candidate, Query
 from vpr_ros.matching.guided import FAILED_BELOW_INLIERS, guided_matches
-from vpr_ros.matching.patches import compare_patches, textured
+from vpr_ros.matching.patches import PROMISING_AGREEMENT, compare_patches, textured
 from vpr_ros.matching.verification import verify
 
 # These numbers only share out the time. Points cost ten times what patches do, and guided points
 # half as much as the network.
-_PROMISING_AGREEMENT = 0.035  # twice what unrelated views reach
 _GOOD_AGREEMENT = 0.1
 _GUIDED_ON_TRACK = 0.02  # the least agreement, where a likely track goes on
 _GUIDED_OFF_TRACK = 0.06
@@ -105,10 +104,10 @@ def _worth_verifying(
         return set()
     # A recent keyframe is often the best, and must not keep an older one from its turn.
     best = next((each for each in ranked if each.keyframe.id < query.before), ranked[0])
-    if is_following or best.agreement >= _PROMISING_AGREEMENT:
+    if is_following or best.agreement >= PROMISING_AGREEMENT:
         chosen.append(best.keyframe)
     (offsets,) = topology.offsets([best.keyframe], [each.keyframe for each in ranked])
-    needed = np.clip(_CLOSE_RIVAL * best.agreement, _PROMISING_AGREEMENT, _GOOD_AGREEMENT)
+    needed = np.clip(_CLOSE_RIVAL * best.agreement, PROMISING_AGREEMENT, _GOOD_AGREEMENT)
     rivals = itertools.compress(ranked, np.abs(offsets) > SAME_PLACE)
     chosen += [rival.keyframe for rival in rivals if rival.agreement >= needed][:1]
     return set(chosen)

@@ -14,7 +14,6 @@ _LOOKS_BACK = (3, 6, 12, 24)
 # The camera has been away from a candidate if a keyframe since has less than this share of its
 # agreement with the query. Agreement along a straight street wavers by less.
 _AWAY = 0.6
-_NOISE_AGREEMENT = 0.018  # what unrelated views reach
 
 
 def stayed_in_sight(
@@ -39,7 +38,7 @@ def _has_stayed(keyframe: Keyframe, way: dict[Keyframe, float]) -> bool:
     since = [agreement for other, agreement in way.items() if other.id > keyframe.id]
     if keyframe not in way or not since:
         return False
-    return min(since) > max(_AWAY * way[keyframe], _NOISE_AGREEMENT)
+    return min(since) > max(_AWAY * way[keyframe], patches.NOISE_AGREEMENT)
 
 
 def _sampled(query: Query, earlier: Sequence[Query]) -> list[Query]:

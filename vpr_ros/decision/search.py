@@ -19,7 +19,7 @@ WORDS_POOLED = 4
 _RECENT_RANKS = 3  # A recent keyframe is a candidate only if it is among so many best of all.
 _LEADS = 3  # places that are followed into the next query's candidates
 _FAINTEST_LEAD = 1e-4  # the least belief in one
-_LIKELY_LEAD = 0.05  # from which its next match is worth the time of local features
+_LIKELY_LEAD = 0.002  # from which its next match is worth the time of local features
 # Travel ahead of a lead, just beyond which its next match may be. Only the best gets them all.
 _AHEAD = (0.25, 0.75, 1.5, 2.5)
 _AHEAD_OF_RIVALS = _AHEAD[:3]

@@ -22,9 +22,10 @@ _WINDOW_SIGMA_CELLS = 0.4
 DESCRIPTOR_SIZE = _CELL_ROWS * _CELL_COLUMNS * PATCH_SIZE
 
 # A step is 0 where the mean cosine between two keyframes' tokens is _STILL_LIKENESS, and reaches 1
-# where it is lower by _LIKENESS_RANGE. Both were chosen on the test sequences.
-_STILL_LIKENESS = 0.92
-_LIKENESS_RANGE = 0.32
+# where it is lower by _LIKENESS_RANGE. Both were chosen on the test sequences. They give the steps
+# that released maps hold, whose noisier network saw any two keyframes as a little less alike.
+_STILL_LIKENESS = 0.945
+_LIKENESS_RANGE = 0.345
 MIN_STEP = 0.05  # Above 0, so that every keyframe adds some travel.
 
 _MEMORY = 30  # keyframes over which the running mean forgets; chosen on the test sequences

@@ -7,13 +7,13 @@ import numpy as np
 
 from vpr_ros.filter.cues import FREE_SIGMAS, RULED_OUT_SIGMAS
 from vpr_ros.filter.measurements import Measurements
-from vpr_ros.matching.guided import FAILED_BELOW_INLIERS
+from vpr_ros.matching.guided import FAILED_BELOW_INLIERS, RELIGHTINGS
+from vpr_ros.matching.patches import NOISE_AGREEMENT, PROMISING_AGREEMENT
 
 # Of the keyframes at a place, those with less than this share of the likeliest one's belief are
 # passed over, even if they look more alike.
 _PLAUSIBLE_SHARE = 0.5
-_LEAST_AGREEMENT = 0.015  # Unrelated views reach about this.
-_LEAST_INLIERS = 20  # And they have fewer inliers than this.
+_LEAST_INLIERS = 20  # Unrelated views have fewer.
 _LEAST_UNCHECKED = 0.06  # for a small image, unless it has
 _LEAST_GUIDED = 12  # so many guided inliers
 
@@ -52,6 +52,7 @@ class Posterior:
         if not is_eligible.any():
             is_plausible = beliefs >= _PLAUSIBLE_SHARE * beliefs.max()
             fits = (2 * self.coasting <= self.revisit) | (pairs["prior_sigmas"] <= FREE_SIGMAS)
+            fits |= ~pairs["is_small"] & (pairs["agreement"] >= PROMISING_AGREEMENT)
             is_eligible = is_plausible & fits & shows_something(pairs)
         is_eligible &= is_sure & ~pairs["stayed_in_sight"]
         is_eligible &= ~(pairs["prior_sigmas"] > RULED_OUT_SIGMAS)
@@ -89,6 +90,7 @@ class Posterior:
 def shows_something(pairs: np.ndarray) -> np.ndarray:
     """A track coasts over an image that shows nothing, but cannot say whose partner that is."""
     is_unchecked = pairs["is_small"] & ~(pairs["guided_inliers"] >= _LEAST_GUIDED)
-    is_alike = pairs["agreement"] >= np.where(is_unchecked, _LEAST_UNCHECKED, _LEAST_AGREEMENT)
+    is_alike = pairs["agreement"] >= np.where(is_unchecked, _LEAST_UNCHECKED, NOISE_AGREEMENT)
+    is_alike &= ~(is_unchecked & (pairs["relighting"] < min(RELIGHTINGS)))  # No light excuses it.
     has_points = ~is_unchecked & (pairs["inliers"] >= _LEAST_INLIERS)
     return is_alike | has_points | (pairs["prior_sigmas"] <= FREE_SIGMAS)

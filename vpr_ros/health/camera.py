@@ -21,8 +21,8 @@ _MAX_BEND = 0.04  # how far a point near the image's edge is displaced, as a sha
 _MAX_OFF_CENTRE = 0.08  # of the focal length
 _EDGE_PERCENTILE = 95  # of the points' radii
 # A camera that moves straight ahead shows little of its lens, and a fit then follows the noise. So
-# a cause must lower the cost by this share. On the sound sequences, none reaches 0.07.
-_MIN_COST_SAVED = 0.1
+# a cause must lower the cost by this share. Short stretches of the sound sequences reach 0.12.
+_MIN_COST_SAVED = 0.15
 _NEW_SEARCHES = 3  # Each gets nearer.
 _NEW_COST_SHARE = 0.75  # New motions fit a sound lens somewhat better too, by chance.
 _RIVAL_SHARE = 0.8  # A cause that saves this share of what the best one does is named too.

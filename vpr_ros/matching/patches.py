@@ -16,6 +16,8 @@ from vpr_ros.core.products import COLUMNS, invert_3x3, multiply
 from vpr_ros.features.appearance import GRID, unit
 
 # These were chosen on the test sequences.
+NOISE_AGREEMENT = 0.018  # what unrelated views reach
+PROMISING_AGREEMENT = 0.035  # twice that
 _NEIGHBOUR_CELLS = 2  # Patches up to this many rows and columns apart are neighbours.
 _SHIFT_TOLERANCE_CELLS = 1  # Shifts that differ by no more than this are alike.
 
