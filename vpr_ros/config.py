@@ -97,7 +97,7 @@ class Config:
 
     global_descriptor: str = parameter(
         "dinov2",
-        "`dinov2`, `none` (vocabulary tree alone, no torch), a `.pt2` file or an entry point's "
+        "`dinov2`, `none` (vocabulary tree alone), a `.pt2` file or an entry point's "
         "name.",
     )
     weights: str = parameter(

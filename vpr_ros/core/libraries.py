@@ -21,8 +21,8 @@ _M_MMAP_THRESHOLD = -3
 # Above the size of any one array of a frame, and of all of them together.
 _LARGEST_HEAP_BLOCK_BYTES = 16 << 20
 _KEPT_HEAP_BYTES = 128 << 20
-# The network needs the GIL for a moment between any two of its operations. By Python's default, the
-# other core could keep it waiting for 5 ms.
+# In torch, the network needs the GIL for a moment between any two of its operations. By Python's
+# default, the other core could keep it waiting for 5 ms.
 _SWITCH_INTERVAL_S = 2e-5
 # The turns that an idle thread of the network spins before it sleeps. OpenMP's own 300,000 take
 # milliseconds, in which a busy machine may keep the thread that it waits for from running.
