@@ -26,7 +26,7 @@ FIRST_GUESS = Path(__file__).with_name("first_guess.json")
 # A wrong revisit must lose by these log-odds: for each step, and for its start.
 _WRONG_MARGIN = 0.2
 _WRONG_ENTRY_MARGIN = 2.0
-_WRONG_COST = 8.0  # beside that of a miss
+_WRONG_COST = 11.0  # beside that of a miss
 _HOPELESS = 5.0  # A stretch whose wrong ways gain more than this counts for less and less.
 # A revisit counts while it wins or loses by less than this, so that hopeless ones drag no weight.
 _RIGHT_MARGIN = 1.0
