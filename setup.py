@@ -24,6 +24,7 @@ setup(
         "opencv-python-headless>=4.5.4",
         "packaging>=24.2",  # The setuptools that torch brings fails with Ubuntu's older one.
         "pillow>=9",
+        "pyproj>=3.3",
         "python-dateutil>=2.8",
         "pyyaml>=5.4",
         "rosbags>=0.11,<0.12",

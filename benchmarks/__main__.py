@@ -11,6 +11,7 @@ _KINDS = {
     "accuracy": "recall after each stage; each INPUT is a sequence",
     "poses": "the closures' poses and the corrected path; sequences with groundtruth.txt",
     "localization": "the rest of a sequence in a map of its start, made with its true poses",
+    "survey": "the survey's predictions, against the rest of each sequence and simulated drives",
     "rig": "several cameras in the simulated warehouse: accuracy, and cost at video rate",
     "stress": "recall and false closures on harder versions of the sequences, without a fit",
     "methods": "every step of `vpr retrieve`, on sequences with two passes",

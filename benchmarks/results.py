@@ -17,6 +17,7 @@ _FITTED_TO = (
     "sped_tiny teach_repeat tower_floors tower_revisited tum_fr1_desk warehouse short_laps"
 )
 _WITH_POSES = "euroc_v101 hololens tum_fr1_desk night_gallery castle_church kitti00"
+_SURVEYED = "tower_floors lip6_outdoor corridor rtabmap_samples kitti00"
 _AT_SCALE = "gardens_night rtabmap_samples"
 
 # Each table's command, and its inputs within DATA.
@@ -24,6 +25,7 @@ TABLES = {
     "accuracy": ("training", _FITTED_TO),
     "poses": ("benchmarks poses", _WITH_POSES),
     "localization": ("benchmarks localization", "tum_fr1_desk euroc_v101"),
+    "survey": ("benchmarks survey", _SURVEYED),
     "rig": ("benchmarks rig", ""),
     "day-night": ("benchmarks aligned", "gardens_night"),
     "methods": ("benchmarks methods", "gardens_night nordland_tiny courthouse"),

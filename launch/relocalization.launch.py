@@ -8,16 +8,9 @@ from launch_ros.actions import Node
 from launch import LaunchDescription
 from vpr_ros.config import LocalizationConfig
 from vpr_ros.nodes import launching
-from vpr_ros.nodes.launch_arguments import COMMON, PARAMETERS, TOPICS, Argument
+from vpr_ros.nodes.launch_arguments import COMMON, LOCALIZATION, PARAMETERS, TOPICS, Argument
 
-OWN = (
-    Argument("publish_tf", "false", "Publish map -> odom, in place of AMCL"),
-    Argument(
-        "max_sigma_m",
-        str(LocalizationConfig.max_sigma_m),
-        "Uncertainty of the position beyond which map -> odom stops",
-    ),
-)
+OWN = (Argument("publish_tf", "false", "Publish map -> odom, in place of AMCL"), *LOCALIZATION)
 
 
 def nodes(given: launching.Given) -> list[Node]:

@@ -7,6 +7,7 @@ import re
 import shutil
 import signal
 import subprocess
+import sys
 from contextlib import closing, contextmanager
 
 import pytest
@@ -64,6 +65,33 @@ def test_relocalization_launch(peer, tmp_path):
         peer.connect(image=Image)
         peer.play(simulated()[41:44])
     assert peer.outcomes[-1].outcome == "closure"
+
+
+@needs_launch
+def test_nav2s_commander_takes_us_for_amcl(peer, tmp_path):
+    pytest.importorskip("nav2_simple_commander", reason="Nav2's commander is not installed")
+    from bond.msg import Status
+    from nav_msgs.msg import Odometry
+    from sensor_msgs.msg import CameraInfo, Image
+
+    run(simulated()[:8], map_path=str(tmp_path / "map"))
+    beats = peer.listen(Status, "bond")
+    arguments = [f"namespace:={peer.namespace}", f"map_path:={tmp_path}/map"]
+    script = (  # The detector stands in for the navigator, which is a lifecycle node too.
+        "import rclpy; from nav2_simple_commander.robot_navigator import BasicNavigator;"
+        f"rclpy.init(); commander = BasicNavigator(namespace={peer.namespace!r});"
+        "commander.waitUntilNav2Active(navigator='loop_closure_node')"
+    )
+    with launched("nav2_localization", *arguments, f"camera_mounting:={mounting_text()}"):
+        peer.connect(image=Image, camera_info=CameraInfo, depth=Image, odom=Odometry)
+        peer.until_heard_by("amcl", "odom")
+        peer.play(simulated()[41:45])
+        subprocess.run([sys.executable, "-c", script], check=True, timeout=60)
+        assert peer.until(lambda: beats)[-1].id == "amcl"
+
+
+def mounting_text():
+    return " ".join(map(str, tf.to_xyz_quat(camera_mounting())))
 
 
 @needs_launch

@@ -1,5 +1,6 @@
 """Seeds, hints, ~/locate, markers and a host's keyframes, in the nodes, over real DDS."""
 
+import itertools
 import shutil
 from contextlib import closing
 from dataclasses import replace
@@ -122,6 +123,63 @@ def test_the_localization_node_takes_a_hint_and_a_posestamped(peer, capfd):
     assert [to_ns(each.header.stamp) for each in poses] == [2 * SECOND, 3 * SECOND]
     assert to_matrix(poses[1].pose.pose) == pytest.approx(SHIFT @ tf.rigid(np.eye(3), [1, 0, 0]))
     assert poses[1].pose.covariance[0] > poses[0].pose.covariance[0]
+
+
+def test_the_localization_node_serves_nav2s_tools(peer):
+    from geometry_msgs.msg import PoseWithCovarianceStamped
+    from graph import odometry_message
+    from lifecycle_msgs.msg import Transition
+    from lifecycle_msgs.srv import ChangeState
+    from nav_msgs.msg import Odometry
+    from sensor_msgs.msg import NavSatFix
+    from std_srvs.srv import Empty
+    from vpr_ros.msg import EarthTie as TieMessage
+
+    from vpr_ros.core.earth import EarthTie
+    from vpr_ros.core.level_fit import LevelMove
+    from vpr_ros.nodes.common import conversions
+
+    node = "localization_node"
+    seconds = itertools.count(1)
+
+    def call(kind, service, **fields):
+        client = peer.node.create_client(kind, service)
+        peer.until(client.service_is_ready)
+        peer.meet(node)
+        future = client.call_async(kind.Request(**fields))
+        peer.until(future.done)
+
+    def change_state(label):
+        call(ChangeState, f"{node}/change_state", transition=Transition(label=label))
+
+    def is_answered():
+        count = len(poses)
+        peer.hand_over(node, "odom", odometry_message(next(seconds) * SECOND, np.eye(4)))
+        peer.meet(node)
+        return len(poses) > count
+
+    poses = peer.listen(PoseWithCovarianceStamped, "amcl_pose")
+    fixes = peer.listen(NavSatFix, "localized_fix")
+    with running("localization", {"initial_pose": "0 111.2 1.0", "managed": True}, peer.remap):
+        peer.advertise(odom=Odometry)
+        peer.advertise(latched(), earth_tie=TieMessage)
+        peer.until_heard_by(node, "odom", "earth_tie")
+        peer.hand_over(
+            node, "earth_tie", conversions.tie_message(EarthTie(49, 8, LevelMove()), "map")
+        )
+        assert not is_answered()
+        change_state("configure")
+        change_state("activate")
+        peer.until(lambda: poses and fixes)
+        assert poses[0].pose.pose.position.y == pytest.approx(111.2)
+        assert (fixes[0].latitude, fixes[0].longitude) == pytest.approx((49.001, 8), abs=1e-6)
+
+        change_state("deactivate")
+        assert not is_answered()
+        change_state("activate")
+        peer.until(is_answered)
+        call(Empty, "reinitialize_global_localization")
+        assert not is_answered()
 
 
 def test_a_host_gets_its_keys_back_and_an_outcome_for_each(peer, tmp_path):

@@ -97,8 +97,7 @@ class Config:
 
     global_descriptor: str = parameter(
         "dinov2",
-        "`dinov2`, `none` (vocabulary tree alone), a `.pt2` file or an entry point's "
-        "name.",
+        "`dinov2`, `none` (vocabulary tree alone), a `.pt2` file or an entry point's name.",
     )
     weights: str = parameter(
         "", "Folder with DINOv2-small's `model.safetensors`. Empty downloads it once."
@@ -283,6 +282,7 @@ class PoseGraphConfig:
     """pose_graph_node."""
 
     publish_tf: bool = parameter(False, "Publish map→odom. Only one node may do so.")
+    planar: bool = parameter(False, "The base has no height, roll or pitch in the map.")
     map_frame: str = parameter("map", "Frame of the corrected path.")
     period_s: float = parameter(1.0, "Shortest time between optimizations.", (0.05, 600))
     tf_tolerance_s: float = parameter(0.2, "How far into the future map→odom is stamped.", (0, 10))
@@ -300,6 +300,10 @@ class LocalizationConfig:
         "that is not measured has 1 m or more.",
         (0.01, 10000),
     )
+    initial_pose: str = parameter(
+        "", "The base's pose at the start, as `x y yaw` in metres and radians: that of the dock."
+    )
+    managed: bool = parameter(False, "Wait for a lifecycle manager, instead of activating itself.")
     map_frame: str = parameter("map", "Frame of the hypotheses, the hints and the pose.")
     odom_frame: str = parameter(
         "odom", "Without an odometry topic, tf is asked for `base_frame` in this. `none` is off."

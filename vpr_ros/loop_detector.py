@@ -268,6 +268,8 @@ class LoopDetector:
             elif file.graph_revision != self._optimized_revision:
                 poses.optimize(file)
             self._optimized_revision = file.graph_revision
+            if self.config.planar:
+                poses.flatten(file)
 
     def save(self, path: str | os.PathLike) -> None:
         """Copy the map, scratch or not, to a path that must be new. Raises MapError."""

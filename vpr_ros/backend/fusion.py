@@ -161,6 +161,10 @@ class Fusion:
         latest = self._moments[-1]
         self._moments = [replace(latest, estimate=known, challenger=None, is_hint=True)]
 
+    def forget(self) -> None:
+        """The next localization is believed, if it is of an image from now on."""
+        self._moments = [_Moment(m.stamp_ns, m.odom_T_base, m.segment) for m in self._moments[-1:]]
+
     def _position(self, stamp_ns: int) -> int:
         return bisect.bisect_left(self._moments, stamp_ns, key=lambda moment: moment.stamp_ns)
 

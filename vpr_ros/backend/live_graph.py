@@ -14,7 +14,7 @@ import numpy as np
 from vpr_ros.backend.edges import Edge, odometry_edge
 from vpr_ros.backend.frames import Key, Link, Session, SharedFrame, Vertex, graphs_of
 from vpr_ros.backend.pose_graph import PoseGraph
-from vpr_ros.core.transforms import inverse
+from vpr_ros.core.transforms import inverse, on_floor
 
 _WINDOW_MARGIN = 30  # keyframes before the last closure that held, which may move too
 
@@ -82,12 +82,14 @@ class LiveGraph:
         own.sort(key=lambda session: (session[0].key[1], session[0].stamp_ns))
         return [vertex for session in own for vertex in session]
 
-    def map_T_odom(self, session: int) -> np.ndarray | None:
+    def map_T_odom(self, session: int, planar: bool = False) -> np.ndarray | None:
         """At the session's latest keyframe. None while nothing ties it to the map's frame."""
         vertices = self._sessions.get(session)
         if not vertices or vertices[-1].key not in self.poses:
             return None
-        return self.poses[vertices[-1].key] @ inverse(vertices[-1].odometry.odom_T_camera)
+        latest = vertices[-1]
+        map_T_camera = on_floor(self.poses[latest.key], latest.base_T_camera if planar else None)
+        return map_T_camera @ inverse(latest.odometry.odom_T_camera)
 
     def update(self) -> bool:
         """Take in what has come. Returns whether there was anything."""

@@ -8,7 +8,9 @@ import numpy as np
 
 from vpr_ros.backend.admission import Admission
 from vpr_ros.backend.edges import Edge, odometry_edge
+from vpr_ros.backend.gnss import Pull, bent
 from vpr_ros.backend.groups import consistent_groups, with_shared_errors
+from vpr_ros.core.frame import Fix
 from vpr_ros.core.odometry import Odometry
 from vpr_ros.core.transforms import inverse
 
@@ -32,6 +34,8 @@ class PoseGraph:
         # By the latest `optimize`: the closures that it left out, and all edges that it solved.
         self.rejected: list[Edge] = []
         self.believed: list[Edge] = []
+        self.pulls: list[Pull] = []  # and the GNSS positions that it solved with them
+        self._fixes: dict[Hashable, Fix] = {}
         self._chained: dict[Hashable, np.ndarray] = {}  # dead reckoning within each session
         self._session_of: dict[Hashable, Hashable] = {}
         self._latest: dict[Hashable, _Latest] = {}  # of each session
@@ -68,6 +72,10 @@ class PoseGraph:
         self._chained.setdefault(key, map_T_camera)
         self._session_of.setdefault(key, ("fixed", key))
 
+    def add_fix(self, key: Hashable, fix: Fix) -> None:
+        """Only where z is up. They count unless a keyframe is pinned."""
+        self._fixes[key] = fix
+
     def add_closure(self, edge: Edge) -> None:
         self.closures.append(edge)
 
@@ -99,7 +107,12 @@ class PoseGraph:
         as_given = dict(zip(weighed, self.closures, strict=True))
         self.rejected = [as_given[edge] for edge in optimized.rejected]
         self.believed = optimized.believed
-        return optimized.poses
+        if self._pinned or not self._fixes or not placed:
+            return optimized.poses
+        (anchor,) = self.anchors()
+        with_gnss = bent(optimized.poses, self.believed, anchor, self._fixes)
+        self.pulls = with_gnss.pulls
+        return with_gnss.poses
 
     def _groups(self, closures: list[Edge]) -> list[list[Edge]]:
         """Pinned keyframes without odometry all lie in the map's frame, as if in one session."""

@@ -32,6 +32,7 @@ def register(subparsers: Any) -> None:
 
     text = "relocalize a recording, or one photo, against a map, which stays unchanged"
     localize = _add_command(subparsers, "localize", text)
+    score.add_drive_truth_arguments(localize)
     localize.set_defaults(run=_localize, batch=False, poses=None)
 
     text = "detect, then score against ground truth and write report.html"
@@ -87,10 +88,27 @@ def _localize(args: argparse.Namespace) -> int:
     from vpr_ros.io.folders.layouts import IMAGE_SUFFIXES
 
     if args.input.suffix.lower() in IMAGE_SUFFIXES and not args.input.is_dir():
+        if args.truth:
+            raise ConfigError("--truth needs a recording, and not one photo")
         return photo.locate(args.input, _read_config(args))
     if not args.out:
         raise ConfigError("give a folder for the results with --out")
-    return _detect(args)
+    return _score_localization(args) if args.truth else _detect(args)
+
+
+def _score_localization(args: argparse.Namespace) -> int:
+    from vpr_ros.evaluation.localizing import evaluate_localization, true_track
+    from vpr_ros.evaluation.summaries import localization_figures
+
+    config = _read_config(args)
+    recording = inputs.open_input(args.input, args, config)
+    track = true_track(args.truth, recording, score.truth_options(args))
+    _run(args, config, recording)
+    metrics = evaluate_localization(args.out, track)
+    for title, text in localization_figures(metrics).items():
+        print(f"{title}: {text}")
+    print(f"Report: {args.out / 'report.html'}")
+    return 0
 
 
 def _evaluate(args: argparse.Namespace) -> int:
@@ -185,7 +203,7 @@ def _store_poses(
 
 def _output_folder(args: argparse.Namespace, config: "Config") -> OutputFolder:
     """Refuses a folder in which a result would replace one of the files that the run reads."""
-    truth = args.truth if args.command == "evaluate" else None
+    truth = None if args.command == "detect" else args.truth
     sources = [args.input, args.map, args.poses, truth, *inputs.parameter_files_read(args, config)]
     return OutputFolder(args.out, RUN_FILES, sources)
 

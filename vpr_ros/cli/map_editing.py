@@ -1,9 +1,10 @@
-"""`vpr map remove`, `label`, `prune` and `salvage`."""
+"""`vpr map remove`, `label`, `align`, `prune` and `salvage`."""
 
 import argparse
 import math
 import re
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from vpr_ros.cli.map_store import map_file
@@ -13,6 +14,8 @@ from vpr_ros.core.sizes import parse_size
 if TYPE_CHECKING:
     from vpr_ros.tools.editing import Report
 
+_MAX_ERROR_M = 0.5  # about as exactly as a label marks a place
+
 
 def register(commands: Any) -> None:
     remove = _add_edit(commands, "remove", _remove, "take out sessions, closures or regions")
@@ -20,6 +23,9 @@ def register(commands: Any) -> None:
     remove.add_argument("--session", type=int, metavar="N", help="counted from 0", **repeated)
     remove.add_argument(
         "--closure", type=int, metavar="ID", help="as `show` and `export` list it", **repeated
+    )
+    remove.add_argument(
+        "--group", type=int, metavar="ID", help="closures, as `survey` lists them", **repeated
     )
     remove.add_argument(
         "--region",
@@ -35,6 +41,19 @@ def register(commands: Any) -> None:
     place.add_argument("--keyframe", type=int, metavar="ID", help="the place of this keyframe")
     place.add_argument("--at", nargs="+", metavar="M", help="X Y, or X Y Z, in the map frame")
     place.add_argument("--remove", action="store_true", help="take the name away")
+
+    align = _add_edit(commands, "align", _align, "move a map into the site's own frame")
+    onto = align.add_mutually_exclusive_group(required=True)
+    onto.add_argument(
+        "--points", type=Path, metavar="FILE", help="a table with the columns label, x and y"
+    )
+    onto.add_argument("--gnss", action="store_true", help="x east and y north, by its positions")
+    align.add_argument(
+        "--max-error-m", type=float, default=_MAX_ERROR_M, metavar="X", help="of any one point"
+    )
+    align.add_argument(
+        "--origin", type=float, nargs=2, metavar=("LAT", "LON"), help="for --gnss, in degrees"
+    )
 
     prune = _add_edit(commands, "prune", _prune, "thin a map's views to a size of file")
     prune.add_argument("--size", required=True, help="such as 200MB or 1.5G")
@@ -76,14 +95,14 @@ def _metres(words: list[str], option: str, counts: tuple[int, int]) -> list[floa
 def _remove(args: argparse.Namespace) -> "Report":
     from vpr_ros.tools.editing import Box, remove
 
-    if not (args.session or args.closure or args.region):
-        raise InputError("say what to remove: --session, --closure or --region")
+    if not (args.session or args.closure or args.group or args.region):
+        raise InputError("say what to remove: --session, --closure, --group or --region")
     regions = []
     for words in args.region:
         numbers = _metres(words, "--region", counts=(4, 6))
         half = len(numbers) // 2
         regions.append(Box(numbers[:half], numbers[half:]))
-    return remove(args.file, args.out, set(args.session), set(args.closure), regions)
+    return remove(args.file, args.out, set(args.session), set(args.closure), regions, args.group)
 
 
 def _label(args: argparse.Namespace) -> "Report":
@@ -93,6 +112,18 @@ def _label(args: argparse.Namespace) -> "Report":
         return unlabel(args.file, args.out, args.name)
     place = _metres(args.at, "--at", counts=(2, 3)) if args.at else args.keyframe
     return label(args.file, args.out, args.name, place)
+
+
+def _align(args: argparse.Namespace) -> "Report":
+    from vpr_ros.tools.aligning import align_to_gnss, align_to_points
+
+    if not 0 < args.max_error_m < math.inf:
+        raise InputError(f"--max-error-m must be above 0, not {args.max_error_m}")
+    if args.origin and not (args.gnss and abs(args.origin[0]) <= 90 and abs(args.origin[1]) <= 180):
+        raise InputError("--origin takes a latitude and a longitude, and needs --gnss")
+    if args.gnss:
+        return align_to_gnss(args.file, args.out, args.origin)
+    return align_to_points(args.file, args.out, args.points, args.max_error_m)
 
 
 def _prune(args: argparse.Namespace) -> "Report":

@@ -5,7 +5,7 @@ import sys
 from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
-from vpr_ros.cli import inputs, map_editing, map_store, map_viewing
+from vpr_ros.cli import inputs, map_editing, map_site, map_store, map_viewing
 from vpr_ros.core.errors import InputError, MapError
 
 if TYPE_CHECKING:
@@ -32,10 +32,11 @@ def register(subparsers: Any) -> None:
         "--of-base", action="store_true", help="the trajectory is that of the robot's base"
     )
     poses.add_argument("--session", type=int, metavar="N", help="only this session, counted from 0")
+    poses.add_argument("--planar", action="store_true", help="as the parameter planar")
     inputs.add_poses_format(poses)
     poses.set_defaults(run=_poses)
 
-    for module in (map_viewing, map_editing, map_store):
+    for module in (map_viewing, map_editing, map_site, map_store):
         module.register(commands)
 
 
@@ -66,6 +67,8 @@ def _poses(args: argparse.Namespace) -> int:
         # A trajectory is stored even without GTSAM. Without either, `optimize` raises the error.
         if poses.can_optimize() or not args.trajectory:
             optimize_and_refine(file)
+        if args.planar:
+            poses.flatten(file)
 
     if file.database.problem:
         raise MapError(file.database.problem)

@@ -93,6 +93,23 @@ def add_truth_arguments(parser: argparse.ArgumentParser, required: bool = True) 
     for option in _THRESHOLDS:
         option.add_to(thresholds)
 
+    _add_track_arguments(truth)
+    truth.add_argument(
+        "--ignore-altitude", action="store_true", help="leave out the truth's altitude, if noisy"
+    )
+
+
+def add_drive_truth_arguments(parser: argparse.ArgumentParser) -> None:
+    """Those of `vpr localize`."""
+    truth = parser.add_argument_group("ground truth")
+    truth.add_argument("--truth", help="this drive's trajectory or topic; writes report.html")
+    truth.add_argument(
+        "--time-offset-s", type=float, default=0.0, metavar="X", help="added to its stamps"
+    )
+    _add_track_arguments(truth)
+
+
+def _add_track_arguments(truth: Any) -> None:
     truth.add_argument(
         "--truth-to-camera",
         type=float,
@@ -110,9 +127,6 @@ def add_truth_arguments(parser: argparse.ArgumentParser, required: bool = True) 
         choices=("wxyz", "xyzw"),
         help="of a trajectory without a header (default: its format's own)",
     )
-    truth.add_argument(
-        "--ignore-altitude", action="store_true", help="leave out the truth's altitude, if noisy"
-    )
 
 
 def truth_options(args: argparse.Namespace) -> "TruthOptions":
@@ -120,11 +134,11 @@ def truth_options(args: argparse.Namespace) -> "TruthOptions":
     from vpr_ros.evaluation.options import TruthOptions
 
     for name in ("min_recall", "min_precision"):
-        share = getattr(args, name)
+        share = getattr(args, name, None)
         if share is not None and not 0 <= share <= 1:
             raise InputError(f"{option_name(name)} is a share from 0 to 1, not {share:g}")
 
-    values = {option.name: getattr(args, option.name) for option in _TRUTH_OPTIONS}
+    values = {option.name: getattr(args, option.name, None) for option in _TRUTH_OPTIONS}
     given = {name: value for name, value in values.items() if value is not None}
     truth_T_camera = tuple(args.truth_to_camera) if args.truth_to_camera else None
     return TruthOptions(
@@ -132,7 +146,7 @@ def truth_options(args: argparse.Namespace) -> "TruthOptions":
         truth_T_camera=truth_T_camera,
         truth_format=args.truth_format,
         quaternion_order=args.quaternion_order,
-        ignore_altitude=args.ignore_altitude,
+        ignore_altitude=getattr(args, "ignore_altitude", False),
     )
 
 

@@ -83,6 +83,13 @@ def flattened(pose: np.ndarray) -> np.ndarray:
     return rigid(Rotation.from_rotvec([0, 0, yaw]).as_matrix(), [*pose[:2, 3], 0])
 
 
+def on_floor(map_T_camera: np.ndarray, base_T_camera: np.ndarray | None) -> np.ndarray:
+    """Moved so that the camera's base has no height, roll or pitch, if its mounting is known."""
+    if base_T_camera is None:
+        return map_T_camera
+    return flattened(map_T_camera @ inverse(base_T_camera)) @ base_T_camera
+
+
 def skew(vector: np.ndarray) -> np.ndarray:
     """The matrix of the cross product with `vector`."""
     x, y, z = vector

@@ -9,7 +9,7 @@ import numpy as np
 from vpr_ros.core.closure import Closure, PoseKind
 from vpr_ros.core.frame import Key
 from vpr_ros.core.keyframe import Keyframe
-from vpr_ros.core.transforms import compose_covariance, flattened, inverse
+from vpr_ros.core.transforms import compose_covariance, inverse, on_floor
 from vpr_ros.filter.posterior import Posterior
 from vpr_ros.maps.topology import SAME_PLACE, Topology
 from vpr_ros.matching.candidates import Pair
@@ -139,8 +139,7 @@ def on_the_floor(localization: Localization, base_T_camera: np.ndarray) -> Local
     def lowered(hypothesis: Hypothesis) -> Hypothesis:
         if hypothesis.map_T_camera is None:
             return hypothesis
-        map_T_base = flattened(hypothesis.map_T_camera @ inverse(base_T_camera))
-        return replace(hypothesis, map_T_camera=map_T_base @ base_T_camera)
+        return replace(hypothesis, map_T_camera=on_floor(hypothesis.map_T_camera, base_T_camera))
 
     return replace(localization, hypotheses=[lowered(each) for each in localization.hypotheses])
 

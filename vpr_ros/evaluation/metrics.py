@@ -11,6 +11,7 @@ import numpy as np
 
 from vpr_ros.core import transforms
 from vpr_ros.core.durations import NS_PER_S
+from vpr_ros.evaluation.availability import availability
 from vpr_ros.evaluation.scoring import Scoring, Verdicts
 from vpr_ros.evaluation.truth.labels import HARD, SOFT, WRONG, Track
 
@@ -280,7 +281,10 @@ def _relocalization(scoring: Scoring, undefined: dict[str, str]) -> dict[str, An
 
     waits_s = _waits_s(stamps, scoring.is_revisit[localization.queries], right)
     right_positions = localization.positions[right]
+    available = availability(scoring.run)
     return {
+        "localized_share": available.share,
+        "longest_outage_s": available.longest_outage_s,
         "time_to_relocalize_s": time_to_relocalize_s,
         "frames_to_relocalize": frames_to_relocalize,
         "waits_s": _spread(np.array(waits_s)) if waits_s else None,

@@ -55,6 +55,11 @@ def summary(metrics: dict[str, Any]) -> str:
         if values[0] is not None:
             lines.append(template.format(*map(shown, values)))
 
+    add(
+        "Localized for {} of the time; longest outage {} s",
+        "relocalization.localized_share",
+        "relocalization.longest_outage_s",
+    )
     add("Recall {} ({} of {} revisits)", "recall", "revisits_found", "revisits")
     add("Recall is undefined: {}", "undefined.recall")
     add("{} closures, {} false; precision {}", "closures", "false_closures", "precision")
@@ -143,3 +148,18 @@ def _failure(metrics: dict[str, Any], measure: Measure, limit: float) -> str | N
         return None
     side = "below" if measure.more_is_better else "above"
     return f"{measure.place} is {value:g}, {side} the limit of {limit:g}"
+
+
+def localization_figures(metrics: dict[str, Any]) -> dict[str, str]:
+    """The headline figures of `vpr localize --truth`, by their titles."""
+
+    def metres(name: str) -> str:
+        return "-" if metrics[name] is None else f"{metrics[name]:.3f} m"
+
+    return {
+        "Time localized": f"{metrics['localized_share']:.1%}",
+        "Longest outage": f"{metrics['longest_outage_s']:.1f} s",
+        "Median error": metres("median_error_m"),
+        "Largest error": metres("largest_error_m"),
+        "Largest jump": metres("largest_jump_m"),
+    }

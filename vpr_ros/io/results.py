@@ -67,6 +67,8 @@ _LOCALIZATION_COLUMNS = (
     "probability",
     *POSE_COLUMNS,
     "label",
+    "pose_kind",
+    "covariance",
 )
 _FORMULA = re.compile(r"\s*[=+\-@]")
 _NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?")  # such as the floor -1
@@ -130,6 +132,8 @@ class LocalizationRow:
     probability: float
     map_T_camera: np.ndarray | None
     label: str = ""
+    is_metric: bool = False  # or else the pose is that of the matched keyframe
+    covariance: np.ndarray | None = None
 
 
 @dataclass
@@ -187,10 +191,6 @@ def closure_row(closure: Closure, is_retracted: bool) -> ClosureRow:
 
 def closure_cells(closure: ClosureRow) -> list[Any]:
     pose = None if closure.pose_kind == "none" else closure.match_T_query
-    covariance = ""
-    if pose is not None:
-        covariance = " ".join(f"{value:.6e}" for value in closure.covariance.flat)
-
     return [
         closure.query.stamp_ns,
         closure.match.stamp_ns,
@@ -204,7 +204,7 @@ def closure_cells(closure: ClosureRow) -> list[Any]:
         closure.match.session,
         closure.query.camera,
         closure.match.camera,
-        covariance,
+        _covariance_cell(None if pose is None else closure.covariance),
         _probability_cell(closure.probability),
         int(closure.is_retracted),
     ]
@@ -241,7 +241,13 @@ def _localization_cells(row: LocalizationRow) -> list[Any]:
         round(row.probability, 4),
         *pose_cells(row.map_T_camera),
         text_cell(row.label),
+        "none" if row.map_T_camera is None else "metric" if row.is_metric else "of_keyframe",
+        _covariance_cell(row.covariance),
     ]
+
+
+def _covariance_cell(covariance: np.ndarray | None) -> str:
+    return "" if covariance is None else " ".join(f"{value:.6e}" for value in covariance.flat)
 
 
 def text_cell(text: str) -> str:

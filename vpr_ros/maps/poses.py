@@ -3,11 +3,16 @@
 import importlib.util
 from collections import Counter
 
+import numpy as np
+
 from vpr_ros.backend.edges import Edge, as_flat_as_odometry
 from vpr_ros.backend.pose_graph import ANCHOR_KEYFRAMES, PoseGraph
 from vpr_ros.core.closure import Closure, PoseKind
+from vpr_ros.core.earth import EarthTie, FittedTie, fit_tie
+from vpr_ros.core.errors import InputError
 from vpr_ros.core.fault import FaultKind
 from vpr_ros.core.keyframe import Keyframe
+from vpr_ros.core.transforms import on_floor
 from vpr_ros.maps.map_file import MapFile
 from vpr_ros.maps.topology import StoredPose
 
@@ -26,6 +31,8 @@ def pose_graph(file: MapFile, keyframes: list[Keyframe] | None = None) -> PoseGr
             graph.add_keyframe(
                 keyframe.id, keyframe.session.uid, keyframe.odometry, keyframe.base_T_camera
             )
+        if keyframe.odometry and keyframe.fix and has_usable_fix(keyframe):
+            graph.add_fix(keyframe.id, keyframe.fix)
         stored = file.poses.get(keyframe)
         if stored and stored.is_external:
             graph.pin(keyframe.id, stored.map_T_camera)
@@ -57,6 +64,35 @@ def optimize(file: MapFile) -> PoseGraph:
     return graph
 
 
+def flatten(file: MapFile) -> None:
+    """Put the base of each keyframe on the floor, unless its pose is external."""
+    lowered = {
+        keyframe: StoredPose(on_floor(pose.map_T_camera, keyframe.base_T_camera), False)
+        for keyframe, pose in file.poses.items()
+        if not pose.is_external and keyframe.has_up_axis
+    }
+    file.set_poses(lowered)
+
+
+def has_usable_fix(keyframe: Keyframe) -> bool:
+    """Without a mounting, nothing says which way is up in its frame."""
+    return keyframe.fix is not None and not keyframe.fix.is_unset and keyframe.has_up_axis
+
+
+def fitted_tie(file: MapFile) -> FittedTie | None:
+    """The best, even if it has a fault. None without a keyframe with a pose and a GNSS position."""
+    located = {each: each.fix for each in file.poses if each.fix and has_usable_fix(each)}
+    if not located:
+        return None
+    map_xy = np.array([file.poses[each].map_T_camera[:2, 3] for each in located])
+    return fit_tie(map_xy, list(located.values()))
+
+
+def earth_tie(file: MapFile) -> EarthTie | None:
+    fitted = fitted_tie(file)
+    return fitted.tie if fitted and not fitted.fault else None
+
+
 def retract_untenable(file: MapFile, closures: list[Closure]) -> list[Closure]:
     """Retracts and returns those that the pose graph cannot hold together with sound odometry."""
     faulty = {fault.session_uid for fault in file.faults if fault.kind not in _OF_THE_CAMERA}
@@ -72,6 +108,14 @@ def retract_untenable(file: MapFile, closures: list[Closure]) -> list[Closure]:
     for closure in untenable:
         file.retract(closure)
     return untenable
+
+
+def complete(file: MapFile) -> None:
+    """Optimize a map whose node has not stored its poses. Raises InputError if it has none."""
+    if is_outdated(file) and can_optimize():
+        optimize(file)
+    if not file.poses:
+        raise InputError("the map has no poses, and so no positions: see `vpr map poses`")
 
 
 def has_frame(file: MapFile) -> bool:

@@ -70,6 +70,14 @@ PARAMETERS = tuple(
     Argument(field.name, _as_text(field.default), field.metadata["description"])
     for field in fields(Config)
 )
+LOCALIZATION = (
+    Argument(
+        "max_sigma_m",
+        str(LocalizationConfig.max_sigma_m),
+        "Uncertainty of the position beyond which map -> odom stops",
+    ),
+    Argument("initial_pose", "", "The base's pose at the start, as `x y yaw`"),
+)
 
 _FLAGS = ("use_sim_time", "pose_graph", "publish_tf")
 _LOG_LEVELS = ("debug", "info", "warn", "error", "fatal")
@@ -147,6 +155,20 @@ def companion_parameters(given: Mapping[str, Any], node: str, kind: type) -> dic
     return values
 
 
+def amcl_parameters(given: Mapping[str, Any]) -> dict[str, Any]:
+    """All those of localization_node. Under AMCL's name, a file would give it AMCL's."""
+    node = "localization_node"
+    names = {field.name for field in fields(LocalizationConfig)}
+    settings = [each for each in _in_file(given, node) if each.name in names or not each.is_shared]
+    in_file = {setting.name: setting.value for setting in settings}
+    return in_file | companion_parameters(given, node, LocalizationConfig) | {"publish_tf": True}
+
+
+def is_planar_for_nav2(given: Mapping[str, Any]) -> bool:
+    """Unless an argument or the parameter file says otherwise."""
+    return companion_parameters(given, "localization_node", LocalizationConfig).get("planar", True)
+
+
 def _in_file(given: Mapping[str, Any], node: str) -> list[Setting]:
     if "params_file" not in given:
         return []
@@ -159,16 +181,16 @@ def _in_file(given: Mapping[str, Any], node: str) -> list[Setting]:
 def _parsed(argument: Argument, text: str) -> Any:
     """The value that a text stands for, without a password. Raises ConfigError."""
     name = argument.name
-    if argument in PARAMETERS:
+    if hasattr(Config, argument.name):
         return _parameter(Config, name, text)
     if name == "rate":
         return _parameter(EvaluatorConfig, name, text)
-    if name == "max_sigma_m":
+    if name in ("max_sigma_m", "initial_pose"):
         return _parameter(LocalizationConfig, name, text)
     if name in _FLAGS:
         return _flag(name, text)
-    if name == "params_file":
-        return _existing_file(text)
+    if name in ("params_file", "map"):
+        return _existing_file(name, text)
 
     if argument.topic:
         _check_topic(name, text)
@@ -190,10 +212,10 @@ def _flag(name: str, text: str) -> bool:
     return _TRUTH_VALUES[text.lower()]
 
 
-def _existing_file(text: str) -> str:
+def _existing_file(name: str, text: str) -> str:
     path = expanduser(text)
     if not Path(path).is_file():  # launch_ros would only warn, and go on with the defaults.
-        raise ConfigError(f"params_file {path} does not exist")
+        raise ConfigError(f"{name} {path} does not exist")
     return path
 
 
@@ -210,7 +232,7 @@ def _check_log_level(text: str) -> None:
 
 def _check_inherited(argument: Argument, value: Any) -> None:
     """Raises ConfigError for a value that has the right form, but cannot be meant for us."""
-    if argument in PARAMETERS:
+    if hasattr(Config, argument.name):
         parameter_files.check_shared(Config, argument.name, value)
     if argument.name == "publish_tf" and value:
         # Camera drivers set it by default, and only one node may publish map -> odom.

@@ -136,9 +136,16 @@ def detector(given: Given, **fixed: Any) -> Node:
 
 
 def companion(given: Given, executable: str, kind: type) -> Node:
-    """A node beside the detector. It loses nothing if it dies, so it is simply started again."""
+    """A node beside the detector."""
     parameters = launch_arguments.companion_parameters(given, executable, kind)
-    return node(given, executable, parameters, respawn=True, respawn_delay=_RESPAWN_DELAY_S)
+    return respawned(given, executable, parameters)
+
+
+def respawned(given: Given, executable: str, parameters: Mapping[str, Any], **options: Any) -> Node:
+    """For a node that loses nothing if it dies."""
+    return node(
+        given, executable, parameters, respawn=True, respawn_delay=_RESPAWN_DELAY_S, **options
+    )
 
 
 def shut_down(event: Any, context: Any) -> list[EmitEvent]:

@@ -40,6 +40,7 @@ def optimize_and_refine(file: MapFile) -> None:
             factors += _factors(stretch, optimizer, guess.values)
     if not factors:
         return
+    factors += [pull.factor(optimizer) for pull in graph.pulls]
     solution = optimizer.solve(graph.believed, guess, factors)
     refined = {each: optimizer.pose(each.id, solution) for each in movable}
     file.set_poses({each: StoredPose(pose, is_external=False) for each, pose in refined.items()})

@@ -18,6 +18,7 @@ from vpr_ros.maps.map_file import MapFile
 from vpr_ros.maps.rewriting import Records, pictures_of, records_of, rewritten
 from vpr_ros.maps.thinning import rank_views
 from vpr_ros.maps.topology import SAME_PLACE
+from vpr_ros.tools.survey.bends import groups_of
 
 # A name covers what a camera at the named keyframe would match: this much travel to either side,
 # and the cameras that stood this near, whichever way they faced.
@@ -52,9 +53,15 @@ def remove(
     sessions: Collection[int] = (),
     closures: Collection[int] = (),
     regions: Sequence[Box] = (),
+    groups: Collection[int] = (),
 ) -> Report:
-    """Numbers are those of the source. A region's keyframes stay as waypoints."""
+    """Numbers are those of the source. A region's keyframes stay as waypoints.
+
+    A group is named by any of its closures.
+    """
     with closing(MapFile(source, writable=False)) as file:
+        named = [group for group in groups_of(file) if not group.keys().isdisjoint(groups)]
+        closures = {*closures, *groups}.union(*named)
         cleared = _inside(file, regions)
         records = _with_retracted(records_of(file), closures)
         records = _without_sessions(_cleared(records, cleared), sessions)
@@ -134,10 +141,7 @@ def _point_text(point: Sequence[float]) -> str:
 
 def _positions(file: MapFile) -> np.ndarray:
     """(keyframes, 3) in the map frame, and NaN where unknown. Raises InputError if all are."""
-    if poses.is_outdated(file) and poses.can_optimize():
-        poses.optimize(file)  # only in memory
-    if not file.poses:
-        raise InputError("the map has no poses, and so no positions: see `vpr map poses`")
+    poses.complete(file)  # only in memory
     positions = np.full((len(file.keyframes), 3), np.nan)
     for keyframe in file.keyframes:
         stored = file.poses.get(keyframe) or file.poses.get(file.topology.anchor(keyframe))

@@ -4,7 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +17,7 @@ from vpr_ros.core.errors import InputError, StoreError
 from vpr_ros.core.frame import Frame
 from vpr_ros.core.keyframe import Keyframe
 from vpr_ros.core.outcome import Outcome
-from vpr_ros.core.transforms import between
+from vpr_ros.core.transforms import between, compose_covariance, on_floor
 from vpr_ros.decision.relocalization import Localization
 from vpr_ros.features.appearance import unit
 from vpr_ros.filter import replay
@@ -265,6 +265,8 @@ class OfflineRun:
         if poses.can_optimize():
             optimized = graph.optimize()
             placed = {each: optimized[each.id] for each in odometry if each.id in optimized}
+            if self._config.planar:
+                placed = {each: on_floor(pose, each.base_T_camera) for each, pose in placed.items()}
             _write_trajectory(folder / "trajectory.txt", placed)
 
 
@@ -279,7 +281,12 @@ def _localization_row(
     if not localization.hypotheses:
         return LocalizationRow(stamp_ns, state, None, 0.0, None)
     best = localization.hypotheses[0]
-    map_T_main = None
-    if best.map_T_camera is not None and camera_T_main is not None:
-        map_T_main = best.map_T_camera @ camera_T_main
-    return LocalizationRow(stamp_ns, state, best.stamp_ns, best.probability, map_T_main, best.label)
+    row = LocalizationRow(stamp_ns, state, best.stamp_ns, best.probability, None, best.label)
+    if best.map_T_camera is None or camera_T_main is None:
+        return row
+    return replace(
+        row,
+        map_T_camera=best.map_T_camera @ camera_T_main,
+        is_metric=best.is_metric,
+        covariance=compose_covariance(np.eye(4), best.map_T_camera, best.covariance, camera_T_main),
+    )

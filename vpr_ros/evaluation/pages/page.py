@@ -3,6 +3,7 @@
 Titles and cells pass through `escape`. Contents are HTML already.
 """
 
+import re
 from base64 import b64encode
 from collections.abc import Iterable, Sequence
 from html import escape
@@ -11,6 +12,7 @@ from typing import Any
 from vpr_ros.evaluation.summaries import shown
 
 _CONTENT_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+_NUMBER = re.compile(r"[-+0-9.,e%/ ]+")
 _STYLE = (
     "\n"
     "body { font: 15px/1.45 system-ui, sans-serif; color: #1c2530; background: #fff; "
@@ -35,6 +37,8 @@ _STYLE = (
     "table { border-collapse: collapse; width: 100%; margin-bottom: 12px; "
     "font-variant-numeric: tabular-nums }\n"
     "td, th { padding: 3px 8px; text-align: left; border-bottom: 1px solid #e6eaef }\n"
+    "th, .number { overflow-wrap: normal } .number { white-space: nowrap } "
+    ".scrolls { overflow-x: auto }\n"
     "td:first-child { min-width: 9em } "
     "pre { background: #f1f4f8; padding: 12px; white-space: pre-wrap }\n"
     "li { color: #7a4b00 }\n"
@@ -54,14 +58,19 @@ def whole(title: str, body: str) -> str:
 def table(rows: Iterable[Sequence[Any]], headings: Sequence[str] = ()) -> str:
     lines = []
     for row in rows:
-        cells = [escape(shown(cell)) for cell in row]
-        lines.append("".join(f"<td>{cell}</td>" for cell in cells))
+        lines.append("".join(_cell(shown(cell)) for cell in row))
     if not lines:
         return ""
     if headings:
         lines.insert(0, "".join(f"<th>{escape(heading)}</th>" for heading in headings))
     content = "".join(f"<tr>{line}</tr>" for line in lines)
-    return f"<table>{content}</table>"
+    return f'<div class="scrolls"><table>{content}</table></div>'
+
+
+def _cell(text: str) -> str:
+    """Long names may break anywhere, but numbers not."""
+    kind = ' class="number"' if _NUMBER.fullmatch(text) else ""
+    return f"<td{kind}>{escape(text)}</td>"
 
 
 def plot(title: str, png: bytes | None) -> str:

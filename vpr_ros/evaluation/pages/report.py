@@ -15,6 +15,8 @@ MAX_PICTURED_CLOSURES = 1000
 
 # The headline figures: their places in metrics.json, and their labels.
 _TILES = {
+    "relocalization.localized_share": "Share of the time localized",
+    "relocalization.longest_outage_s": "Longest outage (s)",
     "recall": "Recall",
     "false_closures": "False closures",
     "precision": "Precision",

@@ -12,8 +12,10 @@ from std_msgs.msg import Header
 import vpr_ros.msg as msg
 from vpr_ros.core.closure import Closure, PoseKind
 from vpr_ros.core.durations import NS_PER_S
+from vpr_ros.core.earth import EarthTie
 from vpr_ros.core.errors import BadMessage
 from vpr_ros.core.keyframe import Keyframe
+from vpr_ros.core.level_fit import LevelMove
 from vpr_ros.core.odometry import Odometry
 from vpr_ros.core.transforms import from_xyz_quat, inverse, to_xyz_quat
 from vpr_ros.decision.relocalization import Localization, State
@@ -210,6 +212,21 @@ def hypotheses_message(keyframe: Keyframe, localization: Localization, map_frame
             entry.map_t_base = with_covariance(map_T_base, covariance)
         message.hypotheses.append(entry)
     return message
+
+
+def tie_message(tie: EarthTie, map_frame: str) -> Any:
+    return msg.EarthTie(
+        header=header(0, map_frame),
+        latitude_deg=float(tie.latitude_deg),
+        longitude_deg=float(tie.longitude_deg),
+        sigma_m=float(tie.sigma_m),
+        **vars(tie.local_T_map),
+    )
+
+
+def to_tie(message: Any) -> EarthTie:
+    local_T_map = LevelMove(message.x_m, message.y_m, message.yaw_rad)
+    return EarthTie(message.latitude_deg, message.longitude_deg, local_T_map, message.sigma_m)
 
 
 def outcome_message(result: Result, frame_id: str, key: str = "") -> Any:

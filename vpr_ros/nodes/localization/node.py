@@ -9,7 +9,8 @@ from typing import Any
 
 from diagnostic_msgs.msg import DiagnosticStatus
 from geometry_msgs.msg import PoseStamped, PoseWithCovarianceStamped
-from rclpy.node import Node
+from rclpy.lifecycle import LifecycleNode, TransitionCallbackReturn
+from std_srvs.srv import Empty, Trigger
 
 import vpr_ros.msg as msg
 from vpr_ros.backend.fusion import Estimate, Fusion
@@ -28,6 +29,9 @@ from vpr_ros.nodes.common.hints import checked_hint
 from vpr_ros.nodes.common.map_to_odom import TF_PERIOD_S, MapToOdom
 from vpr_ros.nodes.common.subscriptions import FOLLOW_EVERY_S, MatchedSubscription
 from vpr_ros.nodes.common.topics import ODOMETRY_KINDS, TFMessage
+from vpr_ros.nodes.localization.bond import Bond
+from vpr_ros.nodes.localization.dock import Dock
+from vpr_ros.nodes.localization.pose_outputs import PoseOutputs
 
 _TF_TOLERANCE_NS = durations.to_ns(Config.sync_tolerance_s)
 _SEED_LEAD_S = 0.15  # by which the detector's seed may overtake the localization that it repeats
@@ -50,7 +54,9 @@ _LEVELS = {
 }
 
 
-class LocalizationNode(Node):
+class LocalizationNode(LifecycleNode):
+    """It follows its inputs in every state, but publishes its pose only while it is active."""
+
     def __init__(self) -> None:
         super().__init__("localization_node")
         self._config = runtime.declare(self, LocalizationConfig)
@@ -66,10 +72,13 @@ class LocalizationNode(Node):
         self._localized_positions: deque[Any] = deque(maxlen=qos.STREAM_QUEUE)
         self._hint: Any = None  # the latest message on initialpose, until it is taken
         self._hint_s = 0.0
+        self._dock = Dock(self._config.initial_pose)
+        self._is_active = False
 
-        self._poses = self.create_publisher(
-            PoseWithCovarianceStamped, "localized_pose", qos.latched(1)
-        )
+        self._outputs = PoseOutputs(self, self._config.map_frame)
+        self._bond = Bond(self)
+        self._relocalize = self.create_client(Trigger, "loop_closure_node/relocalize")
+        self.create_service(Empty, "reinitialize_global_localization", self._on_reinitialize)
         self._inputs = [self._matched("odom", ODOMETRY_KINDS, self._on_odometry)]
         if TFMessage:
             self._inputs += [
@@ -92,6 +101,33 @@ class LocalizationNode(Node):
         if self._config.publish_tf:
             tf = MapToOdom(self, self._config.map_frame, self._config.tf_tolerance_s)
             runtime.steady_timer(self, TF_PERIOD_S, partial(self._publish_tf, tf))
+        if not self._config.managed:
+            self.trigger_configure()
+            self.trigger_activate()
+
+    def on_activate(self, state: Any) -> TransitionCallbackReturn:
+        self._is_active = True
+        self._bond.start()
+        self._publish_pose()
+        return TransitionCallbackReturn.SUCCESS
+
+    def on_deactivate(self, state: Any) -> TransitionCallbackReturn:
+        self._is_active = False
+        self._bond.stop()
+        return TransitionCallbackReturn.SUCCESS
+
+    def on_shutdown(self, state: Any) -> TransitionCallbackReturn:
+        return self.on_deactivate(state)
+
+    def _on_reinitialize(self, request: Any, response: Any) -> Any:
+        """Forget the pose, and have the detector look anew."""
+        self._fusion.forget()
+        self._waiting.clear()
+        self._hint = None
+        self._dock.leave()
+        if self._relocalize.service_is_ready():
+            self._relocalize.call_async(Trigger.Request())
+        return response
 
     def _matched(
         self, name: str, kinds: Any, callback: Any, can_latch: bool = False
@@ -105,6 +141,10 @@ class LocalizationNode(Node):
         for matched in self._inputs:
             matched.follow()
         self._take_hint()
+        docked = self._dock.take() if self._latest_ns is not None else None
+        if docked and not self._fusion.estimate:
+            self._fusion.hint(docked)
+            self._publish_pose()
 
     def _on_odometry(self, message: Any) -> None:
         try:
@@ -133,6 +173,7 @@ class LocalizationNode(Node):
                 self._waiting.clear()  # They are on the clock from before.
             self._latest_ns = sample.stamp_ns
             self._watch.odometry_ns = self._now_ns()
+            self._dock.see_odometry(sample.pose)
             self._take_what_waits()
             self._publish_pose()
 
@@ -145,6 +186,8 @@ class LocalizationNode(Node):
 
     def _on_hypotheses(self, message: Any) -> None:
         self._hear_camera(message.query)
+        if message.has_odometry:
+            self._dock.see_odometry(conversions.to_matrix(message.odom_t_base))
         self._watch.has_missed = True  # until a localization from it is believed
         if message.state != message.LOCALIZED or not message.hypotheses:
             return
@@ -217,7 +260,9 @@ class LocalizationNode(Node):
         is_stalled = self._waiting and standing.state is State.WAITING
         if is_stalled:
             causes.append("hypotheses wait for odometry with their stamps, on odom or on tf")
-        if self._config.publish_tf and not standing.may_drive:
+        if not self._is_active:
+            causes.append("the node is not active")
+        if self._config.publish_tf and not (standing.may_drive and self._is_active):
             causes.append("map -> odom is not published")
 
         message = standing.state.value
@@ -235,15 +280,13 @@ class LocalizationNode(Node):
 
     def _publish_pose(self) -> None:
         estimate = self._fusion.estimate
-        if estimate and self._latest_ns is not None:
-            header = conversions.header(self._latest_ns, self._config.map_frame)
-            pose = conversions.with_covariance(estimate.map_T_base, estimate.covariance)
-            self._poses.publish(PoseWithCovarianceStamped(header=header, pose=pose))
+        if estimate and self._latest_ns is not None and self._is_active:
+            self._outputs.publish(estimate, self._latest_ns, self._odometry.base_frame)
 
     def _publish_tf(self, tf: MapToOdom) -> None:
         """The odometry on tf may be another than that on the topic, and is the one to correct."""
         map_T_odom = self._fusion.map_T_odom
-        if map_T_odom is None or not self._standing().may_drive:
+        if map_T_odom is None or not self._is_active or not self._standing().may_drive:
             return
         odom_frame = self._odometry.odom_frame
         for recent in islice(self._fusion.recent_poses(), _TF_LAG_POSES):

@@ -127,6 +127,9 @@ class LoopClosureNode(LifecycleNode):
         if not config.localize_only:
             has_frame = poses.has_frame(detector.places.file)
         self._outputs = Outputs(self, config, detector.searched, has_frame)
+        tie = poses.earth_tie(detector.places.file) if config.localize_only else None
+        if tie:
+            self._outputs.publish_tie(tie)
         self._match_image = MatchImage(self, detector.searched)
         self._detector = detector
         self._requests.detector = detector

@@ -6,6 +6,7 @@ from rclpy.node import Node
 
 import vpr_ros.msg as msg
 from vpr_ros.config import Config
+from vpr_ros.core.earth import EarthTie
 from vpr_ros.core.keyframe import Keyframe
 from vpr_ros.core.outcome import Outcome
 from vpr_ros.decision.relocalization import Localization, State
@@ -40,6 +41,10 @@ class Outputs:
             msg.RelocalizationHypotheses, "relocalization", qos.latched(qos.SHORT_QUEUE)
         )
         self._outcomes = node.create_publisher(msg.FrameOutcome, "frame_outcomes", qos.RESULT_QUEUE)
+        self._ties = node.create_publisher(msg.EarthTie, "earth_tie", qos.latched(1))
+
+    def publish_tie(self, tie: EarthTie) -> None:
+        self._ties.publish(conversions.tie_message(tie, self._config.map_frame))
 
     def publish(self, results: list[Result], frame_ids: list[str], odom_frame: str = "") -> None:
         """Those of one moment. Its keyframes come before the closures that name them."""
@@ -101,5 +106,6 @@ class Outputs:
             self._candidates,
             self._hypotheses,
             self._outcomes,
+            self._ties,
         ):
             self._node.destroy_publisher(publisher)

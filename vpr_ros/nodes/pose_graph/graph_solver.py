@@ -17,8 +17,9 @@ from threadpoolctl import threadpool_limits
 
 from vpr_ros.backend.frames import Key, Link, Vertex
 from vpr_ros.backend.live_graph import LiveGraph
+from vpr_ros.config import PoseGraphConfig
 from vpr_ros.core.errors import VprError
-from vpr_ros.core.transforms import inverse
+from vpr_ros.core.transforms import flattened, inverse
 from vpr_ros.nodes.common import conversions
 
 _REST_FACTOR = 20  # Whole solves that can wait take at most a twentieth of a core.
@@ -49,9 +50,10 @@ class _PathPose:
 
 
 class Solver:
-    def __init__(self, map_frame: str) -> None:
+    def __init__(self, config: PoseGraphConfig) -> None:
         self.graph = LiveGraph()
-        self._map_frame = map_frame
+        self._map_frame = config.map_frame
+        self._planar = config.planar
         self._rested_s = 0.0
         self._path: dict[Key, _PathPose] = {}
         self._is_path_outdated = False
@@ -72,7 +74,9 @@ class Solver:
             graph.solve()
             self._rested_s = started_s + _REST_FACTOR * (time.monotonic() - started_s)
             self._is_path_outdated = True
-        return Answer(news.session, graph.map_T_odom(news.session), self._path_if_due())
+        return Answer(
+            news.session, graph.map_T_odom(news.session, self._planar), self._path_if_due()
+        )
 
     def _path_if_due(self) -> bytes | None:
         self._updates_since_path += 1
@@ -97,17 +101,18 @@ class Solver:
         if known and known.map_T_camera is map_T_camera:
             return known
         header = conversions.header(vertex.stamp_ns, self._map_frame)
-        pose = conversions.to_pose(map_T_camera @ inverse(vertex.base_T_camera))
+        map_T_base = map_T_camera @ inverse(vertex.base_T_camera)
+        pose = conversions.to_pose(flattened(map_T_base) if self._planar else map_T_base)
         return _PathPose(map_T_camera, PoseStamped(header=header, pose=pose))
 
 
 class SolverProcess:
     """Works on one update at a time. It ends with the node, even if that is killed."""
 
-    def __init__(self, map_frame: str) -> None:
+    def __init__(self, config: PoseGraphConfig) -> None:
         context = multiprocessing.get_context("spawn")  # A fork would copy DDS's locks.
         self._pipe, far_end = context.Pipe()
-        context.Process(target=_serve, args=(far_end, map_frame), daemon=True).start()
+        context.Process(target=_serve, args=(far_end, config), daemon=True).start()
         far_end.close()
         self.is_busy = True  # until it says that it has started
 
@@ -127,10 +132,10 @@ class SolverProcess:
         return answer
 
 
-def _serve(pipe: Connection, map_frame: str) -> None:
+def _serve(pipe: Connection, config: PoseGraphConfig) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole process group.
     threadpool_limits(1, "blas")
-    solver = Solver(map_frame)
+    solver = Solver(config)
     try:
         pipe.send(None)
         while True:

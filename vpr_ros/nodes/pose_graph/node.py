@@ -29,7 +29,7 @@ class PoseGraphNode(Node):
         self._tf = None
         if config.publish_tf:
             self._tf = MapToOdom(self, config.map_frame, config.tf_tolerance_s)
-        self._solver = SolverProcess(config.map_frame)
+        self._solver = SolverProcess(config)
         self._news = News()
         self._latest: Any = None  # keyframe with odometry
         self._answer: Answer | None = None

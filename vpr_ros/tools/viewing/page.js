@@ -35,13 +35,15 @@ function button(text, action) {
 
 const colour = (session) => `hsl(${(210 + session * GOLDEN_ANGLE) % 360}, 70%, 42%)`;
 const standsOut = (keyframe) => view.session === ALL || keyframe.session === view.session;
-const isDoubtful = ({ probability }) => probability !== null && probability < DOUBTFUL_BELOW;
+const bending = new Set(data.bending);
+const isDoubtful = ({ id, probability }) =>
+  bending.has(id) || (probability !== null && probability < DOUBTFUL_BELOW);
 
 function describe(keyframe) {
   const parts = [`keyframe ${keyframe.id}`, `session ${keyframe.session}`, `${keyframe.seconds} s`];
   if (keyframe.zone) parts.push(`zone ${data.zones[keyframe.zone]}`);
   if (data.labels[keyframe.id]) parts.push(`label ${data.labels[keyframe.id]}`);
-  return parts.join(", ");
+  return [...parts, ...keyframe.flags].join(", ");
 }
 
 // The closures
@@ -140,6 +142,7 @@ function listen() {
 }
 
 fillIn();
+showSurvey();
 listen();
 const firstPictured = closures.findIndex(({ rank }) => rank === data.imagesFrom);
 showPage(Math.floor(firstPictured / CARDS_A_PAGE) + 1);

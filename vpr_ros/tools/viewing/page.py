@@ -8,22 +8,30 @@ from base64 import b64encode
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from string import Template
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import cv2
 
 from vpr_ros.core.closure import Closure
 from vpr_ros.core.durations import to_seconds
 from vpr_ros.core.errors import InputError
 from vpr_ros.core.keyframe import Keyframe
+from vpr_ros.io.grid_files import Grid
 from vpr_ros.maps.map_file import MapFile
+from vpr_ros.tools.survey.bends import bends_of
 from vpr_ros.tools.viewing.output import output_folder
 from vpr_ros.tools.viewing.pictures import pictures_of
 from vpr_ros.tools.viewing.plans import Plan, plans_of
 from vpr_ros.tools.viewing.summary import SessionSummary, listed, printable, summarize_sessions
 
+if TYPE_CHECKING:
+    from vpr_ros.tools.survey.surveying import Survey
+
 # With the limit on pictures, these keep a page under about 30 MB.
 _MAX_ROUTE_POINTS = 30_000  # beside the ends of closures and of stretches
 _MAX_CLOSURES = 50_000
 _MAX_LABELS = 2000
+_MAX_NOTED_BENDS = 10
 _MAX_TEXT = 200  # characters
 
 
@@ -39,6 +47,8 @@ class _KeyframeRow(NamedTuple):
     plan: int | None
     x: float | None
     y: float | None
+    heading: float | None
+    flags: list[str]  # the survey's, for its place
 
 
 class _ClosureRow(NamedTuple):
@@ -51,7 +61,13 @@ class _ClosureRow(NamedTuple):
     kind: str
 
 
-def write_page(file: MapFile, path: Path, images_from: int = 1) -> list[str]:
+def write_page(
+    file: MapFile,
+    path: Path,
+    images_from: int = 1,
+    survey: "Survey | None" = None,
+    grid: Grid | None = None,
+) -> list[str]:
     """Returns notes on what the page leaves out. `images_from` is a closure's rank."""
     last_rank = max(file.closure_count, 1)
     if not 1 <= images_from <= last_rank:
@@ -60,7 +76,8 @@ def write_page(file: MapFile, path: Path, images_from: int = 1) -> list[str]:
         raise InputError(f"{path} is a folder: name the page, such as {path / 'map.html'}")
     out = output_folder(file, path.parent, [path.name])
 
-    content = _content(file, images_from)
+    content = _content(file, images_from, survey)
+    content["grid"] = _grid(grid, content["plans"]) if grid else None
     with out.replacing() as draft:
         (draft / path.name).write_text(_html(content), encoding="utf-8")
     return content["notes"]
@@ -68,7 +85,9 @@ def write_page(file: MapFile, path: Path, images_from: int = 1) -> list[str]:
 
 def _html(content: dict[str, Any]) -> str:
     here = Path(__file__).parent
-    script = "".join((here / name).read_text("utf-8") for name in ("route.js", "page.js"))
+    script = "".join(
+        (here / name).read_text("utf-8") for name in ("route.js", "site.js", "page.js")
+    )
     template = Template((here / "page.html").read_text("utf-8"))
     script_hash = b64encode(hashlib.sha256(script.encode()).digest()).decode()
     # Without "<", no name can end the element that holds the JSON.
@@ -76,7 +95,15 @@ def _html(content: dict[str, Any]) -> str:
     return template.substitute(script=script, script_hash=script_hash, data=data)
 
 
-def _content(file: MapFile, images_from: int) -> dict[str, Any]:
+def _grid(grid: Grid, plans: list[dict[str, Any]]) -> dict[str, Any]:
+    if not plans or plans[0]["axes"] != ["x", "y"]:
+        raise InputError("a grid needs a map with poses in a frame whose z is up")
+    _, png = cv2.imencode(".png", grid.pixels)
+    pose = {"x": grid.x_m, "y": grid.y_m, "yaw": grid.yaw_rad}
+    return {"png": b64encode(png.tobytes()).decode(), "resolution": grid.resolution_m, **pose}
+
+
+def _content(file: MapFile, images_from: int, survey: "Survey | None") -> dict[str, Any]:
     closures = file.closures_by_id()
     sessions = summarize_sessions(file, closures.values())
     ranked = _ranked(closures)
@@ -88,9 +115,12 @@ def _content(file: MapFile, images_from: int) -> dict[str, Any]:
     needed = {row.query for row in rows} | {row.match for row in rows} | set(labels)
     plans = plans_of(file)
     zones = sorted({keyframe.zone for keyframe in file.keyframes} | {""})
-    keyframes = _keyframe_rows(file, sessions, plans, zones, needed)
+    keyframes = _keyframe_rows(
+        file, sessions, plans, zones, needed, survey.flags() if survey else {}
+    )
 
-    notes = _notes_on_poses(file)
+    bends = survey.bends if survey else bends_of(file)
+    notes = _notes_on_poses(file) + [bend.text for bend in bends[:_MAX_NOTED_BENDS]]
     if len(keyframes) < len(file.keyframes):
         notes.append(
             f"the route is drawn through {len(keyframes)} of {len(file.keyframes)} keyframes"
@@ -114,6 +144,8 @@ def _content(file: MapFile, images_from: int) -> dict[str, Any]:
         "plans": [{"name": plan.name, "axes": plan.axes} for plan in plans],
         "keyframes": {"columns": _KeyframeRow._fields, "rows": keyframes},
         "closures": {"columns": _ClosureRow._fields, "rows": rows},
+        "bending": [number for bend in bends for number in bend.closures],
+        "survey": survey.lines() if survey else [],
         "pictures": pictures.jpegs,
         "imagesFrom": images_from,
     }
@@ -156,6 +188,7 @@ def _keyframe_rows(
     plans: list[Plan],
     zones: list[str],
     needed: set[int],
+    flags: Mapping[int, list[str]],
 ) -> list[_KeyframeRow]:
     """Chain by chain: those whose ids are `needed`, and enough others to draw the route."""
     plan_of = {keyframe: number for number, plan in enumerate(plans) for keyframe in plan.points}
@@ -183,6 +216,8 @@ def _keyframe_rows(
                 plan=plan,
                 x=point[0] if point else None,
                 y=point[1] if point else None,
+                heading=None if plan is None else plans[plan].headings[keyframe],
+                flags=flags.get(keyframe.id, []),
             )
             rows.append(row)
     return rows

@@ -23,6 +23,7 @@ class Plan:
     name: str
     axes: list[str]  # the frame's, to the right and to the top; empty if the ground is aslant
     points: dict[Keyframe, list[float]]  # to the right and to the top, in metres
+    headings: dict[Keyframe, float]  # of the view, in radians from the right towards the top
 
 
 def plans_of(file: MapFile) -> list[Plan]:
@@ -63,7 +64,14 @@ def _plan(name: str, poses: dict[Keyframe, np.ndarray], is_z_up: bool) -> Plan:
 
     points = matrices[:, :3, 3] @ np.column_stack([right, top])
     axes = [_axis_name(right), _axis_name(top)] if is_on_axis else []
-    return Plan(name, axes, dict(zip(keyframes, points.round(2).tolist(), strict=True)))
+    views = matrices[:, :3, 2]
+    headings = np.arctan2(views @ top, views @ right)
+    return Plan(
+        name,
+        axes,
+        points=dict(zip(keyframes, points.round(2).tolist(), strict=True)),
+        headings=dict(zip(keyframes, headings.round(2).tolist(), strict=True)),
+    )
 
 
 def _up_direction(keyframes: list[Keyframe], poses: np.ndarray) -> np.ndarray:

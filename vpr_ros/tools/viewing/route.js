@@ -59,6 +59,10 @@ function draw() {
   });
   view.drawn = byId("links").checked ? mostTelling(inSight) : [];
 
+  drawGrid(width, height);
+  const visible = keyframes.filter((keyframe) => keyframe.inSight);
+  drawFlags(visible);
+  drawDirections(visible);
   const stroke = (chosen, style) => chosen.forEach((closure) => drawClosure(closure, style, 1));
   stroke(view.drawn.filter((closure) => !isDoubtful(closure)), "#50596966");
   stroke(view.drawn.filter(isDoubtful), "#e0180a");
@@ -167,7 +171,8 @@ function showLegend(inSightCount) {
     text = right ? `From above: ${right} runs to the right, and ${top} to the top.`
       : "From above, onto the plane of the route, which lies aslant in its frame.";
   }
-  text += ` Closures are grey, or red below a probability of ${DOUBTFUL_BELOW}.`;
+  text += ` Closures are grey, or red below a probability of ${DOUBTFUL_BELOW}`;
+  text += " or if they bend the route. A tick shows which way a camera looked.";
   if (view.drawn.length && view.drawn.length < inSightCount) {
     text += ` Of ${inSightCount} in sight, the ${MAX_ARCS} most doubtful or longest are drawn.`;
   }

@@ -1,0 +1,1 @@
+"""`vpr map grid`: an occupancy grid for Nav2, from a recording at the poses of its map."""

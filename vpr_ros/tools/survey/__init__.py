@@ -1,0 +1,1 @@
+"""`vpr map survey`: where localization will be weak, from a map alone."""
