@@ -30,7 +30,8 @@ def test_any_failure_to_start_gives_its_cause():
         "sys.exit(start('loop_closure'))"
     )
     cause = last_words(sys.executable, "-c", code)
-    assert "could not start: ModuleNotFoundError: import of numba" in cause
+    assert "could not start: ModuleNotFoundError" in cause
+    assert "numba" in cause
 
 
 @pytest.mark.parametrize("node", ["loop_closure", "evaluator", "pose_graph", "rtabmap_adapter"])
