@@ -19,7 +19,7 @@ setup(
         "lz4>=3.1",
         "matplotlib>=3.5",
         "mcap>=1.1",
-        "numba>=0.57",
+        "numba>=0.57,!=0.58.0",  # That one claims to work with the NumPy of Humble, but does not.
         "numpy>=1.21",
         "opencv-python-headless>=4.5.4",
         "packaging>=24.2",  # The setuptools that torch brings fails with Ubuntu's older one.
