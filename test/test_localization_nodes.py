@@ -11,6 +11,7 @@ import pytest
 from sequences import CALIBRATION, SECOND, camera_pose, run, simulated
 
 from vpr_ros import simulation
+from vpr_ros.config import PoseGraphConfig
 from vpr_ros.core import transforms as tf
 from vpr_ros.maps.map_file import MapFile
 from vpr_ros.nodes.common.processes import running
@@ -257,7 +258,7 @@ def final_path(peer):
         links=list(filter(None, map(link_of, history.closures))),
         retractions=[ends_of(each) for each in history.retractions],
     )
-    return path_of(deserialize_message(Solver("map").update(news).path, Path))
+    return path_of(deserialize_message(Solver(PoseGraphConfig()).update(news).path, Path))
 
 
 def test_the_pose_graph_comes_back_to_the_same_answer(peer):
