@@ -24,6 +24,7 @@ def seconds_on(map_path: Path, setup: Setup) -> dict[str, float]:
         "map poses": [map_path],
         "map info": [map_path],
         "map show": [map_path, "--out", folder / "map.html"],
+        "map survey": [map_path],
         "map export": [map_path, "--out", folder / "export"],
         "localize PHOTO": [photo, "--map", map_path],
         "localize INPUT": [setup.first_input, "--map", map_path, "--out", folder / "fixes"],

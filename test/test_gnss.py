@@ -44,8 +44,9 @@ def test_noisy_positions_on_half_of_a_drive_put_it_on_the_earth(tmp_path):
             detector.process(replace(frame, fix=None if number % 2 else fix_at(*measured[number])))
         detector.optimize()
 
-    align = ["map", "align", tmp_path / "drive.vpr", "--gnss", "--origin", *ORIGIN]
-    assert main([*map(str, align), "--out", str(tmp_path / "earth.vpr")]) == 0
+    align = ["map", "align", tmp_path / "drive.vpr", "--gnss", "--out", tmp_path / "earth.vpr"]
+    assert main([*map(str, [*align, "--origin", *ORIGIN[::-1]])]) != 0
+    assert main([*map(str, [*align, "--origin", *ORIGIN])]) == 0
 
     truth = {frame.stamp_ns: xy for frame, xy in zip(frames, east_north, strict=True)}
     with closing(MapFile(tmp_path / "earth.vpr", writable=False)) as file:

@@ -45,6 +45,21 @@ def graph_of(*batches):
     return graph
 
 
+def test_planar_keeps_the_base_on_the_floor_where_a_closure_lifts_it():
+    lifted = Link(
+        (0, 0),
+        (0, 9),
+        Edge((0, 0), (0, 9), tf.rigid(np.eye(3), [9, 0, 0.05]), COVARIANCE),
+        None,
+        "",
+    )
+    graph = graph_of([*straight(0), lifted])
+    free, planar = (graph.map_T_odom(0, planar) @ along(9) for planar in (False, True))
+    assert free[2, 3] > 0.01
+    assert planar[2] == pytest.approx([0, 0, 1, 0], abs=1e-9)
+    assert planar[:2, 3] == pytest.approx(free[:2, 3])
+
+
 def as_driven(edges):
     items = [vertex(DRIVE, n) for n in range(len(DRIVE.truth))] + [link(edge) for edge in edges]
     items.sort(key=lambda item: item.query if isinstance(item, Link) else item.key)

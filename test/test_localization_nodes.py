@@ -135,6 +135,7 @@ def test_the_localization_node_serves_nav2s_tools(peer):
     from sensor_msgs.msg import NavSatFix
     from std_srvs.srv import Empty
     from vpr_ros.msg import EarthTie as TieMessage
+    from vpr_ros.msg import FrameOutcome
 
     from vpr_ros.core.earth import EarthTie
     from vpr_ros.core.level_fit import LevelMove
@@ -161,10 +162,11 @@ def test_the_localization_node_serves_nav2s_tools(peer):
 
     poses = peer.listen(PoseWithCovarianceStamped, "amcl_pose")
     fixes = peer.listen(NavSatFix, "localized_fix")
+    hints = peer.listen(PoseWithCovarianceStamped, "initialpose")
     with running("localization", {"initial_pose": "0 111.2 1.0", "managed": True}, peer.remap):
-        peer.advertise(odom=Odometry)
+        peer.advertise(odom=Odometry, frame_outcomes=FrameOutcome)
         peer.advertise(latched(), earth_tie=TieMessage)
-        peer.until_heard_by(node, "odom", "earth_tie")
+        peer.until_heard_by(node, "odom", "earth_tie", "frame_outcomes")
         peer.hand_over(
             node, "earth_tie", conversions.tie_message(EarthTie(49, 8, LevelMove()), "map")
         )
@@ -174,6 +176,11 @@ def test_the_localization_node_serves_nav2s_tools(peer):
         peer.until(lambda: poses and fixes)
         assert poses[0].pose.pose.position.y == pytest.approx(111.2)
         assert (fixes[0].latitude, fixes[0].longitude) == pytest.approx((49.001, 8), abs=1e-6)
+
+        assert not hints  # The detector has not started yet.
+        peer.hand_over(node, "frame_outcomes", *[FrameOutcome(outcome="keyframe")] * 2)
+        peer.until(lambda: hints)
+        assert [each.pose.pose.position.y for each in hints] == [pytest.approx(111.2)]
 
         change_state("deactivate")
         assert not is_answered()

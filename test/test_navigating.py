@@ -23,6 +23,7 @@ from vpr_ros.io.grid_files import FREE, OCCUPIED, UNKNOWN, read_grid
 from vpr_ros.io.trajectories import write_tum
 from vpr_ros.maps.map_file import MapFile
 from vpr_ros.simulation import messages
+from vpr_ros.tools.grid.occupancy import GridOptions, Occupancy
 
 pytestmark = pytest.mark.slow
 MANUAL = (ROOT / "docs/navigating.md").read_text()
@@ -32,6 +33,16 @@ WAREHOUSE = simulation.Warehouse(aisles=2, different_share=1)
 STAMPS, ROUTE = simulation.aisle_route([0, 1, 0])
 LATER = slice(8, 70)  # of the route
 COVERED = range(14, 24)  # of the later drive's frames
+
+
+def test_the_driven_way_is_free_where_no_beam_comes_back():
+    """But not the way over which the robot was carried."""
+    route = np.array([[0, 0], [1, 0], [2, 0], [8, 0]], float)
+    grid = Occupancy([route], GridOptions(0.05, 1, (0.15, 1.5))).grid()
+    along = grid.pixels[len(grid.pixels) // 2]
+    x_m = grid.x_m + 0.05 * np.arange(len(along))
+    assert (along[(x_m > 0) & (x_m < 2)] == FREE).all()
+    assert (along[(x_m > 2.5) & (x_m < 7.5)] == UNKNOWN).all()
 
 
 def vpr(*words):
@@ -150,6 +161,40 @@ def check_alignment(site, capsys):
     assert not (site / "no.vpr").exists()
 
 
+def check_labels(site):
+    """A name at the route's start covers keyframes to one side only."""
+    assert (
+        vpr("map", "label", site / "drive.vpr", "Dock", "--keyframe", 0, "--out", site / "1") == 0
+    )
+    assert vpr("map", "label", site / "1", "Tür 1", "--keyframe", 20, "--out", site / "2") == 0
+    (site / "named.csv").write_text("label;x;y\nDock;100;50\nTür 1;100;60\n", "utf-8-sig")
+    assert vpr("map", "align", site / "2", "--points", site / "named.csv", "--out", site / "3") == 0
+    with closing(MapFile(site / "3", writable=False)) as file:
+        position = file.poses[file.keyframes[0]].map_T_camera[:3, 3]
+    assert position == pytest.approx((SITE_T_WORLD @ ROUTE[0] @ MOUNTING)[:3, 3], abs=0.1)
+
+
+def check_second_session(site, capsys):
+    """A grid takes the recordings of several, and says so if one is missing."""
+    both = shutil.copy(site / "site.vpr", site / "both.vpr")
+    assert vpr("detect", site / "tuesday", "--map", both, "--out", site / "added") == 0
+    assert vpr("map", "grid", both, site / "tuesday", "--out", site / "whole") == 0
+    assert "1 of the map's 2 sessions" in capsys.readouterr().out
+    assert vpr("map", "grid", both, site / "tuesday", site / "monday", "--out", site / "whole") == 0
+    assert "sessions" not in capsys.readouterr().out
+    assert KDTree(cells(read_grid(site / "whole"), FREE)).query(ROUTE[:, :2, 3])[0].max() < 0.1
+
+
+def check_offset(site, capsys):
+    """A robot that is always in the wrong aisle looks like truth in another frame."""
+    aside = at(3) @ SITE_T_WORLD @ ROUTE[LATER] @ at(0.2, 0.1) @ MOUNTING
+    write_tum(site / "aside.txt", STAMPS[LATER] + 10**12, aside)
+    trial = ("--map", site / "site.vpr", "--truth", site / "aside.txt", "--out", site / "aside")
+    assert vpr("localize", site / "tuesday", *trial) == 0
+    (offset_m,) = re.findall(r"Offset, fitted away: (\S+) m", capsys.readouterr().out)
+    assert float(offset_m) == pytest.approx(3, abs=0.15)
+
+
 def check_bend(site, capsys):
     """Closures that fold one aisle onto the next are named, and removed by one id."""
     folded = shutil.copy(site / "site.vpr", site / "folded.vpr")
@@ -176,6 +221,9 @@ def test_from_a_bag_to_a_grid_a_survey_and_a_trial(site, capsys):
     check_trial(site)
     check_survey(site, capsys)
     check_alignment(site, capsys)
+    check_labels(site)
+    check_second_session(site, capsys)
+    check_offset(site, capsys)
     check_bend(site, capsys)
 
     browser = shutil.which("chromium") or pytest.skip("chromium is not installed")

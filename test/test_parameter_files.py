@@ -163,6 +163,17 @@ def test_a_wrong_launch_argument_that_was_passed_to_us_is_an_error():
         launch_arguments.take(ARGUMENTS, {"device": "tpu"}, ["device"], pytest.fail)
 
 
+def test_the_localization_nodes_arguments_reach_it_or_are_refused():
+    def amcl(**passed):
+        given = launch_arguments.take(launch_arguments.LOCALIZATION, passed, passed, pytest.fail)
+        return launch_arguments.amcl_parameters(given)
+
+    expected = {"managed": True, "initial_pose": "1 2 3", "publish_tf": True}
+    assert amcl(managed="true", initial_pose="1 2 3") == expected
+    with pytest.raises(ConfigError, match="x y yaw"):
+        amcl(initial_pose="1 2")
+
+
 def test_the_pose_graph_follows_the_detectors_frame_but_no_one_elses_publish_tf(file):
     file.write_text(
         section("/**", publish_tf=True) + section("/a/loop_closure_node", map_frame="site")

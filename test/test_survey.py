@@ -7,9 +7,11 @@ import cv2
 import numpy as np
 import pytest
 from bag_writing import at
-from sequences import SECOND, real_frames, run, shot, simulated
+from sequences import CALIBRATION, SECOND, real_frames, run, shot, simulated, still
 
+from vpr_ros import simulation
 from vpr_ros.maps.map_file import MapFile
+from vpr_ros.tools.editing import remove
 from vpr_ros.tools.survey.surveying import survey_of
 
 pytestmark = pytest.mark.slow
@@ -44,6 +46,37 @@ def test_a_lap_in_one_direction_and_then_in_both(tmp_path):
     ]
     (tmp_path / "both").mkdir()
     assert not any(place.one_direction for place in surveyed(lap + back, tmp_path / "both").places)
+
+    floors = [replace(each, zone="1") for each in lap] + [replace(each, zone="2") for each in back]
+    (tmp_path / "floors").mkdir()
+    assert all(place.one_direction for place in surveyed(floors, tmp_path / "floors").places)
+
+
+def two_aisles(different_share):
+    warehouse = simulation.Warehouse(aisles=2, different_share=different_share)
+    mounting = simulation.camera_mounting()
+    for stamp, pose in zip(*simulation.aisle_route([0, 1], [True, True]), strict=True):
+        image, _ = warehouse.render(pose @ mounting, CALIBRATION)
+        sensors = {"odom_T_base": pose, "base_T_camera": mounting, "calibration": CALIBRATION}
+        yield still(stamp / SECOND, image, **sensors)
+
+
+def share_alike(survey):
+    return np.mean([bool(place.look_alikes) for place in survey.places])
+
+
+def test_aisles_that_share_only_their_racks_are_no_look_alikes(tmp_path):
+    assert share_alike(surveyed(two_aisles(different_share=1), tmp_path)) < 0.1
+
+
+def test_identical_aisles_are_look_alikes_though_closures_have_joined_them(tmp_path):
+    survey = surveyed(two_aisles(different_share=0), tmp_path)
+    assert share_alike(survey) > 0.4
+
+    report = remove(tmp_path / "map", tmp_path / "mended", groups=[b.id for b in survey.bends])
+    assert any("mapped again" in note for note in report.notes)
+    with closing(MapFile(tmp_path / "mended", writable=False)) as file:
+        assert share_alike(survey_of(file)) > 0.4
 
 
 def test_a_bare_stretch_is_measured(tmp_path):

@@ -311,6 +311,19 @@ class LocalizationConfig:
     base_frame: str = parameter("base_link", "The robot's frame when no odometry names it.")
     tf_tolerance_s: float = parameter(0.2, "How far into the future map→odom is stamped.", (0, 10))
 
+    def dock(self) -> list[float]:
+        """`initial_pose` as numbers, or else nothing. Raises ConfigError."""
+        words = self.initial_pose.replace(",", " ").strip("[] ").split()
+        try:
+            x_m, y_m, yaw_rad = map(float, words)
+        except ValueError:
+            x_m = y_m = yaw_rad = math.nan
+        if words and not math.isfinite(x_m + y_m + yaw_rad):
+            raise ConfigError(
+                f"parameter initial_pose takes `x y yaw`, and not {self.initial_pose!r}"
+            )
+        return [x_m, y_m, yaw_rad] if words else []
+
 
 @dataclass(frozen=True)
 class EvaluatorConfig:

@@ -107,6 +107,8 @@ def _score_localization(args: argparse.Namespace) -> int:
     metrics = evaluate_localization(args.out, track)
     for title, text in localization_figures(metrics).items():
         print(f"{title}: {text}")
+    for note in metrics["notes"]:
+        print(f"Note: {note}")
     print(f"Report: {args.out / 'report.html'}")
     return 0
 

@@ -49,7 +49,7 @@ def register(commands: Any) -> None:
     )
     onto.add_argument("--gnss", action="store_true", help="x east and y north, by its positions")
     align.add_argument(
-        "--max-error-m", type=float, default=_MAX_ERROR_M, metavar="X", help="of any one point"
+        "--max-error-m", type=float, default=_MAX_ERROR_M, metavar="X", help="of any of --points"
     )
     align.add_argument(
         "--origin", type=float, nargs=2, metavar=("LAT", "LON"), help="for --gnss, in degrees"

@@ -18,7 +18,9 @@ _HEIGHTS_M = (0.15, 1.5)  # from clear of a noisy floor, to above most robots
 def register(commands: Any) -> None:
     grid = commands.add_parser("grid", help="write an occupancy grid for Nav2")
     grid.add_argument("file", type=map_file)
-    grid.add_argument("input", type=Path, metavar="INPUT", help="a recording that the map holds")
+    grid.add_argument(
+        "inputs", type=Path, nargs="+", metavar="INPUT", help="recordings that the map holds"
+    )
     grid.add_argument("--out", type=Path, required=True, metavar="DIR")
     grid.add_argument("--resolution-m", type=float, default=_RESOLUTION_M, metavar="X")
     grid.add_argument(
@@ -68,11 +70,11 @@ def _grid(args: argparse.Namespace) -> int:
 
     tune_process()
     config = inputs.read_config(args)
-    recording = inputs.open_input(args.input, args, config)
+    recordings = [inputs.open_input(path, args, config) for path in args.inputs]
     with closing(MapFile(args.file, writable=False)) as file:
         report = make_grid(
             file,
-            recording,
+            recordings,
             args.out,
             config,
             resolution_m=args.resolution_m,
@@ -97,6 +99,8 @@ def _survey(args: argparse.Namespace) -> int:
 
     if args.grid and not args.out:
         raise InputError("--grid needs --out")
+    if args.out and args.out.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"--out names a page, such as survey.html, and not {args.out}")
     tune_process()
     grid = read_grid(args.grid) if args.grid else None
     config = inputs.read_config(args, map_path=str(args.file), localize_only=True, store="")

@@ -32,6 +32,7 @@ class Scored:
     availability: Availability
     times_s: np.ndarray  # from the first image
     misses_m: np.ndarray  # (N, 3)
+    offset_m: float | None  # the median miss before a rigid fit, if one was made
     notes: list[str]
 
     @property
@@ -48,6 +49,7 @@ class Scored:
             "p95_error_m": _percentile(self.errors_m, 95),
             "largest_error_m": _percentile(self.errors_m, 100),
             "largest_jump_m": _percentile(jumps_m, 100),
+            "fitted_offset_m": self.offset_m,
             "scored_poses": len(self.times_s),
             "outages_s": self.availability.outages_s.round(2).tolist(),
             "notes": self.notes,
@@ -70,7 +72,7 @@ def true_track(spec: str, recording: Recording, options: TruthOptions) -> Track:
 
 
 def scored(run: Run, track: Track) -> Scored:
-    notes = [*run.info.get("notes", []), *track.notes]
+    notes = list(track.notes)
     stamps_ns = np.zeros(0, np.int64)
     positions = np.zeros((0, 3))
     if run.localization:
@@ -83,18 +85,20 @@ def scored(run: Run, track: Track) -> Scored:
         notes.append(f"{np.sum(~is_known)} fixes have no pose in the map, or no true position")
 
     misses_m = (positions - true_positions)[is_known]
+    offset_m = None
     fitted = aligned(positions[is_known], true_positions[is_known])
     if fitted is not None:
         fitted_misses_m = fitted - true_positions[is_known]
         before_m, after_m = np.median(np.linalg.norm([misses_m, fitted_misses_m], axis=2), axis=1)
         if before_m > _OTHER_FRAME_M and after_m < _OTHER_FRAME_SHARE * before_m:
-            misses_m = fitted_misses_m
+            misses_m, offset_m = fitted_misses_m, round(float(before_m), 3)
             notes.append(
                 f"the poses lie {before_m:.1f} m from the truth, which is taken to be in another "
-                "frame than the map: the errors are those after a rigid fit"
+                "frame than the map: the errors are those after a rigid fit. If the frames are "
+                "one, the robot was that far from where it thought"
             )
     times_s = (stamps_ns[is_known] - run.frames.queries.min()) / NS_PER_S
-    return Scored(availability(run), times_s, misses_m, notes)
+    return Scored(availability(run), times_s, misses_m, offset_m, notes)
 
 
 def evaluate_localization(run_dir: Path, track: Track) -> dict[str, Any]:
@@ -104,6 +108,7 @@ def evaluate_localization(run_dir: Path, track: Track) -> dict[str, Any]:
     run = read_run(run_dir)
     result = scored(run, track)
     metrics = {"input": run.info["input"], **result.metrics()}
+    metrics["sensor_notes"] = run.info.get("notes", [])
     with OutputFolder(run_dir, SCORE_FILES).replacing() as folder:
         (folder / "metrics.json").write_text(json.dumps(metrics, indent=2) + "\n", "utf-8")
         html = render(metrics, result.times_s, result.errors_m)

@@ -156,10 +156,13 @@ def localization_figures(metrics: dict[str, Any]) -> dict[str, str]:
     def metres(name: str) -> str:
         return "-" if metrics[name] is None else f"{metrics[name]:.3f} m"
 
-    return {
+    figures = {
         "Time localized": f"{metrics['localized_share']:.1%}",
         "Longest outage": f"{metrics['longest_outage_s']:.1f} s",
         "Median error": metres("median_error_m"),
         "Largest error": metres("largest_error_m"),
         "Largest jump": metres("largest_jump_m"),
     }
+    if metrics["fitted_offset_m"]:
+        figures["Offset, fitted away"] = metres("fitted_offset_m")
+    return figures

@@ -203,6 +203,9 @@ class MapFile:
         """Those that are not retracted, oldest first."""
         return self._closures.standing()
 
+    def retracted(self) -> list[Closure]:
+        return list(self._closures.retracted())
+
     def closures_by_id(self) -> dict[int, Closure]:
         """Like `closures`, by the ids that users name them with."""
         return dict(zip(self._closures.ids(), self.closures(), strict=True))
@@ -289,7 +292,7 @@ class MapFile:
         self._closures.add_retracted(closure)
 
     def copy_retractions(self, source: "MapFile", copies: Mapping[Keyframe, Keyframe]) -> None:
-        for closure in source._closures.retracted():
+        for closure in source.retracted():
             copy = replace(closure, query=copies[closure.query], match=copies[closure.match])
             self.add_retracted(copy)
 

@@ -77,6 +77,7 @@ LOCALIZATION = (
         "Uncertainty of the position beyond which map -> odom stops",
     ),
     Argument("initial_pose", "", "The base's pose at the start, as `x y yaw`"),
+    Argument("managed", "false", "Wait for a lifecycle manager"),
 )
 
 _FLAGS = ("use_sim_time", "pose_graph", "publish_tf")
@@ -185,7 +186,9 @@ def _parsed(argument: Argument, text: str) -> Any:
         return _parameter(Config, name, text)
     if name == "rate":
         return _parameter(EvaluatorConfig, name, text)
-    if name in ("max_sigma_m", "initial_pose"):
+    if name == "initial_pose":
+        LocalizationConfig(initial_pose=text).dock()
+    if argument in LOCALIZATION:
         return _parameter(LocalizationConfig, name, text)
     if name in _FLAGS:
         return _flag(name, text)

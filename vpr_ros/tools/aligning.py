@@ -18,10 +18,11 @@ from vpr_ros.io.tables.table import Table
 from vpr_ros.maps import poses
 from vpr_ros.maps.map_file import MapFile
 from vpr_ros.maps.rewriting import pictures_of, records_of, rewritten
-from vpr_ros.tools.editing import Report
+from vpr_ros.tools.editing import Report, place_of
 
-_MIN_SPAN_ERRORS = 6  # Points that span fewer times the allowed error leave the heading open.
-_MIN_UPRIGHT_COSINE = math.cos(math.radians(15))  # of the base, for most keyframes
+_MIN_SPAN_M = 3.0  # Points that span less leave the heading open.
+_MAX_ORIGIN_M = 50_000  # from the map. Further off, east and north are no longer a flat frame.
+_MIN_UPRIGHT_COSINE = math.cos(math.radians(45))  # of the base, which may be a drone or a head
 
 
 @dataclass(frozen=True)
@@ -38,10 +39,10 @@ def align_to_points(source: Path, target: Path, points_file: Path, max_error_m: 
         in_map = np.array([point.in_map for point in points])
         on_site = np.array([point.on_site for point in points])
         span_m = float(np.linalg.norm(np.ptp(on_site, axis=0)))
-        if span_m < _MIN_SPAN_ERRORS * max_error_m:
+        if span_m < _MIN_SPAN_M:
             raise InputError(
                 f"the points span {span_m:.1f} m, which leaves the map's heading open: give some "
-                f"that lie at least {_MIN_SPAN_ERRORS * max_error_m:g} m apart"
+                f"that lie at least {_MIN_SPAN_M:g} m apart"
             )
         move = level_fit(in_map, on_site)
         misses_m = np.linalg.norm(move(in_map) - on_site, axis=1)
@@ -69,7 +70,14 @@ def align_to_gnss(source: Path, target: Path, origin: tuple[float, float] | None
         map_xy = np.array([pose.map_T_camera[:2, 3] for pose in file.poses.values()])
         latitude, longitude = origin or fitted.tie.degrees_of(np.zeros((1, 2)))[0]
         placed = [Fix(north, east, 0) for north, east in fitted.tie.degrees_of(map_xy).tolist()]
-        move = level_fit(map_xy, EarthTie(latitude, longitude, LevelMove()).local_of(placed))
+        east_north = EarthTie(latitude, longitude, LevelMove()).local_of(placed)
+        nearest_m = np.linalg.norm(east_north, axis=1).min()
+        if origin and nearest_m > _MAX_ORIGIN_M:
+            raise InputError(
+                f"--origin is {nearest_m / 1000:.0f} km from the map, which lies at latitude "
+                f"{fitted.tie.latitude_deg:.4f}, longitude {fitted.tie.longitude_deg:.4f}"
+            )
+        move = level_fit(map_xy, east_north)
         notes = _write_moved(file, target, move)
     lines = [
         _described(move, target),
@@ -120,17 +128,28 @@ def _read_points(file: MapFile, path: Path) -> list[_Point]:
         in_map = list(table.numbers([of_map[0], of_map[1]]))
         names = [f"({x_m:g}, {y_m:g})" for x_m, y_m in in_map]
     elif keyframe is not None:
-        numbers = list(table.rows(lambda cells: int(cells[keyframe])))
-        names = [f"keyframe {number}" for number in numbers]
+        numbers = table.numbers([keyframe])[:, 0].tolist()
+        names = [f"keyframe {number:.10g}" for number in numbers]
         places = [[each for each in file.poses if each.id == number] for number in numbers]
         in_map = list(map(partial(_middle, file), names, places))
     else:
         assert label is not None
         labels = list(table.rows(lambda cells: cells[label].strip()))
         names = [f"label {name!r}" for name in labels]
-        places = [[each for each in file.poses if file.labels.get(each) == name] for name in labels]
+        places = [_named_at(file, name) for name in labels]
         in_map = list(map(partial(_middle, file), names, places))
     return list(map(_Point, names, in_map, on_site))
+
+
+def _named_at(file: MapFile, name: str) -> list[Keyframe]:
+    """The keyframes at which the name may have been given. At a corner, that is not its middle."""
+    named = {each for each, other in file.labels.items() if other == name}
+    sessions = {each.session for each in named}
+    misfits = {
+        centre: len(named ^ {each for each in place_of(file, centre) if each.session in sessions})
+        for centre in named & file.poses.keys()
+    }
+    return [centre for centre, misfit in misfits.items() if misfit == min(misfits.values())]
 
 
 def _middle(file: MapFile, name: str, keyframes: list[Keyframe]) -> np.ndarray:

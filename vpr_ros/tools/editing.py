@@ -66,7 +66,7 @@ def remove(
         records = _with_retracted(records_of(file), closures)
         records = _without_sessions(_cleared(records, cleared), sessions)
         viewed = [each for each in records.keyframes if file.has_view(each) and each not in cleared]
-        notes = _unrecognized(file, records, set(viewed), cleared)
+        notes = _unrecognized(file, records, set(viewed), cleared, closures)
         if regions:
             notes += _unplaced(file, viewed)
         if records.sessions and records.sessions[-1].number >= len(records.sessions):
@@ -157,20 +157,32 @@ def _unplaced(file: MapFile, viewed: list[Keyframe]) -> list[str]:
 
 
 def _unrecognized(
-    file: MapFile, records: Records, viewed: set[Keyframe], cleared: set[Keyframe]
+    file: MapFile,
+    records: Records,
+    viewed: set[Keyframe],
+    cleared: set[Keyframe],
+    retracted: Collection[int],
 ) -> list[str]:
-    """Notes on the waypoints that were stored because the map had a view which now goes."""
+    """Notes on the waypoints that were stored because the map had a view which now goes.
+
+    So does one that a retracted closure had led to.
+    """
+    had_view = set()
+    matches = defaultdict(list)
+    for number, closure in file.closures_by_id().items():
+        if file.has_view(closure.match):
+            had_view.add(closure.query)
+        if number in retracted:
+            file.topology.unlink(closure.query)  # only in memory
+        else:
+            matches[closure.query].append(closure.match)
     anchor = file.topology.anchor
     still_shown = {anchor(keyframe) for keyframe in viewed}
-    matches = defaultdict(list)
-    for closure in file.closures():
-        matches[closure.query].append(closure.match)
 
     lost = defaultdict(list)  # by session
     for number, keyframe in enumerate(records.keyframes):
-        was_shown = any(map(file.has_view, matches[keyframe]))
         is_shown = anchor(keyframe) in still_shown or not viewed.isdisjoint(matches[keyframe])
-        if was_shown and not is_shown and keyframe not in cleared:
+        if keyframe in had_view and not is_shown and keyframe not in cleared:
             lost[keyframe.session].append(number)
 
     sizes = Counter(keyframe.session for keyframe in records.keyframes)
@@ -189,7 +201,7 @@ def label(source: Path, target: Path, name: str, place: int | Sequence[float]) -
         raise InputError(f"a name must be one line of visible text, and not {name!r}")
     with closing(MapFile(source, writable=False)) as file:
         centre = _keyframe_at(file, place)
-        named = _place_of(file, centre)
+        named = place_of(file, centre)
         replaced = {file.labels.get(keyframe, name) for keyframe in named} - {name}
         notes = [f"it replaces {other!r} on some of them" for other in sorted(replaced)]
         if not any(map(file.has_view, named)):
@@ -232,8 +244,8 @@ def _keyframe_at(file: MapFile, place: int | Sequence[float]) -> Keyframe:
     return file.keyframes[nearest]
 
 
-def _place_of(file: MapFile, centre: Keyframe) -> list[Keyframe]:
-    """In all sessions."""
+def place_of(file: MapFile, centre: Keyframe) -> list[Keyframe]:
+    """The keyframes that a name at `centre` covers, in all sessions."""
     travels = np.abs(file.topology.offsets([centre], file.keyframes)[0])
     is_there = travels <= _NAMED_TRAVEL
     if file.poses:

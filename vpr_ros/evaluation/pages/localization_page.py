@@ -15,7 +15,9 @@ _LISTED_OUTAGES = 20
 def render(metrics: dict[str, Any], times_s: np.ndarray, errors_m: np.ndarray) -> str:
     figures = localization_figures(metrics).items()
     tiles = "".join(f"<div><span>{title}</span><b>{text}</b></div>" for title, text in figures)
-    notes = "".join(f"<li>{escape(note)}</li>" for note in metrics["notes"])
+    notes = "".join(
+        f"<li>{escape(note)}</li>" for note in metrics["sensor_notes"] + metrics["notes"]
+    )
     longest = sorted(metrics["outages_s"], key=lambda outage: outage[0] - outage[1])
     rows = [[f"{s:.1f}" for s in (start, end, end - start)] for start, end in longest]
     outages = page.table(rows[:_LISTED_OUTAGES], ["From, s", "To, s", "Length, s"])

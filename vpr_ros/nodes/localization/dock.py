@@ -6,7 +6,6 @@ import time
 import numpy as np
 
 from vpr_ros.backend.fusion import Estimate
-from vpr_ros.core.errors import ConfigError
 from vpr_ros.core.level_fit import LevelMove
 from vpr_ros.core.transforms import diagonal_covariance
 
@@ -16,9 +15,10 @@ _PARKED_WITHIN_M = 0.5
 
 
 class Dock:
-    def __init__(self, text: str) -> None:
-        """Raises ConfigError."""
-        self._pose = _parsed(text) if text.strip() else None
+    def __init__(self, x_y_yaw: list[float]) -> None:
+        """Empty if there is none."""
+        self._pose = LevelMove(*x_y_yaw).matrix if x_y_yaw else None
+        self._is_taken = False
         self._due_s = math.inf
         self._first_position: np.ndarray | None = None
 
@@ -34,21 +34,18 @@ class Dock:
 
     def take(self) -> Estimate | None:
         """The pose, once."""
+        if self._pose is None or self._is_taken or time.monotonic() < self._due_s:
+            return None
+        self._is_taken = True
+        return Estimate(self._pose, _COVARIANCE)
+
+    def take_for_detector(self) -> Estimate | None:
+        """The pose once more, after `take`. The detector may start much later."""
         pose = self._pose
-        if pose is None or time.monotonic() < self._due_s:
+        if pose is None or not self._is_taken:
             return None
         self.leave()
         return Estimate(pose, _COVARIANCE)
 
     def leave(self) -> None:
         self._pose = None
-
-
-def _parsed(text: str) -> np.ndarray:
-    try:
-        x_m, y_m, yaw_rad = map(float, text.replace(",", " ").strip("[] ").split())
-    except ValueError:
-        x_m = y_m = yaw_rad = math.nan
-    if not math.isfinite(x_m + y_m + yaw_rad):
-        raise ConfigError(f"parameter initial_pose takes `x y yaw`, and not {text!r}")
-    return LevelMove(x_m, y_m, yaw_rad).matrix

@@ -72,7 +72,9 @@ class LocalizationNode(LifecycleNode):
         self._localized_positions: deque[Any] = deque(maxlen=qos.STREAM_QUEUE)
         self._hint: Any = None  # the latest message on initialpose, until it is taken
         self._hint_s = 0.0
-        self._dock = Dock(self._config.initial_pose)
+        self._dock = Dock(self._config.dock())
+        if self._config.dock():
+            self._hints = self.create_publisher(PoseWithCovarianceStamped, "initialpose", 1)
         self._is_active = False
 
         self._outputs = PoseOutputs(self, self._config.map_frame)
@@ -180,6 +182,16 @@ class LocalizationNode(LifecycleNode):
     def _on_outcome(self, message: Any) -> None:
         if message.outcome not in {outcome.value for outcome in _UNSEEN}:
             self._hear_camera(message.id)
+            self._tell_detector_of_dock()
+
+    def _tell_detector_of_dock(self) -> None:
+        """As a hint, which tells the dock from its look-alikes."""
+        docked = self._dock.take_for_detector()
+        if docked:
+            pose = conversions.with_covariance(docked.map_T_base, docked.covariance)
+            self._localized_positions.append(pose.pose.position)  # It comes back to this node too.
+            header = conversions.header(self._now_ns(), self._config.map_frame)
+            self._hints.publish(PoseWithCovarianceStamped(header=header, pose=pose))
 
     def _hear_camera(self, keyframe_id: Any) -> None:
         self._watch.hear_camera(self._now_ns(), self._fusion.estimate, bool(keyframe_id.key))
@@ -198,10 +210,12 @@ class LocalizationNode(LifecycleNode):
         else:
             self._localized_positions.append(message.hypotheses[0].map_t_base.pose.position)
             self._waiting.append(message)
+            self._dock.leave()
             if self._take_what_waits():
                 self._publish_pose()
 
     def _on_hint(self, message: Any) -> None:
+        self._dock.leave()
         self._hint = message
         self._hint_s = time.monotonic()
 

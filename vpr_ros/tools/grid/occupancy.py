@@ -1,6 +1,8 @@
 """Counts, for each cell of the floor, the sweeps that hit it and those that saw through it."""
 
+import math
 from dataclasses import dataclass
+from itertools import pairwise
 
 import cv2
 import numpy as np
@@ -14,6 +16,7 @@ _BEARINGS = 360
 _OCCUPIED_SHARE = 0.25  # of a cell's sweeps. A passer-by has less, and a grazed wall more.
 _MIN_HITS = 2  # One may be a wrong depth.
 _BODY_RADIUS_M = 0.15  # No robot is smaller, and where it has stood there is no obstacle.
+_MAX_STRIDE_M = 2.0  # Between keyframes further apart, the robot may have been carried.
 _MAX_CELLS = 100_000_000  # 1 GB
 
 
@@ -25,10 +28,11 @@ class GridOptions:
 
 
 class Occupancy:
-    def __init__(self, route_xy: np.ndarray, options: GridOptions) -> None:
-        """Each sensor must be within `max_range_m` of the (N, 2) route."""
+    def __init__(self, routes: list[np.ndarray], options: GridOptions) -> None:
+        """Each sensor must be within `max_range_m` of one of the (N, 2) routes."""
         self._options = options
-        self._route_xy = route_xy
+        self._routes = routes
+        route_xy = np.vstack(routes)
         margin_m = 2 * options.max_range_m + options.resolution_m
         self._corner = route_xy.min(axis=0) - margin_m
         width, height = (np.ptp(route_xy, axis=0) + 2 * margin_m) / options.resolution_m + 1
@@ -87,10 +91,17 @@ class Occupancy:
     def grid(self) -> Grid:
         """Cut to the cells that are known."""
         cells = np.where(self._passes > self._hits, FREE, UNKNOWN).astype(np.uint8)
+        radius = int(_BODY_RADIUS_M / self._options.resolution_m)
+        strides = [
+            self._cells(np.array(ends))
+            for route_xy in self._routes
+            for ends in pairwise(route_xy)
+            if math.dist(*ends) <= _MAX_STRIDE_M
+        ]
+        cv2.polylines(cells, strides, isClosed=False, color=FREE, thickness=2 * radius + 1)
         is_often_hit = self._hits >= _OCCUPIED_SHARE * (self._hits + self._passes)
         cells[is_often_hit & (self._hits >= _MIN_HITS)] = OCCUPIED
-        radius = int(_BODY_RADIUS_M / self._options.resolution_m)
-        for column, row in self._cells(self._route_xy).tolist():
+        for column, row in self._cells(np.vstack(self._routes)).tolist():
             cv2.circle(cells, (column, row), radius, FREE, cv2.FILLED)
 
         left, top, width, height = cv2.boundingRect((cells != UNKNOWN).astype(np.uint8))

@@ -36,6 +36,10 @@ class Route:
         self.map_T_bases = {each: _base_pose(file, each) for each in self._all}
         self._chosen = set(self.keyframes)
 
+    def positions(self) -> np.ndarray:
+        """(N, 2): of the base at each keyframe."""
+        return np.array([self.map_T_bases[each][:2, 3] for each in self.keyframes])
+
     def at(self, stamp_ns: int) -> np.ndarray | None:
         """map_T_base, or None where it is not known or lies in another zone."""
         ends = _around(self._all, stamp_ns)
@@ -102,6 +106,8 @@ def _keyframes_of(
 
 def _in_zone(keyframes: list[Keyframe], zone: str | None) -> list[Keyframe]:
     zones = sorted({each.zone for each in keyframes} - {""})
+    if zone is not None and not zones:
+        raise InputError("the recording was mapped without zones: leave out --zone")
     if (zone is None and len(zones) > 1) or (zone is not None and zone not in zones):
         raise InputError(f"a grid is of one floor: choose with --zone among {zones}")
     return [each for each in keyframes if zone in (None, each.zone)]

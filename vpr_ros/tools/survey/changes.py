@@ -51,7 +51,7 @@ def against(survey: Survey, file: MapFile, recording: Recording, config: Config)
 def _between(file: MapFile, start: Keyframe, end: Keyframe, driven: float) -> set[int]:
     """The map's keyframes on the way, if the drive seems to have taken that way."""
     whole = file.topology.offsets([start], [end]).item()
-    if not 0 < whole <= SAME_PLACE + _MAX_DETOUR * driven:
+    if not 0 < abs(whole) <= SAME_PLACE + _MAX_DETOUR * driven:
         return set()
-    offsets = file.topology.offsets([start], file.keyframes)[0]
-    return set(np.flatnonzero((offsets > 0) & (offsets < whole)).tolist())
+    shares = file.topology.offsets([start], file.keyframes)[0] / whole
+    return set(np.flatnonzero((shares > 0) & (shares < 1)).tolist())

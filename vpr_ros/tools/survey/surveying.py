@@ -128,13 +128,17 @@ def _listed(title: str, items: list[Stretch] | list[Bend]) -> list[str]:
 def survey_of(file: MapFile) -> Survey:
     if poses.is_outdated(file) and poses.can_optimize():
         poses.optimize(file)  # only in memory
+    bends = bends_of(file)
+    bending = [closure for bend in bends for closure in bend.closures.values()]
+    for closure in bending:
+        file.topology.unlink(closure.query)  # Its ends are two places.
     places = places_of(file)
     notes = []
     alike: dict[Place, set[Place]] = {place: set() for place in places}
     if file.signature.get("global_descriptor") == "none":
         notes.append("look-alikes are not sought in a map without global descriptors")
     else:
-        alike = look_alikes(file, places)
+        alike = look_alikes(file, places, bending)
     if len(file.poses) < len(file.keyframes):
         notes.append("a place without a pose counts as seen from one direction")
 
@@ -154,7 +158,7 @@ def survey_of(file: MapFile) -> Survey:
             one_direction=_is_mostly_outside(place.viewed, both_ways),
         )
         findings.append(finding)
-    return Survey(findings, _blind_stretches(file, findings), bends_of(file), notes)
+    return Survey(findings, _blind_stretches(file, findings), bends, notes)
 
 
 def _is_mostly_outside(keyframes: list[Keyframe], chosen: set[Keyframe]) -> bool:
@@ -171,6 +175,9 @@ def _seen_both_ways(file: MapFile) -> set[Keyframe]:
     distances_m, beside = KDTree(positions).query(positions, _NEIGHBOURS)
     spacings_m = np.array([each.odometry.spacing_m if each.odometry else 0 for each in viewed])
     is_beside = distances_m <= np.maximum(spacings_m, _BESIDE_M)[:, None]
+    zones = np.array([each.zone for each in viewed])[:, None]
+    zones_beside = zones.take(beside, mode="clip")
+    is_beside &= (zones == zones_beside) | (zones == "") | (zones_beside == "")
     cosines = np.einsum("nd,nkd->nk", directions, directions.take(beside, axis=0, mode="clip"))
     return set(itertools.compress(viewed, (is_beside & (cosines <= _OPPOSITE_COSINE)).any(axis=1)))
 

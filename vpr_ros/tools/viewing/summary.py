@@ -12,6 +12,7 @@ from vpr_ros.core.closure import Closure
 from vpr_ros.core.durations import NS_PER_S, to_seconds
 from vpr_ros.core.keyframe import Keyframe, Session
 from vpr_ros.maps.map_file import MapFile
+from vpr_ros.maps.poses import earth_tie
 
 # The years 2000 to 2100. Other stamps count from a boot, or the start of a simulation or a video.
 _DATES_S = range(946_684_800, 4_102_444_800)
@@ -110,6 +111,7 @@ def summarize(file: MapFile) -> MapSummary:
         "closures": file.closure_count,
         "retracted": file.retracted_count,
         "poses": len(file.poses),
+        "tied_to_earth": earth_tie(file) is not None,
         "faults": len(faults),
         "bytes": file.database.size_bytes,
         **file.signature,
