@@ -22,7 +22,7 @@ _ELSEWHERE = 3 * SAME_PLACE  # in travel. Nearer views may share what lies far a
 # The agreement of patches that a plain revisit has. It was chosen between the look-alike floors of
 # tower_floors and the street of lip6_outdoor.
 _ALIKE_AGREEMENT = 0.15
-_MAX_CONTRADICTED = 0.25  # Aisles that share only their racks and floor have more.
+_MAX_CONTRADICTED = 0.25  # Simulated aisles that share only their racks mostly have more.
 
 
 def look_alikes(
