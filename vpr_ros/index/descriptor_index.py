@@ -10,7 +10,7 @@ from vpr_ros.index.arrays import grown
 
 _SHARD = 32768  # Rows are kept in blocks of this many, so that growing never copies the database.
 
-# The numbers below trade time for recall, which `vpr bench --what index` measures.
+# The numbers below trade time for recall, which `python -m benchmarks index` measures.
 EXACT_UP_TO = 4096  # rows
 _BITS = 512  # sign bits of a row
 # Each half of the index gives a shortlist by sign bits: one row in this many, within limits.

@@ -237,8 +237,9 @@ def _check_inherited(argument: Argument, value: Any) -> None:
     """Raises ConfigError for a value that has the right form, but cannot be meant for us."""
     if hasattr(Config, argument.name):
         parameter_files.check_shared(Config, argument.name, value)
-    if argument.name == "publish_tf" and value:
-        # Camera drivers set it by default, and only one node may publish map -> odom.
+    if argument.name in ("publish_tf", "managed") and value:
+        # Camera drivers set publish_tf by default, and only one node may publish map -> odom.
+        # Another file's manager would never activate our node.
         raise ConfigError("it counts only when it is passed to this file")
     if argument.name == "params_file" and b"ros__parameters" not in Path(value).read_bytes():
         raise ConfigError("it is not a ROS 2 parameter file")

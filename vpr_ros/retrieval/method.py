@@ -72,7 +72,7 @@ _ALTERNATIVES = (("standardize", "clusters"), ("pca", "random"))
 _STEP = re.compile(r"([a-z]+)([0-9]{0,9})")
 
 # Of the methods that rank by descriptors alone, and need no order, this has the best mean in
-# `vpr bench --what methods`.
+# `python -m benchmarks methods`.
 DEFAULT = "hdc+vlad+standardize+classifier+verify"
 
 
