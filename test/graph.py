@@ -93,25 +93,25 @@ class Peer:
                 pytest.fail(f"gave up waiting; the last diagnostics were {self.status()}")
             self._executor.spin_once(timeout_sec=_CHECK_EVERY_S)
 
-    def _reports(self):
-        """The diagnostics of this namespace's detector, the latest first."""
+    def _reports(self, node):
+        """The diagnostics of a node of this namespace, the latest first."""
         for message in reversed(self._diagnostics):
-            if message.status[0].name == f"{self.namespace}/{DETECTOR}":
+            if message.status[0].name == f"{self.namespace}/{node}":
                 yield message
 
-    def status(self):
+    def status(self, node=DETECTOR):
         """The latest diagnostics: their message and values."""
-        for report in self._reports():
+        for report in self._reports(node):
             (status,) = report.status
             values = {entry.key: entry.value for entry in status.values}
             return {"message": status.message, **values}
         return {"message": ""}
 
-    def next_status(self):
+    def next_status(self, node=DETECTOR):
         """One that is made from now on. The detector does its other chores at the same tick."""
         now_ns = time.time_ns()
-        self.until(lambda: any(to_ns(each.header.stamp) > now_ns for each in self._reports()))
-        return self.status()
+        self.until(lambda: any(to_ns(each.header.stamp) > now_ns for each in self._reports(node)))
+        return self.status(node)
 
     def until_it_says(self, text):
         self.until(lambda: text in self.status()["message"])

@@ -118,6 +118,19 @@ class Robot:
         self.peer.connect()
         self.peer.until_heard_by("localization_node", "odom")
 
+    def until_the_nodes_have_met(self, frame):
+        """DDS may take seconds to connect a detector in place of one that was killed."""
+
+        def is_silent():
+            return "detector is silent" in self.peer.next_status("localization_node")["message"]
+
+        def is_heard():
+            self.show(frame, self.odom_T_base)
+            return not is_silent()
+
+        self.peer.until(is_silent)
+        self.peer.until(is_heard)
+
     def show(self, frame, odom_T_base):
         from graph import image_message, odometry_message
 
@@ -215,6 +228,8 @@ def test_the_whole_story(kind, peer, tmp_path):
                 robot.has_had_a_fix = False
             nodes.restart(name)
             robot.connect_to_both_nodes()
+            if kind is Processes and name == "loop_closure":
+                robot.until_the_nodes_have_met(frames[parked])
             held += errors_m(range(parked, parked + 7))
         assert np.median(held) < 0.1
 
