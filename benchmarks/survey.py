@@ -27,9 +27,7 @@ class Trial:
     mapped: list[Frame]
     later: list[Frame]
     nearest: dict[int, int]  # by a later frame's stamp: that of a mapped one at its place
-    is_right: Callable[
-        [int, int], bool
-    ]  # of a fix, by the stamps of the later and the mapped frame
+    is_right: Callable[[int, int], bool]  # a fix, by its later and its mapped stamp
     facing_back: frozenset[int] = frozenset()  # later stamps
 
 
@@ -122,9 +120,9 @@ def row(trial: Trial, path: Path) -> list:
         if place and result.localization:
             is_unseen = place.one_direction and result.stamp_ns in trial.facing_back
             is_flagged = bool(place.look_alikes) or not place.is_usable or is_unseen
-            has_fix = result.localization.state == "localized" and trial.is_right(
-                result.stamp_ns, result.localization.hypotheses[0].stamp_ns
-            )
+            found = result.localization
+            is_localized = found.state == "localized"
+            has_fix = is_localized and trial.is_right(result.stamp_ns, found.hypotheses[0].stamp_ns)
             flagged[has_fix].append(is_flagged)
     alike = sum(bool(place.look_alikes) for place in places)
     return [trial.name, len(places), alike, *(f"{sum(f)} of {len(f)}" for f in flagged.values())]

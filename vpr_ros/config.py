@@ -262,12 +262,16 @@ def _by_camera(text: str) -> dict[int, str]:
     return {camera: part.strip() for camera, part in enumerate(text.split(";")) if part.strip()}
 
 
-def _mounting_values(text: str) -> list[float]:
+def _numbers(text: str) -> list[float]:
+    """Spaces or commas may part them. Text that is no list of numbers gives one NaN."""
     try:
-        values = [float(word) for word in text.replace(",", " ").split()]
+        return [float(word) for word in text.replace(",", " ").split()]
     except ValueError:
-        values = []
+        return [math.nan]
 
+
+def _mounting_values(text: str) -> list[float]:
+    values = _numbers(text)
     is_complete = len(values) == _MOUNTING_LENGTH and all(map(math.isfinite, values))
     quaternion_length = math.hypot(*values[3:])
     if not is_complete or abs(quaternion_length - 1) > _QUATERNION_TOLERANCE:
@@ -313,16 +317,13 @@ class LocalizationConfig:
 
     def dock(self) -> list[float]:
         """`initial_pose` as numbers, or else nothing. Raises ConfigError."""
-        words = self.initial_pose.replace(",", " ").strip("[] ").split()
-        try:
-            x_m, y_m, yaw_rad = map(float, words)
-        except ValueError:
-            x_m = y_m = yaw_rad = math.nan
-        if words and not math.isfinite(x_m + y_m + yaw_rad):
+        values = _numbers(self.initial_pose.strip("[], "))
+        is_complete = len(values) == 3 and math.isfinite(sum(values))
+        if values and not is_complete:
             raise ConfigError(
                 f"parameter initial_pose takes `x y yaw`, and not {self.initial_pose!r}"
             )
-        return [x_m, y_m, yaw_rad] if words else []
+        return values
 
 
 @dataclass(frozen=True)

@@ -91,7 +91,8 @@ def scored(run: Run, track: Track) -> Scored:
         fitted_misses_m = fitted - true_positions[is_known]
         before_m, after_m = np.median(np.linalg.norm([misses_m, fitted_misses_m], axis=2), axis=1)
         if before_m > _OTHER_FRAME_M and after_m < _OTHER_FRAME_SHARE * before_m:
-            misses_m, offset_m = fitted_misses_m, round(float(before_m), 3)
+            misses_m = fitted_misses_m
+            offset_m = round(float(before_m), 3)
             notes.append(
                 f"the poses lie {before_m:.1f} m from the truth, which is taken to be in another "
                 "frame than the map: the errors are those after a rigid fit. If the frames are "

@@ -204,7 +204,7 @@ class MapFile:
         return self._closures.standing()
 
     def retracted(self) -> list[Closure]:
-        return list(self._closures.retracted())
+        return self._closures.retracted()
 
     def closures_by_id(self) -> dict[int, Closure]:
         """Like `closures`, by the ids that users name them with."""

@@ -149,7 +149,8 @@ def _named_at(file: MapFile, name: str) -> list[Keyframe]:
         centre: len(named ^ {each for each in place_of(file, centre) if each.session in sessions})
         for centre in named & file.poses.keys()
     }
-    return [centre for centre, misfit in misfits.items() if misfit == min(misfits.values())]
+    least = min(misfits.values(), default=0)
+    return [centre for centre, misfit in misfits.items() if misfit == least]
 
 
 def _middle(file: MapFile, name: str, keyframes: list[Keyframe]) -> np.ndarray:

@@ -163,9 +163,9 @@ def _unrecognized(
     cleared: set[Keyframe],
     retracted: Collection[int],
 ) -> list[str]:
-    """Notes on the waypoints that were stored because the map had a view which now goes.
+    """Notes on the waypoints that were stored because the map had a view which they now lose.
 
-    So does one that a retracted closure had led to.
+    Either the view goes, or the closure that led to it is among the `retracted` ids.
     """
     had_view = set()
     matches = defaultdict(list)

@@ -72,8 +72,9 @@ class LocalizationNode(LifecycleNode):
         self._localized_positions: deque[Any] = deque(maxlen=qos.STREAM_QUEUE)
         self._hint: Any = None  # the latest message on initialpose, until it is taken
         self._hint_s = 0.0
-        self._dock = Dock(self._config.dock())
-        if self._config.dock():
+        dock_pose = self._config.dock()
+        self._dock = Dock(dock_pose)
+        if dock_pose:
             self._hints = self.create_publisher(PoseWithCovarianceStamped, "initialpose", 1)
         self._is_active = False
 

@@ -12,6 +12,7 @@ from scipy.spatial import KDTree
 from vpr_ros.core.durations import to_seconds
 from vpr_ros.core.keyframe import Keyframe
 from vpr_ros.features.view import View
+from vpr_ros.index.zones import may_be_one_zone
 from vpr_ros.maps import poses
 from vpr_ros.maps.map_file import MapFile
 from vpr_ros.tools.survey.bends import Bend, bends_of
@@ -176,8 +177,7 @@ def _seen_both_ways(file: MapFile) -> set[Keyframe]:
     spacings_m = np.array([each.odometry.spacing_m if each.odometry else 0 for each in viewed])
     is_beside = distances_m <= np.maximum(spacings_m, _BESIDE_M)[:, None]
     zones = np.array([each.zone for each in viewed])[:, None]
-    zones_beside = zones.take(beside, mode="clip")
-    is_beside &= (zones == zones_beside) | (zones == "") | (zones_beside == "")
+    is_beside &= np.vectorize(may_be_one_zone)(zones, zones.take(beside, mode="clip"))
     cosines = np.einsum("nd,nkd->nk", directions, directions.take(beside, axis=0, mode="clip"))
     return set(itertools.compress(viewed, (is_beside & (cosines <= _OPPOSITE_COSINE)).any(axis=1)))
 
